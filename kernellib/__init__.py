@@ -1,0 +1,1 @@
+"""JAX kernels for CPU, GPU and TPU."""

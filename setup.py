@@ -1,0 +1,89 @@
+"""Builds the native CPU kernels. All other packaging lives in setup.cfg."""
+
+import hashlib
+import os
+import re
+import shlex
+import subprocess
+import sys
+import tempfile
+from concurrent.futures import ThreadPoolExecutor
+from importlib import metadata
+from pathlib import Path
+
+from setuptools import Extension, setup
+from setuptools.command.build_ext import build_ext
+
+OLDEST_JAXLIB = (0, 10, 2)
+COMPILER = shlex.split(os.environ.get("CXX") or "c++")
+USER_FLAGS = shlex.split(os.environ.get("CXXFLAGS", ""))
+FLAGS = ["-std=c++17", "-O2", "-fPIC", "-fvisibility=hidden", "-ffp-contract=fast", "-Wno-psabi"]
+SOURCES = sorted(str(path) for path in Path("kernellib").rglob("*.cc"))
+
+
+def obstacle() -> str | None:
+    """Why this machine cannot build the kernels. A fault in our own C++ is an error instead."""
+    try:
+        jaxlib = metadata.version("jaxlib")
+    except metadata.PackageNotFoundError:
+        return "jaxlib, which holds XLA's headers, is not installed"
+    if tuple(map(int, re.findall(r"\d+", jaxlib)[:3])) < OLDEST_JAXLIB:
+        return f"jaxlib {jaxlib} is too old"
+    probe = [*COMPILER, "-std=c++17", "-fsyntax-only", "-x", "c++", "-"]
+    try:
+        subprocess.run(probe, input=b"#include <cstddef>\nstd::byte b;", check=True)
+    except (OSError, subprocess.CalledProcessError):
+        return f"{shlex.join(COMPILER)} is not a working C++17 compiler"
+    return None
+
+
+def with_local_headers(source: Path) -> set[Path]:
+    found = {source}
+    pending = [source]
+    while pending:
+        for name in re.findall(r'"(kernellib/[\w/]+\.h)"', pending.pop().read_text("utf-8")):
+            if Path(name) not in found:
+                found.add(Path(name))
+                pending.append(Path(name))
+    return found
+
+
+def compile_cached(source: Path, cache: Path) -> str:
+    """Objects are keyed by content: a checkout changes every timestamp, and asv makes many."""
+    jaxlib = metadata.distribution("jaxlib")
+    flags = [*FLAGS, f'-DKL_JAXLIB_VERSION="{jaxlib.version}"', *USER_FLAGS]
+    digest = hashlib.sha256(subprocess.check_output([*COMPILER, "--version"]))
+    digest.update(repr((COMPILER, flags)).encode())
+    for path in sorted(with_local_headers(source)):
+        digest.update(str(path).encode() + path.read_bytes())
+    target = cache / f"{digest.hexdigest()[:32]}.o"
+    if not target.exists():
+        includes = ["-I.", "-isystem", str(jaxlib.locate_file("jaxlib/include"))]
+        with tempfile.TemporaryDirectory(dir=cache) as scratch:
+            partial = Path(scratch, target.name)
+            subprocess.run([*COMPILER, *flags, *includes, "-c", source, "-o", partial], check=True)
+            partial.replace(target)
+    return str(target)
+
+
+class BuildKernels(build_ext):
+    def run(self) -> None:
+        if reason := obstacle():
+            print(f"kernellib: building without the native kernels: {reason}", file=sys.stderr)
+            self.extensions = []
+        super().run()
+
+    def build_extension(self, ext: Extension) -> None:
+        cache = Path(os.environ.get("KERNELLIB_BUILD_CACHE") or self.build_temp)
+        cache.mkdir(parents=True, exist_ok=True)
+        with ThreadPoolExecutor(os.cpu_count()) as pool:
+            objects = list(pool.map(lambda source: compile_cached(Path(source), cache), SOURCES))
+        library = Path(self.get_ext_fullpath(ext.name))
+        library.parent.mkdir(parents=True, exist_ok=True)
+        link = [*COMPILER, "-shared", "-pthread", *USER_FLAGS, *objects, "-o", str(library)]
+        subprocess.run(link, check=True)
+
+
+# The library is loaded with ctypes and uses no Python API, so one build serves every Python.
+native = Extension("kernellib.backends._native", SOURCES, py_limited_api=True)
+setup(ext_modules=[native] if SOURCES else [], cmdclass={"build_ext": BuildKernels})
