@@ -1,0 +1,1 @@
+"""What the ops share: selection, JAX transformations, FFI loading and version gaps."""
