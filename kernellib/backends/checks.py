@@ -1,0 +1,125 @@
+"""Argument checks that every op shares."""
+
+import operator
+from collections.abc import Callable, Mapping
+from typing import Any, TypeAlias
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from kernellib.backends import modes
+
+Operand: TypeAlias = jax.Array | np.ndarray
+Tiles: TypeAlias = tuple[tuple[str, int], ...]
+
+INT32_MAX = 2**31 - 1
+FLOATS = tuple(map(np.dtype, (jnp.float32, jnp.bfloat16, jnp.float16, jnp.float64)))
+
+
+def as_array(name: str, value: Any) -> Operand:
+    """Leaves host data on the host, where it can be checked without a stall."""
+    if isinstance(value, jax.Array):
+        return value
+    try:
+        array = np.asarray(value)
+    except jax.errors.TracerArrayConversionError:
+        return jnp.asarray(value)
+    except ValueError as error:
+        raise ValueError(f"{name} must be a rectangular array: {error}") from None
+    if not (jnp.issubdtype(array.dtype, jnp.number) or array.dtype == bool):
+        raise TypeError(f"{name} must be an array of numbers, got {type(value).__name__}")
+    return array
+
+
+def as_indices(name: str, value: Any) -> Operand:
+    array = as_array(name, value)
+    on_host = isinstance(array, np.ndarray)
+    if not jnp.issubdtype(array.dtype, jnp.integer) and not (on_host and array.size == 0):
+        raise TypeError(f"{name} must hold integers, got {array.dtype}")
+    if not isinstance(array, np.ndarray) or array.dtype == np.int32:
+        return array
+    # JAX would narrow a wider type by wrapping it.
+    narrow = array.astype(np.int32)
+    if (lost := narrow != array).any():
+        raise ValueError(f"{name} must fit 32-bit integers, got {array[lost].flat[0]}")
+    return narrow
+
+
+def may_check_values(*indices: Operand | None) -> bool:
+    """Whether `check_values` would look at any of these."""
+    return np.ndarray in map(type, indices) or modes.is_debugging()
+
+
+def check_values(check: Callable[..., None], *indices: Operand) -> None:
+    """Calls `check` on NumPy arrays: always for host data, else only under `debug_checks`."""
+    if all(isinstance(array, np.ndarray) for array in indices):
+        check(*indices)
+    elif modes.is_debugging():
+
+        def on_host(*arrays: Operand) -> None:
+            check(*map(np.asarray, arrays))
+
+        if any(isinstance(array, jax.core.Tracer) for array in indices):
+            jax.debug.callback(on_host, *indices)
+        else:
+            on_host(*indices)
+
+
+def saturate_int32(indices: jax.Array) -> jax.Array:
+    """Narrows without wrapping, so that an index out of range stays out of range."""
+    limits = jnp.iinfo(indices.dtype)
+    if limits.max > INT32_MAX:
+        low, high = np.array([max(limits.min, -INT32_MAX), INT32_MAX], indices.dtype)
+        indices = jnp.clip(indices, low, high)
+    return indices.astype(np.int32)
+
+
+def as_integer(name: str, value: Any) -> int:
+    try:
+        if not isinstance(value, bool):
+            return operator.index(value)
+    except TypeError:
+        pass
+    raise TypeError(f"{name} must be an integer that is known when tracing, got {value!r}")
+
+
+def as_flag(name: str, value: Any) -> bool:
+    if not isinstance(value, int | np.bool_) or value not in (0, 1):
+        raise TypeError(f"{name} must be True or False, got {value!r}")
+    return bool(value)
+
+
+def as_dtype(name: str, value: Any) -> np.dtype:
+    try:
+        return np.dtype(value)
+    except TypeError:
+        raise TypeError(f"{name} must be a dtype, got {value!r}") from None
+
+
+def as_axis(name: str, axis: Any, shape: tuple[int, ...]) -> int:
+    axis = as_integer(name, axis)
+    if not -len(shape) <= axis < len(shape):
+        raise ValueError(f"{name}={axis} is out of range for an array of shape {shape}")
+    return axis % len(shape)
+
+
+def as_tiles(tiles: Mapping[str, int] | None) -> Tiles:
+    if tiles is None:
+        return ()
+    if not isinstance(tiles, Mapping):
+        raise TypeError(f"tiles must map tile names to sizes, got {tiles!r}")
+    sizes = {name: as_integer(f"tiles[{name!r}]", size) for name, size in tiles.items()}
+    if any(size < 1 for size in sizes.values()):
+        raise ValueError(f"tiles must be positive, got {sizes}")
+    return tuple(sorted(sizes.items()))
+
+
+def require_float(name: str, dtype: np.dtype) -> None:
+    if dtype not in FLOATS:
+        raise TypeError(f"{name} must be float32, bfloat16, float16 or float64, got {dtype}")
+
+
+def require_rank(name: str, array: Operand, *axes: str) -> None:
+    if array.ndim != len(axes):
+        raise ValueError(f"{name} must have shape [{', '.join(axes)}], got {array.shape}")

@@ -1,0 +1,56 @@
+"""Tells which implementation each op in a function takes."""
+
+from collections.abc import Callable, Iterator
+from typing import Any
+
+import jax
+from jax.extend.core import Jaxpr, JaxprEqn, jaxprs_in_params
+
+from kernellib.backends.primitive import kernel_p
+from kernellib.backends.selection import Choice
+
+
+def explain(function: Callable[..., Any], *args: Any, platform: str | None = None) -> list[Choice]:
+    """The choice made for each kernellib op in `function(*args)`. Nothing is run or donated.
+
+    Args:
+      function: anything that `jax.jit` accepts.
+      args: its arguments, as arrays or `ShapeDtypeStruct`s.
+      platform: `"cpu"`, `"cuda"` or `"tpu"`; by default, where the arguments lie.
+
+    >>> import jax.numpy as jnp, kernellib as kl
+    >>> kl.explain(lambda x: kl.argmax(x, implementation="xla"), jnp.ones(3))
+    [Choice(op='argmax', implementation='xla', reason='named by the caller')]
+    """
+    if platform not in (None, "cpu", "gpu", "cuda", "rocm", "tpu"):
+        raise ValueError(f"platform must be 'cpu', 'cuda', 'rocm' or 'tpu', got {platform!r}")
+    platform = "cuda" if platform == "gpu" else platform or _platform_of(args)
+    jaxpr = jax.make_jaxpr(function)(*args).jaxpr
+    return [_choice(equation, platform) for equation in _kernel_equations(jaxpr)]
+
+
+def _platform_of(args: Any) -> str:
+    arrays = [x for x in jax.tree.leaves(args) if getattr(x, "committed", False)]
+    device = next(iter(arrays[0].devices())) if arrays else jax.devices()[0]
+    if device.platform != "gpu":
+        return device.platform
+    return "rocm" if "rocm" in device.client.platform_version.lower() else "cuda"
+
+
+def _kernel_equations(jaxpr: Jaxpr) -> Iterator[JaxprEqn]:
+    for equation in jaxpr.eqns:
+        if equation.primitive is kernel_p:
+            yield equation
+        for inner in jaxprs_in_params(equation.params):
+            yield from _kernel_equations(inner)
+
+
+def _choice(equation: JaxprEqn, platform: str) -> Choice:
+    choices = []
+
+    def trace(*operands: jax.Array) -> None:
+        choices.append(equation.params["call"].run(platform, operands)[1])
+
+    types: list[Any] = [variable.aval for variable in equation.invars]
+    jax.eval_shape(trace, *(jax.ShapeDtypeStruct(type_.shape, type_.dtype) for type_ in types))
+    return choices[0]

@@ -1,0 +1,81 @@
+"""What an op must say about itself to work under every JAX transformation."""
+
+import abc
+import dataclasses
+from collections.abc import Callable, Sequence
+from types import ModuleType
+from typing import Any, ClassVar, TypeAlias
+
+import jax
+import jax.numpy as jnp
+
+from kernellib.backends.checks import Tiles
+from kernellib.backends.options import KernelOptions
+from kernellib.backends.selection import check_implementation
+from kernellib.backends.sharding import Arrays, Dims, Split
+
+Apply: TypeAlias = Callable[..., Arrays]
+"""`apply(op, *operands)` runs another op with the same implementation."""
+
+
+@dataclasses.dataclass(frozen=True)
+class Request:
+    """What the caller asked of the implementation."""
+
+    implementation: str | None
+    tiles: Tiles = ()
+
+    def __post_init__(self) -> None:
+        check_implementation(self.implementation)
+
+
+@dataclasses.dataclass(frozen=True)
+class Op(abc.ABC):
+    """One call's static arguments, which are the subclass's fields, and its rules.
+
+    `package` holds the implementations, each of which has a function named `kernel`. It is given
+    the operands, and the fields as keywords.
+    """
+
+    package: ClassVar[str]
+    kernel: ClassVar[str]
+    linear_in: ClassVar[tuple[tuple[int, ...], ...]] = ()
+    """The groups of operands in which the results are linear."""
+
+    @property
+    def name(self) -> str:
+        return self.kernel
+
+    @abc.abstractmethod
+    def results(self, *operands: Any) -> Sequence[jax.ShapeDtypeStruct]:
+        """The results' shapes and dtypes."""
+
+    @abc.abstractmethod
+    def dims(self, *operands: Any) -> Dims:
+        """Which dimensions may be sharded, and how they correspond."""
+
+    def on_shard(self, apply: Apply, split: Split, operands: Arrays) -> Arrays:
+        """One device's part. Override it where shards must know their place, or be combined."""
+        return apply(self, *operands)
+
+    def on_empty(self, *operands: jax.Array) -> Arrays:
+        """The results when an operand has no elements, which no kernel is asked to handle."""
+        return [jnp.zeros(result.shape, result.dtype) for result in self.results(*operands)]
+
+    def transpose(self, apply: Apply, cotangents: Arrays, operands: Sequence[Any]) -> Sequence[Any]:
+        """A cotangent or `None` for each operand. Those asked for come as `ShapeDtypeStruct`s."""
+        raise TypeError(f"{self.name} is not differentiable")
+
+    def vmap(
+        self, apply: Apply, operands: Arrays, axes: Sequence[int | None]
+    ) -> tuple[Arrays, Sequence[int]] | None:
+        """Folds a mapped axis into one kernel call. With `None`, the kernel runs in a loop."""
+        return None
+
+    def run(self, module: ModuleType, options: KernelOptions | None, operands: Arrays) -> Arrays:
+        if any(operand.size == 0 for operand in operands):
+            return self.on_empty(*operands)
+        keywords = {field.name: getattr(self, field.name) for field in dataclasses.fields(self)}
+        if options is not None:
+            keywords["options"] = options
+        return jax.tree.leaves(getattr(module, self.kernel)(*operands, **keywords))
