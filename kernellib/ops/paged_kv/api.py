@@ -1,0 +1,205 @@
+"""Writes new keys and values into a paged KV cache, in place."""
+
+import functools
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any, Literal, TypeAlias
+
+import jax
+import numpy as np
+from jax.typing import ArrayLike
+
+from kernellib.backends import checks, primitive
+from kernellib.backends.op import Request
+from kernellib.backends.selection import Implementation
+from kernellib.ops.paged_kv import addressing
+from kernellib.ops.paged_kv.pool import check_operands
+from kernellib.ops.paged_kv.rules import Write
+
+Layout: TypeAlias = Literal["heads_first", "pages_first"]
+Indices: TypeAlias = ArrayLike | Sequence[Any]
+Pools: TypeAlias = tuple[jax.Array, jax.Array]
+
+
+def paged_write(
+    key_pages: ArrayLike,
+    value_pages: ArrayLike,
+    keys: ArrayLike,
+    values: ArrayLike,
+    page_table: Indices,
+    offsets: Indices,
+    *,
+    lengths: Indices | None = None,
+    layout: Layout = "heads_first",
+    implementation: Implementation | None = None,
+    tiles: Mapping[str, int] | None = None,
+) -> Pools:
+    """Stores token `t` of sequence `b` at position `p = offsets[b] + t`.
+
+    That is row `p % page_size` of page `page_table[b, p // page_size]`. A negative page is padding,
+    and is skipped. The pools are donated: use the returned ones from here on.
+
+    Args:
+      key_pages: `[kv_heads, pages, page_size, head_dim]`, or `[pages, page_size, kv_heads,
+        head_dim]` when `layout` is `"pages_first"`.
+      value_pages: like `key_pages`, and another array.
+      keys: `[batch, kv_heads, seq, head_dim]`, of the pools' dtype.
+      values: like `keys`.
+      page_table: integers, `[batch, pages_per_sequence]`, or one such row for a batch of one.
+      offsets: integers, `[batch]` or a scalar.
+      lengths: integers, `[batch]` or a scalar: how many of the `seq` tokens are real.
+      layout: the order of the pools' axes.
+      implementation: `None` takes the tuned kernel where it serves, and XLA elsewhere.
+      tiles: tile sizes by name, for a Mosaic kernel.
+
+    Returns:
+      The key pool and the value pool.
+
+    >>> import jax.numpy as jnp, kernellib as kl
+    >>> pools = jnp.zeros((1, 2, 2, 1)), jnp.zeros((1, 2, 2, 1))
+    >>> new = jnp.array([5.0, 9.0]).reshape(1, 1, 2, 1)
+    >>> print(kl.paged_write(*pools, new, new, page_table=[1, 0], offsets=1)[0].ravel())
+    [9. 0. 0. 5.]
+    """
+    arrays = _as_arrays(key_pages, value_pages, keys, values)
+    table = checks.as_indices("page_table", page_table)
+    starts = checks.as_indices("offsets", offsets)
+    counts = None if lengths is None else checks.as_indices("lengths", lengths)
+    if checks.may_check_values(table, starts, counts):
+        pool = check_operands(*arrays, layout, "batch", "kv_heads", "seq", "head_dim")
+        addressing.check_table(pool, arrays[2].shape, table, starts, counts)
+    write = _writer(_write_by_table, layout, implementation, checks.as_tiles(tiles))
+    return write(*arrays, table, starts, counts)
+
+
+def paged_write_slots(
+    key_pages: ArrayLike,
+    value_pages: ArrayLike,
+    keys: ArrayLike,
+    values: ArrayLike,
+    slots: Indices,
+    *,
+    layout: Layout = "heads_first",
+    implementation: Implementation | None = None,
+    tiles: Mapping[str, int] | None = None,
+) -> Pools:
+    """Stores each token at its slot, `page * page_size + row`. A negative slot is skipped.
+
+    The pools, the keywords and the result are those of `paged_write`.
+
+    Args:
+      keys: `[tokens, kv_heads, head_dim]`, of the pools' dtype.
+      values: like `keys`.
+      slots: integers, `[tokens]`.
+
+    >>> import jax.numpy as jnp, kernellib as kl
+    >>> pools = jnp.zeros((1, 2, 2, 1)), jnp.zeros((1, 2, 2, 1))
+    >>> new = jnp.array([5.0, 9.0]).reshape(2, 1, 1)
+    >>> print(kl.paged_write_slots(*pools, new, new, [1, -1])[0].ravel())
+    [0. 5. 0. 0.]
+    """
+    arrays = _as_arrays(key_pages, value_pages, keys, values)
+    indices = checks.as_indices("slots", slots)
+    if checks.may_check_values(indices):
+        pool = check_operands(*arrays, layout, "tokens", "kv_heads", "head_dim")
+        checks.check_values(functools.partial(addressing.check_slots, pool), indices)
+    return _writer(_write_by_slots, layout, implementation, checks.as_tiles(tiles))(
+        *arrays, indices
+    )
+
+
+def prepare_paged_write(
+    key_pages: Any,
+    value_pages: Any,
+    keys: Any,
+    values: Any,
+    page_table: Any,
+    offsets: Any,
+    *,
+    lengths: Any = None,
+    layout: Layout = "heads_first",
+    implementation: Implementation | None = None,
+    tiles: Mapping[str, int] | None = None,
+) -> Callable[..., Pools]:
+    """Compiles `paged_write` for these arguments, given as arrays or `ShapeDtypeStruct`s.
+
+    Nothing is written or donated here. The result is a `jax.stages.Compiled` that takes the same
+    six positional arguments, and `lengths=` if that was given. It checks no index values: those
+    out of range are skipped.
+
+    >>> import jax.numpy as jnp, kernellib as kl
+    >>> pools = jnp.zeros((1, 2, 2, 1)), jnp.zeros((1, 2, 2, 1))
+    >>> new, table = jnp.ones((1, 1, 1, 1)), jnp.array([1, 0])
+    >>> write = kl.prepare_paged_write(*pools, new, new, table, 0)
+    >>> for offset in range(3):
+    ...     pools = write(*pools, new, new, table, offset)
+    >>> print(pools[0].ravel())
+    [1. 0. 1. 1.]
+    """
+    given = key_pages, value_pages, keys, values, page_table, offsets
+    names = "key_pages", "value_pages", "keys", "values", "page_table", "offsets"
+    arguments = [_as_example(name, value) for name, value in zip(names, given, strict=True)]
+    keywords = {} if lengths is None else {"lengths": _as_example("lengths", lengths)}
+    write = _writer(_write_by_table, layout, implementation, checks.as_tiles(tiles))
+    return write.lower(*arguments, **keywords).compile()
+
+
+def _as_example(name: str, value: Any) -> Any:
+    return value if isinstance(value, jax.ShapeDtypeStruct | int) else checks.as_array(name, value)
+
+
+def _as_arrays(
+    key_pages: Any, value_pages: Any, keys: Any, values: Any
+) -> tuple[Any, Any, Any, Any]:
+    # XLA notices a buffer that is donated twice only after it has taken the first.
+    if key_pages is value_pages and not isinstance(key_pages, jax.core.Tracer | np.ndarray):
+        raise ValueError("key_pages and value_pages are one array, but each needs its own memory")
+    return (
+        checks.as_array("key_pages", key_pages),
+        checks.as_array("value_pages", value_pages),
+        checks.as_array("keys", keys),
+        checks.as_array("values", values),
+    )
+
+
+@functools.lru_cache(maxsize=256)
+def _writer(write: Any, layout: str, implementation: str | None, tiles: checks.Tiles) -> Any:
+    bound = functools.partial(write, layout, Request(implementation, tiles))
+    return jax.jit(bound, donate_argnums=(0, 1), keep_unused=True)
+
+
+def _write_by_table(
+    layout: str,
+    request: Request,
+    key_pages: jax.Array,
+    value_pages: jax.Array,
+    keys: jax.Array,
+    values: jax.Array,
+    page_table: jax.Array,
+    offsets: jax.Array,
+    lengths: jax.Array | None = None,
+) -> Pools:
+    arrays = key_pages, value_pages, keys, values
+    pool = check_operands(*arrays, layout, "batch", "kv_heads", "seq", "head_dim")
+    slots = addressing.slots_from_table(pool, keys.shape, page_table, offsets, lengths)
+    new_keys, new_values = primitive.apply(Write(layout, True), request, *arrays, slots)
+    return new_keys, new_values
+
+
+def _write_by_slots(
+    layout: str,
+    request: Request,
+    key_pages: jax.Array,
+    value_pages: jax.Array,
+    keys: jax.Array,
+    values: jax.Array,
+    slots: jax.Array,
+) -> Pools:
+    pools = key_pages, value_pages
+    pool = check_operands(*pools, keys, values, layout, "tokens", "kv_heads", "head_dim")
+    if slots.shape != keys.shape[:1]:
+        raise ValueError(
+            f"slots must have shape ({len(keys)},), one for each token, got {slots.shape}"
+        )
+    tokens = keys[:, :, None], values[:, :, None], addressing.safe_slots(pool, slots)[:, None]
+    new_keys, new_values = primitive.apply(Write(layout, False), request, *pools, *tokens)
+    return new_keys, new_values
