@@ -1,0 +1,248 @@
+"""Segmented and grouped matmul on Hopper: TMA feeds a ring of buffers, and wgmma drains it.
+
+A block computes one output tile with one warpgroup. Its ring is small enough for two blocks to
+share a core, so that one's stores overlap the other's products.
+"""
+
+import dataclasses
+import functools
+from collections.abc import Callable
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import lax
+from jax.experimental import pallas as pl
+from jax.typing import DTypeLike
+
+from kernellib.backends import gpu
+from kernellib.backends.gpu import plgpu
+from kernellib.backends.options import KernelOptions
+
+# wgmma reads swizzled atoms of 8 rows by 128 bytes, and TMA moves only whole atoms.
+_ATOM_ROWS, _ATOM_COLUMNS = 8, 64
+
+
+@dataclasses.dataclass(frozen=True)
+class _Tiles:
+    m: int
+    n: int
+    k: int
+    stages: int
+
+
+def segmented_matmul(
+    lhs: jax.Array,
+    rhs: jax.Array,
+    bounds: jax.Array,
+    *,
+    precision: lax.Precision | None,
+    out_dtype: DTypeLike,
+    options: KernelOptions,
+) -> jax.Array:
+    del precision  # Products of 16-bit floats are exact, and their sums are float32.
+    (m, _), n, segments = lhs.shape, rhs.shape[1], bounds.size - 1
+    lhs, rhs, out, tiles = _prepare(lhs, rhs, (segments,), out_dtype, options)
+
+    def kernel(block: list[jax.Array], *refs: Any) -> None:
+        bounds_ref, lhs_ref, rhs_ref, out_ref = refs
+        segment, i, j = block
+        start, end = bounds_ref[segment], bounds_ref[segment + 1]
+        first = lax.div(start, np.int32(tiles.k))
+        steps = lax.select(
+            end > start, lax.div(end - 1, np.int32(tiles.k)) + 1 - first, end - start
+        )
+
+        def clear_outside(step: jax.Array, lhs_tile: Any, rhs_tile: Any) -> None:
+            offset = (first + step) * tiles.k
+
+            @pl.when((offset < start) | (end - offset < tiles.k))
+            def clear() -> None:
+                # Both sides, since zero times a neighbour's NaN is still NaN.
+                for tile, axis in ((lhs_tile, 1), (rhs_tile, 0)):
+                    k = gpu.iota(tile.shape, axis, plgpu.Layout.WGMMA)
+                    inside = (k >= start - offset) & (k < end - offset)
+                    tile[...] = lax.select(inside, tile[...], jnp.zeros(tile.shape, tile.dtype))
+                plgpu.commit_smem()
+
+        product = _product(
+            (lhs_ref, lambda step: (i, first + step)),
+            (rhs_ref, lambda step: (first + step, j)),
+            steps,
+            tiles,
+            clear_outside,
+        )
+        rows, columns = pl.ds(i * tiles.m, tiles.m), pl.ds(j * tiles.n, tiles.n)
+        _store_tile(product.astype(out.dtype), out_ref.at[segment, rows, columns])
+
+    grid = (segments, pl.cdiv(m, tiles.m), pl.cdiv(n, tiles.n))
+    run = gpu.launch(kernel, name="segmented_matmul", grid=grid, out_type=out, options=options)
+    return run(bounds, lhs, rhs)[:, :m, :n].astype(out_dtype)
+
+
+def grouped_matmul(
+    lhs: jax.Array,
+    rhs: jax.Array,
+    bounds: jax.Array,
+    *,
+    precision: lax.Precision | None,
+    out_dtype: DTypeLike,
+    options: KernelOptions,
+) -> jax.Array:
+    del precision
+    (m, _), (groups, _, n) = lhs.shape, rhs.shape
+    lhs, rhs, out, tiles = _prepare(lhs, rhs, (), out_dtype, options)
+    visits = _visits(bounds, m, tiles.m)
+
+    def kernel(block: list[jax.Array], *refs: Any) -> None:
+        visits_ref, lhs_ref, rhs_ref, out_ref = refs
+        visit, j = block
+        group, start, end = (visits_ref[field, visit] for field in range(3))
+
+        @pl.when(start < end)
+        def multiply() -> None:
+            # A row of the product depends on one row of lhs, so a neighbour's rows are harmless
+            # until the store. The rows past the last group take no steps, and so are zeros.
+            top = lax.div(start, np.int32(_ATOM_ROWS)) * _ATOM_ROWS
+            steps = lax.select(
+                group < groups, np.int32(pl.cdiv(lhs.shape[1], tiles.k)), np.int32(0)
+            )
+            product = _product(
+                (lhs_ref.at[pl.ds(top, tiles.m)], lambda step: (0, step)),
+                (rhs_ref.at[group], lambda step: (step, j)),
+                steps,
+                tiles,
+            ).astype(out.dtype)
+            columns = pl.ds(j * tiles.n, tiles.n)
+            lax.cond(
+                end - start == tiles.m,
+                lambda: _store_tile(product, out_ref.at[pl.ds(top, tiles.m), columns]),
+                lambda: _store_rows(product, out_ref, top, start, end, columns),
+            )
+
+    grid = (visits.shape[1], pl.cdiv(n, tiles.n))
+    run = gpu.launch(kernel, name="grouped_matmul", grid=grid, out_type=out, options=options)
+    return run(visits, lhs, rhs)[:m, :n].astype(out_dtype)
+
+
+def _prepare(
+    lhs: jax.Array,
+    rhs: jax.Array,
+    leading: tuple[int, ...],
+    out_dtype: DTypeLike,
+    options: KernelOptions,
+) -> tuple[jax.Array, jax.Array, jax.ShapeDtypeStruct, _Tiles]:
+    """The operands in whole atoms, the kernel's output, and its tiles."""
+    gpu.require(options, generations=(gpu.HOPPER,))
+    gpu.require_dtype("lhs", lhs.dtype, ("bfloat16", "float16"))
+    gpu.require_dtype("the result", out_dtype, ("float32", "bfloat16", "float16"))
+    lhs = _pad(lhs, (_ATOM_ROWS, _ATOM_COLUMNS))
+    rhs = _pad(rhs, (_ATOM_COLUMNS, _ATOM_COLUMNS))
+    m, n = lhs.shape[0], rhs.shape[-1]
+    out = jax.ShapeDtypeStruct((*leading, m, n), out_dtype)
+    sizes = gpu.tile_sizes(options, m=128 if m > 64 else 64, n=min(n, 128), k=64, stages=3)
+    for name in "mnk":
+        if sizes[name] % 64:
+            raise ValueError(f"tiles[{name!r}] is {sizes[name]}, but it must be a multiple of 64")
+    if sizes["stages"] < 2:
+        raise ValueError(f"tiles['stages'] is {sizes['stages']}, but it must be at least 2")
+    return lhs, rhs, out, _Tiles(**sizes)
+
+
+def _pad(array: jax.Array, multiples: tuple[int, int]) -> jax.Array:
+    extra = [
+        (0, -size % multiple) for size, multiple in zip(array.shape[-2:], multiples, strict=True)
+    ]
+    return jnp.pad(array, [(0, 0)] * (array.ndim - 2) + extra) if np.any(extra) else array
+
+
+def _visits(bounds: jax.Array, rows: int, tile_rows: int) -> jax.Array:
+    """The group, first row and end of each tile of rows; spare entries have no rows.
+
+    A group's tiles begin at the atom that holds its first row. The rows past the last bound count
+    as one more group.
+    """
+    starts, ends = bounds, jnp.append(bounds[1:], np.int32(rows))
+    tops = starts - starts % _ATOM_ROWS
+    counts = jnp.where(ends > starts, (ends - tops - 1) // tile_rows + 1, 0)
+    past = jnp.cumsum(counts, dtype=np.int32)
+    most = (rows + min(bounds.size, rows) * (tile_rows + _ATOM_ROWS - 2)) // tile_rows
+    visit = lax.iota(np.int32, min(most, rows))
+    group = jnp.sum(past[None, :-1] <= visit[:, None], axis=1, dtype=np.int32)
+    top = tops[group] + (visit - (past - counts)[group]) * tile_rows
+    return jnp.stack(
+        [group, jnp.maximum(top, starts[group]), jnp.minimum(top + tile_rows, ends[group])]
+    )
+
+
+def _swizzled(dtype: DTypeLike) -> tuple[Any, ...]:
+    atom = (_ATOM_ROWS, 128 // np.dtype(dtype).itemsize)
+    return plgpu.TilingTransform(atom), plgpu.SwizzleTransform(128)
+
+
+def _product(
+    lhs: tuple[Any, Callable[[jax.Array], Any]],
+    rhs: tuple[Any, Callable[[jax.Array], Any]],
+    steps: jax.Array,
+    tiles: _Tiles,
+    amend: Callable[[jax.Array, Any, Any], None] | None = None,
+) -> jax.Array:
+    """The sum over `steps` of products of tiles. Each side is a ref and its tile at each step."""
+    specs = [
+        # A buffer is refilled one step late, when the product that reads it has been awaited.
+        plgpu.BlockSpec(shape, index, transforms=_swizzled(ref.dtype), delay_release=1)
+        for shape, (ref, index) in (((tiles.m, tiles.k), lhs), ((tiles.k, tiles.n), rhs))
+    ]
+
+    def accumulate(total: Any) -> jax.Array:
+        def multiply(step: tuple[jax.Array], lhs_tile: Any, rhs_tile: Any) -> None:
+            if amend:
+                amend(step[0], lhs_tile, rhs_tile)
+            plgpu.wgmma(total, lhs_tile, rhs_tile)
+            plgpu.wgmma_wait(1)
+
+        pipeline = plgpu.emit_pipeline(
+            multiply, grid=(steps,), in_specs=specs, max_concurrent_steps=tiles.stages
+        )
+        pipeline(lhs[0], rhs[0])
+        return total[...]
+
+    return pl.run_scoped(accumulate, plgpu.ACC((tiles.m, tiles.n), np.float32))
+
+
+def _store_tile(tile: jax.Array, target: Any) -> None:
+    """TMA drops whatever part of `target` lies outside its array."""
+
+    @functools.partial(
+        pl.run_scoped, staged=plgpu.SMEM(tile.shape, tile.dtype, transforms=_swizzled(tile.dtype))
+    )
+    def send(staged: Any) -> None:
+        staged[...] = tile
+        plgpu.commit_smem()
+        plgpu.copy_smem_to_gmem(staged, target)
+        plgpu.wait_smem_to_gmem(0)
+
+
+def _store_rows(
+    tile: jax.Array, out_ref: Any, top: jax.Array, start: jax.Array, end: jax.Array, columns: Any
+) -> None:
+    """Stores rows `start:end` of the output from a tile that begins at row `top`.
+
+    A copy's size is fixed when it is compiled, so there is one for each bit of the row count.
+    """
+
+    @functools.partial(pl.run_scoped, staged=plgpu.SMEM(tile.shape, tile.dtype))
+    def send(staged: Any) -> None:
+        gpu.store(staged, tile)
+        plgpu.commit_smem()
+        count = end - start
+        for bit in range((tile.shape[0] - 1).bit_length()):
+            size = 1 << bit
+            row = start + (count & (size - 1))
+            source, target = (
+                staged.at[pl.ds(row - top, size)],
+                out_ref.at[pl.ds(row, size), columns],
+            )
+            pl.when(count & size != 0)(functools.partial(plgpu.copy_smem_to_gmem, source, target))
+        plgpu.wait_smem_to_gmem(0)
