@@ -1,0 +1,76 @@
+"""A workload's inputs and reference, kept on disk: they depend on no commit and cost seconds."""
+
+import functools
+import os
+import shutil
+import tempfile
+from collections.abc import Callable, Sequence
+from pathlib import Path
+from typing import Any
+
+import jax
+import numpy as np
+
+from . import versioning
+from .workload import Workload, normal
+
+
+@functools.cache
+def recipe(cls: type[Workload]) -> str:
+    """A fingerprint of all the code that makes an op's inputs and reference."""
+    shared = Path(normal.__code__.co_filename).read_bytes()
+    return versioning.digest((versioning.fingerprint(cls), shared, np.__version__))
+
+
+def _cached(
+    workload: Workload, part: str, make: Callable[[], Sequence[np.ndarray]], **options: Any
+) -> list[np.ndarray]:
+    root = os.environ.get("KBENCH_DATA_CACHE")
+    if not root:
+        return list(make())
+    home = Path(root, workload.name, part)
+    folder = home / versioning.digest((workload.parameter, recipe(type(workload))))
+    try:
+        count = int((folder / "count").read_text())
+        return [np.asarray(np.load(folder / f"{i}.npy", **options)) for i in range(count)]
+    except (OSError, ValueError, EOFError):
+        shutil.rmtree(home, ignore_errors=True)  # Damaged, or made by an older recipe.
+    arrays = list(make())
+    home.mkdir(parents=True, exist_ok=True)
+    with tempfile.TemporaryDirectory(dir=home) as scratch:
+        partial = Path(scratch, "partial")
+        partial.mkdir()
+        for i, array in enumerate(arrays):
+            np.save(
+                partial / f"{i}.npy",
+                array.view(f"u{array.itemsize}") if part == "inputs" else array,
+            )
+        (partial / "count").write_text(str(len(arrays)))
+        partial.rename(folder)
+    return arrays
+
+
+def inputs(workload: Workload) -> list[np.ndarray]:
+    # .npy files cannot name bfloat16 or float8, so inputs are stored as their bits.
+    arrays = _cached(workload, "inputs", workload.inputs)
+    return [x.view(spec.dtype) for x, spec in zip(arrays, workload.arguments(), strict=True)]
+
+
+def expected(workload: Workload, host: Sequence[np.ndarray]) -> list[np.ndarray]:
+    """The reference, rounded to float32 once it is computed: that halves each check's traffic."""
+
+    def make() -> list[np.ndarray]:
+        arrays = workload.expected(host)
+        return [x if x.dtype.kind in "biu" else x.astype(np.float32, order="C") for x in arrays]
+
+    return _cached(workload, "expected", make, mmap_mode="r")
+
+
+def on_device(
+    workload: Workload, host: Sequence[np.ndarray], shared: Sequence[Any] = ()
+) -> list[Any]:
+    """Device arguments. Those that are not donated are taken from `shared`, if it is given."""
+    # A CPU array can be a view of the host's, and a donated one is written to.
+    fresh = [jax.device_put(x.copy()) for x in host[: workload.donated]]
+    rest = shared[workload.donated :] or [jax.device_put(x) for x in host[workload.donated :]]
+    return jax.block_until_ready([*fresh, *rest])

@@ -1,0 +1,1 @@
+"""One module for each op: the description of its workloads, and its benchmark classes."""

@@ -1,0 +1,172 @@
+"""kernellib.sparse, against jax.experimental.sparse."""
+
+import abc
+from typing import Any, Literal
+
+import numpy as np
+import scipy.sparse
+from jax.experimental import sparse
+
+from .harness import FloatDType, KernelBenchmark, Size, Spec, Workload, kl
+from .harness.workload import nbytes, normal, rounding
+
+
+class SparseWorkload(Workload):
+    """A sparse matrix is passed as its buffers: data and indices, and for BCSR also indptr."""
+
+    rows: Size
+    columns: Size
+    entries: Size
+    dtype: FloatDType = "float32"
+    format: Literal["bcoo", "bcsr"] = "bcoo"
+
+    @abc.abstractmethod
+    def operands(self, *args: Any) -> tuple[Any, ...]:
+        """The arguments as the op takes them."""
+
+    @abc.abstractmethod
+    def ours(self, *operands: Any, **options: Any) -> Any: ...
+
+    @abc.abstractmethod
+    def theirs(self, *operands: Any) -> Any: ...
+
+    def kernel(self, *args: Any, **options: Any) -> Any:
+        return self.ours(*self.operands(*args), **options)
+
+    def baseline(self, *args: Any) -> Any:
+        return self.theirs(*self.operands(*args))
+
+    def validate(self) -> None:
+        if self.entries > self.rows * self.columns:
+            raise ValueError(f"{self.entries} entries do not fit in {self.rows}x{self.columns}")
+
+    def buffers(self) -> tuple[Spec, ...]:
+        data = Spec((self.entries,), self.dtype)
+        if self.format == "bcoo":
+            return data, Spec((self.entries, 2), "int32")
+        return data, Spec((self.entries,), "int32"), Spec((self.rows + 1,), "int32")
+
+    def draw_buffers(self, rng: np.random.Generator) -> tuple[np.ndarray, ...]:
+        """Entries at distinct places, in row-major order, as fromdense leaves them."""
+        places = np.sort(rng.choice(self.rows * self.columns, self.entries, replace=False))
+        rows, columns = (index.astype(np.int32) for index in np.divmod(places, self.columns))
+        data = normal(rng, self.buffers()[0])
+        if self.format == "bcoo":
+            return data, np.stack([rows, columns], axis=1)
+        return data, columns, np.searchsorted(rows, np.arange(self.rows + 1)).astype(np.int32)
+
+    def matrix(self, *buffers: Any) -> Any:
+        cls: Any = sparse.BCOO if self.format == "bcoo" else sparse.BCSR
+        shape = self.rows, self.columns
+        return cls(buffers, shape=shape, indices_sorted=True, unique_indices=True)
+
+    def scipy_matrix(self, data: np.ndarray, *indices: np.ndarray) -> Any:
+        """In float64."""
+        shape, wide = (self.rows, self.columns), data.astype(np.float64)
+        if self.format == "bcoo":
+            return scipy.sparse.coo_array((wide, tuple(indices[0].T)), shape)
+        return scipy.sparse.csr_array((wide, *indices), shape)
+
+    def flops(self) -> int:
+        return 0
+
+
+class FromdenseWorkload(SparseWorkload):
+    op = "fromdense"
+
+    format: Literal["bcoo"] = "bcoo"
+
+    def arguments(self) -> tuple[Spec, ...]:
+        return (Spec((self.rows, self.columns), self.dtype),)
+
+    def draw(self, rng: np.random.Generator) -> tuple[np.ndarray, ...]:
+        return (self.scipy_matrix(*self.draw_buffers(rng)).toarray().astype(self.dtype),)
+
+    def operands(self, *args: Any) -> tuple[Any, ...]:
+        return args
+
+    def ours(self, dense: Any, **options: Any) -> Any:
+        return kl.sparse.fromdense(dense, self.entries, **options)
+
+    def theirs(self, dense: Any) -> Any:
+        return sparse.BCOO.fromdense(dense, nse=self.entries)
+
+    def reference(self, dense: np.ndarray) -> Any:
+        wide = dense.astype(np.float64)
+        return wide[wide != 0], np.argwhere(wide)
+
+    def comparable(self, result: Any) -> list[np.ndarray]:
+        data, indices = np.asarray(result.data), np.asarray(result.indices)
+        order = np.lexsort(indices.T[::-1])
+        return [data[order], indices[order]]
+
+
+class TodenseWorkload(SparseWorkload):
+    op = "todense"
+
+    def arguments(self) -> tuple[Spec, ...]:
+        return self.buffers()
+
+    def draw(self, rng: np.random.Generator) -> tuple[np.ndarray, ...]:
+        return self.draw_buffers(rng)
+
+    def operands(self, *args: Any) -> tuple[Any, ...]:
+        return (self.matrix(*args),)
+
+    def ours(self, matrix: Any, **options: Any) -> Any:
+        return kl.sparse.todense(matrix, **options)
+
+    def theirs(self, matrix: Any) -> Any:
+        return matrix.todense()
+
+    def reference(self, *inputs: np.ndarray) -> np.ndarray:
+        return self.scipy_matrix(*inputs).toarray()
+
+
+class MatvecWorkload(SparseWorkload):
+    op = "matvec"
+
+    def arguments(self) -> tuple[Spec, ...]:
+        return *self.buffers(), Spec((self.columns,), self.dtype)
+
+    def draw(self, rng: np.random.Generator) -> tuple[np.ndarray, ...]:
+        return *self.draw_buffers(rng), normal(rng, self.arguments()[-1])
+
+    def operands(self, *args: Any) -> tuple[Any, ...]:
+        return self.matrix(*args[:-1]), args[-1]
+
+    def ours(self, matrix: Any, vector: Any, **options: Any) -> Any:
+        return kl.sparse.matvec(matrix, vector, **options)
+
+    def theirs(self, matrix: Any, vector: Any) -> Any:
+        return matrix @ vector
+
+    def reference(self, *inputs: np.ndarray) -> np.ndarray:
+        return self.scipy_matrix(*inputs[:-1]) @ inputs[-1].astype(np.float64)
+
+    def tolerance(self, implementation: str | None) -> tuple[float, float]:
+        return 8 * (1 + self.entries / self.rows) * rounding(self.dtype), rounding(self.dtype)
+
+    def flops(self) -> int:
+        return 2 * self.entries
+
+    def bytes_moved(self) -> int:
+        return sum(map(nbytes, [*self.arguments(), Spec((self.rows,), self.dtype)]))
+
+
+class Fromdense(KernelBenchmark):
+    """kl.sparse.fromdense, against BCOO.fromdense."""
+
+    workload_type = FromdenseWorkload
+
+
+class Todense(KernelBenchmark):
+    """kl.sparse.todense, against the matrix's own todense."""
+
+    workload_type = TodenseWorkload
+
+
+class Matvec(KernelBenchmark):
+    """kl.sparse.matvec, against the matrix's own product."""
+
+    workload_type = MatvecWorkload

@@ -1,0 +1,36 @@
+"""Every workload of workloads.toml, for tools that need them without asv."""
+
+import importlib
+import pkgutil
+from pathlib import Path
+
+from . import kernels
+from .harness import Workload, manifest
+from .harness.errors import ManifestError
+
+
+def workload_types() -> dict[str, type[Workload]]:
+    """The description of each op, by its name in the manifest."""
+    names = [info.name for info in pkgutil.iter_modules(kernels.__path__, f"{kernels.__name__}.")]
+    modules = map(importlib.import_module, [*names, f"{__package__}.sparse"])
+    return {
+        value.op: value
+        for module in modules
+        for value in vars(module).values()
+        if isinstance(value, type) and issubclass(value, Workload) and hasattr(value, "op")
+    }
+
+
+def load(use: str | None = "kernel", path: Path = manifest.PATH) -> list[Workload]:
+    """The workloads with that `use` (None: all of them). Raises ManifestError for a mistake."""
+    types, sections = workload_types(), manifest.read(path)
+    if not sections:
+        raise ManifestError(f"{path.name}: there are no workloads in it")
+    for op in sections:
+        if op not in types:
+            raise ManifestError(f"{path.name}: {manifest.unknown('op', op, types)}")
+    every = [entry for op in sections for entry in manifest.entries(types[op], path)]
+    return [workload for workload in every if use in (None, workload.use)]
+
+
+load()  # asv imports this module too, so a misspelt op stops a run and is not left out.

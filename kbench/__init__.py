@@ -1,0 +1,1 @@
+"""The `kbench` command and the asv plugin: what asv lacks for benchmarking JAX."""

@@ -1,0 +1,5 @@
+"""The error that kbench shows as one line, without a traceback."""
+
+
+class KbenchError(Exception):
+    """Something that the user has to mend. The message says what."""

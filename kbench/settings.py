@@ -1,0 +1,45 @@
+"""The labels that keep results apart: the device, and every setting that can move a number."""
+
+import hashlib
+import re
+import textwrap
+from collections.abc import Mapping
+
+from .hardware import Device
+
+RECORDED = re.compile(
+    r"(XLA|JAX|KERNELLIB|OPENBLAS|MALLOC|MOSAIC_GPU)_\w+"
+    r"|(OMP|MKL)_NUM_THREADS|NPROC|PJRT_NPROC|LIBTPU_INIT_ARGS|LD_PRELOAD|CXX|CXXFLAGS"
+    r"|CUDA_VISIBLE_DEVICES|TPU_VISIBLE_CHIPS"
+)
+# The harness overrides these, or they only say where files go.
+HARMLESS = re.compile(
+    r"JAX_(PLATFORMS|NUM_CPU_DEVICES|TRACEBACK_FILTERING|\w*(COMPILATION|PERSISTENT)_CACHE\w*)"
+    r"|KERNELLIB_BUILD_CACHE"
+)
+# These change what is built, so they get an environment of their own.
+BUILD_SETTINGS = ("CXX", "CXXFLAGS")
+# The site makes a folder's name of each label.
+LONGEST_LABEL = 160
+
+
+def labels(device: Device, environ: Mapping[str, str]) -> dict[str, str]:
+    """Environment variables for asv to record. Each distinct set is a series of its own."""
+    settings = {
+        name: value
+        for name, value in sorted(environ.items())
+        if value and RECORDED.fullmatch(name) and not HARMLESS.fullmatch(name)
+    }
+    recorded = {"KBENCH_DEVICE": device.platform}
+    if device.model:
+        recorded["KBENCH_DEVICE_MODEL"] = device.model
+    if settings:
+        # asv's file names flatten punctuation, which could make two settings look alike.
+        recorded["KBENCH_SETTINGS"] = hashlib.sha256(repr(settings).encode()).hexdigest()[:8]
+    for name, value in settings.items():
+        if len(value) <= LONGEST_LABEL:
+            recorded[name] = value
+        else:
+            pieces = textwrap.wrap(value, LONGEST_LABEL, break_on_hyphens=False)
+            recorded |= {f"KBENCH_{name}_{i}": piece for i, piece in enumerate(pieces, 1)}
+    return recorded
