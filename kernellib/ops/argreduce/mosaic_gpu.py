@@ -36,9 +36,11 @@ def argreduce(x: jax.Array, *, axis: int, largest: bool, options: KernelOptions)
     count, rows, columns = matrices.shape
     lines = rows if along else columns
 
-    # A row to a warp keeps the search within shuffles. Eight is the longest vector of indices
-    # that Mosaic GPU can reduce across warps.
+    # A row to a warp keeps the search within shuffles. Warps share columns only if there are few,
+    # and then Mosaic GPU can combine at most four indices from each thread.
     vector = gpu.vector_length(x.dtype, columns, 8)
+    if not along and columns < gpu.THREADS * vector:
+        vector = min(vector, 4)
     threads = gpu.Threads.covering(rows, columns, vector, widest=32 if along else gpu.THREADS)
     threads.require_busy(x)
     reach, width = threads.shape[along], threads.shape[1 - along]
