@@ -1,14 +1,29 @@
 """kernellib.sparse, against jax.experimental.sparse."""
 
 import abc
-from typing import Any, Literal
+import functools
+from collections.abc import Callable, Sequence
+from typing import Any, ClassVar, Literal
 
 import numpy as np
 import scipy.sparse
 from jax.experimental import sparse
 
-from .harness import FloatDType, KernelBenchmark, Size, Spec, Workload, kl
-from .harness.workload import nbytes, normal, rounding
+from .harness import (
+    Benchmark,
+    FloatDType,
+    KernelBenchmark,
+    Sampler,
+    Size,
+    Spec,
+    Workload,
+    kl,
+    manifest,
+    require_large,
+    to_completion,
+)
+from .harness.data import expected, inputs, on_device
+from .harness.workload import BASELINE, nbytes, normal, rounding
 
 
 class SparseWorkload(Workload):
@@ -35,6 +50,9 @@ class SparseWorkload(Workload):
 
     def baseline(self, *args: Any) -> Any:
         return self.theirs(*self.operands(*args))
+
+    def eager_call(self, args: Sequence[Any]) -> Callable[[], Any]:
+        return functools.partial(self.ours, *self.operands(*args))
 
     def validate(self) -> None:
         if self.entries > self.rows * self.columns:
@@ -119,8 +137,8 @@ class TodenseWorkload(SparseWorkload):
     def theirs(self, matrix: Any) -> Any:
         return matrix.todense()
 
-    def reference(self, *inputs: np.ndarray) -> np.ndarray:
-        return self.scipy_matrix(*inputs).toarray()
+    def reference(self, *args: np.ndarray) -> np.ndarray:
+        return self.scipy_matrix(*args).toarray()
 
 
 class MatvecWorkload(SparseWorkload):
@@ -141,8 +159,11 @@ class MatvecWorkload(SparseWorkload):
     def theirs(self, matrix: Any, vector: Any) -> Any:
         return matrix @ vector
 
-    def reference(self, *inputs: np.ndarray) -> np.ndarray:
-        return self.scipy_matrix(*inputs[:-1]) @ inputs[-1].astype(np.float64)
+    def sharded_axes(self) -> tuple[int | None, ...]:
+        return (0, 0, None) if self.format == "bcoo" else (0, 0, None, None)
+
+    def reference(self, *args: np.ndarray) -> np.ndarray:
+        return self.scipy_matrix(*args[:-1]) @ args[-1].astype(np.float64)
 
     def tolerance(self, implementation: str | None) -> tuple[float, float]:
         return 8 * (1 + self.entries / self.rows) * rounding(self.dtype), rounding(self.dtype)
@@ -170,3 +191,34 @@ class Matvec(KernelBenchmark):
     """kl.sparse.matvec, against the matrix's own product."""
 
     workload_type = MatvecWorkload
+
+
+class Eager(Benchmark):
+    """The sparse ops outside jit, where kernellib also checks that `nse` is large enough."""
+
+    title = "eager sparse"
+    workloads: ClassVar = {
+        entry.qualified_parameter: entry
+        for workload_type in (FromdenseWorkload, TodenseWorkload, MatvecWorkload)
+        for entry in manifest.entries(workload_type)
+        if entry.use == "kernel"
+    }
+    params = (list(workloads),)
+    param_names = ("workload",)
+    together = ("time_to_completion", "time_baseline_to_completion")
+    repeat = (3, 10, 0.2)
+
+    def setup(self, workload: str) -> None:
+        self.entry: SparseWorkload = self.workloads[workload]
+        if self.entry.large:
+            require_large()
+        host = inputs(self.entry)
+        self.operands = self.entry.operands(*on_device(self.entry, host))
+        self.check = functools.partial(self.entry.check, expected=expected(self.entry, host))
+
+    def time_to_completion(self, workload: str) -> Sampler:
+        return to_completion(self.entry.ours, *self.operands, check=self.check)
+
+    def time_baseline_to_completion(self, workload: str) -> Sampler:
+        check = functools.partial(self.check, implementation=BASELINE)
+        return to_completion(self.entry.theirs, *self.operands, check=check)

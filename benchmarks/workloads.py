@@ -33,4 +33,9 @@ def load(use: str | None = "kernel", path: Path = manifest.PATH) -> list[Workloa
     return [workload for workload in every if use in (None, workload.use)]
 
 
+def by_parameter(use: str) -> dict[str, Workload]:
+    """For a benchmark over every op: its workloads, by their values on asv's parameter axis."""
+    return {workload.qualified_parameter: workload for workload in load(use)}
+
+
 load()  # asv imports this module too, so a misspelt op stops a run and is not left out.

@@ -3,7 +3,7 @@
 from .benchmark import Benchmark, series
 from .devices import require_large
 from .errors import Skip, WrongResultError
-from .kernel_benchmark import KernelBenchmark
+from .kernel_benchmark import KernelBenchmark, checked_call
 from .library import kl
 from .timing import Sampler, compilation, dispatch_only, measured_by, to_completion
 from .workload import DType, FloatDType, Shape, Size, Spec, Workload
@@ -20,6 +20,7 @@ __all__ = [
     "Spec",
     "Workload",
     "WrongResultError",
+    "checked_call",
     "compilation",
     "dispatch_only",
     "kl",

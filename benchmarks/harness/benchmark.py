@@ -39,7 +39,9 @@ class Benchmark:
     timeout = 300
 
     # Members that do not change what a case measures, and so stay out of its version.
-    unversioned = frozenset({"params", "param_names", "title", "repeat", "rounds", "timeout"})
+    unversioned = frozenset(
+        {"params", "param_names", "workloads", "title", "repeat", "rounds", "timeout"}
+    )
 
     devices: list[jax.Device]
 

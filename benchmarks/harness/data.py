@@ -1,5 +1,6 @@
 """A workload's inputs and reference, kept on disk: they depend on no commit and cost seconds."""
 
+import contextlib
 import functools
 import os
 import shutil
@@ -36,18 +37,23 @@ def _cached(
     except (OSError, ValueError, EOFError):
         shutil.rmtree(home, ignore_errors=True)  # Damaged, or made by an older recipe.
     arrays = list(make())
-    home.mkdir(parents=True, exist_ok=True)
-    with tempfile.TemporaryDirectory(dir=home) as scratch:
+    with contextlib.suppress(OSError):  # Without room for the cache, a run is only slower.
+        _store(folder, [x.view(f"u{x.itemsize}") for x in arrays] if part == "inputs" else arrays)
+    return arrays
+
+
+def _store(folder: Path, arrays: Sequence[np.ndarray]) -> None:
+    folder.parent.mkdir(parents=True, exist_ok=True)
+    with tempfile.TemporaryDirectory(dir=folder.parent) as scratch:
         partial = Path(scratch, "partial")
         partial.mkdir()
         for i, array in enumerate(arrays):
-            np.save(
-                partial / f"{i}.npy",
-                array.view(f"u{array.itemsize}") if part == "inputs" else array,
-            )
+            with open(partial / f"{i}.npy", "wb") as file:
+                np.save(file, array)
+                file.flush()
+                os.fsync(file.fileno())  # Or the kernel would write it out during a timing.
         (partial / "count").write_text(str(len(arrays)))
         partial.rename(folder)
-    return arrays
 
 
 def inputs(workload: Workload) -> list[np.ndarray]:

@@ -23,7 +23,9 @@ def require_runnable(workload: Workload, implementation: str) -> None:
         devices.require_large()
 
 
-def checked_call(workload: Workload, implementation: str, function: Any) -> Callable[[], Any]:
+def checked_call(
+    workload: Workload, implementation: str | None, function: Any
+) -> Callable[[], Any]:
     """A repeatable call of `function` on the workload's inputs, whose result has proved right."""
     host = data.inputs(workload)
     call = workload.repeatable(function, data.on_device(workload, host))

@@ -33,7 +33,7 @@ def _import_kernellib() -> ModuleType | Exception:
 _kernellib = _import_kernellib()
 
 
-def _module() -> ModuleType:
+def require_kernellib() -> ModuleType:
     if isinstance(_kernellib, Exception):
         raise _kernellib
     return _kernellib
@@ -57,7 +57,7 @@ class _Library:
         return value
 
 
-kl: Any = _Library(_module)
+kl: Any = _Library(require_kernellib)
 
 
 @contextlib.contextmanager

@@ -70,6 +70,10 @@ class Workload(abc.ABC):
     def flops(self) -> int:
         """The arithmetic that the result needs."""
 
+    def eager_call(self, args: Sequence[Any]) -> Callable[[], Any]:
+        """A repeatable call outside jit, with no more around it than a user would have."""
+        return self.repeatable(self.kernel, args)
+
     def bytes_moved(self) -> int:
         """The least traffic to memory: by default every argument read and output written once."""
         outputs = jax.tree.leaves(jax.eval_shape(self.baseline, *self.arguments()))
@@ -116,6 +120,12 @@ class Workload(abc.ABC):
             and getattr(self, field.name) != field.default
         ]
         return f"{self.label}@{versioning.digest(sorted(values), 6)}"
+
+    @property
+    def qualified_parameter(self) -> str:
+        """`parameter` for a benchmark over several ops, whose version cannot cover their code."""
+        code = versioning.fingerprint(type(self), UNMEASURED.__contains__)
+        return f"{self.name}@{versioning.digest((self.parameter, code), 6)}"
 
     def inputs(self) -> tuple[np.ndarray, ...]:
         """Random arguments on the host, the same ones each time."""

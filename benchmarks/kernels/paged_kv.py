@@ -1,17 +1,33 @@
 """Writing new keys and values into page pools."""
 
 from collections.abc import Sequence
-from typing import Any, Literal
+from typing import Any, ClassVar, Literal
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 
-from ..harness import DType, KernelBenchmark, Size, Spec, Workload, kl
+from ..harness import (
+    Benchmark,
+    DType,
+    KernelBenchmark,
+    Sampler,
+    Size,
+    Spec,
+    Workload,
+    checked_call,
+    dispatch_only,
+    kl,
+    manifest,
+    require_large,
+    to_completion,
+)
 from ..harness.workload import nbytes, normal
 
 # Timed calls step through this many offsets, as decoding does.
 MOVING_OFFSETS = 64
+# Fewer than a device's queue holds, so that enqueueing never waits for a write.
+QUEUED_WRITES = 24
 
 
 class PagedWriteWorkload(Workload):
@@ -106,3 +122,44 @@ class PagedWrite(KernelBenchmark):
     """kl.paged_write with donated pools and a moving offset, against a donated scatter."""
 
     workload_type = PagedWriteWorkload
+
+
+class PreparedWrite(Benchmark):
+    """Writing one token through kl.prepare_paged_write: prepared once, or afresh for each call.
+
+    A fresh preparation finds its compiled code in the cache, so the gap is tracing and look-up.
+    """
+
+    title = "prepared paged write"
+    workloads: ClassVar = {
+        entry.parameter: entry
+        for entry in manifest.entries(PagedWriteWorkload)
+        if entry.batch == entry.tokens == 1 and entry.use != "sharded"
+    }
+    params = (list(workloads),)
+    param_names = ("workload",)
+    together = (
+        "time_prepared_to_completion",
+        "time_prepared_dispatch_only",
+        "time_fresh_to_completion",
+        "time_fresh_dispatch_only",
+    )
+
+    def setup(self, workload: str) -> None:
+        entry = self.workloads[workload]
+        if entry.large:
+            require_large()
+        self.prepared = checked_call(entry, None, entry.prepared(*entry.arguments()))
+        self.fresh = checked_call(entry, None, lambda *args: entry.prepared(*args)(*args))
+
+    def time_prepared_to_completion(self, workload: str) -> Sampler:
+        return to_completion(self.prepared)
+
+    def time_prepared_dispatch_only(self, workload: str) -> Sampler:
+        return dispatch_only(self.prepared, most_calls=QUEUED_WRITES)
+
+    def time_fresh_to_completion(self, workload: str) -> Sampler:
+        return to_completion(self.fresh)
+
+    def time_fresh_dispatch_only(self, workload: str) -> Sampler:
+        return dispatch_only(self.fresh, most_calls=QUEUED_WRITES)
