@@ -3,28 +3,52 @@
 asv has no hooks for any of this, so its functions are wrapped. That is why asv is pinned.
 """
 
+import contextlib
 import functools
+import inspect
+import itertools
+import math
 import os
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
-import asv.commands
+import asv.commands.find
+import asv.commands.run
 import asv.environment
+import asv.runner
 from asv import util
+from asv.console import log
 from asv.machine import Machine, MachineCollection
+from asv.plugins.git import Git
 from asv.plugins.virtualenv import Virtualenv
 
-from . import environment
+from . import environment, history, safeguards
 from .errors import KbenchError
 
+# The commands that build or measure, and would disturb a measurement.
+EXCLUSIVE_COMMANDS = {"Run", "Continuous", "Find", "Profile", "Setup", "Check"}
 
-def _wrap(owner: Any, name: str, wrapper: Callable[..., Any]) -> None:
+Original = Callable[..., Any]
+
+
+def wrap(owner: Any, name: str, wrapper: Callable[..., Any]) -> None:
     """Replaces `owner.name` by `wrapper`, which is given the original first."""
-    setattr(owner, name, functools.partial(wrapper, getattr(owner, name)))
+    original = getattr(owner, name)
+
+    @functools.wraps(original)
+    def replacement(*args: Any, **kwargs: Any) -> Any:
+        return wrapper(original, *args, **kwargs)
+
+    setattr(owner, name, staticmethod(replacement) if inspect.ismethod(original) else replacement)
 
 
-def _machine_or_defaults(load: Callable[..., Any], name: str, _path: str | None = None) -> Any:
+def notify(message: str) -> None:
+    log.warning(message)
+    log.flush()
+
+
+def _machine_or_defaults(load: Original, name: str, _path: str | None = None) -> Any:
     """asv would ask questions on a new machine, or stop if there is no terminal."""
     try:
         return load(name, _path=_path)
@@ -32,19 +56,76 @@ def _machine_or_defaults(load: Callable[..., Any], name: str, _path: str | None 
         return Machine.get_defaults() | {"machine": name}
 
 
-def _run_command(run: Callable[..., Any], conf: Any, args: Any) -> Any:
+def _run_command(run: Original, conf: Any, args: Any) -> Any:
     os.environ.setdefault("KBENCH_DATA_CACHE", str(Path(conf.env_dir).resolve().parent / "data"))
     try:
-        return run(conf, args)
+        with contextlib.ExitStack() as stack:
+            history.require_git()
+            if run.__qualname__.partition(".")[0] in EXCLUSIVE_COMMANDS:
+                stack.enter_context(safeguards.machine_to_ourselves(notify))
+                safeguards.require_disk_space(Path(conf.env_dir))
+            return run(conf, args)
     except KbenchError as error:
         raise util.UserError(str(error)) from None
+
+
+def _commits_of_range(_: Original, repo: Any, spec: str) -> list[str]:
+    return history.commits(Path(repo._path), spec, notify)
+
+
+def _build_if_there_is_room(build: Original, args: tuple[Any, ...]) -> Any:
+    safeguards.require_disk_space(Path(args[1].env_dir))
+    return build(args)
+
+
+def _missing_hardware(benchmark: dict[str, Any], index: int) -> str | None:
+    platform = environment.device().platform
+    if benchmark.get("accelerator_only") and platform == "cpu":
+        return "needs a GPU or a TPU"
+    values = next(itertools.islice(itertools.product(*benchmark["params"]), index, None))
+    implementation = dict(zip(benchmark["param_names"], values, strict=True)).get("implementation")
+    needed = benchmark.get("implementation_platforms", {}).get(str(implementation).strip("'"))
+    if needed not in (None, platform):
+        return f"{implementation} runs on a {needed}, and this is a {platform}"
+    return None
+
+
+def _run_case(run: Original, benchmark: Any, spawner: Any, index: int, **options: Any) -> Any:
+    """Half of the kernel cases are for other hardware. They would skip, but at a fork each."""
+    if reason := _missing_hardware(benchmark, index):
+        return asv.runner.BenchmarkResult(
+            [math.nan], [None], [None], 0, f"asv: skipped: {reason}", None
+        )
+    return run(benchmark, spawner, index, **options)
+
+
+def _find_past_broken_commits(find: Original, *args: Any, **kwargs: Any) -> Any:
+    """`asv find` would crash on a commit that does not build. It can step round a failed one."""
+
+    def install(install: Original, *args: Any) -> None:
+        with contextlib.suppress(util.ProcessError):
+            install(*args)
+
+    def measure(measure: Original, benchmarks: Any, env: Any, results: Any, **options: Any) -> Any:
+        if env.installed_commit_hash != results.commit_hash:
+            return asv.runner.skip_benchmarks(benchmarks, env, results=results)
+        return measure(benchmarks, env, results=results, **options)
+
+    wrap(environment.JaxVirtualenv, "install_project", install)
+    wrap(asv.commands.find, "run_benchmarks", measure)
+    return find(*args, **kwargs)
 
 
 @functools.cache
 def setup() -> None:
     Virtualenv.tool_name = "plain-virtualenv"  # Leaves the name to JaxVirtualenv.
-    _wrap(asv.environment, "iter_matrix", environment.with_chosen_jax)
-    _wrap(asv.environment, "_parse_matrix_entries", environment.with_labels)
-    _wrap(MachineCollection, "load", _machine_or_defaults)
+    wrap(asv.environment, "iter_matrix", environment.with_chosen_jax)
+    wrap(asv.environment, "_parse_matrix_entries", environment.with_labels)
+    wrap(asv.runner, "_run_benchmark_single_param", _run_case)
+    wrap(asv.commands.run, "_do_build", _build_if_there_is_room)
+    wrap(asv.commands.find.Find, "run", _find_past_broken_commits)
+    wrap(util, "write_json", safeguards.write_atomically)
+    wrap(Git, "get_hashes_from_range", _commits_of_range)
+    wrap(MachineCollection, "load", _machine_or_defaults)
     for command in util.iter_subclasses(asv.commands.Command):
-        _wrap(command, "run_from_conf_args", _run_command)
+        wrap(command, "run_from_conf_args", _run_command)

@@ -1,0 +1,54 @@
+"""The `kbench` command. Only the chosen subcommand is imported, as `peers` must run without asv."""
+
+import argparse
+import errno
+import importlib
+import sys
+from collections.abc import Sequence
+
+from .errors import KbenchError
+
+# Each is a module of this package with `add_arguments(parser)` and `main(args) -> int`.
+COMMANDS = {
+    "run": "benchmark a range of commits, compare its ends and publish the site",
+}
+BENCH_EXTRA = ("asv", "asv_runner", "rich", "virtualenv")
+WRONG_USE, INTERRUPTED = 2, 130
+
+
+def _dispatch(argv: Sequence[str]) -> int:
+    parser = argparse.ArgumentParser(prog="kbench", description="Benchmarks kernellib.")
+    commands = parser.add_subparsers(dest="command", required=True)
+    parsers = {
+        name: commands.add_parser(name, help=summary, description=summary, allow_abbrev=False)
+        for name, summary in COMMANDS.items()
+    }
+    name = parser.parse_args(argv[:1]).command
+    try:
+        module = importlib.import_module(f"{__package__}.{name}")
+    except ModuleNotFoundError as error:
+        if error.name not in BENCH_EXTRA:
+            raise
+        raise KbenchError(f"{error.name} is missing; install kernellib's extra [bench]") from None
+    module.add_arguments(parsers[name])
+    args, others = parsers[name].parse_known_args(argv[1:])
+    if hasattr(args, "others"):
+        args.others = others
+    elif others:
+        parsers[name].error(f"unrecognized arguments: {' '.join(others)}")
+    return module.main(args)
+
+
+def main(argv: Sequence[str] | None = None) -> int:
+    try:
+        return _dispatch(sys.argv[1:] if argv is None else argv)
+    except KeyboardInterrupt:
+        print("kbench: interrupted", file=sys.stderr)
+        return INTERRUPTED
+    except Exception as error:
+        # The suite's own error is told by name, since importing it would import JAX.
+        expected = isinstance(error, KbenchError) or type(error).__name__ == "ManifestError"
+        if not expected and getattr(error, "errno", None) not in (errno.ENOSPC, errno.EDQUOT):
+            raise
+        print(f"kbench: {error}", file=sys.stderr)
+        return WRONG_USE

@@ -1,0 +1,91 @@
+"""Questions for git, with one clear line in place of each of its failures."""
+
+import hashlib
+import re
+import shlex
+import shutil
+import subprocess
+from collections.abc import Callable
+from pathlib import Path
+
+from .errors import KbenchError
+
+
+def require_git() -> str:
+    if not (found := shutil.which("git")):
+        raise KbenchError("git is not on the PATH; install it")
+    return found
+
+
+def git(repo: Path, *args: str) -> str:
+    done = subprocess.run(
+        [require_git(), "-C", str(repo), *args], capture_output=True, text=True, errors="replace"
+    )
+    if done.returncode:
+        lines = done.stderr.strip().splitlines() or [f"exit status {done.returncode}"]
+        cause = next((line for line in lines if line.startswith("fatal: ")), lines[-1])
+        raise KbenchError(f"git {args[0]} failed: {cause.removeprefix('fatal: ')}")
+    return done.stdout.strip()
+
+
+def _exists(repo: Path, revision: str) -> bool:
+    try:
+        git(repo, "rev-parse", "--verify", "--quiet", "--end-of-options", f"{revision}^{{commit}}")
+    except KbenchError:
+        return False
+    return True
+
+
+def _without_ancestry(revision: str) -> str:
+    return re.sub(r"(~\d*|\^)+$", "", revision)
+
+
+def _unknown(repo: Path, revision: str) -> KbenchError:
+    if git(repo, "rev-parse", "--is-shallow-repository") == "true":
+        return KbenchError(
+            f"{revision!r} is not in this shallow clone; run `git fetch --unshallow` first"
+        )
+    return KbenchError(f"unknown revision {revision!r}")
+
+
+def commits(repo: Path, spec: str, notify: Callable[[str], None]) -> list[str]:
+    """The first-parent commits of a range, newest first. One that is too long is cut short."""
+    try:
+        words = shlex.split(spec)
+    except ValueError as error:
+        raise KbenchError(f"cannot read the range {spec!r}: {error}") from None
+    try:
+        return git(repo, "rev-list", "--first-parent", *words, "--").split()
+    except KbenchError:
+        if len(words) != 1:
+            raise
+    ends = [end.removesuffix("^!") or "HEAD" for end in re.split(r"\.{2,3}", words[0], maxsplit=1)]
+    start, end = ends[0], ends[-1]
+    if not _exists(repo, end):
+        raise _unknown(repo, end)
+    shallow = git(repo, "rev-parse", "--is-shallow-repository") == "true"
+    if shallow or len(ends) == 1 or not _exists(repo, _without_ancestry(start)):
+        raise _unknown(repo, start)
+    found = git(repo, "rev-list", "--first-parent", end, "--").split()
+    notify(f"{spec} is longer than the history; taking all {len(found)} commits")
+    return found
+
+
+def clone(url: str, parent: Path) -> Path:
+    """An up-to-date clone of `url` under `parent`, which keeps its results from run to run."""
+    if Path(url).exists():
+        url = str(Path(url).resolve())
+    name = re.sub(r"[^\w.-]", "_", re.split(r"[/:]", url.rstrip("/"))[-1].removesuffix(".git"))
+    target = parent / f"{name}-{hashlib.sha256(url.encode()).hexdigest()[:8]}"
+    parent.mkdir(parents=True, exist_ok=True)
+    if not target.exists():
+        # A clone that was killed half-way must not pass for a whole one.
+        partial = target.with_name(f"{target.name}.partial")
+        shutil.rmtree(partial, ignore_errors=True)
+        git(parent, "clone", "--quiet", "--", url, partial.name)
+        git(partial, "checkout", "--quiet", "--detach")
+        partial.rename(target)
+    git(target, "fetch", "--force", "--tags", "origin", "+refs/heads/*:refs/heads/*")
+    git(target, "fetch", "origin", "HEAD")
+    git(target, "checkout", "--quiet", "--detach", "FETCH_HEAD")
+    return target
