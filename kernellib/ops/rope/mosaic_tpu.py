@@ -1,0 +1,107 @@
+"""Rotary embedding on a TPU: one streaming pass, in whatever order XLA stores the array.
+
+XLA computes the sines and cosines, once for each position; in the kernel they would be computed
+again for each head.
+"""
+
+import functools
+import math
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import lax
+from jax.experimental import pallas as pl
+from jax.experimental.pallas import tpu as pltpu
+
+from kernellib.backends import tpu
+from kernellib.backends.errors import UnsupportedError
+from kernellib.backends.options import KernelOptions
+from kernellib.ops.rope.rotation import Rotation, cos_sin
+
+_ELEMENTS = 2**18
+
+
+def rope(
+    x: jax.Array, positions: jax.Array, *, rotation: Rotation, options: KernelOptions
+) -> jax.Array:
+    tpu.require_dtype("x", x.dtype, (np.float32, jnp.bfloat16))
+    features = x.shape[rotation.feature_axis]
+    elements = options.tile_sizes(elements=_ELEMENTS)["elements"]
+
+    order = tpu.storage_order(x.shape, x.dtype)
+    cos, sin = (table.transpose(order) for table in _tables(x.shape, positions, rotation))
+    x = x.transpose(order)
+    axis, last = order.index(rotation.feature_axis), x.ndim - 1
+
+    # A roll needs whole registers, so the block may overhang the features.
+    steps = {last - 1: tpu.SUBLANES, last: tpu.LANES}
+    width = pl.align_to(features, steps.get(axis, 1))
+    most = _ELEMENTS // math.prod(step for a, step in steps.items() if a != axis)
+    if width > most:
+        raise UnsupportedError(f"x has {features} features, and a block of its shape holds {most}")
+    shape = (*x.shape[:axis], width, *x.shape[axis + 1 :])
+    block = tpu.block_shape(shape, elements, steps=steps | {axis: width}, grow=range(last, -1, -1))
+
+    # The axes that share a table run innermost, so each block of a table is fetched once.
+    shared = [cos.shape[a] < x.shape[a] for a in range(x.ndim)]
+    loops = sorted(range(x.ndim), key=shared.__getitem__)
+
+    def spec(broadcast: list[bool]) -> pl.BlockSpec:
+        return pl.BlockSpec(
+            [1 if flag else size for size, flag in zip(block, broadcast, strict=True)],
+            lambda *ids: [0 if flag else ids[loops.index(a)] for a, flag in enumerate(broadcast)],
+        )
+
+    whole = spec([False] * x.ndim)
+    rotated = tpu.call(
+        functools.partial(_kernel, rotation=rotation, axis=axis, features=features),
+        x,
+        cos,
+        sin,
+        name="rope",
+        out_shape=jax.ShapeDtypeStruct(x.shape, x.dtype),
+        grid=[pl.cdiv(x.shape[a], block[a]) for a in loops],
+        in_specs=[whole, spec(shared), spec(shared)],
+        out_specs=whole,
+        semantics=["parallel"] * x.ndim,
+        options=options,
+    )
+    return rotated.transpose(np.argsort(order))
+
+
+def _tables(
+    shape: tuple[int, ...], positions: jax.Array, rotation: Rotation
+) -> tuple[jax.Array, ...]:
+    """Each feature's cosine and signed sine, in arrays that broadcast against `shape`."""
+    pairs = np.asarray(rotation.frequencies)
+    # The first of a pair takes minus the sine, which is the sine of minus the angle.
+    signed = np.stack([-pairs, pairs], axis=1 if rotation.interleaved else 0).ravel()
+    signed = np.pad(signed, (0, shape[rotation.feature_axis] - signed.size))
+    tables = cos_sin(positions, tuple(signed), rotation.gain)
+    axes = (*range(positions.ndim - 1), rotation.seq_axis, rotation.feature_axis)
+    others = [axis for axis in range(len(shape)) if axis not in axes]
+    return tuple(lax.expand_dims(table.transpose(np.argsort(axes)), others) for table in tables)
+
+
+def _kernel(
+    x_ref: tpu.Ref,
+    cos_ref: tpu.Ref,
+    sin_ref: tpu.Ref,
+    out_ref: tpu.Ref,
+    *,
+    rotation: Rotation,
+    axis: int,
+    features: int,
+) -> None:
+    x = x_ref[...].astype(np.float32)
+    width, feature = x.shape[axis], tpu.iota(x.shape, axis)
+    distance = 1 if rotation.interleaved else rotation.rotary_dim // 2
+    partner = pltpu.roll(x, distance, axis)
+    if 2 * distance != width:
+        is_first = feature & 1 == 0 if rotation.interleaved else feature < distance
+        partner = jnp.where(is_first, pltpu.roll(x, width - distance, axis), partner)
+    rotated = x * cos_ref[...] + partner * sin_ref[...]
+    if rotation.rotary_dim < features:
+        rotated = jnp.where(feature < rotation.rotary_dim, rotated, x)
+    out_ref[...] = rotated.astype(out_ref.dtype)
