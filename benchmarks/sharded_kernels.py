@@ -44,6 +44,10 @@ class ShardedKernel(Benchmark):
         ]
         self.jitted = self.entry.jitted(None)
 
+    def before_case(self, series: str, *params: Any) -> None:
+        if series != "track_collectives":  # It starts JAX only if it has to count for itself.
+            super().before_case(series, *params)
+
     def arguments(self) -> list[Any]:
         return jax.device_put([x.copy() for x in data.inputs(self.entry)], self.shardings)
 
@@ -60,5 +64,6 @@ class ShardedKernel(Benchmark):
         """How many collective operations the compiled program holds."""
         count = handoff.take((__name__, workload, devices))
         if count is None:
+            self.prepare(workload, devices)
             count = count_collectives(self.jitted.lower(*self.arguments()).compile())
         return count

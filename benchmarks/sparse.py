@@ -25,6 +25,9 @@ from .harness import (
 from .harness.data import expected, inputs, on_device
 from .harness.workload import BASELINE, nbytes, normal, rounding
 
+# With more, an eager call's time is the kernel's, which has series of its own.
+MOST_EAGER_ENTRIES = 100_000
+
 
 class SparseWorkload(Workload):
     """A sparse matrix is passed as its buffers: data and indices, and for BCSR also indptr."""
@@ -201,7 +204,7 @@ class Eager(Benchmark):
         entry.qualified_parameter: entry
         for workload_type in (FromdenseWorkload, TodenseWorkload, MatvecWorkload)
         for entry in manifest.entries(workload_type)
-        if entry.use == "kernel"
+        if entry.use == "kernel" and entry.entries <= MOST_EAGER_ENTRIES
     }
     params = (list(workloads),)
     param_names = ("workload",)

@@ -58,6 +58,7 @@ def _machine_or_defaults(load: Original, name: str, _path: str | None = None) ->
 
 def _run_command(run: Original, conf: Any, args: Any) -> Any:
     os.environ.setdefault("KBENCH_DATA_CACHE", str(Path(conf.env_dir).resolve().parent / "data"))
+    os.environ["KBENCH_QUICK"] = "1" if getattr(args, "quick", False) else ""
     try:
         with contextlib.ExitStack() as stack:
             history.require_git()

@@ -2,6 +2,7 @@
 
 import functools
 import inspect
+import itertools
 import re
 import textwrap
 from collections.abc import Callable, Iterator
@@ -47,6 +48,7 @@ class Benchmark:
 
     def __init__(self) -> None:
         self._clock = 0.0
+        self._series = ""
         self._prepared_for: tuple[Any, ...] | None = None
         self._streams: dict[Any, Iterator[float]] = {}
 
@@ -76,51 +78,46 @@ class Benchmark:
             inspect.unwrap(type(self).setup)(self, *params)
         self._prepared_for = params
 
-    def before_case(self, *params: Any) -> None:
-        """What asv calls as `setup`, before every sample."""
-        if self._streams or self._prepared_for == params:
-            return
-        waiting = (handoff.peek(self._key(series, params)) for series in self.together)
-        samples = next(filter(None, waiting), None)
-        if samples is None:
+    def before_case(self, series: str, *params: Any) -> None:
+        """What asv's call of `setup` comes to. It calls before every sample."""
+        if not series.startswith("time_"):
             self.prepare(*params)
-            samples = self._sample_together(params)
-        if samples:
-            self.repeat = len(samples)
+        elif (series, params) not in self._streams:
+            recorded = self.recorded_samples(series, *params)
+            if recorded:
+                self.repeat = len(recorded)
+            else:
+                self.prepare(*params)
+            self._streams[series, params] = itertools.chain(recorded, self._live(series, params))
 
     def recorded_samples(self, series: str, *params: Any) -> list[float]:
-        """Samples of this case that were taken ahead of time, for this commit in this run."""
-        return handoff.take(self._key(series, params)) or [] if series in self.together else []
-
-    def _key(self, series: str, params: tuple[Any, ...]) -> tuple[Any, ...]:
-        return type(self).__module__, type(self).__name__, series, params
-
-    def _sample_together(self, params: tuple[Any, ...]) -> list[float]:
-        if not self.together:
+        """Samples of this case that are taken along with another's, in this commit's run."""
+        if series not in self.together:
             return []
+        case = type(self).__module__, type(self).__name__, params
+        if waiting := handoff.take((case, series)):
+            return waiting
+        self.prepare(*params)
         try:
-            samplers = {series: self.sampler(series, *params) for series in self.together}
+            samplers = {name: self.sampler(name, *params) for name in self.together}
             samples = timing.alternate(samplers, *type(self).repeat)
         except Exception:  # The case that is to blame raises it again, on its own.
             return []
-        for series, values in samples.items():
-            handoff.put(self._key(series, params), values)
-        return values
+        for name in samples.keys() - {series}:
+            handoff.put((case, name), samples[name])
+        return samples[series]
 
-    def _stream(self, series: str, params: tuple[Any, ...]) -> Iterator[float]:
-        yield from self.recorded_samples(series, *params)
+    def _live(self, series: str, params: tuple[Any, ...]) -> Iterator[float]:
         sampler = self.sampler(series, *params)
         while True:
             yield sampler.sample()
 
     def _run(self, series: str, method: Callable[..., Any], params: tuple[Any, ...]) -> Any:
-        if series.startswith("time_"):
-            stream = self._streams.setdefault((series, params), self._stream(series, params))
-            self._clock += next(stream)
-            return None
-        if self.together:
-            self.prepare(*params)
-        return _plain(method(self, *params))
+        self.before_case(series, *params)
+        if not series.startswith("time_"):
+            return _plain(method(self, *params))
+        self._clock += next(self._streams[series, params])
+        return None
 
     @classmethod
     def _version(cls, series: str) -> str:
@@ -135,7 +132,19 @@ class Benchmark:
         cls.setup = _as_asv_setup(inspect.unwrap(cls.setup))  # type: ignore[method-assign]
         for name, method in inspect.getmembers(cls, inspect.isfunction):
             if SERIES.match(name):
-                setattr(cls, name, _as_asv_series(cls, name, inspect.unwrap(method)))
+                setattr(cls, name, _Series(name, _as_asv_series(cls, name, inspect.unwrap(method))))
+
+
+class _Series:
+    """A method that notes its name when asv picks it up: asv does not tell `setup` whose it is."""
+
+    def __init__(self, name: str, function: Any) -> None:
+        self._name, self._function = name, function
+
+    def __get__(self, instance: Benchmark | None, owner: type) -> Any:
+        if instance is not None:
+            instance._series = self._name
+        return self._function.__get__(instance, owner)
 
 
 def series(**attributes: Any) -> Callable[[Any], Any]:
@@ -161,7 +170,7 @@ def _as_asv_setup(setup: Callable[..., None]) -> Any:
     @series(pretty_source=_source(setup))
     @functools.wraps(setup)
     def wrapper(self: Benchmark, *params: Any) -> None:
-        self.before_case(*params)
+        self.before_case(self._series, *params)
 
     return wrapper
 

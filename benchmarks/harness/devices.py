@@ -5,6 +5,7 @@ import os
 from collections.abc import Callable
 
 import jax
+import jax.experimental.multihost_utils  # device_put imports it, which every fork would repeat.
 import jax.numpy as jnp
 
 from . import jax_internals

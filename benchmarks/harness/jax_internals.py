@@ -11,6 +11,8 @@ PLACES: dict[str, tuple[str, ...]] = {
         "jax._src.op_shardings:are_hlo_shardings_equal",
         "jax._src.op_shardings:are_op_shardings_equal",
     ),
+    "HloSharding": ("jaxlib.xla_client:HloSharding",),
+    "OpSharding": ("jaxlib.xla_client:OpSharding",),
     "pjit_check_aval_sharding": ("jax._src.pjit:pjit_check_aval_sharding",),
     "shaped_abstractify": (
         "jax.api_util:shaped_abstractify",

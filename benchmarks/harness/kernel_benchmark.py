@@ -65,35 +65,24 @@ class KernelBenchmark(Benchmark, abc.ABC):
         self.workload = self.workloads[workload]
         require_runnable(self.workload, implementation)
 
-    def before_case(self, *params: Any) -> None:
-        # JAX is not started yet, as the session needs a process that can still fork.
-        self.workload = self.workloads[params[0]]
+    def before_case(self, series: str, *params: Any) -> None:
         if devices.labelled_platform() is None:
             raise MeasurementError("KBENCH_DEVICE is not set: is the plugin in asv.conf.json?")
+        # JAX is not started yet, as the session needs a process that can still fork.
+        self.workload = self.workloads[params[0]]
         require_runnable(self.workload, params[1])
-        if not self._streams:
-            # asv reads `repeat` next. A second round knows only its new session's least count.
-            used = ("time_to_completion", params[1]) in self._served()
-            count = 0 if used else len(self._latest_records()[params[1]].seconds)
-            self.repeat = max(count, session.LEAST_ROUNDS)
-
-    def _served(self) -> set[tuple[str, str]]:
-        return handoff.peek((self.workload.name, "served")) or set()
-
-    def _latest_records(self) -> dict[str, session.Record]:
-        return handoff.peek((self.workload.name, "records")) or self._new_records()
-
-    def _new_records(self) -> dict[str, session.Record]:
-        records = session.measure(self.workload, list(filter(self._can_run, self.params[1])))
-        handoff.put((self.workload.name, "records"), records)
-        handoff.take((self.workload.name, "served"))
-        return records
+        if series.startswith("time_"):
+            super().before_case(series, *params)
 
     def _records(self, series: str, implementation: str) -> dict[str, session.Record]:
         """A session's records serve each case once: a second round gets a new session."""
-        case = series, implementation
-        records = self._new_records() if case in self._served() else self._latest_records()
-        handoff.put((self.workload.name, "served"), self._served() | {case})
+        name, case = self.workload.name, (series, implementation)
+        records, served = handoff.peek((name, "records")), handoff.take((name, "served")) or set()
+        if records is None or case in served:
+            runnable = list(filter(self._can_run, self.params[1]))
+            records, served = session.measure(self.workload, runnable), set()
+            handoff.put((name, "records"), records)
+        handoff.put((name, "served"), served | {case})
         return records
 
     def _can_run(self, implementation: str) -> bool:
@@ -130,7 +119,7 @@ class KernelBenchmark(Benchmark, abc.ABC):
         call = self._live_call(implementation)
         return timing.to_completion(call, before_each=devices.cache_evictor())
 
-    @series(label="compile time", repeat=session.COMPILE_SAMPLES)
+    @series(label="compile time")
     def time_compile(self, workload: str, implementation: str) -> timing.Sampler:
         """Tracing, lowering and compiling, from empty caches."""
         return timing.Compilation(

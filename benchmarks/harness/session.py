@@ -9,26 +9,22 @@ import contextlib
 import dataclasses
 import functools
 import mmap
-import os
-import pickle
 import signal
-import sys
-import tempfile
 import traceback
 from collections.abc import Iterator, Sequence
-from time import perf_counter
 from typing import Any
 
 import jax
 from jax.experimental import serialize_executable
 
-from . import data, devices, memory, timing
+from . import data, devices, forking, memory, timing
 from .errors import MeasurementError, Skip
 from .library import skipping_unsupported
 from .workload import Workload
 
-COMPILE_SAMPLES = 3  # The first also pays for whatever loads lazily, and the median drops it.
-LEAST_ROUNDS, MOST_ROUNDS, ROUNDS_SECONDS = 3, 15, 0.25
+# At least, at most, and the seconds after which to stop.
+COMPILES = (1, 3, 0.05)
+ROUNDS = (3, 15, 0.12)
 STEP_TIMEOUT_SECONDS = 240
 
 
@@ -41,7 +37,8 @@ class Record:
     compile_seconds: list[float] = dataclasses.field(default_factory=list)
     seconds: list[float] = dataclasses.field(default_factory=list)
     call_bytes: int = 0
-    executable: bytes = b""
+    executable: tuple[Any, ...] = ()
+    has_custom_calls: bool = False
 
     def confirm(self) -> "Record":
         if self.skipped:
@@ -53,10 +50,10 @@ class Record:
 
 def restore(workload: Workload, implementation: str, record: Record) -> jax.stages.Compiled:
     """The program that the session checked, without the time and memory of compiling it again."""
-    # Lowering is also what makes kernellib register its kernels in this process.
-    lowered = workload.jitted(implementation).lower(*workload.arguments())
+    if record.has_custom_calls:  # Lowering is what registers their handlers in this process.
+        workload.jitted(implementation).lower(*workload.arguments())
     return serialize_executable.deserialize_and_load(
-        record.executable, lowered.in_tree, lowered.out_tree, execution_devices=jax.devices()[:1]
+        *record.executable, execution_devices=jax.devices()[:1]
     )
 
 
@@ -83,6 +80,7 @@ class _Session:
 
     def compile(self) -> dict[str, Any]:
         programs = {}
+        jax.jit(jax.lax.neg).lower(0.0).compile()  # A process's first also starts the compiler.
         for name in self.records:
             with self.blaming(name) as record:
                 sampler = timing.compilation(
@@ -90,9 +88,10 @@ class _Session:
                     *self.workload.arguments(),
                     donate_argnums=tuple(range(self.workload.donated)),
                 )
-                record.compile_seconds = [sampler.sample() for _ in range(COMPILE_SAMPLES)]
+                record.compile_seconds = [sampler.sample() for _ in timing.rounds(*COMPILES)]
                 record.call_bytes = memory.call_bytes(sampler.result)
-                record.executable = serialize_executable.serialize(sampler.result)[0]
+                record.executable = serialize_executable.serialize(sampler.result)
+                record.has_custom_calls = "custom_call_target" in sampler.result.as_text()
                 programs[name] = sampler.result
         return programs
 
@@ -116,10 +115,7 @@ class _Session:
         devices.start()
         programs = self.compile()
         samplers = self.check(programs) if programs else {}
-        deadline = perf_counter() + ROUNDS_SECONDS
-        for done in range(MOST_ROUNDS):
-            if done >= LEAST_ROUNDS and perf_counter() > deadline:
-                break
+        for _ in timing.rounds(*ROUNDS):
             for name, sampler in samplers.items():
                 if not self.records[name].failed:
                     with self.blaming(name) as record:
@@ -127,40 +123,13 @@ class _Session:
         return self.records
 
 
-def _in_child(session: _Session, results: Any) -> int:
-    """Runs the session in a child that cannot outlive this process, and returns its exit code."""
-    sys.stdout.flush()
-    if (child := os.fork()) == 0:
-        code = 1
-        try:
-            pickle.dump(session.run(), results)
-            results.flush()
-            code = 0
-        except BaseException:
-            traceback.print_exc()
-        finally:
-            os._exit(code)
-    previous = signal.signal(signal.SIGTERM, lambda *_: sys.exit("terminated"))
-    try:
-        return os.waitstatus_to_exitcode(os.waitpid(child, 0)[1])
-    except BaseException:
-        os.kill(child, signal.SIGKILL)
-        raise
-    finally:
-        signal.signal(signal.SIGTERM, previous)
-
-
 def measure(workload: Workload, names: Sequence[str]) -> dict[str, Record]:
     """A record for each implementation or baseline in `names`. JAX must not have started here."""
-    with mmap.mmap(-1, 1) as running, tempfile.TemporaryFile() as results:
-        code = _in_child(_Session(workload, names, running), results)
-        if code == 0:
-            results.seek(0)
-            return pickle.load(results)
-        culprit = running[0]
-    ending = f"died of {signal.Signals(-code).name}" if code < 0 else f"exited with {code}"
-    if code == -signal.SIGALRM:
-        ending = f"took over {STEP_TIMEOUT_SECONDS} s for one step"
+    with mmap.mmap(-1, 1) as running:
+        try:
+            return forking.in_child(_Session(workload, names, running).run)
+        except forking.ChildEndedError as error:
+            culprit, ending = running[0], str(error)
     if not culprit:
         return {name: Record(failed=f"the process for {workload.name} {ending}") for name in names}
     name = names[culprit - 1]

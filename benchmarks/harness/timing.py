@@ -8,6 +8,7 @@ import contextlib
 import gc
 import itertools
 import math
+import os
 from collections.abc import Callable, Iterator, Mapping
 from time import perf_counter
 from typing import Any, Protocol, TypeVar
@@ -202,15 +203,21 @@ def measured_by(sample: Callable[[], float]) -> Sampler:
     return _MeasuredBy(sample)
 
 
+def rounds(least: int, most: int, seconds: float) -> Iterator[None]:
+    """`least` rounds, and up to `most` while time remains. Under `asv run --quick`, one."""
+    deadline = perf_counter() + seconds
+    for done in range(1 if os.environ.get("KBENCH_QUICK") else most):
+        if done >= least and perf_counter() > deadline:
+            return
+        yield
+
+
 def alternate(
     samplers: Mapping[Key, Sampler], least: int, most: int, seconds: float
 ) -> dict[Key, list[float]]:
-    """Takes turns between the samplers: `least` rounds, and up to `most` while time remains."""
+    """Takes turns between the samplers, for as many rounds as `rounds` gives."""
     samples: dict[Key, list[float]] = {key: [] for key in samplers}
-    deadline = perf_counter() + seconds
-    for done in range(most):
-        if done >= least and perf_counter() > deadline:
-            break
+    for _ in rounds(least, most, seconds):
         for key, sampler in samplers.items():
             samples[key].append(sampler.sample())
     return samples

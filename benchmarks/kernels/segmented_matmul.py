@@ -12,8 +12,8 @@ from jax import lax
 from ..harness import FloatDType, KernelBenchmark, Size, Spec, Workload, kl
 from ..harness.workload import BASELINE, Count, normal, rounding
 
-# On a CPU, ragged_dot_general multiplies all of k for every segment. Past this it takes seconds.
-LARGE_RAGGED_FLOPS = 10**11
+# On a CPU, ragged_dot_general multiplies all of k for every segment. Past this a case takes seconds.
+LARGE_RAGGED_FLOPS = 2 * 10**10
 
 
 class RaggedWorkload(Workload):
@@ -40,10 +40,12 @@ class RaggedWorkload(Workload):
         return normal(rng, lhs), normal(rng, rhs), np.array(self.lengths, np.int32)
 
     def sum_tolerance(self, terms: int) -> tuple[float, float]:
+        # Each of n additions rounds a sum of about sqrt(n), and the errors add as a random walk.
+        error = 8 * rounding("float32") * terms
         # An accelerator's default precision rounds float32 operands to as little as bfloat16.
-        rounded = self.dtype == "float32" and jax.default_backend() != "cpu"
-        per_term = 4 * rounding("bfloat16") if rounded else 64 * rounding("float32")
-        return per_term * math.sqrt(terms), rounding(self.dtype)
+        if self.dtype == "float32" and jax.default_backend() != "cpu":
+            error += 4 * rounding("bfloat16") * math.sqrt(terms)
+        return error, rounding(self.dtype)
 
 
 class SegmentedWorkload(RaggedWorkload):
