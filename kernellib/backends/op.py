@@ -59,7 +59,7 @@ class Op(abc.ABC):
         return apply(self, *operands)
 
     def on_empty(self, *operands: jax.Array) -> Arrays:
-        """The results when an operand has no elements, which no kernel is asked to handle."""
+        """The results when they or an operand are empty, which no kernel is asked to handle."""
         return [jnp.zeros(result.shape, result.dtype) for result in self.results(*operands)]
 
     def transpose(self, apply: Apply, cotangents: Arrays, operands: Sequence[Any]) -> Sequence[Any]:
@@ -73,7 +73,7 @@ class Op(abc.ABC):
         return None
 
     def run(self, module: ModuleType, options: KernelOptions | None, operands: Arrays) -> Arrays:
-        if any(operand.size == 0 for operand in operands):
+        if not (all(x.size for x in operands) and any(x.size for x in self.results(*operands))):
             return self.on_empty(*operands)
         keywords = {field.name: getattr(self, field.name) for field in dataclasses.fields(self)}
         if options is not None:

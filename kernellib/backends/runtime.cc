@@ -1,0 +1,139 @@
+#include "kernellib/backends/runtime.h"
+
+#include <chrono>
+#include <condition_variable>
+#include <mutex>
+#include <string>
+
+#if defined(__linux__)
+#include <sys/mman.h>
+#include <unistd.h>
+#endif
+
+#define KL_EXPORT extern "C" __attribute__((visibility("default")))
+
+namespace kernellib {
+namespace {
+
+constexpr int64_t kSmallestTaskBytes = 256 << 10;
+constexpr int64_t kSmallestParallelBytes = 1 << 20;
+constexpr int64_t kTasksPerThread = 8;
+constexpr int64_t kHugeOutputBytes = 4 << 20;
+// Falling asleep and waking takes about this long, so a shorter wait is cheaper awake.
+constexpr std::chrono::microseconds kSpinTime{100};
+
+Isa BestIsa() {
+#if defined(__x86_64__)
+  __builtin_cpu_init();
+  // Every CPU with AVX2 and FMA also has F16C.
+  if (!__builtin_cpu_supports("avx2") || !__builtin_cpu_supports("fma")) return Isa::kPortable;
+#if defined(KL_EMULATE_AVX512)
+  return Isa::kAvx512;
+#endif
+  const bool has_avx512 = __builtin_cpu_supports("avx512f") && __builtin_cpu_supports("avx512bw") &&
+                          __builtin_cpu_supports("avx512dq") && __builtin_cpu_supports("avx512vl");
+  return has_avx512 ? Isa::kAvx512 : Isa::kAvx2;
+#else
+  return Isa::kPortable;
+#endif
+}
+
+std::atomic<Isa> current_isa{BestIsa()};
+
+std::string& HandlerNames() {
+  static std::string names;
+  return names;
+}
+
+// Shared, because a helper may start only after the caller has done all the tasks and left.
+class Job {
+ public:
+  Job(int64_t tasks, const std::function<void(int64_t)>* task)
+      : tasks_(tasks), task_(task), unfinished_(tasks) {}
+
+  void Work() {
+    for (int64_t index; (index = next_++) < tasks_;) {
+      try {
+        (*task_)(index);
+      } catch (const std::bad_alloc&) {
+        out_of_memory_ = true;
+      }
+      if (--unfinished_ == 0) {
+        std::lock_guard<std::mutex> lock(mutex_);
+        finished_.notify_one();
+      }
+    }
+  }
+
+  // Waits only for tasks that are running, so a pool with no free thread cannot deadlock.
+  void Wait() {
+    const auto deadline = std::chrono::steady_clock::now() + kSpinTime;
+    while (unfinished_ > 0 && std::chrono::steady_clock::now() < deadline) continue;
+    if (unfinished_ > 0) {
+      std::unique_lock<std::mutex> lock(mutex_);
+      finished_.wait(lock, [this] { return unfinished_ == 0; });
+    }
+    if (out_of_memory_) throw std::bad_alloc();
+  }
+
+ private:
+  const int64_t tasks_;
+  const std::function<void(int64_t)>* task_;
+  std::atomic<int64_t> next_{0}, unfinished_;
+  std::atomic<bool> out_of_memory_{false};
+  std::mutex mutex_;
+  std::condition_variable finished_;
+};
+
+}  // namespace
+
+Isa CurrentIsa() { return current_isa.load(std::memory_order_relaxed); }
+
+bool AnnounceHandler(const char* name) {
+  HandlerNames().append(name).append(" ");
+  return true;
+}
+
+int64_t Threads::TasksFor(int64_t bytes) const {
+  if (count_ == 1 || bytes < kSmallestParallelBytes) return 1;
+  return std::min(bytes / kSmallestTaskBytes, count_ * kTasksPerThread);
+}
+
+void Threads::Run(int64_t tasks, const std::function<void(int64_t)>& task) const {
+  if (tasks <= 1 || count_ == 1) {
+    for (int64_t index = 0; index < tasks; ++index) task(index);
+    return;
+  }
+  auto job = std::make_shared<Job>(tasks, &task);
+  for (int64_t helper = 1; helper < std::min(tasks, count_); ++helper) {
+    schedule_([job] { job->Work(); });
+  }
+  job->Work();
+  job->Wait();
+}
+
+void PrepareOutput([[maybe_unused]] void* data, [[maybe_unused]] int64_t bytes) {
+#if defined(MADV_HUGEPAGE)
+  if (bytes < kHugeOutputBytes) return;
+  static const int64_t page = sysconf(_SC_PAGESIZE);
+  const int64_t skipped = -reinterpret_cast<uintptr_t>(data) % page;
+  madvise(static_cast<char*>(data) + skipped, (bytes - skipped) / page * page, MADV_HUGEPAGE);
+#endif
+}
+
+void Zero(const Threads& threads, void* data, int64_t bytes) {
+  const int64_t tasks = threads.TasksFor(bytes);
+  threads.Run(tasks, [&](int64_t task) {
+    const int64_t start = PartStart(bytes, tasks, task);
+    std::memset(static_cast<char*>(data) + start, 0, PartStart(bytes, tasks, task + 1) - start);
+  });
+}
+
+KL_EXPORT const char* kernellib_jaxlib_version() { return KL_JAXLIB_VERSION; }
+KL_EXPORT const char* kernellib_handler_names() { return HandlerNames().c_str(); }
+KL_EXPORT int kernellib_best_isa() { return static_cast<int>(BestIsa()); }
+KL_EXPORT int kernellib_exchange_isa(int isa) {
+  return static_cast<int>(current_isa.exchange(std::min(static_cast<Isa>(isa), BestIsa())));
+}
+
+}  // namespace kernellib

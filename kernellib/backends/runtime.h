@@ -1,0 +1,102 @@
+// What the kernels need from the process: threads, memory and the instruction set.
+#pragma once
+
+// Every standard header comes before the per-ISA regions, so that no shared inline function is
+// compiled with instructions that the CPU may lack.
+#include <algorithm>
+#include <atomic>
+#include <cmath>
+#include <cstdint>
+#include <cstring>
+#include <functional>
+#include <limits>
+#include <memory>
+#include <new>
+#include <type_traits>
+#include <utility>
+#include <vector>
+
+#if defined(__x86_64__)
+#include <immintrin.h>
+#endif
+
+#define KL_INLINE inline __attribute__((always_inline))
+
+namespace kernellib {
+
+enum class Isa { kPortable, kAvx2, kAvx512 };
+Isa CurrentIsa();
+
+struct BFloat16 {
+  uint16_t bits;
+};
+struct Float16 {
+  uint16_t bits;
+};
+
+// The type in which sums of T are kept.
+template <class T>
+using Wide = std::conditional_t<std::is_same_v<T, double>, double, float>;
+
+constexpr int64_t CeilDiv(int64_t a, int64_t b) { return (a + b - 1) / b; }
+constexpr int64_t RoundUp(int64_t a, int64_t b) { return CeilDiv(a, b) * b; }
+
+// Where part `part` of `parts` nearly equal ones begins, for `length` items.
+constexpr int64_t PartStart(int64_t length, int64_t parts, int64_t part) {
+  return length / parts * part + std::min(part, length % parts);
+}
+
+// XLA's thread pool.
+class Threads {
+ public:
+  using Schedule = std::function<void(std::function<void()>)>;
+
+  Threads(int64_t count, Schedule schedule)
+      : count_(std::max<int64_t>(count, 1)), schedule_(std::move(schedule)) {}
+
+  int64_t count() const { return count_; }
+
+  // How many tasks to cut a pass over `bytes` into: one where waking a thread costs more than it
+  // saves, and several for each thread otherwise, so that a slow core does not hold up the rest.
+  int64_t TasksFor(int64_t bytes) const;
+
+  // Runs task(0) .. task(tasks - 1) and returns when all have. Throws std::bad_alloc if one did.
+  void Run(int64_t tasks, const std::function<void(int64_t)>& task) const;
+
+ private:
+  int64_t count_;
+  Schedule schedule_;
+};
+
+// Asks for huge pages under a large output: faulting in small ones costs more than filling them.
+void PrepareOutput(void* data, int64_t bytes);
+
+// Zeroes a buffer, on several threads if it is large.
+void Zero(const Threads& threads, void* data, int64_t bytes);
+
+// Uninitialised memory, aligned to a cache line.
+template <class T>
+class Scratch {
+ public:
+  explicit Scratch(int64_t count)
+      : data_(static_cast<T*>(::operator new(count * sizeof(T), std::align_val_t{64}))) {}
+  Scratch(const Scratch&) = delete;
+  Scratch& operator=(const Scratch&) = delete;
+  ~Scratch() { ::operator delete(data_, std::align_val_t{64}); }
+  T* data() const { return data_; }
+
+ private:
+  T* data_;
+};
+
+}  // namespace kernellib
+
+// Calls the function of that name in the namespace of the current instruction set.
+#if defined(__x86_64__)
+#define KL_DISPATCH(...)                                                        \
+  (::kernellib::CurrentIsa() == ::kernellib::Isa::kAvx512 ? avx512::__VA_ARGS__ \
+   : ::kernellib::CurrentIsa() == ::kernellib::Isa::kAvx2 ? avx2::__VA_ARGS__   \
+                                                          : portable::__VA_ARGS__)
+#else
+#define KL_DISPATCH(...) portable::__VA_ARGS__
+#endif

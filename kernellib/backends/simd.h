@@ -1,0 +1,209 @@
+// Vectors of kVectorBytes, on the compiler's vector extensions. Included once for each instruction
+// set, so it has no guard. Intrinsics stand only where the compiler's own code is slow.
+
+template <class T, int kBytes = kVectorBytes>
+struct VectorOf {
+  typedef T type __attribute__((vector_size(kBytes)));
+};
+template <class T>
+using Vec = typename VectorOf<T>::type;
+template <class T>
+constexpr int64_t kLanes = kVectorBytes / sizeof(T);
+
+using Words = Vec<uint32_t>;
+using HalfWords = VectorOf<uint16_t, kVectorBytes / 2>::type;
+
+template <class V>
+KL_INLINE V LoadBytes(const void* from) {
+  V vector;
+  __builtin_memcpy(&vector, from, sizeof vector);
+  return vector;
+}
+
+template <class V>
+KL_INLINE void StoreBytes(void* to, V vector) {
+  __builtin_memcpy(to, &vector, sizeof vector);
+}
+
+template <class T>
+KL_INLINE Vec<T> Splat(T value) {
+  return value - Vec<T>{};  // Unlike adding zero, this keeps -0.0 and folds away.
+}
+
+template <class V>
+KL_INLINE V Max(V a, V b) {
+  return a > b ? a : b;
+}
+
+template <class V>
+KL_INLINE V Min(V a, V b) {
+  return a < b ? a : b;
+}
+
+// Whether any bit is set.
+template <class V>
+KL_INLINE bool Any(V vector) {
+#if KL_X86_BITS == 512
+  return _mm512_test_epi64_mask((__m512i)vector, (__m512i)vector) != 0;
+#elif KL_X86_BITS == 256
+  return !_mm256_testz_si256((__m256i)vector, (__m256i)vector);
+#else
+  uint64_t bits = 0;
+  for (int lane = 0; lane < kLanes<uint64_t>; ++lane) bits |= ((Vec<uint64_t>)vector)[lane];
+  return bits != 0;
+#endif
+}
+
+template <class T, int kBytes = kVectorBytes>
+KL_INLINE T MaxLane(typename VectorOf<T, kBytes>::type vector) {
+  if constexpr (kBytes > 16) {
+    typename VectorOf<T, kBytes / 2>::type halves[2];
+    __builtin_memcpy(halves, &vector, kBytes);
+    return MaxLane<T, kBytes / 2>(Max(halves[0], halves[1]));
+  } else {
+    T most = vector[0];
+    for (unsigned lane = 1; lane < kBytes / sizeof(T); ++lane) most = Max<T>(most, vector[lane]);
+    return most;
+  }
+}
+
+// Lane i of the result is lane `Source::Of(i)` of a followed by b.
+template <class Source, class V, size_t... kLane>
+KL_INLINE V ShuffleLanes(V a, V b, std::index_sequence<kLane...>) {
+#if defined(__clang__)
+  return __builtin_shufflevector(a, b, Source::Of(kLane, sizeof...(kLane))...);
+#else
+  return __builtin_shuffle(a, b, decltype(a < b){Source::Of(kLane, sizeof...(kLane))...});
+#endif
+}
+
+template <class Source, class V>
+KL_INLINE V Shuffle(V a, V b) {
+  return ShuffleLanes<Source>(a, b, std::make_index_sequence<sizeof a / sizeof a[0]>{});
+}
+
+KL_INLINE Words Widen(HalfWords halves) {
+#if KL_X86_BITS == 512
+  return (Words)_mm512_cvtepu16_epi32((__m256i)halves);
+#elif KL_X86_BITS == 256
+  return (Words)_mm256_cvtepu16_epi32((__m128i)halves);
+#else
+  return __builtin_convertvector(halves, Words);
+#endif
+}
+
+// Each word must be below 2^16.
+KL_INLINE HalfWords Narrow(Words words) {
+#if KL_X86_BITS == 512
+  return (HalfWords)_mm512_cvtepi32_epi16((__m512i)words);
+#elif KL_X86_BITS == 256
+  const __m256i both = (__m256i)words;
+  return (HalfWords)_mm_packus_epi32(_mm256_castsi256_si128(both),
+                                     _mm256_extracti128_si256(both, 1));
+#else
+  return __builtin_convertvector(words, HalfWords);
+#endif
+}
+
+// Load and Store move one vector of Wide<T>, converting from and to T. Ties round to even.
+
+KL_INLINE Vec<float> Load(const float* from) { return LoadBytes<Vec<float>>(from); }
+KL_INLINE Vec<double> Load(const double* from) { return LoadBytes<Vec<double>>(from); }
+KL_INLINE void Store(float* to, Vec<float> values) { StoreBytes(to, values); }
+KL_INLINE void Store(double* to, Vec<double> values) { StoreBytes(to, values); }
+
+KL_INLINE Vec<float> Load(const BFloat16* from) {
+  return (Vec<float>)(Widen(LoadBytes<HalfWords>(from)) << 16);
+}
+
+// The values must be results of arithmetic on 16-bit or float32 numbers, so any NaN is quiet.
+KL_INLINE void Store(BFloat16* to, Vec<float> values) {
+  const Words bits = (Words)values;
+  const Words rounding = (0x7fff + (bits >> 16 & 1)) & (Words)(values == values);
+  StoreBytes(to, Narrow((bits + rounding) >> 16));
+}
+
+KL_INLINE Vec<float> Load(const Float16* from) {
+  const HalfWords halves = LoadBytes<HalfWords>(from);
+#if KL_X86_BITS == 512
+  return (Vec<float>)_mm512_cvtph_ps((__m256i)halves);
+#elif KL_X86_BITS == 256
+  return (Vec<float>)_mm256_cvtph_ps((__m128i)halves);
+#else
+  // XLA's threads flush float32 subnormals, so none may arise on the way.
+  const Words bits = Widen(halves), size = bits & 0x7fff;
+  const Words normal = (size << 13) + ((127 - 15) << 23), special = size << 13 | 0x7f800000;
+  const Words tiny = (Words)(__builtin_convertvector((Vec<int32_t>)size, Vec<float>) * 0x1p-24f);
+  return (Vec<float>)((size < 0x400    ? tiny
+                       : size < 0x7c00 ? normal
+                                       : special) |
+                      (bits >> 15 << 31));
+#endif
+}
+
+KL_INLINE void Store(Float16* to, Vec<float> values) {
+#if KL_X86_BITS == 512
+  StoreBytes(to, _mm512_cvtps_ph((__m512)values, _MM_FROUND_TO_NEAREST_INT));
+#elif KL_X86_BITS == 256
+  StoreBytes(to, _mm256_cvtps_ph((__m256)values, _MM_FROUND_TO_NEAREST_INT));
+#else
+  const Words bits = (Words)values, size = bits & 0x7fffffff;
+  // At 0.5 a float32's last place is float16's smallest step, so the adder does the rounding.
+  const Words tiny = (Words)((Vec<float>)size + 0.5f) - 0x3f000000;
+  const Words normal = (size - ((127 - 15) << 23) + 0xfff + (size >> 13 & 1)) >> 13;
+  const Words finite = size < (127 - 14) << 23 ? tiny : Min(normal, Splat<uint32_t>(0x7c00));
+  StoreBytes(to, Narrow((size > 0x7f800000 ? Splat<uint32_t>(0x7e00) : finite) | bits >> 31 << 15));
+#endif
+}
+
+// The first `count` lanes only, which may be all of them. The other lanes load as zeros.
+
+template <class T>
+KL_INLINE Vec<Wide<T>> LoadFirst(const T* from, int64_t count) {
+  if (__builtin_expect(count >= kLanes<Wide<T>>, 1)) return Load(from);
+  T padded[kLanes<Wide<T>>] = {};
+  if (count > 0) __builtin_memcpy(padded, from, count * sizeof(T));
+  return Load(padded);
+}
+
+template <class T>
+KL_INLINE void StoreFirst(T* to, Vec<Wide<T>> values, int64_t count) {
+  if (__builtin_expect(count >= kLanes<Wide<T>>, 1)) return Store(to, values);
+  T padded[kLanes<Wide<T>>];
+  Store(padded, values);
+  if (count > 0) __builtin_memcpy(to, padded, count * sizeof(T));
+}
+
+// One bit for each lane of a comparison's result.
+template <class T, class Mask>
+KL_INLINE uint64_t LaneBits(Mask mask) {
+#if KL_X86_BITS == 512
+  if constexpr (sizeof(T) == 1) return _mm512_movepi8_mask((__m512i)mask);
+  if constexpr (sizeof(T) == 2) return _mm512_movepi16_mask((__m512i)mask);
+  if constexpr (sizeof(T) == 4) return _mm512_movepi32_mask((__m512i)mask);
+  return _mm512_movepi64_mask((__m512i)mask);
+#elif KL_X86_BITS == 256
+  const __m256i bits = (__m256i)mask;
+  if constexpr (sizeof(T) == 1) return uint32_t(_mm256_movemask_epi8(bits));
+  if constexpr (sizeof(T) == 2) {
+    return _mm_movemask_epi8(
+        _mm_packs_epi16(_mm256_castsi256_si128(bits), _mm256_extracti128_si256(bits, 1)));
+  }
+  if constexpr (sizeof(T) == 4) return _mm256_movemask_ps((__m256)bits);
+  return _mm256_movemask_pd((__m256d)bits);
+#else
+  uint64_t bits = 0;
+  if (!Any(~mask)) return ~bits >> (64 - kLanes<T>);
+  for (int lane = 0; lane < kLanes<T>; ++lane) bits |= uint64_t(mask[lane] & 1) << lane;
+  return bits;
+#endif
+}
+
+// One vector of int32 from integers of any width, none of them negative.
+template <class I>
+KL_INLINE Vec<int32_t> LoadAsInt32(const I* from) {
+  if constexpr (sizeof(I) == 2) return (Vec<int32_t>)Widen(LoadBytes<HalfWords>(from));
+  typename VectorOf<I, kLanes<int32_t> * sizeof(I)>::type integers;
+  __builtin_memcpy(&integers, from, sizeof integers);
+  return __builtin_convertvector(integers, Vec<int32_t>);
+}

@@ -1,0 +1,168 @@
+// Included once for each instruction set. A task computes a table of angles that fits the L1
+// cache, and applies it to every head that shares those positions.
+
+#include "kernellib/ops/rope/native_angles.h"
+
+constexpr int64_t kTableBytes = 16 << 10;
+// With fewer rows to each row of the table, computing the table would show.
+constexpr int64_t kTableReuse = 16;
+
+struct SwapNeighbours {
+  static constexpr int Of(int lane, int) { return lane ^ 1; }
+};
+
+// Alternates the lanes of one half of two vectors.
+template <int kHalf>
+struct Zip {
+  static constexpr int Of(int lane, int lanes) {
+    return (kHalf * lanes + lane) / 2 + lane % 2 * lanes;
+  }
+};
+
+// Rotates `count` pairs whose members lie in two runs.
+template <class T, class W>
+KL_INLINE void RotateRuns(const T* x, T* out, int64_t apart, const W* cos, const W* sin,
+                          int64_t count) {
+  int64_t i = 0;
+  for (; i + kLanes<W> <= count; i += kLanes<W>) {
+    const Vec<W> a = Load(x + i), b = Load(x + apart + i), c = Load(cos + i), s = Load(sin + i);
+    Store(out + i, a * c - b * s);
+    Store(out + apart + i, b * c + a * s);
+  }
+  if (const int64_t left = count - i) {
+    const Vec<W> a = LoadFirst(x + i, left), b = LoadFirst(x + apart + i, left);
+    const Vec<W> c = Load(cos + i), s = Load(sin + i);
+    StoreFirst(out + i, a * c - b * s, left);
+    StoreFirst(out + apart + i, b * c + a * s, left);
+  }
+}
+
+// Rotates `count` features whose pairs are neighbours. The tables are (c, c) and (-s, s).
+template <class T, class W>
+KL_INLINE void RotateNeighbours(const T* x, T* out, const W* cos, const W* sin, int64_t count) {
+  int64_t i = 0;
+  for (; i + kLanes<W> <= count; i += kLanes<W>) {
+    const Vec<W> v = Load(x + i);
+    Store(out + i, v * Load(cos + i) + Shuffle<SwapNeighbours>(v, v) * Load(sin + i));
+  }
+  if (const int64_t left = count - i) {
+    const Vec<W> v = LoadFirst(x + i, left);
+    StoreFirst(out + i, v * Load(cos + i) + Shuffle<SwapNeighbours>(v, v) * Load(sin + i), left);
+  }
+}
+
+template <class W>
+void FillTableRow(const Rotation& r, int32_t position, W* cos, W* sin) {
+  for (int64_t pair = 0; pair < r.pairs; pair += kLanes<W>) {
+    const auto [c, s] = AcrossPairs<W>(r, position, pair);
+    if (r.interleaved) {
+      Store(cos + 2 * pair, Shuffle<Zip<0>>(c, c));
+      Store(cos + 2 * pair + kLanes<W>, Shuffle<Zip<1>>(c, c));
+      Store(sin + 2 * pair, Shuffle<Zip<0>>(-s, s));
+      Store(sin + 2 * pair + kLanes<W>, Shuffle<Zip<1>>(-s, s));
+    } else {
+      Store(cos + pair, c);
+      Store(sin + pair, s);
+    }
+  }
+}
+
+// A part of one batch entry: `outers` blocks from x on, and positions from `begin` to `end`.
+template <class T>
+struct Part {
+  const T* x;
+  T* out;
+  const int32_t* positions;
+  int64_t outers, begin, end;
+};
+
+template <class T>
+void RotateFeatureMinor(const Rotation& r, const Part<T>& part) {
+  using W = Wide<T>;
+  const int64_t pairs = r.pairs, features = r.features, middle = r.middle;
+  const int64_t width = RoundUp(pairs, kLanes<W>) * (r.interleaved ? 2 : 1);
+  const int64_t tile = std::max<int64_t>(kTableBytes / (2 * width * sizeof(W)), 1);
+  const Scratch<W> table(2 * tile * width);
+  for (int64_t first = part.begin; first < part.end; first += tile) {
+    const int64_t count = std::min(tile, part.end - first);
+    for (int64_t i = 0; i < count; ++i) {
+      W* cos = table.data() + 2 * i * width;
+      FillTableRow(r, part.positions[first + i], cos, cos + width);
+    }
+    for (int64_t outer = 0; outer < part.outers; ++outer) {
+      const int64_t start = (outer * r.seq + first) * middle * features;
+      const T* x = part.x + start;
+      T* out = part.out + start;
+      for (int64_t i = 0; i < count; ++i) {
+        const W* cos = table.data() + 2 * i * width;
+        for (int64_t row = 0; row < middle; ++row, x += features, out += features) {
+          if (r.interleaved) {
+            RotateNeighbours(x, out, cos, cos + width, 2 * pairs);
+          } else {
+            RotateRuns(x, out, pairs, cos, cos + width, pairs);
+          }
+          if (features > 2 * pairs) std::copy(x + 2 * pairs, x + features, out + 2 * pairs);
+        }
+      }
+    }
+  }
+}
+
+template <class T>
+void RotateSeqMinor(const Rotation& r, const Part<T>& part) {
+  using W = Wide<T>;
+  constexpr int64_t kTile = kTableBytes / (2 * sizeof(W));
+  alignas(64) W cos[kTile], sin[kTile];
+  const int64_t feature = r.middle * r.seq, block = r.features * feature;
+  const int64_t apart = (r.interleaved ? 1 : r.pairs) * feature;
+  for (int64_t pair = 0; pair < r.pairs; ++pair) {
+    for (int64_t first = part.begin; first < part.end; first += kTile) {
+      const int64_t count = std::min(kTile, part.end - first);
+      for (int64_t i = 0; i < count; i += kLanes<W>) {
+        const auto [c, s] = AcrossPositions<W>(r, part.positions + first + i, count - i, pair);
+        Store(cos + i, c);
+        Store(sin + i, s);
+      }
+      for (int64_t outer = 0; outer < part.outers; ++outer) {
+        int64_t at = outer * block + (r.interleaved ? 2 : 1) * pair * feature + first;
+        for (int64_t row = 0; row < r.middle; ++row, at += r.seq) {
+          RotateRuns(part.x + at, part.out + at, apart, cos, sin, count);
+        }
+      }
+    }
+  }
+  for (int64_t outer = 0; outer < part.outers; ++outer) {
+    for (int64_t at = 2 * r.pairs * feature; at < block; at += r.seq) {
+      const int64_t start = outer * block + at;
+      std::copy(part.x + start + part.begin, part.x + start + part.end,
+                part.out + start + part.begin);
+    }
+  }
+}
+
+template <class T>
+void Rotate(const Threads& threads, const Rotation& r, const T* x, T* out) {
+  const int64_t block = r.seq * r.middle * r.features;
+  const int64_t wanted = threads.TasksFor(2 * r.batch * r.outer * block * sizeof(T));
+  // Cutting between blocks comes first, since it keeps each task's memory in one piece.
+  const int64_t outer_parts = std::clamp(r.outer * r.middle / kTableReuse, int64_t{1},
+                                         std::min(r.outer, CeilDiv(wanted, r.batch)));
+  const int64_t seq_parts = std::min(r.seq, CeilDiv(wanted, r.batch * outer_parts));
+  const int64_t items = r.batch * outer_parts * seq_parts, tasks = std::min(wanted, items);
+  threads.Run(tasks, [&](int64_t task) {
+    const int64_t end = PartStart(items, tasks, task + 1);
+    for (int64_t item = PartStart(items, tasks, task); item < end; ++item) {
+      const int64_t s = item % seq_parts, o = item / seq_parts % outer_parts;
+      const int64_t batch = item / seq_parts / outer_parts;
+      const int64_t first = PartStart(r.outer, outer_parts, o);
+      const int64_t start = (batch * r.outer + first) * block;
+      const Part<T> part{x + start,
+                         out + start,
+                         r.positions + batch * r.seq,
+                         PartStart(r.outer, outer_parts, o + 1) - first,
+                         PartStart(r.seq, seq_parts, s),
+                         PartStart(r.seq, seq_parts, s + 1)};
+      r.seq_minor ? RotateSeqMinor(r, part) : RotateFeatureMinor(r, part);
+    }
+  });
+}
