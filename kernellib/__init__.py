@@ -1,5 +1,6 @@
 """JAX kernels for CPU, GPU and TPU."""
 
+from kernellib import sparse
 from kernellib.backends.errors import UnsupportedError
 from kernellib.backends.explain import explain
 from kernellib.backends.modes import debug_checks, interpret
@@ -23,4 +24,5 @@ __all__ = [
     "prepare_paged_write",
     "rope",
     "segmented_matmul",
+    "sparse",
 ]

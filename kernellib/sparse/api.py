@@ -1,0 +1,145 @@
+"""The public sparse functions."""
+
+import functools
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax.typing import ArrayLike
+
+from kernellib.backends import checks, primitive
+from kernellib.backends.op import Request
+from kernellib.backends.selection import Implementation
+from kernellib.sparse import formats
+from kernellib.sparse.rules import CooMatmul, CsrMatmul, FromDense, ToDense
+
+
+def fromdense(
+    x: ArrayLike,
+    nse: int | None = None,
+    *,
+    return_count: bool = False,
+    implementation: Implementation | None = None,
+) -> Any:
+    """The nonzero elements of `x`, in row-major order, as a BCOO.
+
+    Args:
+      x: an array with at least one axis.
+      nse: how many entries to store, by default as many as there are; spare ones are padding.
+        Too few is an error, except under `jit` or `vmap`. There `nse` is required and the first
+        `nse` are kept, so compare it with the count.
+      return_count: also returns the number of nonzero elements.
+      implementation: `None` takes the tuned kernel where it serves, and XLA elsewhere.
+
+    >>> import jax.numpy as jnp, kernellib as kl
+    >>> print(kl.sparse.fromdense(jnp.array([[0, 7], [8, 0]])).indices.tolist())
+    [[0, 1], [1, 0]]
+    """
+    x = checks.as_array("x", x)
+    return_count = checks.as_flag("return_count", return_count)
+    if nse is None:
+        nse = _known(_fromdense(x, 0, implementation)[2])
+        if nse is None:
+            raise ValueError("nse is required when x is traced, since it sets the result's shape")
+    nse = checks.as_integer("nse", nse)
+    data, indices, count = _fromdense(x, nse, implementation)
+    if (needed := _known(count)) is not None and needed > nse:
+        raise ValueError(f"nse={nse} is too small: x has {needed} nonzero elements")
+    matrix = formats.make_bcoo(data, indices, x.shape)
+    return (matrix, count) if return_count else matrix
+
+
+def _known(count: jax.Array) -> int | None:
+    return None if isinstance(count, jax.core.Tracer) else int(count)
+
+
+@functools.partial(jax.jit, static_argnums=(1, 2), inline=True)
+def _fromdense(x: jax.Array, nse: int, implementation: str | None) -> tuple[jax.Array, ...]:
+    if not 0 <= nse <= checks.INT32_MAX:
+        raise ValueError(f"nse must be from 0 to 2**31 - 1, got {nse}")
+    if x.ndim == 0:
+        raise ValueError("x must have at least one axis, got a scalar")
+    formats.check_extents("x", x.shape)
+    return _nonzeros(FromDense(nse), Request(implementation), x)
+
+
+@functools.partial(jax.custom_jvp, nondiff_argnums=(0, 1))
+def _nonzeros(op: FromDense, request: Request, x: jax.Array) -> tuple[jax.Array, ...]:
+    return tuple(primitive.apply(op, request, x))
+
+
+@_nonzeros.defjvp
+def _nonzeros_jvp(op: FromDense, request: Request, primals: Any, tangents: Any) -> Any:
+    data, indices, count = _nonzeros(op, request, *primals)
+    constant = (np.zeros(x.shape, jax.dtypes.float0) for x in (indices, count))
+    return (data, indices, count), (formats.take(tangents[0], indices), *constant)
+
+
+def todense(m: Any, *, implementation: Implementation | None = None) -> jax.Array:
+    """The dense form of a BCOO or BCSR. Duplicates are summed, and padding is ignored.
+
+    >>> import jax.numpy as jnp, kernellib as kl
+    >>> print(kl.sparse.todense(kl.sparse.fromdense(jnp.array([0, 7, 0]))))
+    [0 7 0]
+    """
+    arrays = formats.buffers(m)
+    return _todense(arrays, m.shape, implementation)
+
+
+@functools.partial(jax.jit, static_argnums=(1, 2), inline=True)
+def _todense(arrays: Any, shape: tuple[int, ...], implementation: str | None) -> jax.Array:
+    def convert(shape: tuple[int, ...], data: jax.Array, *structure: jax.Array) -> jax.Array:
+        indices = structure[0] if len(structure) == 1 else formats.coordinates(*structure)
+        if not shape:
+            raise ValueError("m must have at least one sparse dimension, got none")
+        return primitive.apply(ToDense(shape), Request(implementation), data, indices)[0]
+
+    return formats.over_batch(convert, shape, arrays)
+
+
+def matvec(m: Any, v: ArrayLike, *, implementation: Implementation | None = None) -> jax.Array:
+    """`m @ v`, for a BCOO or BCSR `[rows, columns]` and a vector `[columns]`.
+
+    >>> import jax.numpy as jnp, kernellib as kl
+    >>> print(kl.sparse.matvec(kl.sparse.fromdense(jnp.eye(2)), jnp.array([3.0, 4.0])))
+    [3. 4.]
+    """
+    v = checks.as_array("v", v)
+    checks.require_rank("v", v, "columns")
+    return _product(formats.buffers(m), v, m.shape, "v", implementation)
+
+
+def matmul(m: Any, dense: ArrayLike, *, implementation: Implementation | None = None) -> jax.Array:
+    """`m @ dense`, for a BCOO or BCSR `[rows, columns]` and a matrix `[columns, n]`.
+
+    >>> import jax.numpy as jnp, kernellib as kl
+    >>> print(kl.sparse.matmul(kl.sparse.fromdense(jnp.eye(2)), jnp.ones((2, 3))).shape)
+    (2, 3)
+    """
+    dense = checks.as_array("dense", dense)
+    checks.require_rank("dense", dense, "columns", "n")
+    return _product(formats.buffers(m), dense, m.shape, "dense", implementation)
+
+
+@functools.partial(jax.jit, static_argnums=(2, 3, 4), inline=True)
+def _product(
+    arrays: Any, dense: jax.Array, shape: tuple[int, ...], name: str, implementation: str | None
+) -> jax.Array:
+    dtype = jnp.result_type(arrays[0], dense)
+    wide = np.float32 if jnp.issubdtype(dtype, jnp.floating) and dtype.itemsize < 4 else dtype
+
+    def multiply(shape: tuple[int, ...], data: jax.Array, *structure: jax.Array) -> jax.Array:
+        if len(shape) != 2:
+            raise ValueError(f"m must have two sparse dimensions, got shape {shape}")
+        if len(dense) != shape[1]:
+            raise ValueError(
+                f"{name} must have {shape[1]} rows for m of shape {shape}, got shape {dense.shape}"
+            )
+        op = (CooMatmul if len(structure) == 1 else CsrMatmul)(shape[0])
+        matrix = dense if dense.ndim == 2 else dense[:, None]
+        operands = data.astype(wide), matrix.astype(wide), *structure
+        (product,) = primitive.apply(op, Request(implementation), *operands)
+        return product.reshape(shape[0], *dense.shape[1:]).astype(dtype)
+
+    return formats.over_batch(multiply, shape, arrays)

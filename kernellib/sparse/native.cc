@@ -1,0 +1,109 @@
+#include "kernellib/backends/handler.h"
+
+namespace kernellib {
+
+using Shape = ffi::Span<const int64_t>;
+
+// One unsigned comparison refuses negative indices too.
+KL_INLINE bool Within(int32_t index, int64_t extent) { return uint32_t(index) < uint64_t(extent); }
+
+// out[rows, n] = sparse[rows, columns] @ dense[columns, n]. Without `indptr`, the indices are
+// (row, column) pairs; with it, columns.
+template <class T>
+struct SparseProduct {
+  const T *data, *dense;
+  const int32_t *indices, *indptr;
+  T* out;
+  int64_t nse, rows, columns, n;
+};
+
+}  // namespace kernellib
+
+#define KL_KERNELS "kernellib/sparse/native_kernels.h"
+#include "kernellib/backends/for_each_isa.h"
+
+namespace kernellib {
+namespace {
+
+ffi::Error FromDense(ffi::ThreadPool pool, Input x, bool is_float, Output data, Output indices,
+                     Output count) {
+  return WithThreads(pool, [&](const Threads& threads) {
+    return WithBitsType(x.element_type(), [&](auto bits) {
+      using I = decltype(bits);
+      // A float's sign bit does not make it nonzero.
+      const I mask = is_float ? std::numeric_limits<I>::max() : I(-1);
+      const int64_t found =
+          KL_DISPATCH(FromDense(threads, Data<I>(x), mask, x.dimensions(), data->element_count(),
+                                Data<I>(*data), Data<int32_t>(*indices)));
+      *Data<int32_t>(*count) = std::min<int64_t>(found, std::numeric_limits<int32_t>::max());
+    });
+  });
+}
+
+ffi::Error ToDense(ffi::ThreadPool pool, Input data, Indices indices, bool is_float, Output out) {
+  return WithThreads(pool, [&](const Threads& threads) {
+    PrepareOutput(out->untyped_data(), out->size_bytes());
+    const auto convert = [&](auto element) {
+      using T = decltype(element);
+      KL_DISPATCH(ToDense(threads, Data<T>(data), indices.typed_data(), data.element_count(),
+                          out->dimensions(), Data<T>(*out)));
+    };
+    if (is_float) return WithFloatType(data.element_type(), convert);
+    // Unsigned sums wrap, as XLA's signed ones do.
+    return WithBitsType(data.element_type(),
+                        [&](auto bits) { convert(std::make_unsigned_t<decltype(bits)>{}); });
+  });
+}
+
+ffi::Error Multiply(ffi::ThreadPool& pool, const Input& data, const Input& dense,
+                    const int32_t* indices, const int32_t* indptr, const Input& out) {
+  return WithThreads(pool, [&](const Threads& threads) {
+    PrepareOutput(out.untyped_data(), out.size_bytes());
+    const auto multiply = [&](auto element) {
+      using T = decltype(element);
+      const SparseProduct<T> product{Data<T>(data),
+                                     Data<T>(dense),
+                                     indices,
+                                     indptr,
+                                     Data<T>(out),
+                                     data.dimensions()[0],
+                                     out.dimensions()[0],
+                                     dense.dimensions()[0],
+                                     dense.dimensions()[1]};
+      KL_DISPATCH(Multiply(threads, product));
+      return ffi::Error::Success();
+    };
+    switch (data.element_type()) {
+      case ffi::F32:
+        return multiply(float{});
+      case ffi::F64:
+        return multiply(double{});
+      case ffi::S32:
+        return multiply(uint32_t{});
+      case ffi::S64:
+        return multiply(uint64_t{});
+      default:
+        return ffi::Error::InvalidArgument("kernellib expected 32-bit or 64-bit numbers");
+    }
+  });
+}
+
+ffi::Error CooMatmul(ffi::ThreadPool pool, Input data, Input dense, Indices indices, Output out) {
+  return Multiply(pool, data, dense, indices.typed_data(), nullptr, *out);
+}
+
+ffi::Error CsrMatmul(ffi::ThreadPool pool, Input data, Input dense, Indices columns, Indices indptr,
+                     Output out) {
+  return Multiply(pool, data, dense, columns.typed_data(), indptr.typed_data(), *out);
+}
+
+}  // namespace
+
+KL_HANDLER(fromdense, FromDense,
+           .Arg<Input>().Attr<bool>("is_float").Ret<Input>().Ret<Input>().Ret<Input>());
+KL_HANDLER(todense, ToDense, .Arg<Input>().Arg<Indices>().Attr<bool>("is_float").Ret<Input>());
+KL_HANDLER(coo_matmul, CooMatmul, .Arg<Input>().Arg<Input>().Arg<Indices>().Ret<Input>());
+KL_HANDLER(csr_matmul, CsrMatmul,
+           .Arg<Input>().Arg<Input>().Arg<Indices>().Arg<Indices>().Ret<Input>());
+
+}  // namespace kernellib

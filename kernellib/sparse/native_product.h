@@ -1,0 +1,92 @@
+// Sparse times dense. Included once for each instruction set.
+
+template <class T>
+KL_INLINE void AddScaledRow(T* out, T scale, const T* row, int64_t n) {
+  int64_t i = 0;
+  for (; i + kLanes<T> <= n; i += kLanes<T>) {
+    StoreBytes(out + i, LoadBytes<Vec<T>>(out + i) + scale * LoadBytes<Vec<T>>(row + i));
+  }
+  for (; i < n; ++i) out[i] += scale * row[i];
+}
+
+template <class T>
+void MultiplyCsrRows(const SparseProduct<T> p, int64_t first, int64_t last) {
+  for (int64_t row = first; row < last; ++row) {
+    const int64_t begin = std::clamp<int64_t>(p.indptr[row], 0, p.nse);
+    const int64_t end = std::clamp<int64_t>(p.indptr[row + 1], begin, p.nse);
+    if (p.n == 1) {
+      T sum = 0;
+      for (int64_t entry = begin; entry < end; ++entry) {
+        const int32_t column = p.indices[entry];
+        if (__builtin_expect(Within(column, p.columns), 1)) sum += p.data[entry] * p.dense[column];
+      }
+      p.out[row] = sum;
+      continue;
+    }
+    std::memset(p.out + row * p.n, 0, p.n * sizeof(T));
+    for (int64_t entry = begin; entry < end; ++entry) {
+      const int32_t column = p.indices[entry];
+      if (!Within(column, p.columns)) continue;
+      AddScaledRow(p.out + row * p.n, p.data[entry], p.dense + column * p.n, p.n);
+    }
+  }
+}
+
+// Each thread owns a band of rows, and passes over the entries of the others.
+template <class T>
+void MultiplyCooBand(const SparseProduct<T> p, int64_t first, int64_t last) {
+  std::memset(p.out + first * p.n, 0, (last - first) * p.n * sizeof(T));
+  for (int64_t entry = 0; entry < p.nse; ++entry) {
+    const int32_t row = p.indices[2 * entry], column = p.indices[2 * entry + 1];
+    if (row < first || row >= last || !Within(column, p.columns)) continue;
+    AddScaledRow(p.out + row * p.n, p.data[entry], p.dense + column * p.n, p.n);
+  }
+}
+
+template <class T>
+void MultiplyCooEntries(const SparseProduct<T> p, int64_t first, int64_t last, T* sums) {
+  std::memset(sums, 0, p.rows * sizeof(T));
+  const auto add = [&](int64_t entry) __attribute__((always_inline)) {
+    const int32_t row = p.indices[2 * entry], column = p.indices[2 * entry + 1];
+    if (__builtin_expect(Within(row, p.rows) && Within(column, p.columns), 1)) {
+      sums[row] += p.data[entry] * p.dense[column];
+    }
+  };
+  // Sorted neighbours wait on the same sum, so four distant runs advance together.
+  const int64_t run = (last - first) / 4;
+  for (int64_t entry = first; entry < first + run; ++entry) {
+    add(entry), add(entry + run), add(entry + 2 * run), add(entry + 3 * run);
+  }
+  for (int64_t entry = first + 4 * run; entry < last; ++entry) add(entry);
+}
+
+// Each thread takes a share of the entries into sums of its own, which are then added in order.
+template <class T>
+void MultiplyCooVector(const Threads& threads, const SparseProduct<T>& p, int64_t shares) {
+  const Scratch<T> others((shares - 1) * p.rows);
+  threads.Run(shares, [&](int64_t share) {
+    MultiplyCooEntries(p, PartStart(p.nse, shares, share), PartStart(p.nse, shares, share + 1),
+                       share ? others.data() + (share - 1) * p.rows : p.out);
+  });
+  const int64_t tasks = threads.TasksFor((shares - 1) * p.rows * sizeof(T));
+  threads.Run(tasks, [&](int64_t task) {
+    const int64_t first = PartStart(p.rows, tasks, task), last = PartStart(p.rows, tasks, task + 1);
+    for (int64_t share = 1; share < shares; ++share) {
+      AddScaledRow(p.out + first, T{1}, others.data() + (share - 1) * p.rows + first, last - first);
+    }
+  });
+}
+
+template <class T>
+void Multiply(const Threads& threads, const SparseProduct<T>& p) {
+  int64_t tasks = threads.TasksFor((p.nse * (p.n + 2) + p.rows * p.n) * sizeof(T));
+  if (!p.indptr) tasks = std::min(tasks, threads.count());
+  if (!p.indptr && p.n == 1) {
+    // More shares than entries in a row would spend their time on zeros.
+    return MultiplyCooVector(threads, p, std::clamp<int64_t>(p.nse / p.rows, 1, tasks));
+  }
+  threads.Run(tasks, [&](int64_t task) {
+    const int64_t first = PartStart(p.rows, tasks, task), last = PartStart(p.rows, tasks, task + 1);
+    p.indptr ? MultiplyCsrRows(p, first, last) : MultiplyCooBand(p, first, last);
+  });
+}
