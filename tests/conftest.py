@@ -1,0 +1,25 @@
+import os
+
+import jax
+
+# Set before any back end starts. The sharding tests need the devices; a GPU or TPU is unaffected.
+jax.config.update("jax_num_cpu_devices", 8)
+os.environ.setdefault("TPU_SKIP_MDS_QUERY", "1")
+
+OPT_IN_MARKERS = ("tpu_compiler", "gpu_compiler")
+
+
+def pytest_collection_modifyitems(config, items):
+    """Compiler tests need an environment of their own, so they run only when -m names them."""
+    unasked = [marker for marker in OPT_IN_MARKERS if marker not in config.option.markexpr]
+    dropped = [item for item in items if any(map(item.get_closest_marker, unasked))]
+    if dropped:
+        config.hook.pytest_deselected(items=dropped)
+        items[:] = [item for item in items if item not in dropped]
+
+
+def pytest_ignore_collect(collection_path, config):
+    """`-m accelerator` must work with only JAX installed, so it imports no other test module."""
+    if config.option.markexpr == "accelerator" and collection_path.name.startswith("test_"):
+        return "mark.accelerator" not in collection_path.read_text("utf-8") or None
+    return None

@@ -1,0 +1,45 @@
+import contextlib
+
+import jax
+import pytest
+
+import kernellib as kl
+from kernellib.backends import ffi
+
+MOSAIC = ("mosaic_tpu", "mosaic_gpu")
+
+
+@pytest.fixture(autouse=True)
+def strict_promotion():
+    # Set globally, so that it also holds on the threads that tests and XLA start.
+    strict = {"jax_numpy_dtype_promotion": "strict", "jax_numpy_rank_promotion": "raise"}
+    before = {name: getattr(jax.config, name) for name in strict}
+    for name, value in strict.items():
+        jax.config.update(name, value)
+    yield
+    for name, value in before.items():
+        jax.config.update(name, value)
+
+
+@pytest.fixture(params=["xla", "native", *MOSAIC])
+def implementation(request):
+    """Every implementation, with the Mosaic ones in their race-detecting interpreters."""
+    if request.param == "mosaic_gpu" and jax.__version_info__ < (0, 12):
+        pytest.skip("Mosaic GPU needs a newer JAX")
+    with kl.interpret() if request.param in MOSAIC else contextlib.nullcontext():
+        yield request.param
+
+
+@pytest.fixture(params=["xla", "native"])
+def cpu_implementation(request):
+    return request.param
+
+
+@pytest.fixture(params=["xla", *(f"native-{isa}" for isa in ffi.INSTRUCTION_SETS)])
+def cpu_path(request):
+    """XLA, and the native kernels on each instruction set that this CPU has."""
+    name, _, isa = request.param.partition("-")
+    if isa and isa not in ffi.instruction_sets():
+        pytest.skip(f"this CPU lacks {isa}")
+    with ffi.instruction_set(isa) if isa else contextlib.nullcontext():
+        yield name

@@ -1,0 +1,115 @@
+"""float64 NumPy versions of the ops, written from their definitions, and shared test helpers."""
+
+import contextlib
+
+import hypothesis
+import jax.numpy as jnp
+import numpy as np
+import pytest
+
+import kernellib as kl
+
+FLOATS = [np.dtype(t) for t in (jnp.float32, jnp.bfloat16, jnp.float16)]
+
+
+def examples(count):
+    """Seeded, so that every run draws the same cases."""
+    return hypothesis.settings(
+        max_examples=count,
+        derandomize=True,
+        database=None,
+        deadline=None,
+        suppress_health_check=list(hypothesis.HealthCheck),
+    )
+
+
+def normal(shape, dtype=np.float32, seed=0):
+    return np.random.default_rng(seed).standard_normal(shape).astype(dtype)
+
+
+def wide(x):
+    return np.asarray(x).astype(np.float64)
+
+
+def assert_close(actual, expected, absolute):
+    """Allows `absolute` for the arithmetic, and one rounding to the result's dtype."""
+    assert actual.shape == expected.shape
+    rounding = float(jnp.finfo(actual.dtype).eps) / 2
+    np.testing.assert_allclose(wide(actual), expected, rtol=rounding, atol=absolute)
+
+
+@contextlib.contextmanager
+def may_decline(implementation):
+    """Only a Mosaic GPU kernel may refuse ordinary arguments: it has no float32 product."""
+    try:
+        yield
+    except kl.UnsupportedError as error:
+        if implementation != "mosaic_gpu":
+            raise
+        pytest.skip(str(error))
+
+
+def rope(
+    x,
+    positions=None,
+    *,
+    theta=10000.0,
+    interleaved=True,
+    seq_axis=-2,
+    feature_axis=-1,
+    rotary_dim=None,
+    frequencies=None,
+):
+    out = np.moveaxis(wide(x), (seq_axis, feature_axis), (-2, -1)).copy()
+    seq, features = out.shape[-2:]
+    half = (features if rotary_dim is None else rotary_dim) // 2
+    positions = np.arange(seq) if positions is None else wide(positions)
+    if positions.ndim == 2:
+        positions = positions.reshape(-1, *[1] * (out.ndim - 3), seq)
+    for i in range(half):
+        frequency = theta ** (-i / half) if frequencies is None else frequencies[i]
+        first, second = (2 * i, 2 * i + 1) if interleaved else (i, i + half)
+        turned = (out[..., first] + 1j * out[..., second]) * np.exp(1j * positions * frequency)
+        out[..., first], out[..., second] = turned.real, turned.imag
+    return np.moveaxis(out, (-2, -1), (seq_axis, feature_axis))
+
+
+def slices(sizes):
+    ends = np.cumsum(sizes, dtype=int)
+    return [slice(end - size, end) for size, end in zip(sizes, ends, strict=True)]
+
+
+def segmented_matmul(lhs, rhs, sizes):
+    out = np.zeros((len(sizes), len(lhs), rhs.shape[1]))
+    for segment, cut in enumerate(slices(sizes)):
+        out[segment] = wide(lhs)[:, cut] @ wide(rhs)[cut]
+    return out
+
+
+def grouped_matmul(lhs, rhs, sizes):
+    out = np.zeros((len(lhs), rhs.shape[2]))
+    for group, cut in enumerate(slices(sizes)):
+        out[cut] = wide(lhs)[cut] @ wide(rhs)[group]
+    return out
+
+
+def write_slots(pool, tokens, slots, layout="heads_first"):
+    pool = np.array(pool)
+    by_page = pool if layout == "pages_first" else np.moveaxis(pool, 0, 2)
+    for token, slot in zip(np.asarray(tokens), slots, strict=True):
+        if 0 <= slot < by_page.shape[0] * by_page.shape[1]:
+            by_page[divmod(int(slot), by_page.shape[1])] = token
+    return pool
+
+
+def paged_write(pool, tokens, table, offsets, lengths=None, layout="heads_first"):
+    batch, _, seq, _ = tokens.shape
+    page_size = pool.shape[1 if layout == "pages_first" else 2]
+    for b in range(batch):
+        positions = np.broadcast_to(offsets, batch)[b] + np.arange(
+            seq if lengths is None else lengths[b]
+        )
+        pages = np.atleast_2d(table)[b, positions // page_size]
+        slots = np.where(pages < 0, -1, pages * page_size + positions % page_size)
+        pool = write_slots(pool, np.swapaxes(tokens[b], 0, 1)[: len(slots)], slots, layout)
+    return pool

@@ -1,0 +1,172 @@
+import jax
+import jax.numpy as jnp
+import numpy as np
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+from jax.experimental.sparse import BCOO, BCSR
+
+import kernellib as kl
+from tests.kernellib.reference import FLOATS, assert_close, examples, normal, wide
+
+
+def sparse_array(shape, density, dtype=np.float32):
+    kept = np.random.default_rng(1).random(shape) < density
+    return (normal(shape) * 9 * kept).astype(dtype)  # Half of the zeros are negative.
+
+
+def check_fromdense(implementation, x, spare):
+    places = np.argwhere(wide(x))
+    m, count = kl.sparse.fromdense(
+        x, len(places) + spare, return_count=True, implementation=implementation
+    )
+    assert isinstance(m, BCOO)
+    assert (m.shape, m.dtype, count) == (x.shape, x.dtype, len(places))
+    np.testing.assert_array_equal(m.indices, np.vstack([places, *[x.shape] * spare]))
+    np.testing.assert_array_equal(wide(m.data), [*wide(x)[tuple(places.T)], *[0] * spare])
+
+
+def test_too_small_nse_is_an_error(cpu_implementation):
+    with pytest.raises(ValueError, match="nse=2 is too small: x has 3 nonzero"):
+        kl.sparse.fromdense(jnp.array([[1, 2, 3]]), 2, implementation=cpu_implementation)
+
+
+def test_count_shows_the_overflow_inside_jit(cpu_implementation):
+    @jax.jit
+    def convert(x):
+        return kl.sparse.fromdense(x, 2, return_count=True, implementation=cpu_implementation)
+
+    m, count = convert(jnp.arange(200.0).reshape(2, 100))
+    assert (m.data.tolist(), count) == ([1, 2], 199)
+
+
+def test_nse_defaults_to_the_count_and_nan_is_nonzero(cpu_implementation):
+    m = kl.sparse.fromdense(jnp.array([0, np.nan, -0.0, 2]), implementation=cpu_implementation)
+    assert m.indices.tolist() == [[1], [3]]
+
+
+@examples(14)
+@given(
+    st.lists(st.sampled_from([1, 3, 20, 67]), min_size=1, max_size=3),
+    st.sampled_from([0.0, 0.05, 1.0]),
+    st.sampled_from([*FLOATS, np.int8, np.int32, bool]),
+    st.sampled_from([0, 3]),
+)
+def test_fromdense_matches_numpy(cpu_path, shape, density, dtype, spare):
+    check_fromdense(cpu_path, sparse_array(shape, density, dtype), spare)
+
+
+def messy_matrix(shape, nse, form, dtype=np.float32):
+    """Unsorted, with duplicates and with padding that holds NaN; and its dense equal."""
+    rng = np.random.default_rng(2)
+    rows, columns = (rng.integers(0, extent + 1, nse) for extent in shape)
+    if form is BCSR:
+        rows.sort()
+    real = (rows < shape[0]) & (columns < shape[1])
+    data = np.where(real, rng.integers(-4, 5, nse), np.nan).astype(dtype)
+    dense = np.zeros(shape)
+    np.add.at(dense, (rows[real], columns[real]), wide(data)[real])
+    if form is BCSR:
+        return BCSR(
+            (data, columns, np.searchsorted(rows, np.arange(shape[0] + 1))), shape=shape
+        ), dense
+    return BCOO((data, np.stack([rows, columns], axis=1)), shape=shape), dense
+
+
+def check_uses(implementation, m, dense, n):
+    options = {"implementation": implementation}
+    other = normal((m.shape[1], n), m.dtype)
+    np.testing.assert_array_equal(wide(kl.sparse.todense(m, **options)), dense)
+    assert_close(kl.sparse.matmul(m, other, **options), dense @ wide(other), 2e-4)
+    assert_close(kl.sparse.matvec(m, other[:, 0], **options), dense @ wide(other[:, 0]), 2e-4)
+
+
+@examples(10)
+@given(
+    st.tuples(*[st.sampled_from([1, 6, 41])] * 2),
+    st.sampled_from([1, 7, 90]),
+    st.sampled_from([BCOO, BCSR]),
+    st.sampled_from(FLOATS),
+    st.sampled_from([2, 19, 35]),
+)
+def test_uses_match_numpy(cpu_path, shape, nse, form, dtype, n):
+    check_uses(cpu_path, *messy_matrix(shape, nse, form, dtype), n)
+
+
+@pytest.mark.parametrize("form", [BCOO, BCSR])
+def test_matrices_large_enough_for_threads(cpu_path, form):
+    m, dense = messy_matrix((1003, 901), 200_003, form)
+    check_uses(cpu_path, m, dense, 3)
+    check_fromdense(cpu_path, dense.astype(np.float32), 1)
+
+
+def test_wild_indices_are_ignored(cpu_path):
+    wild = [-1, -(2**31), 2**31 - 1, 5]
+    indices = jnp.array([[1, 2], *[[w, 0] for w in wild], *[[0, w] for w in wild]])
+    expected = np.zeros((3, 4))
+    expected[1, 2] = 1
+    check_uses(cpu_path, BCOO((jnp.ones(9), indices), shape=(3, 4)), expected, 2)
+    buffers = jnp.ones(5), jnp.array([2, *wild]), jnp.array([-(2**31), 0, 2**31 - 1, 2**31 - 1])
+    check_uses(cpu_path, BCSR(buffers, shape=(3, 4)), expected, 2)
+    for m in (BCOO((jnp.ones(9), indices), shape=(3, 4)), BCSR(buffers, shape=(3, 4))):
+        with kl.debug_checks(), pytest.raises(ValueError, match="indices must lie within"):
+            kl.sparse.todense(m)
+
+
+def test_integers_stay_exact(cpu_implementation):
+    x, options = (
+        np.array([[2**24 + 1, 0], [0, -3]], np.int32),
+        {"implementation": cpu_implementation},
+    )
+    m = kl.sparse.fromdense(x, **options)
+    assert kl.sparse.matvec(m, np.array([1, 5]), **options).tolist() == [2**24 + 1, -15]
+    assert kl.sparse.todense(m, **options).tolist() == x.tolist()
+
+
+def test_batched_matrices(cpu_implementation):
+    x, options = sparse_array((2, 3, 4), 0.5), {"implementation": cpu_implementation}
+    m = jax.vmap(lambda one: kl.sparse.fromdense(one, 12, **options))(x)
+    assert m.shape == x.shape
+    np.testing.assert_array_equal(kl.sparse.todense(m, **options), x)
+    assert_close(kl.sparse.matvec(m, np.ones(4, "f4"), **options), wide(x).sum(axis=2), 1e-5)
+
+
+@pytest.mark.parametrize("shape", [(0, 3), (3, 0), (2, 2)])
+@pytest.mark.parametrize("nse", [0, 2])
+def test_zero_sized(cpu_implementation, shape, nse):
+    m = kl.sparse.fromdense(jnp.zeros(shape), nse, implementation=cpu_implementation)
+    assert m.nse == nse
+    check_uses(cpu_implementation, m, np.zeros(shape), 2)
+
+
+@pytest.mark.parametrize(
+    ("shape", "nse"), [((3, 4), 12), ((40, 40), 190), ((10**6, 10**6), 50), ((2, 2), 0)]
+)
+def test_random_has_distinct_sorted_entries(shape, nse):
+    m = kl.sparse.random(jax.random.key(0), shape, nse)
+    assert (m.shape, m.nse) == (shape, nse)
+    assert (np.diff(np.ravel_multi_index(np.asarray(m.indices).T, shape)) > 0).all()
+    assert m.data.all()
+
+
+def test_random_positions_are_uniform():
+    keys = jax.random.split(jax.random.key(0), 2000)
+    indices = jax.vmap(lambda key: kl.sparse.random(key, (5, 5), 3).indices)(keys)
+    counts = np.bincount(np.ravel(indices[..., 0] * 5 + indices[..., 1]), minlength=25)
+    assert 180 < counts.min() <= counts.max() < 300  # 240, within four standard deviations.
+
+
+def test_bad_input():
+    m = kl.sparse.fromdense(jnp.eye(2))
+    for call, error, message in [
+        (lambda: kl.sparse.todense(jnp.eye(2)), TypeError, "m must be a BCOO or a BCSR"),
+        (lambda: kl.sparse.matvec(m, np.ones(3)), ValueError, r"v must have 2 rows.*\(3,\)"),
+        (lambda: kl.sparse.matvec(m, np.eye(2)), ValueError, r"v must have shape \[columns\]"),
+        (lambda: kl.sparse.matmul(m, np.ones((3, 2))), ValueError, "dense must have 2 rows"),
+        (lambda: kl.sparse.fromdense(np.eye(2), -1), ValueError, "nse must be from 0"),
+        (lambda: jax.jit(kl.sparse.fromdense)(np.eye(2)), ValueError, "nse is required"),
+        (lambda: kl.sparse.random(jax.random.key(0), (2, 2), 5), ValueError, "the 4 elements"),
+        (lambda: kl.sparse.todense(m, implementation="mosaic_tpu"), ValueError, "no such kernel"),
+    ]:
+        with pytest.raises(error, match=message):
+            call()
