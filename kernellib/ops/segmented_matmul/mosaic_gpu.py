@@ -93,18 +93,17 @@ def grouped_matmul(
     del precision
     (m, _), (groups, _, n) = lhs.shape, rhs.shape
     lhs, rhs, out, tiles = _prepare(lhs, rhs, (), out_dtype, options)
-    visits = _visits(bounds, m, tiles.m)
 
     def kernel(block: list[jax.Array], *refs: Any) -> None:
-        visits_ref, lhs_ref, rhs_ref, out_ref = refs
+        bounds_ref, lhs_ref, rhs_ref, out_ref = refs
         visit, j = block
-        group, start, end = (visits_ref[field, visit] for field in range(3))
+        group, start, end = locate(visit, bounds_ref, m, tiles.m)
 
         @pl.when(start < end)
         def multiply() -> None:
             # A row of the product depends on one row of lhs, so a neighbour's rows are harmless
             # until the store. The rows past the last group take no steps, and so are zeros.
-            top = lax.div(start, np.int32(_ATOM_ROWS)) * _ATOM_ROWS
+            top = _atom_of(start)
             steps = lax.select(
                 group < groups, np.int32(pl.cdiv(lhs.shape[1], tiles.k)), np.int32(0)
             )
@@ -121,9 +120,9 @@ def grouped_matmul(
                 lambda: _store_rows(product, out_ref, top, start, end, columns),
             )
 
-    grid = (visits.shape[1], pl.cdiv(n, tiles.n))
+    grid = (m // tiles.m + groups + 1, pl.cdiv(n, tiles.n))
     run = gpu.launch(kernel, name="grouped_matmul", grid=grid, out_type=out, options=options)
-    return run(visits, lhs, rhs)[:m, :n].astype(out_dtype)
+    return run(bounds, lhs, rhs)[:m, :n].astype(out_dtype)
 
 
 def _prepare(
@@ -134,7 +133,7 @@ def _prepare(
     options: KernelOptions,
 ) -> tuple[jax.Array, jax.Array, jax.ShapeDtypeStruct, _Tiles]:
     """The operands in whole atoms, the kernel's output, and its tiles."""
-    gpu.require(options, generations=(gpu.HOPPER,))
+    gpu.require(options, lhs, generations=(gpu.HOPPER,))
     gpu.require_dtype("lhs", lhs.dtype, ("bfloat16", "float16"))
     gpu.require_dtype("the result", out_dtype, ("float32", "bfloat16", "float16"))
     lhs = _pad(lhs, (_ATOM_ROWS, _ATOM_COLUMNS))
@@ -157,23 +156,31 @@ def _pad(array: jax.Array, multiples: tuple[int, int]) -> jax.Array:
     return jnp.pad(array, [(0, 0)] * (array.ndim - 2) + extra) if np.any(extra) else array
 
 
-def _visits(bounds: jax.Array, rows: int, tile_rows: int) -> jax.Array:
-    """The group, first row and end of each tile of rows; spare entries have no rows.
+def locate(visit: jax.Array, bounds: Any, rows: int, tile_rows: int) -> tuple[jax.Array, ...]:
+    """The group of a visit, and the start and end of its rows. A spare visit has no rows.
 
-    A group's tiles begin at the atom that holds its first row. The rows past the last bound count
-    as one more group.
+    Group g's visits begin at `bounds[g] // tile_rows + g`, which always leaves it enough and needs
+    no running sum, so no launch precedes the kernel. The rows past the last bound count as one more
+    group.
     """
-    starts, ends = bounds, jnp.append(bounds[1:], np.int32(rows))
-    tops = starts - starts % _ATOM_ROWS
-    counts = jnp.where(ends > starts, (ends - tops - 1) // tile_rows + 1, 0)
-    past = jnp.cumsum(counts, dtype=np.int32)
-    most = (rows + min(bounds.size, rows) * (tile_rows + _ATOM_ROWS - 2)) // tile_rows
-    visit = lax.iota(np.int32, min(most, rows))
-    group = jnp.sum(past[None, :-1] <= visit[:, None], axis=1, dtype=np.int32)
-    top = tops[group] + (visit - (past - counts)[group]) * tile_rows
-    return jnp.stack(
-        [group, jnp.maximum(top, starts[group]), jnp.minimum(top + tile_rows, ends[group])]
-    )
+    last = np.int32(bounds.shape[0] - 1)
+
+    def first_visit(group: jax.Array) -> jax.Array:
+        return lax.div(bounds[group], np.int32(tile_rows)) + group
+
+    group = jnp.int32(0)
+    for bit in reversed(range(int(last).bit_length())):
+        guess = lax.min(group + (1 << bit), last)
+        group = lax.select(first_visit(guess) <= visit, guess, group)
+    start = bounds[group]
+    end = lax.select(group < last, bounds[lax.min(group + 1, last)], np.int32(rows))
+    top = _atom_of(start) + (visit - first_visit(group)) * tile_rows
+    return group, lax.max(top, start), lax.min(top + tile_rows, end)
+
+
+def _atom_of(row: jax.Array) -> jax.Array:
+    # Written as a product, so that the compiler can see that it is aligned.
+    return lax.div(row, np.int32(_ATOM_ROWS)) * _ATOM_ROWS
 
 
 def _swizzled(dtype: DTypeLike) -> tuple[Any, ...]:
