@@ -1,0 +1,113 @@
+"""Calls that reach the edges of the GPU kernels: ragged tiles, split lines, unaligned segments.
+
+The interpreter, the compiler and real hardware are each given the same ones.
+"""
+
+import dataclasses
+import functools
+from collections.abc import Callable
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+import kernellib as kl
+
+
+@dataclasses.dataclass(frozen=True)
+class Call:
+    name: str
+    op: Callable
+    draw: Callable
+    tolerance: float = 0
+    gpu_tiles: dict | None = None
+
+    def inputs(self):
+        return self.draw(np.random.default_rng(0))
+
+    def function(self, implementation):
+        tiles = self.gpu_tiles if implementation == "mosaic_gpu" else None
+        return functools.partial(self.op, implementation=implementation, tiles=tiles)
+
+    def run(self, implementation):
+        result = jax.jit(self.function(implementation))(*self.inputs())
+        return [np.asarray(leaf).astype(np.float64) for leaf in jax.tree.leaves(result)]
+
+    def check(self, got, expected):
+        for ours, theirs in zip(got, expected, strict=True):
+            np.testing.assert_allclose(ours, theirs, self.tolerance, self.tolerance, strict=True)
+
+
+def whole_numbers(rng, shape, dtype):
+    """Few enough to tie often, and small enough that sums of products are exact."""
+    return rng.integers(-3, 4, shape).astype(jnp.dtype(dtype))
+
+
+def search(name, op, shape, axis, dtype, tiles=None):
+    def draw(rng):
+        x = (rng.standard_normal(shape) * 8).round().astype(np.int64).astype(jnp.dtype(dtype))
+        if jnp.issubdtype(x.dtype, jnp.floating):
+            lines = np.moveaxis(x, axis, -1)[(0,) * (x.ndim - 2)]
+            lines[0, -1] = np.nan
+            lines[1, [shape[axis] // 2, -1]] = np.nan
+            lines[2] = -np.inf if op is kl.argmax else np.inf
+        return (x,)
+
+    return Call(name, functools.partial(op, axis=axis), draw, gpu_tiles=tiles)
+
+
+def rope(name, shape, positions, dtype, tiles=None, **keywords):
+    def draw(rng):
+        x = rng.standard_normal(shape).astype(jnp.dtype(dtype))
+        return x, rng.integers(2**20, size=positions, dtype=np.int32)
+
+    tolerance = max(2e-5, 2 * float(jnp.finfo(dtype).eps))
+    return Call(name, functools.partial(kl.rope, **keywords), draw, tolerance, tiles)
+
+
+def write(name, heads, head_dim, dtype, layout):
+    def draw(rng):
+        pool = (heads, 3, 4, head_dim) if layout == "heads_first" else (3, 4, heads, head_dim)
+        shapes = [pool] * 2 + [(4, heads, head_dim)] * 2
+        return *(whole_numbers(rng, s, dtype) for s in shapes), np.int32([11, -1, 0, 1])
+
+    return Call(name, functools.partial(kl.paged_write_slots, layout=layout), draw)
+
+
+def matmul(name, op, lhs_shape, rhs_shape, sizes, dtype, out=np.float32, tiles=None):
+    def draw(rng):
+        lhs, rhs = whole_numbers(rng, lhs_shape, dtype), whole_numbers(rng, rhs_shape, dtype)
+        # The first segment and all that lies past the last are poison to their neighbours.
+        for ragged in (lhs.T, rhs) if op is kl.segmented_matmul else (lhs,):
+            ragged[: sizes[0]] = np.nan
+            ragged[sum(sizes) :] = np.inf
+        return lhs, rhs, np.int32(sizes)
+
+    return Call(name, functools.partial(op, preferred_element_type=out), draw, gpu_tiles=tiles)
+
+
+SEQ_MINOR = {"seq_axis": -1, "feature_axis": -2}
+CALLS = [
+    search("argmax-split-rows", kl.argmax, (5, 2600), 1, "bfloat16", {"parts": 2}),
+    search("argmin-few-columns", kl.argmin, (700, 8), 0, "float16"),
+    search("argmax-odd-columns", kl.argmax, (2, 11, 5), 1, "float32"),
+    search("argmin-one-unsigned-row", kl.argmin, (1301,), 0, "uint32"),
+    rope("rope-neighbours", (2, 3, 20, 40), (2, 20), "bfloat16", {"heads": 2}, rotary_dim=24),
+    rope("rope-halves", (1, 17, 3, 14), (17,), "float32", interleaved=False, seq_axis=1),
+    rope("rope-decode", (3, 2, 1, 16), (3, 1), "float16", interleaved=False),
+    rope("rope-planes", (2, 1, 14, 24), (24,), "float32", rotary_dim=10, **SEQ_MINOR),
+    write("write-ragged", 3, 24, "bfloat16", "heads_first"),
+    write("write-float8", 2, 16, "float8_e4m3fn", "pages_first"),
+    matmul("segmented", kl.segmented_matmul, (70, 400), (400, 5), [3, 0, 9, 308, 64], "bfloat16"),
+    matmul("grouped", kl.grouped_matmul, (300, 70), (4, 70, 5), [3, 0, 260, 2], "bfloat16"),
+    matmul(
+        "grouped-deep",
+        kl.grouped_matmul,
+        (72, 320),
+        (2, 320, 192),
+        [1, 70],
+        "float16",
+        out=np.float16,
+        tiles={"m": 64, "stages": 2},
+    ),
+]
