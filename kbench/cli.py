@@ -11,8 +11,11 @@ from .errors import KbenchError
 # Each is a module of this package with `add_arguments(parser)` and `main(args) -> int`.
 COMMANDS = {
     "run": "benchmark a range of commits, compare its ends and publish the site",
+    "peers": "time the installed kernels beside XLA, NumPy, SciPy, PyTorch and the roofline",
+    "compare": "give a paired verdict on two commits, or on two JAX releases",
+    "report": "publish asv's site, and the report page beside it",
 }
-BENCH_EXTRA = ("asv", "asv_runner", "rich", "virtualenv")
+BENCH_EXTRA = ("asv", "asv_runner", "jinja2", "matplotlib", "rich", "virtualenv")
 WRONG_USE, INTERRUPTED = 2, 130
 
 

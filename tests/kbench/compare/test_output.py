@@ -1,0 +1,96 @@
+import json
+
+import pytest
+from markdown_it import MarkdownIt
+
+from kbench.compare.cases import Case, Ending, Pair
+from kbench.compare.output import Report
+from kbench.compare.verdicts import log_ratio
+
+
+def measured(name, a, b, **options):
+    case = Case(name, pairs=[Pair(a, b, log_ratio(a, b))] * 4, **options)
+    case.judge(0.05, 1)
+    return case
+
+
+def report(*cases, title="old"):
+    return Report(title, "new", 0.05, 1.0, cases)
+
+
+def test_the_table_is_short_and_worst_first(capsys):
+    report(
+        *(measured(f"level{i}", 1, 1) for i in range(50)),
+        measured("better", 2e-3, 1e-3),
+        Case("elsewhere", ending=Ending("skipped", "both", "needs a TPU")),
+        Case("dropped", ending=Ending("skipped", "B", "no such kernel")),
+        Case("late"),
+        measured("bad", 5e-6, 6e-6),
+        measured("worse", 1, 3),
+        Case("wrong", ending=Ending("failed", "B", "Traceback\na.b.WrongResultError: off\n[1]")),
+    ).print()
+    _, table, summary = capsys.readouterr().out.split("\n\n")
+    rows = [" ".join(row.split()) for row in table.splitlines()[1:]]
+    assert rows[0] == "failed wrong at B: WrongResultError: off"
+    assert [row.split()[-1] for row in rows[1:3]] == ["worse", "bad"]
+    assert "1.200" in rows[2]
+    assert "5 us 6 us" in rows[2]
+    assert [row.split()[0] for row in rows[3:6]] == ["unsure", "faster", "same"]
+    assert rows[-1] == "skipped dropped at B: no such kernel"
+    assert len(rows) == 12
+    assert summary.startswith("1 failed, 2 slower, 1 unsure, 1 faster, 50 same, 2 skipped")
+
+
+def test_json_has_the_promised_fields_and_no_infinity():
+    text = report(
+        measured("time", 1, 2, params={"workload": "'tiny'", "devices": "8", "f": "<function f>"}),
+        measured("collectives", 0, 3, type="track", unit="collectives"),
+        Case("late"),
+    ).json()
+    document = json.loads(text, parse_constant=pytest.fail)
+    keys = ("benchmark", "params", "ratio", "low", "high", "verdict")
+    two = pytest.approx(2)
+    assert document["version"] == 1
+    assert [[result[key] for key in keys] for result in document["results"]] == [
+        ["collectives", {}, None, None, None, "slower"],
+        ["time", {"workload": "tiny", "devices": 8, "f": "<function f>"}, two, two, two, "slower"],
+        ["late", {}, None, None, None, "unsure"],
+    ]
+
+
+@pytest.mark.parametrize(
+    "label",
+    [
+        "<img src=x onerror=alert(1)>",
+        "a | b",
+        "`` [x](y) **z** `",
+        "[red]x[/blue] @someone #1",
+        "two\n# lines\x1b[2J",
+    ],
+)
+def test_labels_stay_text(label, capsys):
+    hostile = report(Case(label, ending=Ending("failed", "B", label)), title=label)
+    plain = label.replace("\n", " ").replace("\x1b", " ")
+    tokens = MarkdownIt().enable("table").parse(hostile.markdown())
+    inline = [child for token in tokens for child in token.children or ()]
+    assert [child.content for child in inline if child.type == "code_inline"][:3] == [
+        plain,
+        "new",
+        plain,
+    ]
+    assert {child.type for child in inline} == {
+        "text",
+        "code_inline",
+        "strong_open",
+        "strong_close",
+    }
+    assert sum(token.type == "td_open" for token in tokens) == 2 + 6
+    hostile.print()
+    assert capsys.readouterr().out.count(plain) >= 2
+
+
+def test_markdown_fits_in_a_comment():
+    failures = [Case("x" * 150, ending=Ending("failed", "B", "y" * 9999)) for _ in range(900)]
+    text = report(*failures).markdown()
+    assert len(text) < 65536
+    assert "800 not shown" in text

@@ -1,0 +1,108 @@
+"""The statistics, by simulation: each case stops at the first look that settles it."""
+
+import collections
+import math
+
+import numpy as np
+import pytest
+
+from kbench.compare.cases import Case, Pair
+from kbench.compare.verdicts import LOOKS, RISK, from_pairs, log_ratio
+
+NOISES = {
+    "normal": lambda rng, shape: rng.normal(size=shape),
+    "heavy tails": lambda rng, shape: rng.standard_t(3, shape),
+    # One process in ten is in a slow mode, on either side.
+    "two modes": lambda rng, shape: (
+        rng.normal(size=shape) + 8.0 * (rng.random(shape) < 0.1) - 8.0 * (rng.random(shape) < 0.1)
+    ),
+}
+
+
+def simulate(ratio, spread, count, cases=20, noise="normal"):
+    rng = np.random.default_rng(0)
+    found = []
+    for logs in (math.log(ratio) + spread * NOISES[noise](rng, (count, LOOKS[-1]))).tolist():
+        for pairs in LOOKS:
+            if (estimate := from_pairs(logs[:pairs], 0.05, cases)).verdict != "unsure":
+                break
+        found.append((estimate, pairs))
+    return found
+
+
+def shares(found):
+    counts = collections.Counter(estimate.verdict for estimate, _ in found)
+    return collections.defaultdict(float, {key: n / len(found) for key, n in counts.items()})
+
+
+@pytest.mark.parametrize("noise", NOISES)
+def test_identical_code_raises_no_alarm_and_settles(noise):
+    verdicts = shares(simulate(1, 0.015, 1000, noise=noise))
+    assert verdicts["slower"] == verdicts["faster"] == 0
+    assert verdicts["same"] > 0.95
+
+
+@pytest.mark.parametrize("noise", NOISES)
+@pytest.mark.parametrize(("ratio", "verdict"), [(1.15, "slower"), (1 / 1.15, "faster")])
+def test_fifteen_percent_is_found(noise, ratio, verdict):
+    assert shares(simulate(ratio, 0.02, 400, noise=noise))[verdict] > 0.98
+
+
+def test_at_the_threshold_both_errors_stay_within_their_risk_over_all_looks():
+    verdicts = shares(simulate(1.05, 0.02, 4000, cases=5))
+    assert verdicts["slower"] * 5 <= RISK
+    assert 0 < verdicts["same"] <= RISK
+
+
+def test_the_intervals_of_a_run_hold_together_wherever_they_stopped():
+    covered = [e.low <= 1 <= e.high for e, _ in simulate(1, 0.03, 4000, cases=20)]
+    assert np.reshape(covered, (-1, 20)).all(axis=1).mean() >= 1 - RISK
+
+
+def test_noisier_cases_take_more_pairs_and_hopeless_ones_are_unsure():
+    pairs = [np.mean([n for _, n in simulate(1, spread, 200)]) for spread in (0.003, 0.02, 0.06)]
+    assert pairs[0] == LOOKS[0] < pairs[1] < pairs[2]
+    assert shares(simulate(1, 0.5, 200))["unsure"] > 0.95
+
+
+def test_more_cases_widen_the_interval():
+    logs = [0.10, 0.12, 0.11, 0.13, 0.10, 0.12]
+    few, many = from_pairs(logs, 0.05, 1), from_pairs(logs, 0.05, 1000)
+    assert (few.verdict, many.verdict) == ("slower", "unsure")
+    assert many.low < few.low < few.ratio < few.high < many.high
+
+
+def test_a_sure_change_below_the_threshold_is_the_same():
+    logs = [math.log(x) for x in (1.0301, 1.0299, 1.03, 1.0302)]
+    assert from_pairs(logs, 0.05, 1).verdict == "same"
+    assert from_pairs(logs, 0.01, 1).verdict == "slower"
+
+
+@pytest.mark.parametrize("count", range(1, LOOKS[0]))
+@pytest.mark.parametrize("log", [0.0, 1.0])
+def test_too_few_pairs_settle_nothing(count, log):
+    assert from_pairs([log] * count, 0.05, 1).verdict == "unsure"
+
+
+@pytest.mark.parametrize(
+    ("kind", "readings", "verdict"),
+    [
+        ("track", [(8, 8)], "same"),
+        ("track", [(0, 0)], "same"),
+        ("track", [(8, 16)], "unsure"),
+        ("track", [(8, 16), (8, 16)], "slower"),
+        ("track", [(8, 16), (8, 17)], "unsure"),
+        ("track", [(100, 105), (100, 105)], "same"),
+        ("track", [(100, 106), (100, 106)], "slower"),
+        ("track", [(0, 1), (0, 1)], "slower"),
+        ("track", [(1, 0), (1, 0)], "faster"),
+        ("peakmemory", [(1000, 1004)], "same"),
+        ("peakmemory", [(1000, 1200), (1003, 1198)], "slower"),
+        ("peakmemory", [(1000, 1052), (1000, 1052)], "unsure"),
+    ],
+)
+def test_a_repeatable_series_is_compared_directly(kind, readings, verdict):
+    pairs = [Pair(a, b, log_ratio(a, b)) for a, b in readings]
+    case = Case("series", type=kind, unit="bytes", pairs=pairs)
+    case.judge(0.05, 100)
+    assert case.verdict == verdict
