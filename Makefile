@@ -5,7 +5,7 @@ VENV ?= .venv
 
 # Without a RANGE: the last three commits, on one workload of each op and a few dispatch cases.
 ifeq ($(RANGE),)
-BENCH_ARGS ?= --bench '^dispatch\.(Eager|Jit)' \
+BENCH_ARGS ?= --bench '^limits\.' --bench '^dispatch\.(Eager|Jit)' \
 	--bench '(completion|baseline|call_bytes)\(.(bhsd_f32|rows_bf16|256_f32|token_f32|2000_f32|batch64_bf16)@'
 endif
 

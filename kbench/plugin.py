@@ -9,6 +9,7 @@ import inspect
 import itertools
 import math
 import os
+import re
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any
@@ -18,6 +19,7 @@ import asv.commands.run
 import asv.environment
 import asv.runner
 from asv import util
+from asv.commands.publish import Publish
 from asv.console import log
 from asv.machine import Machine, MachineCollection
 from asv.plugins.git import Git
@@ -25,6 +27,7 @@ from asv.plugins.virtualenv import Virtualenv
 
 from . import environment, history, safeguards
 from .errors import KbenchError
+from .report import site
 
 # The commands that build or measure, and would disturb a measurement.
 EXCLUSIVE_COMMANDS = {"Run", "Continuous", "Find", "Profile", "Setup", "Check"}
@@ -56,12 +59,22 @@ def _machine_or_defaults(load: Original, name: str, _path: str | None = None) ->
         return Machine.get_defaults() | {"machine": name}
 
 
+def _check_patterns(patterns: str | list[str]) -> None:
+    """asv would find out with a traceback, and only after building an environment."""
+    for pattern in [patterns] if isinstance(patterns, str) else patterns:
+        try:
+            re.compile(pattern)
+        except re.error as error:
+            raise KbenchError(f"{pattern!r} is not a regular expression: {error}") from None
+
+
 def _run_command(run: Original, conf: Any, args: Any) -> Any:
     os.environ.setdefault("KBENCH_DATA_CACHE", str(Path(conf.env_dir).resolve().parent / "data"))
     os.environ["KBENCH_QUICK"] = "1" if getattr(args, "quick", False) else ""
     try:
         with contextlib.ExitStack() as stack:
             history.require_git()
+            _check_patterns(getattr(args, "bench", None) or [])
             if run.__qualname__.partition(".")[0] in EXCLUSIVE_COMMANDS:
                 stack.enter_context(safeguards.machine_to_ourselves(notify))
                 safeguards.require_disk_space(Path(conf.env_dir))
@@ -125,6 +138,7 @@ def setup() -> None:
     wrap(asv.runner, "_run_benchmark_single_param", _run_case)
     wrap(asv.commands.run, "_do_build", _build_if_there_is_room)
     wrap(asv.commands.find.Find, "run", _find_past_broken_commits)
+    wrap(Publish, "run", site.publish)
     wrap(util, "write_json", safeguards.write_atomically)
     wrap(Git, "get_hashes_from_range", _commits_of_range)
     wrap(MachineCollection, "load", _machine_or_defaults)

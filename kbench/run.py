@@ -6,7 +6,6 @@ import hashlib
 import io
 import os
 import re
-import shlex
 from pathlib import Path
 from typing import Any
 
@@ -14,7 +13,6 @@ import asv.commands
 import asv.commands.run
 from asv import util
 from asv.commands.compare import Compare
-from asv.commands.publish import Publish
 from asv.config import Config
 from asv.console import log
 from asv.environment import get_environments
@@ -22,7 +20,7 @@ from asv.machine import Machine
 from asv.repo import get_repo
 from asv.results import Results, get_existing_hashes
 
-from . import history, plugin, safeguards
+from . import history, plugin, report, safeguards
 from .errors import KbenchError
 from .progress import NO_BUILD, Progress, failures
 
@@ -137,11 +135,7 @@ def _run(config: Path, args: argparse.Namespace, flags: list[str]) -> int:
     if not args.dry_run and Path(conf.results_dir, "benchmarks.json").exists():
         if len(built) > 1:
             _compare(conf, args, built, names)
-        Publish.run(conf, pull=False)
-        log.flush()
-        site = shlex.quote(str(Path(conf.html_dir).resolve()))
-        print("\nTo see the site, run this and open http://127.0.0.1:8000:")
-        print(f"  python3 -m http.server --bind 127.0.0.1 --directory {site}")
+        report.publish(conf)
     for commit, lines in problems.items():
         for line in lines:
             print(f"kbench: commit {commit[:8]}: {line}")

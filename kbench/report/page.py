@@ -1,0 +1,135 @@
+"""Writes report.html, which needs no other file, and the CSV beside it."""
+
+import dataclasses
+import itertools
+import math
+from pathlib import Path
+
+import jinja2
+from asv.config import Config
+from asv.console import log
+
+from ..errors import KbenchError
+from . import counts, plots, roofline, series, spreadsheet
+from .results import Stored
+from .series import Commit, Environment, Series, Step
+
+PAGE, CSV = "report.html", "results.csv"
+SCALES = {
+    "seconds": ((1, "s"), (1e-3, "ms"), (1e-6, "µs"), (1e-9, "ns")),
+    "bytes": ((1e9, "GB"), (1e6, "MB"), (1e3, "kB"), (1, "B")),
+}
+
+
+def number(value: float | None) -> str:
+    """Three significant digits, and no exponent."""
+    if value is None:
+        return ""
+    if value == 0 or math.isinf(value):
+        return "∞" if value else "0"
+    decimals = 2 - math.floor(math.log10(abs(float(f"{value:.3g}"))))
+    return f"{value:,.{max(decimals, 0)}f}"
+
+
+def quantity(value: float | None, unit: str, exact: bool = False) -> str:
+    if value is None:
+        return ""
+    if exact:  # Rounding could make the two sides of a step look alike.
+        return f"{value:,.15g} {'B' if unit == 'bytes' else unit}"
+    scales = SCALES.get(unit, ((1, "" if unit == "ratio" else unit),))
+    scale, name = next((each for each in scales if abs(value) >= each[0]), scales[-1])
+    return f"{number(value / scale)} {name}".strip()
+
+
+@dataclasses.dataclass(frozen=True)
+class Change:
+    """The steps that share a place in the history, worst first."""
+
+    commit: Commit
+    last_before: Commit
+    steps: list[Step]
+    machine_moved: bool
+
+    @property
+    def standing(self) -> list[Step]:
+        return [step for step in self.steps if step.worse and not step.undone]
+
+
+def _changes(environment: Environment) -> list[Change]:
+    def place(step: Step) -> tuple[Commit, Commit]:
+        return step.commit, step.last_before
+
+    found = (step for each in environment.series.values() for step in each.steps())
+    changes = []
+    for ends, group in itertools.groupby(sorted(found, key=place, reverse=True), place):
+        every = sorted(group, key=lambda step: (not step.worse, step.undone, -step.factor))
+        if ours := [step for step in every if not step.series.name.startswith("limits.")]:
+            changes.append(Change(*ends, ours, machine_moved=len(ours) < len(every)))
+    return changes
+
+
+def _failing(environment: Environment) -> list[tuple[Series, Commit]]:
+    """The series whose last result is a failure, each with the commit at which that began."""
+    failing = []
+    for _, each in sorted(environment.series.items()):
+        if failed := list(itertools.takewhile(lambda p: p.case.value is None, each.points[::-1])):
+            failing.append((each, failed[-1].commit))
+    return failing
+
+
+def _section(environment: Environment) -> dict[str, object]:
+    kernels, roofs = roofline.kernels(environment), roofline.roofs(environment)
+    commits, changes = sorted(environment.commits), _changes(environment)
+    return {
+        "name": environment.name,
+        "labels": {key: value for key, value in environment.labels.items() if value},
+        "commits": commits,
+        "kernels": kernels,
+        "roofs": roofs,
+        "roofline": plots.roofline(kernels, roofs),
+        "rates": [(kernel, plots.rates(kernel, commits)) for kernel in kernels],
+        "changes": changes,
+        "standing": sum(len(change.standing) for change in changes),
+        "failing": _failing(environment),
+    }
+
+
+def _read_counts(conf: Config, stored: Stored) -> tuple[counts.Counts, list[str]]:
+    try:
+        known = counts.read(Path(conf.benchmark_dir))
+    except KbenchError as error:
+        return {}, [f"There are no rates, because {error}"]
+    versions = {count.benchmark: count.version for count in known.values()}
+    changed = {
+        name.rpartition(".")[0]
+        for name, benchmark in stored.benchmarks.items()
+        if versions.get(name, benchmark.get("version")) != benchmark.get("version")
+    }
+    return known, [f"{name} has no rates: it has changed since it ran" for name in sorted(changed)]
+
+
+def write(conf: Config, stored: Stored) -> Path:
+    known, without_rates = _read_counts(conf, stored)
+    environments, left_out = series.collect(conf, stored, known)
+    for line in without_rates:
+        log.warning(line)
+    templates = jinja2.Environment(
+        loader=jinja2.FileSystemLoader(Path(__file__).parent),
+        autoescape=True,
+        undefined=jinja2.StrictUndefined,
+        trim_blocks=True,
+        lstrip_blocks=True,
+    )
+    templates.filters |= {"number": number, "quantity": quantity, "log10": math.log10}
+    text = templates.get_template(PAGE).render(
+        project=conf.project,
+        csv=CSV,
+        notes=[*stored.problems, *left_out, *without_rates],
+        sections=list(map(_section, environments)),
+        colours=plots.COLOURS,
+        other_baseline=plots.OTHER_BASELINE,
+    )
+    folder = Path(conf.html_dir)
+    spreadsheet.write(folder / CSV, environments)
+    (folder / PAGE).write_text(text, "utf-8", errors="replace")
+    return folder / PAGE

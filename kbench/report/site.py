@@ -1,0 +1,183 @@
+"""`asv publish`, with sound results, readable labels and steps that allow for noise."""
+
+import contextlib
+import html
+import inspect
+import itertools
+import math
+import re
+import shutil
+import statistics
+import urllib.parse
+from collections.abc import Callable, Iterator
+from pathlib import Path
+from typing import Any
+from unittest import mock
+
+import asv.commands.publish
+import asv.plugins.regressions
+from asv import util
+from asv.benchmarks import Benchmarks
+from asv.commands.publish import Publish
+from asv.config import Config
+from asv.console import log
+from asv.graph import Graph, GraphSet
+from asv.repo import get_repo
+
+from ..errors import KbenchError
+from . import results, steps
+from .results import Benchmark, Stored
+
+CAPTION_SCRIPT = Path(__file__).with_name("caption.js")
+# asv's first files, so also those of a site whose publishing was cut short.
+SITE_FILES = {path.name for path in Path(asv.__file__).with_name("www").iterdir()}
+UNTUNED = ("'xla'", "'baseline'")
+
+
+def case_name(benchmark: str, params: tuple[str, ...]) -> str:
+    """As asv names a case, and matches the thresholds' patterns against it."""
+    return f"{benchmark}({', '.join(params)})" if params else benchmark
+
+
+def _measured(stored: Stored) -> list[Benchmark]:
+    """The benchmarks and parameter values that have something to plot."""
+    seen: dict[str, set[tuple[str, ...]]] = {}
+    for case in itertools.chain.from_iterable(map(stored.cases, stored.results)):
+        if case.value is not None:
+            seen.setdefault(case.benchmark, set()).add(case.params)
+    shown = []
+    for name in sorted(seen):
+        benchmark, axes = stored.benchmarks[name], []
+        for values, used in zip(benchmark["params"], zip(*seen[name], strict=True), strict=True):
+            # A graph opens on the first few values, which should be the tuned kernels.
+            axis = [value for value in values if value in used]
+            axes.append(sorted(axis, key=lambda v: v in UNTUNED or v == "'ragged_dot'"))
+        shown.append(benchmark | {"params": axes})
+    return shown
+
+
+def _asv_steps(points: list[tuple[int, Any]], threshold: float) -> list[tuple[float, ...]]:
+    points = [(at, value) for at, value in points if value is not None and not math.isnan(value)]
+    values = tuple(value for _, value in points)
+    found = []
+    for level in steps.levels(values, threshold):
+        members = values[level.start : level.stop]
+        spread = statistics.median(abs(value - level.value) for value in members)
+        first, last = points[level.start][0], points[level.stop - 1][0]
+        found.append((first, last + 1, level.value, min(members), spread))
+    return found
+
+
+def _detect_steps(conf: Config, benchmarks: Benchmarks, graphs: GraphSet) -> None:
+    for _, graph in graphs:
+        benchmark, data = benchmarks[graph.benchmark_name], graph.get_data()
+        graph._steps = []
+        for index, params in enumerate(itertools.product(*benchmark["params"])):
+            case = f"{case_name(graph.benchmark_name, params)}@{graph.params['branch']}"
+            threshold = steps.threshold(conf.regressions_thresholds, case, benchmark["unit"])
+            points = [(at, value if graph.scalar_series else value[index]) for at, value, _ in data]
+            graph._steps.append(_asv_steps(points, threshold))
+
+
+@contextlib.contextmanager
+def _asv_reading(conf: Config, stored: Stored, benchmarks: Benchmarks) -> Iterator[None]:
+    sanitize = util.sanitize_filename
+    replacements = [
+        (asv.commands.publish, "iter_results", lambda _: iter(stored.results)),
+        (asv.plugins.regressions, "iter_results", lambda _: iter(stored.results)),
+        (asv.commands.publish, "iter_machine_files", lambda _: iter(stored.machine_files)),
+        (Benchmarks, "load", lambda _: benchmarks),
+        (
+            GraphSet,
+            "detect_steps",
+            lambda graphs, *_, **__: _detect_steps(conf, benchmarks, graphs),
+        ),
+        # Only asv's own step detection would use the pool.
+        (util, "get_multiprocessing_pool", mock.Mock()),
+        # The site's script replaces backslashes, and asv means to but does not.
+        (util, "sanitize_filename", lambda name: sanitize(name.replace("\\", "_"))),
+    ]
+    with contextlib.ExitStack() as stack:
+        for owner, name, replacement in replacements:
+            stack.enter_context(mock.patch.object(owner, name, replacement))
+        yield
+
+
+def _description(benchmark: Benchmark) -> str:
+    """The class's docstring and the method's, which the harness keeps in the source."""
+    docstrings = re.findall(r'"""(.*?)"""', benchmark.get("pretty_source", ""), re.DOTALL)
+    return " ".join(" ".join(docstrings).split())
+
+
+def _finish_index(folder: Path) -> None:
+    index = util.load_json(str(folder / "index.json"))
+    for name, benchmark in index["benchmarks"].items():
+        benchmark["title"] = benchmark.get("pretty_name") or name
+        benchmark["description"] = _description(benchmark)
+        # asv's scripts take these, and the details of a machine, for HTML.
+        for key in benchmark.keys() & {"pretty_name", "code"}:
+            benchmark[key] = html.escape(benchmark[key])
+    for name, details in index["machines"].items():
+        index["machines"][name] = {html.escape(k): html.escape(str(v)) for k, v in details.items()}
+    util.write_json(str(folder / "index.json"), index, compact=True)
+    # The site asks for each benchmark in each environment, measured there or not.
+    for params, name in itertools.product(index["graph_param_list"], index["benchmarks"]):
+        if not (path := folder / f"{Graph.get_file_path(params, name)}.json").exists():
+            util.write_json(str(path), [], compact=True)
+
+
+def _quote_graph_addresses(folder: Path) -> None:
+    """A label may hold # or %, and the regressions page uses these paths as they are."""
+    listed = util.load_json(str(folder / "regressions.json"))
+    for regression in listed["regressions"]:
+        regression[1] = urllib.parse.quote(regression[1])
+    util.write_json(str(folder / "regressions.json"), listed, compact=True)
+
+
+def _insert(page: Path, markup: str, before: str) -> None:
+    head, tail = page.read_text("utf-8").split(before, 1)
+    page.write_text(f"{head}{markup}\n{before}{tail}", "utf-8")
+
+
+def link_to_report(report: Path) -> None:
+    item = f'<li id="nav-li-report"><a href="{report.name}">Report</a></li>'
+    _insert(report.with_name("index.html"), item, before='<li id="nav-li-graphdisplay">')
+
+
+def _require_replaceable(conf: Config) -> None:
+    """asv deletes the folder first, whatever is in it."""
+    folder = Path(conf.html_dir)
+    if not folder.exists():
+        return
+    names = {path.name for path in folder.iterdir()} if folder.is_dir() else {folder.name}
+    if names and not (names <= SITE_FILES or {"asv.js", "swallow.png"} <= names):
+        raise KbenchError(f"{folder} is not an asv site, and publishing would delete it")
+    if ".git" in names or Path(conf.results_dir).resolve().is_relative_to(folder.resolve()):
+        raise KbenchError(f"{folder} holds a repository or the results; publishing would delete it")
+
+
+def build(conf: Config, range_spec: str | list[str] | None = None, pull: bool = True) -> Stored:
+    """Writes asv's site, and returns the results that it shows."""
+    _require_replaceable(conf)
+    commits = range_spec
+    if isinstance(range_spec, str):
+        commits = get_repo(conf).get_hashes_from_range(range_spec)
+    stored = results.load(conf, commits)
+    for problem in stored.problems:
+        log.warning(problem)
+    if not stored.results:
+        where = f" for {range_spec}" if range_spec else ""
+        raise KbenchError(f"there are no results{where} in {conf.results_dir}")
+    with _asv_reading(conf, stored, Benchmarks(conf, _measured(stored))):
+        inspect.unwrap(Publish.run)(conf, pull=pull)
+    folder = Path(conf.html_dir)
+    _finish_index(folder)
+    _quote_graph_addresses(folder)
+    shutil.copyfile(CAPTION_SCRIPT, folder / CAPTION_SCRIPT.name)
+    _insert(folder / "index.html", f'<script src="{CAPTION_SCRIPT.name}"></script>', "</head>")
+    return stored
+
+
+def publish(_: Callable[..., Any], conf: Config, *args: Any, **kwargs: Any) -> None:
+    """What the plugin puts in the place of `asv publish`."""
+    build(conf, *args, **kwargs)

@@ -1,0 +1,45 @@
+"""Every result as a row of CSV."""
+
+import csv
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+
+from .series import NAMING_LABELS, Environment
+
+COLUMNS = (
+    *("commit", "date", "subject", "machine", "device", "device_model", "jax", "environment"),
+    *("benchmark", "params", "status", "value", "unit", "q25", "q75", "tflop_per_s", "gb_per_s"),
+)
+
+
+def _inert(cell: object) -> object:
+    """A spreadsheet would run text that starts like a formula. A leading ' keeps it text."""
+    if isinstance(cell, str) and (
+        cell.startswith(("\t", "\r", "\n")) or cell.lstrip().startswith(tuple("=+-@"))
+    ):
+        return f"'{cell}"
+    return cell
+
+
+def _rows(environment: Environment) -> Iterator[Sequence[object]]:
+    where = [*map(environment.labels.get, NAMING_LABELS), environment.name]
+    for _, series in sorted(environment.series.items()):
+        pairs = zip(series.benchmark["param_names"], series.readable_params, strict=True)
+        params = " ".join(f"{name}={value}" for name, value in pairs)
+        for point in series.points:
+            commit, case = point.commit, point.case
+            yield (
+                *(commit.hash, commit.date.isoformat(), commit.subject, *where),
+                *(series.name, params, "failed" if case.value is None else "ok", case.value),
+                *(series.benchmark["unit"], case.stats.get("q_25"), case.stats.get("q_75")),
+                *(point.tflops, point.gbps),
+            )
+
+
+def write(path: Path, environments: Sequence[Environment]) -> None:
+    with path.open("w", encoding="utf-8", errors="replace", newline="") as file:
+        # Text is always quoted, since some spreadsheets also split a line at a semicolon.
+        writer = csv.writer(file, quoting=csv.QUOTE_NONNUMERIC)
+        writer.writerow(COLUMNS)
+        for environment in environments:
+            writer.writerows(map(_inert, row) for row in _rows(environment))

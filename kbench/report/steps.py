@@ -1,0 +1,96 @@
+"""Finds the commits at which a series changed, and not those at which it only wobbled.
+
+asv weighs a result by the spread of its samples. Those come from one process, and each process has
+a bias of its own, so asv trusts them too far. Here the noise is read from commit to commit.
+"""
+
+import dataclasses
+import functools
+import itertools
+import math
+import re
+import statistics
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+from asv.step_detect import solve_potts_approx
+
+from ..errors import KbenchError
+
+ASV_THRESHOLD = 0.05
+STANDARD_ERRORS = 5
+# A level that rests on fewer commits must be further from its neighbour, in proportion.
+TRUSTED_COMMITS = 6
+# Whatever the thresholds say, these units do not repeat exactly.
+NOISY_UNITS = ("seconds", "ratio")
+
+
+@dataclasses.dataclass(frozen=True)
+class Level:
+    """`values[start:stop]` are alike, and `value` is their median."""
+
+    start: int
+    stop: int
+    value: float
+
+    def __len__(self) -> int:
+        return self.stop - self.start
+
+
+def threshold(thresholds: Mapping[str, Any], case: str, unit: str) -> float:
+    """The largest of asv.conf.json's `regressions_thresholds` that match. 0: an exact series."""
+    try:
+        matching = [float(value) for regex, value in thresholds.items() if re.match(regex, case)]
+    except (re.error, TypeError, ValueError) as error:
+        raise KbenchError(f"cannot read regressions_thresholds: {error}") from None
+    largest = max(matching, default=ASV_THRESHOLD)
+    return largest if largest > 0 or unit not in NOISY_UNITS else ASV_THRESHOLD
+
+
+def _noise(logs: Sequence[float]) -> float:
+    """The standard deviation of one result, from differences, so that steps hardly raise it."""
+    gaps = sorted(abs(b - a) for a, b in itertools.pairwise(logs))
+    # 70% of the differences of two normal values lie within 1.47 of their deviation.
+    return gaps[int(0.7 * (len(gaps) - 1))] / 1.47 if len(gaps) >= 3 else 0.0
+
+
+def _clearness(a: Level, b: Level, least: float, noise: float) -> float:
+    """The distance between two levels over the distance that would make it a step."""
+    needed = max(
+        least * max(1, TRUSTED_COMMITS / min(len(a), len(b))),
+        STANDARD_ERRORS * noise * math.sqrt(1 / len(a) + 1 / len(b)),
+    )
+    return abs(math.log(b.value / a.value)) / needed
+
+
+def _level(values: Sequence[float], start: int, stop: int) -> Level:
+    return Level(start, stop, statistics.median(values[start:stop]))
+
+
+def _between(values: Sequence[float], stops: Sequence[int]) -> list[Level]:
+    return [_level(values, start, stop) for start, stop in itertools.pairwise([0, *stops])]
+
+
+@functools.lru_cache(1 << 14)  # The site and the report ask for the same series.
+def levels(values: tuple[float, ...], threshold: float) -> list[Level]:
+    """Cuts a series, oldest first, into levels. Each boundary is a step."""
+    if not values:
+        return []
+    if threshold <= 0 or min(values) <= 0:
+        lengths = (len(list(run)) for _, run in itertools.groupby(values))
+        return _between(values, list(itertools.accumulate(lengths)))
+    logs = list(map(math.log, values))
+    least, noise = math.log1p(threshold), _noise(logs)
+    stops = solve_potts_approx(logs, [1.0] * len(logs), gamma=max(2 * noise, least))[0]
+    found = _between(values, stops)
+    while len(found) > 1:
+        # Neighbours may join, and so may two levels with a lone stray result between them.
+        pairs = [(i, i + 1) for i in range(len(found) - 1)]
+        pairs += [(i - 1, i + 1) for i in range(1, len(found) - 1) if len(found[i]) == 1]
+        clearness, i, j = min(
+            (_clearness(found[i], found[j], least, noise), i, j) for i, j in pairs
+        )
+        if clearness > 1:
+            break
+        found[i : j + 1] = [_level(values, found[i].start, found[j].stop)]
+    return found
