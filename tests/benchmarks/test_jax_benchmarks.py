@@ -110,7 +110,7 @@ def test_all_100_shardings_are_checked_for_divisibility(monkeypatch):
     monkeypatch.setattr(sharding, "to_completion", lambda *call: call)
     check, shardings, avals, *rest = sharding.ShardingCheck().sampler("time_to_completion")
     check(shardings, avals, *rest)
-    with pytest.raises(ValueError, match="size is 7|equal to 7"):
+    with pytest.raises(ValueError, match=r"size is 7|equal to 7"):
         check(shardings, [*avals[:99], jax.typeof(np.zeros((7, 2), np.float32))], *rest)
 
 
