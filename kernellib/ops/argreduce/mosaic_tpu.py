@@ -53,8 +53,16 @@ def argreduce(x: jax.Array, *, axis: int, largest: bool, options: KernelOptions)
 
     is_wide_integer = jnp.issubdtype(dtype, np.integer) and dtype.itemsize == 4
     best = pltpu.VMEM(reduced(block), np.dtype(np.int32 if is_wide_integer else np.float32))
+    kernel = functools.partial(
+        _kernel,
+        axis=axis,
+        length=x.shape[axis],
+        largest=largest,
+        dtype=dtype,
+        interpret=options.interpret,
+    )
     indices = tpu.call(
-        functools.partial(_kernel, axis=axis, length=x.shape[axis], largest=largest, dtype=dtype),
+        kernel,
         x,
         name="argmax" if largest else "argmin",
         out_shape=jax.ShapeDtypeStruct(reduced(x.shape), np.int32),
@@ -109,6 +117,7 @@ def _kernel(
     length: int,
     largest: bool,
     dtype: np.dtype,
+    interpret: bool,
 ) -> None:
     keys = _keys(x_ref[...], dtype)
     step, size = pl.program_id(keys.ndim - 1), keys.shape[axis]
@@ -120,6 +129,9 @@ def _kernel(
 
     # The extreme is NaN if any key is, and then only the NaNs match.
     extreme = (jnp.max if largest else jnp.min)(keys, axis, keepdims=True)
+    if interpret and keys.dtype == np.float32:
+        # Mosaic promises that, but JAX 0.10's CPU back end drops NaNs from a large reduction.
+        extreme = jnp.where(jnp.isnan(keys).any(axis, keepdims=True), math.nan, extreme)
     matches = (keys == extreme) | (keys != keys)
     first = jnp.min(jnp.where(matches, _ordered_float(place), math.inf), axis, keepdims=True)
 
