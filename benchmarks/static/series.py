@@ -1,0 +1,134 @@
+"""The static series. They exist only where KBENCH_STATIC names the environment's compiler."""
+
+import os
+from typing import Any, ClassVar
+
+from .. import workloads
+from ..harness import Benchmark, Skip, Workload, handoff, series
+from ..harness.benchmark import SERIES
+from ..harness.errors import MeasurementError
+from ..harness.workload import UNMEASURED
+from ..sparse import SparseWorkload
+from . import gpu, tpu, worker
+from .figures import Figures, Job
+
+# Sparse ops have no Mosaic kernels. Large cases are in: compiling allocates nothing.
+_WORKLOADS: dict[str, Workload] = {
+    f"{workload.op}.{workload.parameter}": workload
+    for workload in workloads.load()
+    if not isinstance(workload, SparseWorkload)
+}
+
+
+def _chosen_chips() -> list[str]:
+    known = [*tpu.CHIPS, *gpu.CHIPS]
+    chosen = os.environ.get("KBENCH_CHIPS", "").replace(",", " ").split()
+    if unknown := [chip for chip in chosen if chip not in known]:
+        raise MeasurementError(f"KBENCH_CHIPS has {unknown}; the chips are {known}")
+    return chosen or known
+
+
+def _outcome(platform: str, name: str, chip: str) -> Figures:
+    """Starting a compiler costs more than most jobs, so the first case of an op does them all."""
+    if os.environ["KBENCH_STATIC"] != platform:
+        raise Skip(f"this environment has no {platform.upper()} compiler")
+    if chip not in _chosen_chips():
+        raise Skip(f"KBENCH_CHIPS leaves out {chip}")
+    if handoff.peek((__name__, name, chip)) is None:
+        jobs = {
+            (__name__, other, each): Job(workload, each)
+            for other, workload in _WORKLOADS.items()
+            for each in worker.compiler(platform).CHIPS
+            if workload.op == _WORKLOADS[name].op and each in _chosen_chips()
+        }
+        outcomes = worker.compile_all(platform, list(jobs.values()))
+        for key, outcome in zip(jobs, outcomes, strict=True):
+            handoff.put(key, outcome)
+    return handoff.peek((__name__, name, chip)).confirm()
+
+
+class _Static(Benchmark):
+    platform: ClassVar[str]
+    param_names = ("workload", "chip")
+    timeout = 3600
+    unversioned = Benchmark.unversioned | UNMEASURED
+
+    def __init_subclass__(cls) -> None:
+        cls.params = [list(_WORKLOADS), list(worker.compiler(cls.platform).CHIPS)]
+        super().__init_subclass__()
+        for name in filter(SERIES.match, dir(cls)):
+            method = getattr(cls, name)
+            method.skip_benchmark = not os.environ.get("KBENCH_STATIC")
+            method.compiler = cls.platform  # The static plugin picks its benchmarks by it.
+
+    def device_count(self, workload: str, chip: str) -> int:
+        return 0
+
+    def setup(self, workload: str, chip: str) -> None:
+        self.figures = _outcome(self.platform, workload, chip)
+
+    def figure(self, name: str) -> Any:
+        if (value := getattr(self.figures, name)) is None:
+            raise Skip(f"this commit's compiled program does not give {name}")
+        return value
+
+    @series(unit="bytes")
+    def track_temporary_bytes(self, workload: str, chip: str) -> int:
+        return self.figures.temporary_bytes
+
+    @series(unit="bytes", label="output bytes that are not written in place")
+    def track_fresh_output_bytes(self, workload: str, chip: str) -> int:
+        return self.figures.output_bytes - self.figures.aliased_bytes
+
+    @series(unit="bytes", label="bytes of operands copied or laid out anew")
+    def track_copied_bytes(self, workload: str, chip: str) -> int:
+        return self.figure("copied_bytes")
+
+    @series(unit="seconds", label="time to compile")
+    def track_compile_seconds(self, workload: str, chip: str) -> float:
+        return self.figures.compile_seconds
+
+
+class Tpu(_Static):
+    """What libtpu says of each Mosaic TPU kernel, compiled with no chip. Static, not speed.
+
+    Bundles are the length of the code, in which a loop counts once: read them with the grid steps.
+    """
+
+    title = "Static, not speed: TPU"
+    platform = "tpu"
+
+    @series(unit="bytes", label="VMEM bytes")
+    def track_vmem_bytes(self, workload: str, chip: str) -> int:
+        return self.figure("on_chip_bytes")
+
+    @series(unit="spills")
+    def track_spills(self, workload: str, chip: str) -> int:
+        return self.figure("spills")
+
+    @series(unit="bundles")
+    def track_bundles(self, workload: str, chip: str) -> int:
+        return self.figure("bundles")
+
+    @series(unit="steps")
+    def track_grid_steps(self, workload: str, chip: str) -> int:
+        return self.figure("grid_steps")
+
+
+class Gpu(_Static):
+    """What XLA and ptxas say of each Mosaic GPU kernel, with no card. Static, not speed."""
+
+    title = "Static, not speed: GPU"
+    platform = "gpu"
+
+    @series(unit="bytes")
+    def track_shared_memory_bytes(self, workload: str, chip: str) -> int:
+        return self.figure("on_chip_bytes")
+
+    @series(unit="bytes")
+    def track_spilled_bytes(self, workload: str, chip: str) -> int:
+        return self.figure("spills")
+
+    @series(unit="registers")
+    def track_registers(self, workload: str, chip: str) -> int:
+        return self.figure("registers")
