@@ -78,6 +78,12 @@ def require_dtype(name: str, dtype: DTypeLike, served: tuple[str, ...]) -> None:
         raise UnsupportedError(f"{name} is {np.dtype(dtype)}, and it serves {', '.join(served)}")
 
 
+def require_small(array: jax.Array, drawback: str) -> None:
+    """Leaves to XLA a call that the kernel does badly, unless it is too small for that to show."""
+    if array.size > _SMALL_ARRAY:
+        raise UnsupportedError(drawback)
+
+
 def tile_sizes(options: KernelOptions, **defaults: int) -> dict[str, int]:
     sizes = options.tile_sizes(**defaults)
     for name, size in sizes.items():
@@ -191,8 +197,8 @@ class Threads:
         return self.rows, self.columns * self.vector
 
     def require_busy(self, array: jax.Array) -> None:
-        if self.rows * self.columns < _WARP and array.size > _SMALL_ARRAY:
-            raise UnsupportedError(f"the shape {array.shape} would leave most threads idle")
+        if self.rows * self.columns < _WARP:
+            require_small(array, f"the shape {array.shape} would leave most threads idle")
 
     @functools.cached_property
     def layout(self) -> Any:

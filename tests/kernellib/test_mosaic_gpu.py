@@ -128,10 +128,10 @@ def test_an_absent_gpu_is_served_only_if_it_is_a_hopper():
         (functools.partial(kl.argmax, axis=1), [Spec((2**16, 3, 2), "int8")], "threads idle"),
         (
             functools.partial(kl.rope, seq_axis=0, feature_axis=1),
-            [Spec((4, 8, 2), "float32")],
+            [Spec((8192, 8, 2), "float32")],
             "the last axis is neither",
         ),
-        (functools.partial(kl.rope, rotary_dim=2), [Spec((4, 3), "float32")], "even number"),
+        (functools.partial(kl.rope, rotary_dim=2), [Spec((2**15, 3), "float32")], "even number"),
         (
             kl.segmented_matmul,
             [Spec((8, 8), "float32"), Spec((8, 8), "float32"), Spec((2,), "int32")],

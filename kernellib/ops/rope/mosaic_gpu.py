@@ -4,6 +4,7 @@ A block works out the sines and cosines of a tile of positions and frequencies, 
 in several heads. No table of them is read, and no other kernel is launched.
 """
 
+import dataclasses
 import functools
 import math
 from typing import Any
@@ -27,6 +28,25 @@ def rope(
 ) -> jax.Array:
     gpu.require(options, x)
     gpu.require_dtype("x", x.dtype, _DTYPES)
+    seq_axis, feature_axis = rotation.seq_axis, rotation.feature_axis
+    features = x.shape[feature_axis]
+    if math.prod(x.shape[max(seq_axis, feature_axis) + 1 :]) != 1:
+        gpu.require_small(x, "the last axis is neither the sequence nor the features")
+        axes, last = (seq_axis, feature_axis), (x.ndim - 2, x.ndim - 1)
+        moved = dataclasses.replace(rotation, seq_axis=last[0], feature_axis=last[1])
+        out = rope(jnp.moveaxis(x, axes, last), positions, rotation=moved, options=options)
+        return jnp.moveaxis(out, last, axes)
+    if rotation.interleaved and features % 2:
+        gpu.require_small(x, f"interleaved pairs need an even number of features, not {features}")
+        padded = jnp.pad(x, [(0, int(axis == feature_axis)) for axis in range(x.ndim)])
+        out = rope(padded, positions, rotation=rotation, options=options)
+        return lax.slice_in_dim(out, 0, features, axis=feature_axis)
+    return _rotate(x, positions, rotation, options)
+
+
+def _rotate(
+    x: jax.Array, positions: jax.Array, rotation: Rotation, options: KernelOptions
+) -> jax.Array:
     plan, positions = make_plan(x, positions, rotation, options)
     frequencies = rotation.frequencies
     if plan.partner == "neighbour":

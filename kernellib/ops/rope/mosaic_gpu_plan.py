@@ -8,7 +8,6 @@ import jax
 import jax.numpy as jnp
 
 from kernellib.backends import gpu
-from kernellib.backends.errors import UnsupportedError
 from kernellib.backends.options import KernelOptions
 from kernellib.ops.rope.rotation import Rotation
 
@@ -62,13 +61,9 @@ class Plan:
 def make_plan(
     x: jax.Array, positions: jax.Array, rotation: Rotation, options: KernelOptions
 ) -> tuple[Plan, jax.Array]:
-    """The plan, and the positions that go with it."""
+    """The plan, and the positions that go with it. x ends with its sequence or its features."""
     first, last = sorted((rotation.seq_axis, rotation.feature_axis))
     features, seq = x.shape[rotation.feature_axis], x.shape[rotation.seq_axis]
-    if math.prod(x.shape[last + 1 :]) != 1:
-        raise UnsupportedError("the last axis is neither the sequence nor the features")
-    if rotation.interleaved and features % 2:
-        raise UnsupportedError(f"interleaved pairs need an even number of features, not {features}")
     batch = math.prod(positions.shape[:-1])
     outer = math.prod(x.shape[positions.ndim - 1 : first])
     inner = math.prod(x.shape[first + 1 : last])
