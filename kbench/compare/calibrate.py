@@ -26,7 +26,7 @@ PLANTED = (
     r"^dispatch\.JitCall\..*'add'",
     r"^kernels\.argreduce\.Argmax\.time_to_completion\('vocabulary_f32",
     r"^kernels\.rope\.Rope\.time_to_completion\('decode_bf16",
-    r"^sparse\.Todense\.time_to_completion.*'native'",
+    r"^kernels\.argreduce\.Argmax\.time_to_completion\('rows_f32.*'native'",
     r"^tracing\.CompileIndexing\..*'slice'",
 )
 MIXED = (
@@ -37,9 +37,8 @@ MIXED = (
     r"^sharding\.ShardedJit\..*\(10, 4\)",
     r"^tracing\.AbstractValue\.",
     r"^kernels\.paged_kv\.PreparedWrite\..*'token_f32",
-    r"^kernels\.argreduce\.Argmax\.time_to_completion\('rows_f32.*'native'",
     r"^kernels\.segmented_matmul\.SegmentedMatmul\.time_to_completion\('256_f32.*'native'",
-    r"^sparse\.Todense\.time_to_completion",
+    r"^sparse\.(Todense|Fromdense|Matvec)\.time_to_completion\('2000_f32.*'native'",
 )
 ONE_OP = ("rope",)
 

@@ -62,7 +62,7 @@ def _values(case: Case) -> list[float | None]:
 
 def _note(case: Case) -> str:
     if not case.ending:
-        return "" if case.pairs else "the time ran out before its turn"
+        return "" if case.pairs else "not reached in time"
     lines = case.ending.cause.strip().splitlines() or [""]
     errors = [line for line in lines if re.match(r"[\w.]*(Error|Exception)\b|the process ", line)]
     cause = re.sub(r"^(\w+\.)+(?=\w+:)", "", (errors or lines)[-1])

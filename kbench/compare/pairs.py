@@ -12,8 +12,8 @@ from .verdicts import log_ratio
 A, B = 0, 1
 # Turns go on until the pair's own error is small beside the differences between processes, or
 # until they have taken so long that a new pair would teach more.
-LEAST_TURNS, ENOUGH_TURNS, MOST_TURNS = 2, 8, 200
-SMALL_ERROR = 0.008
+LEAST_TURNS, ENOUGH_TURNS, MOST_TURNS = 2, 6, 200
+SMALL_ERROR = 0.01
 TURNS_SECONDS = 0.25
 
 Outcome = Pair | Ending
@@ -60,6 +60,7 @@ class Pairing:
     def __init__(self, servers: Sequence[Server], first: int, whole_processes: bool) -> None:
         self._servers, self._order = servers, (first, 1 - first)
         self._whole_processes = whole_processes
+        self._core: int | None = None
 
     def measure(
         self, cases: Sequence[Case], in_time: Callable[[], bool]
@@ -86,8 +87,14 @@ class Pairing:
         self._servers[side].send(*request)
         return self._servers[side].receive(case.timeout)
 
-    def _in_turn(self, case: Case, *request: Any) -> dict[int, Reply]:
-        return {side: self._ask(side, case, *request) for side in self._order}
+    def _in_turn(self, case: Case) -> dict[int, Any]:
+        """Each side starts on the core that the other left, as shared cores differ in speed."""
+        replies = {}
+        for side in self._order:
+            replies[side] = reply = self._ask(side, case, "take_turn", self._core)
+            if reply.status == "ok":
+                self._core = reply.value[-1]
+        return _checked(replies)
 
     def _at_once(self, case: Case, *request: Any) -> dict[int, Reply]:
         for side in self._order:
@@ -112,12 +119,13 @@ class Pairing:
         return Pair(values[A], values[B], log_ratio(values[A], values[B]))
 
     def _alternate(self, case: Case, seconds: float) -> Pair:
-        warm = _checked(self._in_turn(case, "warm_up"))
-        calls = max(count for _, count in warm.values())
-        _checked({side: self._ask(side, case, "match", warm[side][0], calls) for side in warm})
         samples: dict[int, list[float]] = {A: [], B: []}
         for turn in _turns(seconds):
-            for side, value in _checked(self._in_turn(case, "sample")).items():
+            taken = self._in_turn(case)
+            if turn == 1 and (calls := max(count for _, count, _ in taken.values())) > 1:
+                _checked({x: self._ask(x, case, "match", taken[x][0], calls) for x in taken})
+                taken = self._in_turn(case)
+            for side, (value, _, _) in taken.items():
                 samples[side].append(value)
             logs = _neighbours(samples, self._order[0])
             if turn >= ENOUGH_TURNS and _error_of_median(logs) < SMALL_ERROR:
@@ -127,8 +135,6 @@ class Pairing:
     def _alone(self, side: int, case: Case) -> Reply:
         """The case's value from a process that has ended before the other side's starts."""
         reply = self._ask(side, case, "open", case.benchmark, case.index)
-        if case.is_timed and reply.status == "ok":
-            reply = self._ask(side, case, "warm_up")
         values = []
         for _ in _turns(TURNS_SECONDS) if case.is_timed else [1]:
             if reply.status == "ok":

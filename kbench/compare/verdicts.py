@@ -9,8 +9,10 @@ from scipy import special
 
 RISK = 0.05
 # A case is judged when it has this many pairs, and once more if time runs out between two looks.
-LOOKS = (4, 6, 8, 12, 16, 24, 32, 48, 64)
-RISK_OF_A_LOOK = RISK / (len(LOOKS) + 1)
+LOOKS = (4, 5, 6, 7, 8, 10, 12, 14, 16, 20, 24, 32, 48, 64)
+ALARM_RISK_OF_A_LOOK = RISK / (len(LOOKS) + 1)
+# The looks share most of their pairs, so over all of them this stays below RISK. A test shows it.
+MISS_RISK_OF_A_LOOK = 0.007
 LARGEST_LOG = 700
 
 
@@ -48,20 +50,29 @@ def direct(a: float, b: float, threshold: float, resolution: float = 0.0) -> Est
     return _estimate(centre, centre - slack, centre + slack, math.log1p(threshold) + rounding)
 
 
+def _trimmed_mean(logs: Sequence[float]) -> tuple[float, float, int]:
+    """With Yuen's standard error and its degrees of freedom."""
+    cut = len(logs) // 8
+    kept = sorted(logs)[cut : len(logs) - cut]
+    winsorized = [kept[0]] * cut + kept + [kept[-1]] * cut
+    mean = statistics.fmean(winsorized)
+    squares = math.fsum((x - mean) ** 2 for x in winsorized)
+    return statistics.fmean(kept), math.sqrt(squares / len(kept) / (len(kept) - 1)), len(kept) - 1
+
+
 def from_pairs(logs: Sequence[float], threshold: float, cases: int) -> Estimate:
     """Student's interval, with the risk shared among the looks and among the `cases` of the run.
 
     False alarms add up over the cases, so a ratio within the threshold is ruled out only at that
     shared risk. A missed change is one case's error, so a ratio beyond the threshold is ruled out
-    at the risk of one look. That is why the interval of a `same` can end just at the threshold.
+    at that case's own risk. That is why the interval of a `same` can end just at the threshold.
     """
     margin, count = math.log1p(threshold), len(logs)
     if count < 2 or not all(map(math.isfinite, logs)):
         return _estimate(statistics.median_low(logs), -math.inf, math.inf, margin)
-    centre = statistics.fmean(logs)
-    error = math.sqrt(math.fsum((x - centre) ** 2 for x in logs) / (count - 1) / count)
-    narrow = -error * float(special.stdtrit(count - 1, RISK_OF_A_LOOK))
-    wide = -error * float(special.stdtrit(count - 1, RISK_OF_A_LOOK / 2 / cases))
+    centre, error, freedom = _trimmed_mean(logs)
+    narrow = -error * float(special.stdtrit(freedom, MISS_RISK_OF_A_LOOK))
+    wide = -error * float(special.stdtrit(freedom, ALARM_RISK_OF_A_LOOK / 2 / cases))
     if count < LOOKS[0]:
         return dataclasses.replace(
             _estimate(centre, centre - wide, centre + wide, margin), verdict="unsure"

@@ -5,6 +5,7 @@ until it is told to leave, and the server reports how it ended.
 """
 
 import contextlib
+import ctypes
 import gc
 import importlib
 import io
@@ -26,9 +27,22 @@ from asv_runner.discovery import get_benchmark_from_name, list_benchmarks
 ONE_SHORT_SAMPLE = {"repeat": 1, "warmup_time": 0, "sample_time": 0.003, "min_run_count": 1}
 LONGEST_BATCH_SECONDS = 0.012
 
+_current_core = ctypes.CDLL(None).sched_getcpu if sys.platform == "linux" else lambda: None
+
 
 class Skipped(Exception):
     pass
+
+
+def _move_to(core: int | None) -> None:
+    """Moves this thread without binding it: the scheduler and new threads stay as free as ever."""
+    if (
+        core is not None
+        and core != _current_core()
+        and core in (allowed := os.sched_getaffinity(0))
+    ):
+        os.sched_setaffinity(0, {core})
+        os.sched_setaffinity(0, allowed)
 
 
 class Cases:
@@ -61,6 +75,8 @@ class Cases:
                 raise Skipped(str(skip)) from None
             if shared in (None, instance):
                 self._to_tear_down.append(benchmark)
+            if not hasattr(self._sampler, "calls"):
+                self.sample()  # Only a steady-state sampler has warmed itself up.
             return
         with contextlib.redirect_stdout(self._output):
             benchmark.set_cache(benchmark.do_setup_cache())
@@ -83,9 +99,10 @@ class Cases:
             raise Skipped("its value is NaN")
         return value
 
-    def warm_up(self) -> tuple[float, int]:
-        """A sample that does not count, and the number of calls that a sample now spans."""
-        return self.sample(), getattr(self._sampler, "calls", 0)
+    def take_turn(self, core: int | None) -> tuple[float, int, int | None]:
+        """A sample that starts on `core`, the calls that it spans, and the core where it ends."""
+        _move_to(core)
+        return self.sample(), getattr(self._sampler, "calls", 0), _current_core()
 
     def match(self, seconds: float, calls: int) -> None:
         """Spans as many calls as the other side, so that a cold start weighs the same in both."""
