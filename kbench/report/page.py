@@ -87,7 +87,7 @@ def _section(environment: Environment) -> dict[str, object]:
         "kernels": kernels,
         "roofs": roofs,
         "roofline": plots.roofline(kernels, roofs),
-        "rates": [(kernel, plots.rates(kernel, commits)) for kernel in kernels],
+        "rates": [(kernel, plots.rates(kernel, commits)) for kernel in kernels if commits[1:]],
         "changes": changes,
         "standing": sum(len(change.standing) for change in changes),
         "failing": _failing(environment),
@@ -99,11 +99,12 @@ def _read_counts(conf: Config, stored: Stored) -> tuple[counts.Counts, list[str]
         known = counts.read(Path(conf.benchmark_dir))
     except KbenchError as error:
         return {}, [f"There are no rates, because {error}"]
-    versions = {count.benchmark: count.version for count in known.values()}
+    rated = {count.benchmark for count in known.values()} & stored.benchmarks.keys()
     changed = {
-        name.rpartition(".")[0]
-        for name, benchmark in stored.benchmarks.items()
-        if versions.get(name, benchmark.get("version")) != benchmark.get("version")
+        f"{name.rpartition('.')[0]} {series.readable(workload)}"
+        for name in rated
+        for workload in stored.benchmarks[name]["params"][0]
+        if (name, stored.benchmarks[name]["version"], workload) not in known
     }
     return known, [f"{name} has no rates: it has changed since it ran" for name in sorted(changed)]
 

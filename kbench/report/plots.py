@@ -10,7 +10,7 @@ import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.lines import Line2D
-from matplotlib.ticker import FuncFormatter, MaxNLocator, NullLocator
+from matplotlib.ticker import FuncFormatter, MaxNLocator
 
 from .roofline import BASELINE, TUNED, XLA, Kernel, Roofs
 from .series import Commit
@@ -18,6 +18,7 @@ from .series import Commit
 INK, FAINT, WORSE, BETTER = "#1f2933", "#8a94a0", "#c0392b", "#1e8449"
 COLOURS = {**dict.fromkeys(TUNED, "#1769aa"), XLA: "#e08a1e", BASELINE: FAINT}
 OTHER_BASELINE = "#9b7fc4"
+MOST_MARKERS = 40
 MARKERS = "osD^vP<>Xh"
 STYLE = {
     "svg.fonttype": "none",
@@ -26,6 +27,7 @@ STYLE = {
     "font.size": 9,
     "axes.edgecolor": FAINT,
     "axes.spines.top": False,
+    "axes.spines.right": False,
     "axes.grid": True,
     "grid.color": "#e9edf1",
     "axes.axisbelow": True,
@@ -51,7 +53,7 @@ def _draw_roofs(axes: Axes, roofs: Roofs, left: float, right: float) -> None:
         ceilings["narrower types"] = roofs.narrow_tflops
     for (name, tflops), line in zip(ceilings.items(), ("-", "--"), strict=False):
         x = np.array([left, np.clip(tflops * 1e3 / roofs.gbps, left, right), right])
-        label = f"{roofs.gbps:.4g} GB/s; {tflops:.3g} TFLOP/s in {name}"
+        label = f"{roofs.gbps:,.1f} GB/s; {tflops:.3g} TFLOP/s in {name}"
         axes.plot(x, np.minimum(x * roofs.gbps / 1e3, tflops), line, color=INK, label=label)
 
 
@@ -104,8 +106,8 @@ def rates(kernel: Kernel, commits: Sequence[Commit]) -> str | None:
         colour = COLOURS.get(implementation, OTHER_BASELINE)
         x = [places[point.commit] for point in series.points]
         y = [point.gbps or math.nan for point in series.points]
-        size = 3.5 if len(commits) <= 40 else 1.2
-        axes.plot(x, y, "o-", color=colour, ms=size, lw=1.2, zorder=2 + (implementation in TUNED))
+        style = "o-" if sum(map(math.isfinite, y)) <= MOST_MARKERS else "-"
+        axes.plot(x, y, style, color=colour, ms=3.5, lw=1.2, zorder=2 + (implementation in TUNED))
         if failed := [places[point.commit] for point in series.points if point.case.value is None]:
             axes.plot(failed, [0] * len(failed), "x", color=colour, ms=5, clip_on=False)
         if implementation == kernel.implementation:
@@ -118,7 +120,6 @@ def rates(kernel: Kernel, commits: Sequence[Commit]) -> str | None:
     axes.set(xlim=(-margin, len(commits) - 1 + margin), ylim=(0, top), ylabel="GB/s")
     ticks = sorted({0, len(commits) // 2, len(commits) - 1})
     axes.set_xticks(ticks, [commits[x].hash[:7] for x in ticks])
-    axes.xaxis.set_minor_locator(NullLocator())
     axes.yaxis.set_major_locator(MaxNLocator(4))
     axes.yaxis.set_major_formatter(PLAIN_NUMBERS)
     if scale := count.flops / count.bytes_moved / 1e3:

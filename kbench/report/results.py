@@ -25,8 +25,16 @@ FILTER_NAMES = {
 LONGEST_FOLDER_NAME = 255
 LATEST_DATE = 253_402_214_400_000  # The last day that Python's datetime can hold, in milliseconds.
 # What a file of the wrong form makes asv's reader, or the checks here, raise.
-MALFORMED = (util.UserError, OSError, ValueError, TypeError, LookupError, AttributeError)
-MALFORMED += (OverflowError, RecursionError)  # type: ignore[assignment]
+MALFORMED = (
+    util.UserError,
+    OSError,
+    ValueError,
+    TypeError,
+    LookupError,
+    AttributeError,
+    OverflowError,
+    RecursionError,
+)
 
 Benchmark = dict[str, Any]
 
@@ -91,12 +99,14 @@ def _check_benchmark(results: Results, name: str) -> None:
     _require(stats is None or len(stats) == count, f"{name} needs {count} statistics")
     numbers = (value for each in stats or () for value in each.values())
     _require(all(map(_is_number, numbers)), f"a statistic of {name} is not a number")
+    version = results.benchmark_version[name]
+    _require(version is None or isinstance(version, str), f"the version of {name} is not text")
     started = results.started_at[name]
     _require(started is None or 0 <= started <= LATEST_DATE, f"{name} has no valid start time")
 
 
 def _name_filters(results: Results) -> None:
-    labels = {FILTER_NAMES.get(key, key): value for key, value in results.env_vars.items()}
+    labels = {FILTER_NAMES.get(key, f"env-{key}"): value for key, value in results.env_vars.items()}
     labels |= results.params
     results.env_vars.clear()
     results.params.clear()
@@ -111,7 +121,7 @@ def _name_filters(results: Results) -> None:
 def _read_results(path: Path) -> Results:
     results = Results.load(str(path))
     _require(re.fullmatch(r"[0-9a-f]{40,64}", results.commit_hash), "it names no commit")
-    _require(0 <= results.date <= LATEST_DATE, "it has no valid date")
+    _require(_is_number(results.date) and 0 <= results.date <= LATEST_DATE, "it has no valid date")
     for name in results.get_all_result_keys():
         _check_benchmark(results, name)
     _name_filters(results)

@@ -69,12 +69,8 @@ class Series:
         return self.benchmark.get("pretty_name") or self.name
 
     @property
-    def readable_params(self) -> list[str]:
-        return list(map(readable, self.params))
-
-    @property
-    def measured(self) -> list[Point]:
-        return [point for point in self.points if point.case.value is not None]
+    def readable_params(self) -> dict[str, str]:
+        return dict(zip(self.benchmark["param_names"], map(readable, self.params), strict=True))
 
     @property
     def address(self) -> str:
@@ -85,15 +81,13 @@ class Series:
         return f"index.html#{urllib.parse.quote(self.name)}?{urllib.parse.urlencode(query)}"
 
     def steps(self) -> Iterator["Step"]:
-        points = self.measured
-        values = tuple(point.case.value for point in points)
-        levels = steps.levels(values, self.threshold)
-        for i, (old, new) in enumerate(itertools.pairwise(levels), 1):
-            undone = any(
-                later.value <= old.value * (1 + self.threshold) for later in levels[i + 1 :]
-            )
+        points = [point for point in self.points if point.case.value is not None]
+        values = tuple(point.case.value or 0 for point in points)
+        standing = steps.standing(values, self.threshold)
+        for old, new in itertools.pairwise(steps.levels(values, self.threshold)):
             ends = points[old.stop - 1].commit, points[new.start].commit
-            yield Step(self, *ends, old.value, new.value, undone and new.value > old.value)
+            undone = new.value > old.value and new.start not in standing
+            yield Step(self, *ends, old.value, new.value, undone)
 
 
 @dataclasses.dataclass(frozen=True)
@@ -156,7 +150,11 @@ def _name(environments: list[Environment]) -> None:
         telling = [key for key in labels if any(other[key] != labels[key] for other in alike)]
         parts = [labels.get("machine"), labels.get("device model") or labels.get("device")]
         parts.append(labels.get("jax") and f"JAX {labels['jax']}")
-        parts += [f"{key}={labels[key]}" for key in telling if labels[key] and key != "settings"]
+        parts += [
+            f"{key.removeprefix('env-')}={labels[key]}"
+            for key in telling
+            if labels[key] and key != "settings"
+        ]
         environment.name = " · ".join(filter(None, parts))
 
 

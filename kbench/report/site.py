@@ -4,10 +4,8 @@ import contextlib
 import html
 import inspect
 import itertools
-import math
 import re
 import shutil
-import statistics
 import urllib.parse
 from collections.abc import Callable, Iterator
 from pathlib import Path
@@ -28,10 +26,8 @@ from ..errors import KbenchError
 from . import results, steps
 from .results import Benchmark, Stored
 
-CAPTION_SCRIPT = Path(__file__).with_name("caption.js")
-# asv's first files, so also those of a site whose publishing was cut short.
-SITE_FILES = {path.name for path in Path(asv.__file__).with_name("www").iterdir()}
-UNTUNED = ("'xla'", "'baseline'")
+LABEL_SCRIPT = Path(__file__).with_name("labels.js")
+UNTUNED = ("'xla'", "'baseline'", "'ragged_dot'")
 
 
 def case_name(benchmark: str, params: tuple[str, ...]) -> str:
@@ -51,21 +47,9 @@ def _measured(stored: Stored) -> list[Benchmark]:
         for values, used in zip(benchmark["params"], zip(*seen[name], strict=True), strict=True):
             # A graph opens on the first few values, which should be the tuned kernels.
             axis = [value for value in values if value in used]
-            axes.append(sorted(axis, key=lambda v: v in UNTUNED or v == "'ragged_dot'"))
+            axes.append(sorted(axis, key=UNTUNED.__contains__))
         shown.append(benchmark | {"params": axes})
     return shown
-
-
-def _asv_steps(points: list[tuple[int, Any]], threshold: float) -> list[tuple[float, ...]]:
-    points = [(at, value) for at, value in points if value is not None and not math.isnan(value)]
-    values = tuple(value for _, value in points)
-    found = []
-    for level in steps.levels(values, threshold):
-        members = values[level.start : level.stop]
-        spread = statistics.median(abs(value - level.value) for value in members)
-        first, last = points[level.start][0], points[level.stop - 1][0]
-        found.append((first, last + 1, level.value, min(members), spread))
-    return found
 
 
 def _detect_steps(conf: Config, benchmarks: Benchmarks, graphs: GraphSet) -> None:
@@ -75,8 +59,9 @@ def _detect_steps(conf: Config, benchmarks: Benchmarks, graphs: GraphSet) -> Non
         for index, params in enumerate(itertools.product(*benchmark["params"])):
             case = f"{case_name(graph.benchmark_name, params)}@{graph.params['branch']}"
             threshold = steps.threshold(conf.regressions_thresholds, case, benchmark["unit"])
-            points = [(at, value if graph.scalar_series else value[index]) for at, value, _ in data]
-            graph._steps.append(_asv_steps(points, threshold))
+            points = ((at, value if graph.scalar_series else value[index]) for at, value, _ in data)
+            known = {at: value for at, value in points if not util.is_na(value)}
+            graph._steps.append(steps.as_asv_steps(list(known), tuple(known.values()), threshold))
 
 
 @contextlib.contextmanager
@@ -150,10 +135,18 @@ def _require_replaceable(conf: Config) -> None:
     if not folder.exists():
         return
     names = {path.name for path in folder.iterdir()} if folder.is_dir() else {folder.name}
-    if names and not (names <= SITE_FILES or {"asv.js", "swallow.png"} <= names):
+    if names and not names & {"asv.js", "swallow.png"}:
         raise KbenchError(f"{folder} is not an asv site, and publishing would delete it")
     if ".git" in names or Path(conf.results_dir).resolve().is_relative_to(folder.resolve()):
         raise KbenchError(f"{folder} holds a repository or the results; publishing would delete it")
+
+
+def _require_commits_on_a_branch(conf: Config, stored: Stored) -> None:
+    """After a rebase, asv would replace a good site with an empty one."""
+    repo, measured = get_repo(conf), {each.commit_hash for each in stored.results}
+    if all(measured.isdisjoint(repo.get_branch_commits(branch)) for branch in conf.branches):
+        names = " or ".join(map(repo.get_branch_name, conf.branches))
+        raise KbenchError(f"no result is of a commit on {names}; run `kbench run`")
 
 
 def build(conf: Config, range_spec: str | list[str] | None = None, pull: bool = True) -> Stored:
@@ -168,13 +161,14 @@ def build(conf: Config, range_spec: str | list[str] | None = None, pull: bool = 
     if not stored.results:
         where = f" for {range_spec}" if range_spec else ""
         raise KbenchError(f"there are no results{where} in {conf.results_dir}")
+    _require_commits_on_a_branch(conf, stored)
     with _asv_reading(conf, stored, Benchmarks(conf, _measured(stored))):
         inspect.unwrap(Publish.run)(conf, pull=pull)
     folder = Path(conf.html_dir)
     _finish_index(folder)
     _quote_graph_addresses(folder)
-    shutil.copyfile(CAPTION_SCRIPT, folder / CAPTION_SCRIPT.name)
-    _insert(folder / "index.html", f'<script src="{CAPTION_SCRIPT.name}"></script>', "</head>")
+    shutil.copyfile(LABEL_SCRIPT, folder / LABEL_SCRIPT.name)
+    _insert(folder / "index.html", f'<script src="{LABEL_SCRIPT.name}"></script>', "</head>")
     return stored
 
 

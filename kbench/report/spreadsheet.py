@@ -24,8 +24,7 @@ def _inert(cell: object) -> object:
 def _rows(environment: Environment) -> Iterator[Sequence[object]]:
     where = [*map(environment.labels.get, NAMING_LABELS), environment.name]
     for _, series in sorted(environment.series.items()):
-        pairs = zip(series.benchmark["param_names"], series.readable_params, strict=True)
-        params = " ".join(f"{name}={value}" for name, value in pairs)
+        params = " ".join(f"{name}={value}" for name, value in series.readable_params.items())
         for point in series.points:
             commit, case = point.commit, point.case
             yield (

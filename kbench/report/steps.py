@@ -10,15 +10,14 @@ import itertools
 import math
 import re
 import statistics
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
-from asv.step_detect import solve_potts_approx
+from asv.step_detect import detect_regressions, solve_potts_approx
 
 from ..errors import KbenchError
 
 ASV_THRESHOLD = 0.05
-STANDARD_ERRORS = 5
 # A level that rests on fewer commits must be further from its neighbour, in proportion.
 TRUSTED_COMMITS = 6
 # Whatever the thresholds say, these units do not repeat exactly.
@@ -54,13 +53,23 @@ def _noise(logs: Sequence[float]) -> float:
     return gaps[int(0.7 * (len(gaps) - 1))] / 1.47 if len(gaps) >= 3 else 0.0
 
 
-def _clearness(a: Level, b: Level, least: float, noise: float) -> float:
+def _clearness(a: Level, b: Level, least: float, chance: float) -> float:
     """The distance between two levels over the distance that would make it a step."""
     needed = max(
         least * max(1, TRUSTED_COMMITS / min(len(a), len(b))),
-        STANDARD_ERRORS * noise * math.sqrt(1 / len(a) + 1 / len(b)),
+        chance * math.sqrt(1 / len(a) + 1 / len(b)),
     )
     return abs(math.log(b.value / a.value)) / needed
+
+
+def _joins(found: list[Level], least: float, chance: float) -> Iterator[tuple[float, int, int]]:
+    """The first and last of the levels that might be one, after how clearly they are not."""
+    for i, (a, b) in enumerate(itertools.pairwise(found)):
+        yield _clearness(a, b, least, chance), i, i + 1
+        if len(b) < TRUSTED_COMMITS and i + 2 < len(found):
+            # A busy spell looks like a short level that comes back, so that needs twice the height.
+            height = _clearness(a, b, least, chance) / 2 if len(b) > 1 else 0
+            yield max(_clearness(a, found[i + 2], least, chance), height), i, i + 2
 
 
 def _level(values: Sequence[float], start: int, stop: int) -> Level:
@@ -69,6 +78,13 @@ def _level(values: Sequence[float], start: int, stop: int) -> Level:
 
 def _between(values: Sequence[float], stops: Sequence[int]) -> list[Level]:
     return [_level(values, start, stop) for start, stop in itertools.pairwise([0, *stops])]
+
+
+def _best_boundary(logs: Sequence[float], a: Level, b: Level) -> int:
+    """Joining levels can leave a step a few commits off, and so blame the wrong one."""
+    old, new = math.log(a.value), math.log(b.value)
+    extra = (abs(x - old) - abs(x - new) for x in logs[a.start : b.stop - 1])
+    return min(zip(itertools.accumulate(extra), itertools.count(a.start + 1)))[1]
 
 
 @functools.lru_cache(1 << 14)  # The site and the report ask for the same series.
@@ -83,14 +99,34 @@ def levels(values: tuple[float, ...], threshold: float) -> list[Level]:
     least, noise = math.log1p(threshold), _noise(logs)
     stops = solve_potts_approx(logs, [1.0] * len(logs), gamma=max(2 * noise, least))[0]
     found = _between(values, stops)
+    # The more commits, the more places for noise to look like a step: 5 deviations at 20 of them.
+    chance = noise * (2.5 + math.sqrt(2 * math.log(len(values))))
     while len(found) > 1:
-        # Neighbours may join, and so may two levels with a lone stray result between them.
-        pairs = [(i, i + 1) for i in range(len(found) - 1)]
-        pairs += [(i - 1, i + 1) for i in range(1, len(found) - 1) if len(found[i]) == 1]
-        clearness, i, j = min(
-            (_clearness(found[i], found[j], least, noise), i, j) for i, j in pairs
-        )
+        clearness, i, j = min(_joins(found, least, chance))
         if clearness > 1:
             break
         found[i : j + 1] = [_level(values, found[i].start, found[j].stop)]
+    for i in range(len(found) - 1):
+        a, b = found[i : i + 2]
+        boundary = _best_boundary(logs, a, b)
+        found[i : i + 2] = _level(values, a.start, boundary), _level(values, boundary, b.stop)
     return found
+
+
+def as_asv_steps(
+    places: Sequence[int], values: tuple[float, ...], threshold: float
+) -> list[tuple[float, ...]]:
+    """The levels as asv's pages take them. `places` are the values' revisions."""
+    found = []
+    for level in levels(values, threshold):
+        members = values[level.start : level.stop]
+        spread = statistics.median(abs(value - level.value) for value in members)
+        first, last = places[level.start], places[level.stop - 1]
+        found.append((first, last + 1, level.value, min(members), spread))
+    return found
+
+
+def standing(values: tuple[float, ...], threshold: float) -> set[int]:
+    """Where the steps up are that no later one undid: those that asv's regressions page lists."""
+    jumps = detect_regressions(as_asv_steps(range(len(values)), values, threshold), threshold)[2]
+    return {first_after for _, first_after, *_ in jumps or ()}

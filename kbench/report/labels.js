@@ -1,4 +1,4 @@
-// Names the open benchmark in words, and says above its graph what it measures and where.
+// Names benchmarks in words where asv shows their Python names, and captions the open graph.
 'use strict';
 
 $(document).ready(function () {
@@ -14,8 +14,23 @@ $(document).ready(function () {
         });
     }
 
+    // asv's rows do not say which environment regressed, but their links do.
+    function name_regressions(index) {
+        $('#regressions-body td:first-child > a:not(.named)').each(function () {
+            var target = $.asv.parse_hash_string(this.hash);
+            var name = target.location[0];
+            var where = $.map(target.params, function (values, key) {
+                return key in index.params && values[0] ? key + ' ' + values[0] : null;
+            });
+            var params = this.textContent.slice(name.length).replace(/'|@[0-9a-f]{6}/g, '');
+            $(this).addClass('named').text(index.benchmarks[name].title + ' ' + params);
+            $(this).after($('<div class="text-muted small"/>').text(where.join(' · ')));
+        });
+    }
+
     function update() {
         var index = $.asv.main_json;
+        name_regressions(index);
         var name = $.asv.parse_hash_string(window.location.hash).location[0];
         var benchmark = index.benchmarks && index.benchmarks[name];
         if (!benchmark) {
