@@ -43,10 +43,10 @@ def publish(conf: Config, range_spec: str | None = None) -> Path:
 
 def main(args: argparse.Namespace) -> int:
     from .. import history, plugin
-    from ..run import _find_config
+    from ..run import find_config
 
     history.require_git()
-    config = _find_config(None, args.config)
+    config = find_config(None, args.config)
     html_dir = args.html_dir and str(Path(args.html_dir).resolve())
     if not config.is_file():
         raise KbenchError(f"there is no file {config}")
