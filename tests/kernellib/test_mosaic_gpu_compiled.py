@@ -1,0 +1,112 @@
+"""The Mosaic GPU kernels through XLA, LLVM and ptxas. A missing compiler fails these tests."""
+
+import subprocess
+import sys
+
+import pytest
+
+from benchmarks import workloads
+from benchmarks.harness.workload import nbytes
+from benchmarks.static import worker
+from benchmarks.static.figures import Job
+from tests.kernellib.awkward_calls import CALLS
+
+pytestmark = [pytest.mark.slow, pytest.mark.gpu_compiler]
+
+MATMULS = ("segmented_matmul", "grouped_matmul")
+MEMORY_BOUND = ("rope", "argmax", "argmin", "paged_write", "decode_step")
+DENSE = {w.name: w for w in workloads.load() if w.op in MATMULS + MEMORY_BOUND}
+SERVED = [name for name, w in DENSE.items() if w.op in MEMORY_BOUND or w.dtype != "float32"]
+CORES, SHARED_BYTES_OF_A_CORE, REGISTERS_OF_A_CORE = 132, 233_472, 65_536
+
+
+def served(*ops):
+    return pytest.mark.parametrize("name", [name for name in SERVED if DENSE[name].op in ops])
+
+
+@pytest.fixture(scope="module")
+def outcomes():
+    outcomes = {}
+    # The decode step repeats other workloads' kernels, so it needs a compiler that has seen none.
+    for steps in (False, True):
+        jobs = {n: Job(w, "h100") for n, w in DENSE.items() if (w.op == "decode_step") == steps}
+        outcomes.update(zip(jobs, worker.compile_all("gpu", list(jobs.values())), strict=True))
+    return outcomes
+
+
+@pytest.fixture
+def figures(name, outcomes):
+    outcome = outcomes[name]
+    assert outcome.figures, outcome.declined or outcome.failed
+    return outcome.figures
+
+
+@pytest.mark.parametrize("name", SERVED)
+def test_workload_compiles_with_no_spill_and_no_copy(name, figures):
+    workload = DENSE[name]
+    assert figures.kernels == (4 if workload.op == "decode_step" else 1)
+    assert figures.spills == 0
+    assert figures.details["copies"] == {}
+    assert figures.temporary_bytes < 16 << 10
+    assert figures.aliased_bytes == sum(map(nbytes, workload.arguments()[: workload.donated]))
+
+
+@served(*MEMORY_BOUND)
+def test_operands_move_sixteen_bytes_at_a_time(name, figures):
+    accesses = figures.details["accesses"]
+    assert accesses["ld", 16] >= 2
+    # What is left is scalars: a position, a slot, a frequency or an index.
+    assert {size for _, size in accesses} <= {4, 16}
+    assert accesses["ld", 4] <= 2 * figures.kernels
+    assert accesses["st", 4] <= (0 if DENSE[name].op in ("rope", "paged_write") else 2)
+
+
+@served("rope", "argmax", "argmin", *MATMULS)
+def test_there_is_a_block_for_nearly_every_core(name, figures):
+    assert figures.grid_steps >= 0.95 * CORES
+
+
+@served(*MATMULS)
+def test_matmul_is_asynchronous_and_two_blocks_share_a_core(name, figures):
+    ptx = figures.details["ptx"]
+    assert "cp.async.bulk.tensor" in ptx
+    # The interpreter finishes each wgmma at once, so only the PTX shows that they are awaited:
+    # the one before last until a buffer is refilled, and all of them before the sum is read.
+    main_loop = ptx[ptx.index("wgmma.mma_async") :]
+    refill = main_loop.index("cp.async.bulk.tensor")
+    assert "bar.sync" in main_loop[main_loop.index("wgmma.wait_group.sync.aligned 1") : refill]
+    assert main_loop.index("wgmma.wait_group.sync.aligned 0") < main_loop.index("stmatrix")
+    assert "serialized" not in figures.details["ptxas"]
+    assert 2 * (figures.on_chip_bytes + 1024) <= SHARED_BYTES_OF_A_CORE
+    assert 2 * 128 * figures.registers <= REGISTERS_OF_A_CORE
+
+
+@pytest.mark.parametrize("name", sorted(DENSE.keys() - SERVED))
+def test_float32_matmul_is_declined(name, outcomes):
+    assert "lhs is float32" in outcomes[name].declined
+
+
+def test_oversized_tiles_show_in_the_figures():
+    matmul, search = DENSE["grouped_matmul.skewed_bf16"], DENSE["argmax.vocabulary_f32"]
+    greedy = Job(search, "h100", tiles={"loads": 128})
+    overflowing, spilling, again = worker.compile_all(
+        "gpu", [Job(matmul, "h100", tiles={"stages": 8}), greedy, greedy]
+    )
+    assert "shared memory" in overflowing.failed
+    assert spilling.confirm().spills > 0
+    assert again.confirm().spills == spilling.confirm().spills
+
+
+@pytest.mark.parametrize(("gpu", "major"), [("A100", 8), ("H100", 9), ("B200", 10)])
+def test_awkward_calls_compile_for_each_generation(gpu, major, tmp_path):
+    environment = worker.worker_environment("gpu", tmp_path) | {"JAX_ENABLE_X64": str(major == 9)}
+    del environment["MOSAIC_GPU_DUMP_TO"]  # Dumping takes longer than compiling.
+    child = subprocess.run(
+        [sys.executable, "-m", "tests.kernellib.compile_awkward_calls", gpu, str(major)],
+        env=environment,
+        capture_output=True,
+        text=True,
+    )
+    assert child.returncode == 0, child.stderr
+    everywhere = [c.name for c in CALLS if not c.name.startswith(("segmented", "grouped"))]
+    assert child.stdout.split() == ([call.name for call in CALLS] if major == 9 else everywhere)
