@@ -1,7 +1,7 @@
 """rope on a GPU, in one pass from global memory through registers and back.
 
 A block works out the sines and cosines of a tile of positions and frequencies, and turns that tile
-in several heads. No table of them is read, and no other kernel is launched.
+in several heads, so no table of them is ever stored.
 """
 
 import dataclasses
