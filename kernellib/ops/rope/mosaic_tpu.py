@@ -17,7 +17,7 @@ from jax.experimental.pallas import tpu as pltpu
 from kernellib.backends import tpu
 from kernellib.backends.errors import UnsupportedError
 from kernellib.backends.options import KernelOptions
-from kernellib.ops.rope.rotation import Rotation, cos_sin
+from kernellib.ops.rope.rotation import Rotation, fixed_point_turns
 
 _ELEMENTS = 2**18
 
@@ -78,10 +78,32 @@ def _tables(
     # The first of a pair takes minus the sine, which is the sine of minus the angle.
     signed = np.stack([-pairs, pairs], axis=1 if rotation.interleaved else 0).ravel()
     signed = np.pad(signed, (0, shape[rotation.feature_axis] - signed.size))
-    tables = cos_sin(positions, tuple(signed), rotation.gain)
+    tables = (table * rotation.gain for table in _cos_sin(positions, tuple(signed)))
     axes = (*range(positions.ndim - 1), rotation.seq_axis, rotation.feature_axis)
     others = [axis for axis in range(len(shape)) if axis not in axes]
     return tuple(lax.expand_dims(table.transpose(np.argsort(axes)), others) for table in tables)
+
+
+def _cos_sin(positions: jax.Array, frequencies: tuple[float, ...]) -> tuple[jax.Array, jax.Array]:
+    """As `rotation.cos_sin`, by short series.
+
+    XLA's sine spends most of its code on huge angles, and was longer than the kernel it feeds.
+    """
+    positions, leading = positions[..., None], range(positions.ndim)
+    whole, fraction = (lax.expand_dims(part, leading) for part in fixed_point_turns(frequencies))
+    phase = positions * whole + (positions.astype(np.float32) * fraction).astype(np.int32)
+    # Doubling drops a half turn, which leaves an angle within 90 degrees and changes both signs.
+    doubled = phase << 1
+    sign = (1 | (phase ^ doubled) >> 31).astype(np.float32)
+    angle = doubled.astype(np.float32) * (math.pi / 2**32)
+
+    def series(first: int) -> jax.Array:
+        total = jnp.zeros_like(angle)
+        for power in reversed(range(first, 14, 2)):
+            total = 1 / math.factorial(power) - total * (angle * angle)
+        return total * sign
+
+    return series(0), series(1) * angle
 
 
 def _kernel(
