@@ -16,7 +16,7 @@ from benchmarks.static.copies import find_copies
 from benchmarks.static.figures import CompileError
 
 ROOT = Path(__file__).parents[2]
-WRITE = next(w for w in workloads.load() if w.name == "paged_write.token_bf16")
+WRITE = next(w for w in workloads.load() if w.name == "paged_write.prefill_bf16")
 
 
 @pytest.mark.parametrize("platform", worker.PLATFORMS)
@@ -66,7 +66,7 @@ with open("outcomes", "wb", buffering=0) as file:
         crashed.confirm()
 
 
-def test_copies_of_a_pool_are_counted_and_views_and_kernels_are_not():
+def test_copies_of_a_pool_are_counted_and_views_kernels_and_prefetches_are_not():
     pool = "bf16[2,256,16,256]{3,2,1,0:T(8,128)(2,1)}"
     program = f"""
 %fused {{
@@ -77,7 +77,8 @@ ENTRY %main {{
   %view = bf16[1,2,4096,256]{{3,2,1,0}} bitcast(%a)
   %plan = s32[1,3,1]{{2,1,0}} fusion(%b), kind=kLoop
   %copy-start = ({pool}, {pool}, u32[]) copy-start(%a)
-  %copy-done = {pool} copy-done(%copy-start)
+  %copy-done = {pool[:-1]}S(1)}} copy-done(%copy-start)
+  %copy-done.1 = bf16[1,2,512,256]{{3,2,1,0:T(8,128)(2,1)S(1)}} copy-done(%keys)
   %both = ({pool}, f32[2,4096,256]{{2,1,0}}) fusion(%a), kind=kLoop
   ROOT %kernel = ({pool}, {pool}) custom-call(%view)
 }}"""
