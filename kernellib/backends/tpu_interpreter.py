@@ -22,16 +22,15 @@ PARAMETERS = pltpu.InterpretParams(
 def checked(run: Callable[[pltpu.InterpretParams], Any], name: str) -> Any:
     """The outputs of `run(parameters)`, a Pallas call, followed by a check of how it went."""
     # The interpreter drops its memory as the kernel ends, so hold on to it from inside.
-    runs: dict[int, tuple[Any, Any]] = {}
+    held: dict[str, tuple[Any, Any]] = {}
 
     def remember(token: Any, *_: Any) -> Any:
-        memory = _state._get_shared_memory()
-        runs[id(memory)] = memory, _state.races
+        held["run"] = _state._get_shared_memory(), _state.races
         return token
 
     def check(outputs: Any) -> Any:
-        while runs:
-            _, (memory, races) = runs.popitem()
+        if latest := held.pop("run", None):  # Devices share it, and one of them checks.
+            memory, races = latest
             if races.races_found:
                 raise RuntimeError(f"RACE DETECTED in the TPU kernel {name}")
             if any(any(semaphore.tasks) for semaphore in memory.sem.values()):

@@ -125,7 +125,9 @@ def _merge_tokens(
     def rows(new: tpu.Ref, edit: jax.Array, plan: tpu.Ref) -> jax.Array:
         return _widen(new[edit])[:, None, :]
 
-    return _merge(rows, [slots // _ROWS, 1 << slots % _ROWS], tokens, spec, pools, options)
+    # Dividing by a shift keeps -1 as it is, in one instruction.
+    edits = [slots >> _ROWS.bit_length() - 1, 1 << (slots & _ROWS - 1)]
+    return _merge(rows, edits, tokens, spec, pools, options)
 
 
 def _merge_runs(
