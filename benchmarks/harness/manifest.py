@@ -46,7 +46,8 @@ def read(path: Path = PATH) -> dict[str, Any]:
         before = text.split("\n")[: int(line[1]) if line else None]
         headers = re.findall(r"^\s*(\[[\w.-]+\])", "\n".join(before), re.MULTILINE)
         entry = f" {headers[-1]}:" if headers else ""
-        raise ManifestError(f"{path.name}:{entry} {error}") from None
+        shown = f": {before[-1].strip()[:80]!r}" if line else ""  # repr shows invisible characters.
+        raise ManifestError(f"{path.name}:{entry} {error}{shown}") from None
 
 
 def unknown(kind: str, name: str, known: Iterable[str]) -> str:

@@ -1,6 +1,8 @@
 """What a call needs of memory, apart from the process around it."""
 
 import contextlib
+import ctypes
+import gc
 from pathlib import Path
 
 import jax
@@ -27,5 +29,9 @@ def device_peak_bytes(device: jax.Device) -> int:
 
 def forget_host_peak() -> None:
     """On Linux, restarts the peak that `peakmem_` reads, so that set-up cannot hide the call."""
+    gc.collect()  # JAX lets go of host buffers at a collection.
+    # Freed memory that malloc holds on to would absorb the call's allocations unseen.
+    if trim := getattr(ctypes.CDLL(None), "malloc_trim", None):
+        trim(0)
     with contextlib.suppress(OSError):
         Path("/proc/self/clear_refs").write_text("5")

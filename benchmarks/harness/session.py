@@ -52,8 +52,9 @@ def restore(workload: Workload, implementation: str, record: Record) -> jax.stag
     """The program that the session checked, without the time and memory of compiling it again."""
     if record.has_custom_calls:  # Lowering is what registers their handlers in this process.
         workload.jitted(implementation).lower(*workload.arguments())
+    code, in_tree, out_tree = record.executable
     return serialize_executable.deserialize_and_load(
-        *record.executable, execution_devices=jax.devices()[:1]
+        code, in_tree, out_tree, execution_devices=jax.devices()[:1]
     )
 
 

@@ -43,6 +43,10 @@ def _essence(node: Any, names: set[str]) -> Any:
     return [type(node).__name__, fields]
 
 
+def syntax(source: str) -> Any:
+    return _essence(ast.parse(source), set())
+
+
 def _bound_names(statement: ast.stmt) -> Iterator[str]:
     match statement:
         case ast.FunctionDef(name=name) | ast.ClassDef(name=name):

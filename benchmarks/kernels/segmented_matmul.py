@@ -12,7 +12,7 @@ from jax import lax
 from ..harness import FloatDType, KernelBenchmark, Size, Spec, Workload, kl
 from ..harness.workload import BASELINE, Count, normal, rounding
 
-# On a CPU, ragged_dot_general multiplies all of k for every segment. Past this a case takes seconds.
+# On a CPU, ragged_dot_general multiplies all of k for every segment. Past this, that takes seconds.
 LARGE_RAGGED_FLOPS = 2 * 10**10
 
 
