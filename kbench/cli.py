@@ -30,9 +30,9 @@ def _dispatch(argv: Sequence[str]) -> int:
     try:
         module = importlib.import_module(f"{__package__}.{name}")
     except ModuleNotFoundError as error:
-        if error.name not in BENCH_EXTRA:
+        if (package := str(error.name).partition(".")[0]) not in BENCH_EXTRA:
             raise
-        raise KbenchError(f"{error.name} is missing; install kernellib's extra [bench]") from None
+        raise KbenchError(f"{package} is missing; install kernellib's extra [bench]") from None
     module.add_arguments(parsers[name])
     args, others = parsers[name].parse_known_args(argv[1:])
     if hasattr(args, "others"):

@@ -85,6 +85,8 @@ class JaxVirtualenv(Virtualenv):
     def _install_requirements(self) -> None:
         extra = self.build_env_vars.get("KBENCH_JAX_EXTRA")
         wanted = [ASV_RUNNER, *BUILD_TOOLS]
+        if extra and extra.startswith("cuda"):
+            wanted.append("absl-py")  # JAX's GPU profiler imports it without depending on it.
         for name, version in self.requirements.items():
             package = f"jax[{extra}]" if name == "jax" and extra else name.removeprefix("pip+")
             wanted.append(f"{package}=={version}" if version else package)
@@ -101,11 +103,31 @@ class JaxVirtualenv(Virtualenv):
             cause = (re.findall(r"^ERROR: (.*)", output, re.MULTILINE) or [output.strip()])[-1]
             raise KbenchError(f"could not install {' '.join(wanted)}: {cause}")
 
+    def _require_the_accelerator(self, variables: dict[str, str]) -> None:
+        """Stops the run once, where each of its cases would fail."""
+        platform = self.env_vars["KBENCH_DEVICE"]
+        if platform == "cpu":
+            return
+        _, errors, code = super().run(
+            ["-c", f"import jax; assert jax.default_backend() == {platform!r}, jax.devices()"],
+            env=variables | {"JAX_PLATFORMS": "cuda" if platform == "gpu" else platform},
+            valid_return_codes=None,
+            return_stderr=True,
+            display_error=False,
+        )
+        if code:
+            cause = (errors.strip().splitlines() or [f"exit status {code}"])[-1]
+            raise KbenchError(
+                f"JAX cannot start on the {platform.upper()} ({cause}); "
+                f"mend that, {hardware.USE_THE_CPU}"
+            )
+
     def run(self, args: list[str], **kwargs: Any) -> Any:
         variables = dict(kwargs.pop("env", os.environ))
         variables["KBENCH_PINNED_JAX"] = self.requirements.get("jax", "")
         if args[1:2] != ["discover"]:
             return super().run(args, env=variables, **kwargs)
+        self._require_the_accelerator(variables)
         try:
             return super().run(args, env=variables, display_error=False, **kwargs)
         except util.ProcessError as error:

@@ -68,8 +68,12 @@ def _check_patterns(patterns: str | list[str]) -> None:
             raise KbenchError(f"{pattern!r} is not a regular expression: {error}") from None
 
 
-def _run_command(run: Original, conf: Any, args: Any) -> Any:
+def use_data_cache(conf: Any) -> None:
     os.environ.setdefault("KBENCH_DATA_CACHE", str(Path(conf.env_dir).resolve().parent / "data"))
+
+
+def _run_command(run: Original, conf: Any, args: Any) -> Any:
+    use_data_cache(conf)
     os.environ["KBENCH_QUICK"] = "1" if getattr(args, "quick", False) else ""
     try:
         with contextlib.ExitStack() as stack:
@@ -92,7 +96,7 @@ def _build_if_there_is_room(build: Original, args: tuple[Any, ...]) -> Any:
     return build(args)
 
 
-def _missing_hardware(benchmark: dict[str, Any], index: int) -> str | None:
+def missing_hardware(benchmark: dict[str, Any], index: int) -> str | None:
     platform = environment.device().platform
     if benchmark.get("accelerator_only") and platform == "cpu":
         return "needs a GPU or a TPU"
@@ -106,7 +110,7 @@ def _missing_hardware(benchmark: dict[str, Any], index: int) -> str | None:
 
 def _run_case(run: Original, benchmark: Any, spawner: Any, index: int, **options: Any) -> Any:
     """Half of the kernel cases are for other hardware. They would skip, but at a fork each."""
-    if reason := _missing_hardware(benchmark, index):
+    if reason := missing_hardware(benchmark, index):
         return asv.runner.BenchmarkResult(
             [math.nan], [None], [None], 0, f"asv: skipped: {reason}", None
         )

@@ -5,6 +5,7 @@ import re
 import textwrap
 from collections.abc import Mapping
 
+from .errors import KbenchError
 from .hardware import Device
 
 RECORDED = re.compile(
@@ -25,6 +26,8 @@ LONGEST_LABEL = 160
 
 def labels(device: Device, environ: Mapping[str, str]) -> dict[str, str]:
     """Environment variables for asv to record. Each distinct set is a series of its own."""
+    if environ.get("KBENCH_LARGE", "") not in ("", "0", "1"):
+        raise KbenchError(f"KBENCH_LARGE is {environ['KBENCH_LARGE']!r}; it must be 0 or 1")
     settings = {
         name: value
         for name, value in sorted(environ.items())
