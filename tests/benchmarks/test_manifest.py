@@ -1,0 +1,65 @@
+import dataclasses
+
+import pytest
+
+from benchmarks import workloads
+from benchmarks.harness import manifest
+from benchmarks.harness.errors import ManifestError
+
+ROPE = '[rope.a]\nshape = [2, 4]\ndtype = "float32"\n'
+POOL = '[paged_write.a]\nkv_heads = 1\npages = 2\npage_size = 4\nhead_dim = 8\ndtype = "int8"\n'
+
+
+def load(tmp_path, content):
+    path = tmp_path / "workloads.toml"
+    path.write_bytes(content.encode() if isinstance(content, str) else content)
+    return workloads.load(None, path)
+
+
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16"])
+@pytest.mark.parametrize("line_end", ["\n", "\r\n", "\r"])
+def test_line_ends_and_byte_order_marks_change_nothing(tmp_path, encoding, line_end):
+    text = manifest.PATH.read_text().replace("\n", line_end)
+    assert load(tmp_path, text.encode(encoding)) == workloads.load(None)
+
+
+@pytest.mark.parametrize(
+    ("content", "message"),
+    [
+        (ROPE.replace("dtype", "dtpye"), "[rope.a]: unknown key 'dtpye'; did you mean dtype?"),
+        (ROPE.replace("shape = [2, 4]\n", ""), "[rope.a]: shape is missing"),
+        (ROPE.replace("float32", "fp32"), "[rope.a]: dtype is 'fp32'; it must be one of float32"),
+        (ROPE.replace("2, 4", "2, 0"), "[rope.a]: shape[1] is 0; it must be at least 1"),
+        (ROPE.replace("2, 4", "2.0, 4"), "[rope.a]: shape[0] is 2.0; it must be a whole number"),
+        (ROPE.replace("2, 4", "true, 4"), "shape[0] is True; it must be a whole number"),
+        (ROPE.replace("[2, 4]", '"2x4"'), "shape is '2x4'; it must be a list"),
+        (ROPE.replace("2, 4", "2, 5"), "[rope.a]: the 5 features do not make pairs"),
+        (ROPE + "seq_axis = 2", "[rope.a]: seq_axis is 2, and shape has 2 axes"),
+        (ROPE + "theta = nan", "theta is nan; it must be a number"),
+        (ROPE + 'large = "yes"', "large is 'yes'; it must be true or false"),
+        (ROPE + "theta = 1,5", "[rope.a]: Expected newline"),
+        (ROPE + "theta =\xa05", "(at line 4, column 8): 'theta =\\xa05'"),
+        (ROPE + ROPE, "[rope.a]: Cannot declare"),
+        (ROPE.replace("rope.", "ropes."), "unknown op 'ropes'; did you mean rope?"),
+        (ROPE.replace("rope.a", "rope"), "[rope.shape]: must be a table"),
+        (ROPE.replace("[rope.a]", "[[rope]]"), "rope must be written as [rope.label] tables"),
+        (ROPE.replace(".a]", '."a\\nb"]'), "a label takes only letters, digits"),
+        (POOL + "tokens = 9", "[paged_write.a]: 1 sequences of 9 tokens do not fit"),
+        (ROPE.encode() + "# é".encode("cp1252"), "line 4 is not UTF-8"),
+        ("", "there are no workloads"),
+    ],
+)
+def test_a_mistake_is_one_line(tmp_path, content, message):
+    with pytest.raises(ManifestError) as caught:
+        load(tmp_path, content)
+    assert message in str(caught.value)
+    assert str(caught.value).startswith("workloads.toml: ")
+    assert "\n" not in str(caught.value)
+
+
+def test_only_other_values_give_another_parameter(tmp_path):
+    (entry,) = load(tmp_path, ROPE)
+    assert entry.parameter == "a@0ec6c5"
+    assert dataclasses.replace(entry, large=True, theta=10000).parameter == entry.parameter
+    assert dataclasses.replace(entry, theta=500.0).parameter != entry.parameter
+    assert dataclasses.replace(entry, shape=(4, 2)).parameter != entry.parameter

@@ -1,0 +1,145 @@
+import itertools
+import time
+from pathlib import Path
+
+import jax
+import numpy as np
+import pytest
+
+from benchmarks.harness import Benchmark, timing, versioning
+from benchmarks.harness.errors import MeasurementError
+
+
+class Machine:
+    """A clock and a device on which the first call is slow, and later ones cost what we say."""
+
+    def __init__(self, dispatch, work):
+        self.now, self.calls, self.dispatch, self.work = 0.0, 0, dispatch, work
+
+    def call(self):
+        self.now += self.dispatch if self.calls else 1.0
+        self.calls += 1
+
+    def wait(self, _):
+        self.now += self.work
+
+
+@pytest.fixture
+def machine(monkeypatch):
+    machine = Machine(dispatch=5e-6, work=20e-6)
+    monkeypatch.setattr(timing, "perf_counter", lambda: machine.now)
+    monkeypatch.setattr(timing, "_warm_up", lambda fn, args, check: fn(*args) or machine.wait)
+    return machine
+
+
+def test_dispatch_only_leaves_out_the_first_call_and_the_wait(machine):
+    sampler = timing.dispatch_only(machine.call)
+    assert [sampler.sample() for _ in range(3)] == pytest.approx([5e-6] * 3)
+    assert sampler.calls * 5e-6 >= timing.SAMPLE_SECONDS
+
+
+def test_to_completion_waits_for_each_call(machine):
+    assert timing.to_completion(machine.call).sample() == pytest.approx(25e-6)
+
+
+def test_a_sample_stays_within_the_queue(machine):
+    sampler = timing.dispatch_only(machine.call, most_calls=24)
+    sampler.sample()
+    assert sampler.calls == 24
+
+
+def test_eviction_precedes_each_call_and_is_not_timed(machine):
+    evictions = []
+
+    def evict():
+        machine.now += 0.5
+        evictions.append(machine.calls)
+
+    assert timing.to_completion(machine.call, before_each=evict).sample() == pytest.approx(25e-6)
+    assert evictions == list(range(1, machine.calls))
+
+
+@pytest.mark.parametrize("pack", [lambda a, b: (a, b), lambda a, b: {"a": a, "b": [b, 1]}])
+def test_every_output_is_waited_for(pack):
+    slow = jax.jit(lambda x: jax.lax.fori_loop(0, 30, lambda _, y: y @ x, x))
+    x = jax.device_put(np.eye(200, dtype=np.float32))
+    results = []
+
+    def call():
+        results.append(slow(x))
+        return pack(x, results[-1])
+
+    timing.to_completion(call).sample()
+    assert results[-1].is_ready()
+
+
+def test_compiling_in_a_steady_state_fails():
+    fresh = itertools.count()
+
+    def recompile():
+        constant = float(next(fresh))
+        return jax.jit(lambda: jax.numpy.float32(constant))()
+
+    with pytest.raises(MeasurementError, match="compiled inside a steady-state"):
+        timing.to_completion(recompile).sample()
+
+
+def test_a_compile_after_calibration_fails():
+    late = []
+    sampler = timing.to_completion(lambda: jax.jit(lambda x: x - 3)(late.pop()) if late else None)
+    sampler.sample()
+    late.append(1.0)
+    with pytest.raises(MeasurementError, match="compiled inside a steady-state"):
+        sampler.sample()
+
+
+def test_a_compile_benchmark_compiles_each_time():
+    sampler = timing.compilation(jax.numpy.sin, np.float32(1))
+    before = timing.compiles.count
+    assert min(sampler.sample(), sampler.sample()) > 0
+    assert timing.compiles.count == before + 2
+    with pytest.raises(MeasurementError, match="did not compile"):
+        timing.Compilation(time.time).sample()
+
+
+class Constant(Benchmark):
+    together = ("time_a", "time_b")
+    repeat = (4, 4, 0)
+    setups = 0
+
+    def setup(self):
+        Constant.setups += 1
+
+    def time_a(self):
+        return timing.measured_by(lambda: 1e-6)
+
+    def time_b(self):
+        return timing.measured_by(lambda: 2e-6)
+
+    def track_count(self):
+        return np.int64(3)
+
+
+def through_asv(name):
+    from asv_runner.discovery import _get_benchmark
+
+    case = _get_benchmark(name, timing, Constant, getattr(Constant, name))
+    assert not case.do_setup()
+    return case.do_run()
+
+
+def test_asv_gets_the_samples_and_each_only_once():
+    assert through_asv("time_a")["samples"] == pytest.approx([1e-6] * 4)
+    assert through_asv("time_b")["samples"] == pytest.approx([2e-6] * 4)
+    assert Constant.setups == 1
+    through_asv("time_b")
+    assert Constant.setups == 2
+    assert type(through_asv("track_count")) is int
+
+
+def test_a_changed_timing_method_has_a_new_version():
+    """If the change moves any number, raise METHOD_VERSION. Either way, update the digest."""
+    harness = Path(timing.__file__).parent
+    sources = [(harness / name).read_text() for name in ("timing.py", "session.py", "memory.py")]
+    syntax = versioning.digest([versioning.syntax(source) for source in sources])
+    assert (timing.METHOD_VERSION, syntax) == (1, "5b9b36376c2b")

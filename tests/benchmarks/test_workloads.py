@@ -1,0 +1,91 @@
+import dataclasses
+import subprocess
+import sys
+
+import numpy as np
+import pytest
+
+from benchmarks import workloads
+from benchmarks.harness import WrongResultError, data, jax_internals, manifest
+
+TINY = {workload.op: workload for workload in workloads.load("overhead")}
+(STEP,) = (workload for workload in workloads.load() if workload.op == "decode_step")
+SMALL = [
+    *TINY.values(),
+    dataclasses.replace(TINY["rope"], shape=(3, 2, 8, 5), seq_axis=-1, feature_axis=-2, context=99),
+    dataclasses.replace(TINY["rope"], shape=(2, 5, 3, 8), seq_axis=1, interleaved=False),
+    dataclasses.replace(TINY["segmented_matmul"], sizes=(3, 0, 2), dtype="bfloat16"),
+    dataclasses.replace(TINY["paged_write"], layout="pages_first", kv_heads=2, tokens=3, batch=2),
+    dataclasses.replace(TINY["matvec"], format="bcsr"),
+    dataclasses.replace(STEP, batch=2, pages=4, head_dim=8, vocabulary=10),
+]
+
+
+@pytest.mark.parametrize("workload", SMALL, ids=lambda workload: workload.name)
+def test_the_reference_accepts_right_results_and_no_others(workload):
+    inputs = workload.inputs()
+    specs = [(spec.shape, spec.dtype) for spec in workload.arguments()]
+    assert [(x.shape, x.dtype) for x in inputs] == specs
+    expected = workload.expected(inputs)
+    for implementation in (None, *workload.baselines):
+        result = workload.jitted(implementation)(*data.on_device(workload, inputs))
+        workload.check(result, expected, implementation)
+
+    for output in range(len(expected)):
+        for error in (1, np.nan):
+            off = [x.astype(np.float64) for x in expected]
+            off[output].flat[-1] += error
+            with pytest.raises(WrongResultError, match=f"output {output} is"):
+                workload.check(result, off)
+
+
+def test_a_result_of_another_shape_is_wrong():
+    with pytest.raises(WrongResultError, match=r"gave shapes \[\(2, 1\)\]"):
+        TINY["argmax"].check(np.zeros((2, 1), int), [np.zeros(2, int)])
+
+
+def test_a_repeated_write_moves_through_the_pool_in_place():
+    workload = TINY["paged_write"]
+    inputs = workload.inputs()
+    args = data.on_device(workload, inputs)
+    call = workload.repeatable(workload.jitted("baseline"), args)
+    keys, _ = [call() for _ in range(workload.offsets_that_fit)][-1]
+    assert (np.asarray(keys) == inputs[2].ravel()).all()
+    assert args[0].is_deleted()
+
+
+def test_counts():
+    every = {workload.name: workload for workload in workloads.load()}
+    assert every["segmented_matmul.1024_f32"].flops() == 2 * 1024 * 1024 * 40 * 512
+    assert every["rope.bhsd_f32"].bytes_moved() == 2 * (64 << 20)
+    assert every["paged_write.token_f32"].bytes_moved() == 2 * 2 * (2 * 256 * 4)
+
+
+def test_cached_data_is_the_workloads_own(tmp_path, monkeypatch):
+    monkeypatch.setenv("KBENCH_DATA_CACHE", str(tmp_path))
+    first = dataclasses.replace(TINY["rope"], dtype="bfloat16")
+    for workload in (first, first, dataclasses.replace(first, shape=(3, 4))):
+        (x,) = data.inputs(workload)
+        np.testing.assert_array_equal(x, workload.inputs()[0], strict=True)
+        np.testing.assert_allclose(data.expected(workload, [x])[0], workload.reference(x), 1e-6)
+
+    (stored,) = tmp_path.glob("*/inputs/*/0.npy")
+    stored.write_bytes(stored.read_bytes()[:-4])
+    np.testing.assert_array_equal(data.inputs(workload)[0], x)
+
+
+@pytest.mark.parametrize("name", jax_internals.PLACES)
+def test_jax_still_has_each_private_name(name):
+    assert getattr(jax_internals, name) is not None
+
+
+def test_the_suite_imports_without_asv_and_starts_no_back_end():
+    program = """
+import importlib, pkgutil, sys
+sys.modules.update(dict.fromkeys(["asv", "asv_runner", "rich", "torch"]))
+import benchmarks
+for module in pkgutil.walk_packages(benchmarks.__path__, "benchmarks."):
+    importlib.import_module(module.name)
+assert not benchmarks.harness.jax_internals.backends_are_initialized()
+"""
+    subprocess.run([sys.executable, "-c", program], cwd=manifest.PATH.parents[1], check=True)
