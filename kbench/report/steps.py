@@ -20,6 +20,8 @@ from ..errors import KbenchError
 ASV_THRESHOLD = 0.05
 # A level that rests on fewer commits must be further from its neighbour, in proportion.
 TRUSTED_COMMITS = 6
+# In a short series one wild result passes for its noise, which must not hide a step of this factor.
+BEYOND_NOISE = 10
 # Whatever the thresholds say, these units do not repeat exactly.
 NOISY_UNITS = ("seconds", "ratio")
 
@@ -57,7 +59,7 @@ def _clearness(a: Level, b: Level, least: float, chance: float) -> float:
     """The distance between two levels over the distance that would make it a step."""
     needed = max(
         least * max(1, TRUSTED_COMMITS / min(len(a), len(b))),
-        chance * math.sqrt(1 / len(a) + 1 / len(b)),
+        min(chance * math.sqrt(1 / len(a) + 1 / len(b)), math.log(BEYOND_NOISE)),
     )
     return abs(math.log(b.value / a.value)) / needed
 
@@ -97,7 +99,7 @@ def levels(values: tuple[float, ...], threshold: float) -> list[Level]:
         return _between(values, list(itertools.accumulate(lengths)))
     logs = list(map(math.log, values))
     least, noise = math.log1p(threshold), _noise(logs)
-    stops = solve_potts_approx(logs, [1.0] * len(logs), gamma=max(2 * noise, least))[0]
+    stops = solve_potts_approx(logs, [1.0] * len(logs), gamma=min(max(2 * noise, least), 1))[0]
     found = _between(values, stops)
     # The more commits, the more places for noise to look like a step: 5 deviations at 20 of them.
     chance = noise * (2.5 + math.sqrt(2 * math.log(len(values))))

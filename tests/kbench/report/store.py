@@ -1,0 +1,85 @@
+"""A repository and asv results with chosen values, for the real suite's benchmarks."""
+
+import functools
+import itertools
+import json
+import math
+import subprocess
+import sys
+
+from asv.config import Config
+from asv.machine import Machine
+from asv.results import Results
+from asv.runner import BenchmarkResult
+
+from tests.kbench.scratch import ROOT, git
+
+ARGMAX = "kernels.argreduce.Argmax"
+TIME, BYTES = f"{ARGMAX}.time_to_completion", f"{ARGMAX}.track_call_bytes"
+RATIO = f"{ARGMAX}.track_ratio_to_baseline"
+NATIVE, BASELINE = ("rows_f32", "native"), ("rows_f32", "baseline")
+MARKUP = "<img src=x onerror=alert(1)> $x^$ & #1 50% a\\b"
+DISCOVER = "import asv_runner.discovery as d, sys; d.list_benchmarks(sys.argv[1], sys.stdout)"
+
+
+@functools.cache
+def discover():
+    command = [sys.executable, "-c", DISCOVER, str(ROOT / "benchmarks")]
+    listed = subprocess.run(command, cwd=ROOT, check=True, stdout=subprocess.PIPE).stdout
+    return {benchmark["name"]: benchmark for benchmark in json.loads(listed)}
+
+
+def _make_history(folder, subjects):
+    stream = b"".join(
+        b"commit refs/heads/main\ncommitter T <t@example.com> %d +0000\ndata %d\n%s\n"
+        % (1_700_000_000 + 3600 * i, len(subject.encode()), subject.encode())
+        for i, subject in enumerate(subjects)
+    )
+    git(folder, "init", "--quiet", "--initial-branch=main")
+    subprocess.run(["git", "fast-import", "--quiet"], input=stream, cwd=folder, check=True)
+    return git(folder, "rev-list", "--reverse", "main").split()
+
+
+class Store:
+    def __init__(self, folder, subjects=("First", "Second", "Third")):
+        self.benchmarks = json.loads(json.dumps(discover()))
+        folder.mkdir(exist_ok=True)
+        self.commits = _make_history(folder, subjects)
+        self.results, self.html = folder / "results", folder / "html"
+        self.results.mkdir()
+        self.config = folder / "asv.conf.json"
+        places = {"repo": folder, "results_dir": self.results, "html_dir": self.html}
+        places |= {"benchmark_dir": ROOT / "benchmarks", "env_dir": folder / "env"}
+        settings = json.loads((ROOT / "asv.conf.json").read_text())
+        self.config.write_text(json.dumps(settings | places, default=str))
+        self.save_benchmarks()
+
+    @property
+    def conf(self):
+        return Config.from_json(json.loads(self.config.read_text()))
+
+    def save_benchmarks(self):
+        (self.results / "benchmarks.json").write_text(json.dumps(self.benchmarks | {"version": 2}))
+
+    def add(self, index, values, machine="desk", jax="0.10.2", cpu="Fast 9", **variables):
+        """`values[name, *params]`, with workloads by their labels. None fails; others skip."""
+        details = Machine()
+        vars(details).update(machine=machine, cpu=cpu)
+        details.save(str(self.results))
+        variables = {"KBENCH_DEVICE": "cpu"} | variables
+        environment = f"jax{jax}-{variables['KBENCH_DEVICE']}-{len(variables)}"
+        params = {"machine": machine, "cpu": cpu, "jax": jax}
+        date = 1_700_000_000_000 + 3_600_000 * index
+        results = Results(params, {}, self.commits[index], date, "3.11", environment, variables)
+        for name in {key[0] for key in values}:
+            benchmark = self.benchmarks[name]
+            cases = itertools.product(*benchmark["params"])
+            keys = ((name, *(p.strip("'").partition("@")[0] for p in case)) for case in cases)
+            row = [values.get(key, math.nan) for key in keys]
+            nothing = [None] * len(row)
+            results.add_result(benchmark, BenchmarkResult(row, nothing, nothing, 0, "", None))
+        results.save(str(self.results))
+        return self.results / machine / f"{self.commits[index][:8]}-{environment}.json"
+
+    def published(self, name):
+        return json.loads((self.html / name).read_text())

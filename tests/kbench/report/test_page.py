@@ -1,0 +1,180 @@
+import base64
+import csv
+import functools
+import html
+import re
+from xml.etree import ElementTree
+
+import pytest
+
+from kbench import report
+from kbench.errors import KbenchError
+from kbench.report import counts, page, roofline, series, site
+from tests.kbench.report.store import BASELINE, MARKUP, NATIVE, RATIO, ROOT, TIME, Store, discover
+
+ELEMENTS = 2048 * 4096
+BYTES_MOVED = 4 * ELEMENTS + 4 * 2048
+FORMULA = '=HYPERLINK("x");=1+1'
+LIMITS = {
+    (roofline.BANDWIDTH[0],): 0.05,
+    (roofline.BANDWIDTH[1],): 0.025,
+    (roofline.FLOAT32[0],): 10.0,
+    (roofline.FLOAT32[1],): 5.0,
+    (roofline.BFLOAT16[0],): 20.0,
+}
+read_counts = counts.read
+todays_counts = functools.cache(lambda: read_counts(ROOT / "benchmarks"))
+
+
+@pytest.fixture(autouse=True)
+def import_the_suite_once(monkeypatch):
+    monkeypatch.setattr(counts, "read", lambda _: todays_counts())
+
+
+def publish(store):
+    markup = report.publish(store.conf).read_text()
+    with (store.html / "results.csv").open(newline="") as file:
+        return markup, list(csv.DictReader(file))
+
+
+def text_of(markup):
+    return " ".join(html.unescape(re.sub(r"<[^>]*>", " ", markup.partition("<body>")[2])).split())
+
+
+def environments(store):
+    return series.collect(store.conf, site.results.load(store.conf), todays_counts())[0]
+
+
+def test_one_commit(tmp_path):
+    store = Store(tmp_path)
+    store.add(0, LIMITS | {(TIME, *NATIVE): 0.001, (TIME, *BASELINE): 0.03})
+    markup, rows = publish(store)
+    assert "rows_f32 native 1.00 ms 30.0 ms 30.0\xd7 0.00839 33.6 84% memory" in text_of(markup)
+    assert "One commit is measured" in markup
+    (image,) = re.findall(r'src="data:image/svg\+xml;base64,([^"]*)"', markup)
+    labels = "".join(ElementTree.fromstring(base64.b64decode(image)).itertext())
+    assert "40.0 GB/s; 0.2 TFLOP/s in float32" in labels
+    (row,) = (row for row in rows if row["params"] == "workload=rows_f32 implementation=native")
+    assert float(row["tflop_per_s"]) == pytest.approx(ELEMENTS / 1e9)
+    assert float(row["gb_per_s"]) == pytest.approx(BYTES_MOVED / 1e6)
+    assert 'href="report.html"' in (store.html / "index.html").read_text()
+    addresses = re.findall(r'(?:href|src)="([^"]*)"', markup)
+    assert [a for a in addresses if not re.match(r"data:|#|index\.html|results\.csv", a)] == []
+
+
+def test_steps_name_their_commits_and_labels_stay_text(tmp_path):
+    store = Store(tmp_path, ["Start", "@here", "Not measured", MARKUP, FORMULA])
+    for i in (0, 1, 3, 4):
+        store.add(i, {(TIME, *NATIVE): 0.001 if i < 3 else 0.002}, machine=f"-{MARKUP}")
+    store.add(4, {(TIME, *NATIVE): None}, jax="0.12.1")
+    markup, rows = publish(store)
+    text = text_of(markup)
+    step = f"{store.commits[3][:8]} {MARKUP} or one between it and"
+    assert f"{step} {store.commits[1][:8]} (1 not measured)" in text
+    assert "1.00 ms → 2.00 ms 2.00\xd7 worse" in text
+    assert f"1 case since {store.commits[4][:8]} {FORMULA}" in text
+    assert "<img src=x" not in markup
+    assert markup.count("<figure>") == 1
+    assert {row["subject"] for row in rows} == {"Start", "'@here", MARKUP, f"'{FORMULA}"}
+    outcomes = {(row["machine"], row["status"]) for row in rows}
+    assert outcomes == {(f"'-{MARKUP}", "ok"), ("desk", "failed")}
+
+
+@pytest.mark.parametrize("change", ["values", "code"])
+def test_a_changed_workload_never_gets_todays_counts(tmp_path, change):
+    store = Store(tmp_path)
+    as_it_ran = store.benchmarks[TIME]
+    if change == "values":
+        as_it_ran["params"][0] = ["'rows_f32@000000'"]
+    else:
+        as_it_ran["version"] = "1.older"
+    store.save_benchmarks()
+    store.add(0, {(TIME, *NATIVE): 0.001})
+    markup, (row,) = publish(store)
+    assert (row["value"], row["tflop_per_s"], row["gb_per_s"]) == ("0.001", "", "")
+    assert "has no rates: it has changed since it ran" in markup
+
+
+def test_a_removed_workloads_results_are_not_failures(tmp_path):
+    store = Store(tmp_path)
+    store.benchmarks[TIME]["params"][0] = ["'rows_f32@000000'"]
+    store.add(0, {(TIME, *NATIVE): 0.001})
+    assert environments(store)[0].series == {}
+
+
+def test_every_kernel_series_has_a_count_and_every_roof_a_benchmark():
+    wanted = {
+        (name, benchmark["version"], workload)
+        for name, benchmark in discover().items()
+        if benchmark["param_names"] == ["workload", "implementation"]
+        and name.endswith((".time_to_completion", ".time_on_device"))
+        for workload in benchmark["params"][0]
+    }
+    assert wanted == set(todays_counts())
+    assert {name for (name,) in LIMITS} == {name for name in discover() if "limits." in name}
+
+
+@pytest.mark.slow
+def test_a_suite_that_does_not_import_costs_only_the_rates(tmp_path, monkeypatch):
+    store = Store(tmp_path)
+    store.add(0, {(TIME, *NATIVE): 0.001})
+    (tmp_path / "suite").mkdir()
+    (tmp_path / "suite/workloads.py").write_text("raise ValueError('a bad entry')")
+    monkeypatch.setattr(counts, "read", lambda _: read_counts(tmp_path / "suite"))
+    text = text_of(publish(store)[0])
+    assert "no rates, because the suite does not import: ValueError: a bad entry" in text
+    assert "rows_f32 native 1.00 ms" in text
+
+
+def test_the_latest_result_is_never_an_older_commits(tmp_path):
+    store = Store(tmp_path)
+    store.add(0, {(TIME, *NATIVE): 1.0, (TIME, *BASELINE): 4.0, (RATIO, *NATIVE): 0.2})
+    assert roofline.kernels(environments(store)[0])[0].speed_up("native") == 5
+    store.add(1, {(TIME, *NATIVE): 2.0, (TIME, *BASELINE): 4.0})
+    assert roofline.kernels(environments(store)[0])[0].speed_up("native") == 2
+    store.add(2, {(TIME, *NATIVE): None, (TIME, *BASELINE): 4.0})
+    (kernel,) = roofline.kernels(environments(store)[0])
+    assert (kernel.implementation, kernel.speed_up("native")) == ("native", None)
+
+
+def test_an_accelerators_rates_come_from_its_own_time(tmp_path):
+    store, case = Store(tmp_path), ("rows_f32", "mosaic_gpu")
+    values = {(TIME, *case): 0.004, (TIME.replace("to_completion", "on_device"), *case): 0.001}
+    store.add(0, values, KBENCH_DEVICE="gpu")
+    (kernel,) = roofline.kernels(environments(store)[0])
+    assert kernel.rated_point(kernel.implementation).gbps == pytest.approx(BYTES_MOVED / 1e6)
+
+
+def test_environments_have_distinct_names_and_their_own_roofs(tmp_path):
+    store = Store(tmp_path)
+    store.add(0, LIMITS)
+    store.add(1, {(TIME, *NATIVE): 1.0}, XLA_FLAGS="--fast", KBENCH_SETTINGS="12345678")
+    flagged, plain = environments(store)
+    assert plain.name == "desk · cpu · JAX 0.10.2"
+    assert flagged.name == f"{plain.name} · XLA_FLAGS=--fast"
+    assert (roofline.roofs(plain), roofline.roofs(flagged)) == (roofline.Roofs(40, 0.2, 0.2), None)
+
+
+@pytest.mark.slow
+def test_results_of_a_lost_commit_are_named(tmp_path):
+    store = Store(tmp_path)
+    store.commits[0] = "f" * 40
+    store.add(0, {(TIME, *NATIVE): 1.0})
+    store.add(1, {(TIME, *NATIVE): 1.0})
+    assert "commits that are not on HEAD: ffffffff" in publish(store)[0]
+
+
+def test_only_lost_commits_is_one_line(tmp_path):
+    store = Store(tmp_path)
+    store.commits[0] = "f" * 40
+    store.add(0, {(TIME, *NATIVE): 1.0})
+    with pytest.raises(KbenchError, match="no result is of a commit on HEAD"):
+        publish(store)
+
+
+@pytest.mark.parametrize(
+    ("value", "unit", "text"),
+    [(1.234e-5, "seconds", "12.3 µs"), (0, "bytes", "0 B"), (0.99999, "ratio", "1.00")],
+)
+def test_quantities(value, unit, text):
+    assert page.quantity(value, unit) == text

@@ -1,0 +1,162 @@
+import json
+import os
+import random
+import subprocess
+import sys
+import urllib.parse
+
+import pytest
+
+from kbench.errors import KbenchError
+from kbench.report import site
+from tests.kbench.report.store import BASELINE, BYTES, MARKUP, NATIVE, ROOT, TIME, Store
+
+LIMIT = "limits.Xla.time_read_to_completion"
+ONE = {(TIME, *NATIVE): 1.0}
+
+
+@pytest.fixture
+def store(tmp_path):
+    return Store(tmp_path / "a repo")
+
+
+def test_planted_steps_are_listed_and_noise_is_not(tmp_path):
+    store, rng = Store(tmp_path, ["A commit"] * 16), random.Random(0)
+    for i in range(16):
+        values = {
+            (TIME, *NATIVE): rng.uniform(1, 1.1) * (1.3 if i >= 8 else 1),
+            (TIME, *BASELINE): rng.uniform(1, 1.1) * (1.5 if i == 15 else 1),
+            (BYTES, *NATIVE): 10**6 + (i >= 12),
+            (LIMIT,): 1 + (i >= 8),
+        }
+        store.add(i, values, machine=MARKUP)
+    site.build(store.conf)
+    listed = store.published("regressions.json")["regressions"]
+    hashes = store.published("index.json")["revision_to_hash"]
+    found = {(name.split("(")[0], hashes[str(jumps[0][1])]) for name, *_, jumps in listed}
+    assert found == {(TIME, store.commits[8]), (BYTES, store.commits[12])}
+    assert all("'native'" in name for name, *_ in listed)
+    assert (store.html / urllib.parse.unquote(listed[0][1])).is_file()
+
+
+def test_names_descriptions_and_filters(store):
+    store.add(0, ONE | {(TIME, *BASELINE): 2.0, (TIME, "rows_f32", "xla"): 2.0})
+    store.add(0, {(BYTES, *NATIVE): 8}, jax="0.12.1", KBENCH_DEVICE="gpu")
+    site.build(store.conf)
+    index = store.published("index.json")
+    assert index["params"]["device"] == ["cpu", "gpu"]
+    assert index["params"]["jax"] == ["0.10.2", "0.12.1"]
+    assert set(index["benchmarks"]) == {TIME, BYTES}
+    time = index["benchmarks"][TIME]
+    assert (time["title"], time["unit"]) == ("argmax: to completion", "seconds")
+    assert time["description"].startswith("kl.argmax, against jnp.argmax. One compiled call")
+    assert time["params"][1] == ["'native'", "'xla'", "'baseline'"]
+    # The site asks for every benchmark in every environment.
+    assert len(list(store.html.glob(f"graphs/branch*/**/{TIME}.json"))) == 2
+
+
+def test_what_asv_takes_for_html_is_escaped(store):
+    store.benchmarks[TIME] |= {"pretty_name": MARKUP, "code": MARKUP}
+    store.save_benchmarks()
+    store.add(0, ONE, machine=MARKUP, cpu=MARKUP, **{"<b>": "x"})
+    site.build(store.conf)
+    index = store.published("index.json")
+    benchmark = index["benchmarks"][TIME]
+    as_html = [benchmark["pretty_name"], benchmark["code"], *index["machines"][MARKUP].values()]
+    assert [text for text in [*as_html, *index["params"]] if "<" in text] == []
+    assert index["params"]["machine"] == [MARKUP]
+
+
+def edited(change):
+    def corrupt(content):
+        data = json.loads(content)
+        change(data)
+        return json.dumps(data).encode()
+
+    return corrupt
+
+
+def column(index, value):
+    return edited(lambda data: data["results"][TIME].__setitem__(index, value(data)))
+
+
+def results_of(value):
+    return column(0, lambda data: [value] * len(data["results"][TIME][0]))
+
+
+CORRUPTIONS = {
+    "empty": lambda content: b"",
+    "cut short": lambda content: content[:200],
+    "binary": lambda content: b"\xff\xfe\x00" + content,
+    "a list": lambda content: b"[]",
+    "a number": lambda content: b"7",
+    "deeply nested": lambda content: b"[" * 100_000,
+    "no commit": edited(lambda data: data.pop("commit_hash")),
+    "a bad commit": edited(lambda data: data.update(commit_hash="main")),
+    "a bad date": edited(lambda data: data.update(date="today")),
+    "no machine": edited(lambda data: data["params"].pop("machine")),
+    "a long label": edited(lambda data: data["params"].update(cpu="x" * 300)),
+    "results as a list": edited(lambda data: data.update(results=[])),
+    "too few results": column(0, lambda data: [1.0]),
+    "text results": results_of("fast"),
+    "infinite results": results_of(float("inf")),
+    "bad parameters": column(1, lambda data: 3),
+    "a bad version": column(2, lambda data: [1]),
+    "a bad start": column(3, lambda data: 1e30),
+}
+
+
+def test_corrupt_files_are_named_and_left_alone(store):
+    store.add(0, ONE)
+    sound = store.add(1, ONE)
+    content = sound.read_bytes().replace(store.commits[1].encode(), store.commits[2].encode())
+    corrupt = {sound.with_name(f"{name}.json"): how(content) for name, how in CORRUPTIONS.items()}
+    corrupt[sound.with_name("machine.json")] = b"{"
+    for path, damaged in corrupt.items():
+        path.write_bytes(damaged)
+    problems = site.build(store.conf).problems
+    assert len(problems) == len(corrupt)
+    for path, damaged in corrupt.items():
+        assert sum(f"desk/{path.name}: " in line for line in problems) == 1
+        assert path.read_bytes() == damaged
+    assert set(store.published("index.json")["revision_to_hash"].values()) == {*store.commits[:2]}
+
+
+@pytest.mark.parametrize("content", ["{", '{"version": 2, "a": 1}'])
+def test_a_corrupt_benchmark_list_leaves_the_old_site(store, content):
+    store.add(0, ONE)
+    site.build(store.conf)
+    (store.results / "benchmarks.json").write_text(content)
+    with pytest.raises(KbenchError, match=r"benchmarks\.json is corrupt.*just-discover"):
+        site.build(store.conf)
+    assert TIME in store.published("index.json")["benchmarks"]
+
+
+def test_a_range_leaves_out_other_commits(store):
+    for i in range(3):
+        store.add(i, ONE)
+    site.build(store.conf, "HEAD~1..HEAD")
+    assert list(store.published("index.json")["revision_to_hash"].values()) == store.commits[2:]
+
+
+@pytest.mark.parametrize(
+    "names", [["thesis.tex"], ["index.html"], ["asv.js", "swallow.png", ".git"]]
+)
+def test_a_folder_of_other_files_is_not_deleted(store, names):
+    store.add(0, ONE)
+    store.html.mkdir()
+    for name in names:
+        (store.html / name).write_text("mine")
+    with pytest.raises(KbenchError, match="would delete it"):
+        site.build(store.conf)
+    assert (store.html / names[0]).read_text() == "mine"
+
+
+def test_the_command_finds_the_configuration_above_and_fails_in_one_line(store):
+    command = [sys.executable, "-m", "kbench", "report"]
+    variables = os.environ | {"PYTHONPATH": str(ROOT)}
+    done = subprocess.run(command, cwd=store.results, env=variables, capture_output=True, text=True)
+    assert (done.returncode, done.stderr) == (
+        2,
+        f"kbench: there are no results in {store.results}\n",
+    )

@@ -1,0 +1,102 @@
+import json
+import math
+import random
+
+import pytest
+
+from kbench.errors import KbenchError
+from kbench.report import steps
+from tests.kbench.report.store import ARGMAX, BYTES, RATIO, ROOT, TIME, discover
+
+THRESHOLDS = json.loads((ROOT / "asv.conf.json").read_text())["regressions_thresholds"]
+TIMES = 0.1
+
+
+def shared_machine(rng, count):
+    """6% of noise, and one result in twenty up to 65% slower."""
+    return [
+        math.exp(rng.gauss(0, 0.06) + (rng.random() < 0.05) * rng.uniform(0.1, 0.5))
+        for _ in range(count)
+    ]
+
+
+def starts(values, threshold=TIMES):
+    return [level.start for level in steps.levels(tuple(values), threshold)[1:]]
+
+
+@pytest.mark.parametrize("commits", [2, 3, 6, 20])
+def test_noise_is_seldom_a_regression(commits):
+    rng = random.Random(commits)
+    series = (tuple(shared_machine(rng, commits)) for _ in range(200))
+    assert sum(bool(steps.standing(values, TIMES)) for values in series) <= 2
+
+
+@pytest.mark.parametrize(
+    ("commits", "factor"), [(6, 2.5), (20, 1.3), pytest.param(200, 1.3, marks=pytest.mark.slow)]
+)
+def test_a_step_in_that_noise_is_found(commits, factor):
+    rng, middle, found = random.Random(commits), commits // 2, 0
+    for _ in range(20):
+        values = shared_machine(rng, commits)
+        values[middle:] = [value * factor for value in values[middle:]]
+        # Slow outliers just before a step cannot be told from it.
+        found += any(abs(at - middle) <= 2 for at in steps.standing(tuple(values), TIMES))
+    assert found >= 18
+
+
+@pytest.mark.parametrize(
+    ("values", "expected"),
+    [
+        ([], []),
+        ([1], []),
+        ([1, 1.5], []),
+        ([1, 2], [1]),
+        ([3.6, 0.8, 146, 133], [2]),
+        ([1] * 10 + [1.08] * 10, []),
+        ([1] * 10 + [1.12] * 10, [10]),
+        ([1] * 10 + [1.5], []),
+        ([1] * 10 + [1.5] * 2, [10]),
+        ([1] * 10 + [9] + [1] * 10, []),
+        ([1] * 10 + [1.5] * 2 + [1] * 10, []),
+        ([1] * 10 + [3] * 2 + [1] * 10, [10, 12]),
+        ([1] * 10 + [0.5] * 10, [10]),
+        ([1] * 30 + [1.3, 1, 1.08, 0.88, 1, 1.24, 1.6, 1.47] + [1.3] * 30, [35]),
+    ],
+)
+def test_fewer_commits_need_a_larger_step(values, expected):
+    assert starts(values) == expected
+
+
+def test_every_change_of_an_exact_series_is_a_step():
+    assert starts([0, 0, 1, 10**9, 10**9 + 1], threshold=0) == [2, 3, 4]
+
+
+def test_a_step_that_was_undone_does_not_stand():
+    assert steps.standing((1,) * 6 + (2,) * 6 + (1,) * 6 + (3,) * 6, TIMES) == {18}
+
+
+@pytest.mark.parametrize(
+    ("name", "expected"),
+    [
+        (TIME, 0.1),
+        (RATIO, 0.1),
+        (BYTES, 0),
+        (f"{ARGMAX}.time_compile", 0.15),
+        (f"{ARGMAX}.peakmem_process", 0.05),
+    ],
+)
+def test_each_kind_of_series_has_its_threshold(name, expected):
+    unit = discover()[name]["unit"]
+    assert steps.threshold(THRESHOLDS, f"{name}('a.time_compile')", unit) == expected
+
+
+def test_every_time_in_the_suite_has_a_threshold_for_times():
+    times = [name for name, each in discover().items() if each["unit"] in steps.NOISY_UNITS]
+    assert len(times) > 50
+    assert [name for name in times if steps.threshold(THRESHOLDS, name, "seconds") < TIMES] == []
+
+
+@pytest.mark.parametrize("thresholds", [{"(": 0.1}, {".*": "much"}])
+def test_a_bad_threshold_is_named(thresholds):
+    with pytest.raises(KbenchError, match="regressions_thresholds"):
+        steps.threshold(thresholds, TIME, "seconds")
