@@ -48,6 +48,12 @@ def _unknown(repo: Path, revision: str) -> KbenchError:
     return KbenchError(f"unknown revision {revision!r}")
 
 
+def resolve(repo: Path, revision: str) -> str:
+    if not _exists(repo, revision):
+        raise _unknown(repo, revision)
+    return git(repo, "rev-parse", "--verify", "--end-of-options", f"{revision}^{{commit}}")
+
+
 def commits(repo: Path, spec: str, notify: Callable[[str], None]) -> list[str]:
     """The first-parent commits of a range, newest first. One that is too long is cut short."""
     try:

@@ -41,7 +41,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.set_defaults(others=[])
 
 
-def _find_config(url: str | None, given: str | None) -> Path:
+def find_config(url: str | None, given: str | None) -> Path:
     if given and url:
         raise KbenchError("give --repo or --config, not both")
     if given:
@@ -151,7 +151,7 @@ def main(args: argparse.Namespace) -> int:
     try:
         with safeguards.machine_to_ourselves(plugin.notify):
             safeguards.require_disk_space(Path.cwd())
-            config = _find_config(args.repo, asv_args.config)
+            config = find_config(args.repo, asv_args.config)
             asv_args.config = str(config)
             with contextlib.chdir(config.parent):
                 return _run(config, asv_args, args.others)

@@ -93,10 +93,10 @@ class Trial:
 
 
 TRIALS = (
-    Trial("quiet", KBENCH, False, "identical", MIXED, 5, 60),
-    Trial("quiet", KBENCH, False, "planted", PLANTED, 1, 45),
-    Trial("busy", KBENCH, True, "identical", MIXED, 5, 60),
-    Trial("busy", KBENCH, True, "planted", PLANTED, 1, 60),
+    Trial("quiet", KBENCH, False, "identical", MIXED, 4, 105),
+    Trial("quiet", KBENCH, False, "planted", PLANTED, 1, 50),
+    Trial("busy", KBENCH, True, "identical", MIXED, 2, 110),
+    Trial("busy", KBENCH, True, "planted", PLANTED, 1, 135),
     Trial("op", KBENCH, False, "identical", ONE_OP, 1),
     *(
         Trial("asv", ASV, busy, b, benchmarks, 1)
@@ -146,7 +146,7 @@ def asv_verdicts(table: str) -> list[str]:
 def _run(trial: Trial, clone: Path, output: Path) -> dict[str, Any]:
     command = [sys.executable, "-m", *trial.tool.split(), "base", trial.b]
     command += [f"--bench={regex}" for regex in trial.benchmarks]
-    details, log = output.with_suffix(".details.json"), output.with_suffix(".log")
+    details, log = output.with_suffix(".details"), output.with_suffix(".log")
     details.unlink(missing_ok=True)
     if trial.tool == ASV:
         command.append("--no-only-changed")
@@ -164,16 +164,12 @@ def _run(trial: Trial, clone: Path, output: Path) -> dict[str, Any]:
     return {"seconds": seconds, "verdicts": collections.Counter(verdicts)}
 
 
-def _saved(folder: Path, trial: Trial) -> list[Path]:
-    return [folder / "runs" / f"{trial.key}-{number}.json" for number in range(trial.runs)]
-
-
 def table(folder: Path) -> str:
     shown = ("slower", "faster", "same", "unsure", "failed")
     headings = ["command", "machine", "B", "runs", "comparisons", *shown, "seconds a run"]
     lines = [f"| {' | '.join(headings)} |", "|---|---|---|" + "--:|" * (len(headings) - 3)]
     for trial in sorted(TRIALS, key=lambda t: (t.phase == "op", t.b, t.busy)):
-        runs = [json.loads(path.read_text()) for path in _saved(folder, trial) if path.exists()]
+        runs = [json.loads(path.read_text()) for path in folder.glob(f"runs/{trial.key}-*.json")]
         if not runs:
             continue
         counts = [sum(each["verdicts"].get(verdict, 0) for each in runs) for verdict in shown]
@@ -194,18 +190,20 @@ def _set_up(folder: Path) -> None:
     (folder / "runs").mkdir(parents=True, exist_ok=True)
     for path in (folder / "runs").iterdir():
         path.unlink()
-    plant(run._find_config(None, None).parent, folder / "repo")
+    plant(run.find_config(None, None).parent, folder / "repo")
     for b, benchmarks in (("planted", PLANTED[:1]), ("identical", MIXED)):
         _run(Trial("setup", KBENCH, False, b, benchmarks, 1, 15), folder / "repo", folder / "setup")
     (folder / "ready").touch()
 
 
-def calibrate(folder: Path, phases: Sequence[str] | None) -> None:
+def calibrate(folder: Path, phases: Sequence[str] | None, runs: int | None) -> None:
     if "setup" in (phases or ()) or not (folder / "ready").exists():
         print("Setting up", file=sys.stderr)
         _set_up(folder)
     for trial in TRIALS:
-        for path in _saved(folder, trial) if trial.phase in (phases or PHASES) else ():
+        count = runs if runs and trial.benchmarks == MIXED else trial.runs
+        for number in range(count if trial.phase in (phases or PHASES) else 0):
+            path = folder / "runs" / f"{trial.key}-{number}.json"
             if not path.exists():
                 text = json.dumps(_run(trial, folder / "repo", path))
                 safeguards.write_atomically(lambda name, x: Path(name).write_text(x), path, text)
@@ -226,9 +224,10 @@ def main(argv: Sequence[str] | None = None) -> int:
         action="append",
         help="run only this; `setup` takes the working tree anew, and drops the saved runs",
     )
+    parser.add_argument("--runs", type=int, help="how often to compare the mixed, identical cases")
     args = parser.parse_args(argv)
     try:
-        calibrate(args.folder.resolve(), args.phase)
+        calibrate(args.folder.resolve(), args.phase, args.runs)
     except KeyboardInterrupt:
         return 130
     except KbenchError as error:

@@ -133,7 +133,7 @@ def select(benchmarks: Benchmarks) -> Iterator[Case]:
                 benchmark["unit"],
                 benchmark.get("timeout") or DEFAULT_TIMEOUT_SECONDS,
             )
-            if reason := plugin._missing_hardware(benchmark, index or 0):
+            if reason := plugin.missing_hardware(benchmark, index or 0):
                 case.ending = Ending("skipped", "both", reason)
             elif case.unit == "ratio":
                 reason = "a quotient of two times, each of which is compared on its own"

@@ -19,11 +19,12 @@ from .. import environment, history, plugin, run, safeguards
 from ..errors import KbenchError
 from . import cases, sides
 from .output import Report
+from .pairs import Mode
 from .rounds import Comparison
 from .server import Side
 
 NOTHING_SLOWER, REGRESSION, DOES_NOT_BUILD = 0, 1, 125
-LEAST_BUDGET_SECONDS, BUDGET_SECONDS_FOR_A_CASE = 165, 2
+LEAST_BUDGET_SECONDS, BUDGET_SECONDS_FOR_A_CASE = 170, 2
 
 
 def _positive(text: str) -> float:
@@ -119,10 +120,17 @@ def _build(conf: Config, args: argparse.Namespace) -> list[Side]:
         if revision is None:
             wanted.append(("the working tree", env, sides.working_tree(repo)))
         else:
-            commit = sides.resolve(repo, revision)
+            commit = history.resolve(repo, revision)
             subject = history.git(repo, "log", "-1", "--no-show-signature", "--format=%s", commit)
             wanted.append((f"{commit[:8]} {subject}", env, commit))
     return sides.build(conf, wanted)
+
+
+def _mode(args: argparse.Namespace) -> Mode:
+    platform = environment.device().platform
+    if args.whole_processes or platform == "tpu":
+        return "processes"
+    return "slices" if (platform, sys.platform) == ("cpu", "linux") else "samples"
 
 
 def _compare(conf: Config, args: argparse.Namespace) -> Report:
@@ -137,7 +145,7 @@ def _compare(conf: Config, args: argparse.Namespace) -> Report:
 
     Benchmarks.check_tree(conf.benchmark_dir)
     safeguards.require_disk_space(Path(conf.env_dir))
-    os.environ.setdefault("KBENCH_DATA_CACHE", str(Path(conf.env_dir).resolve().parent / "data"))
+    plugin.use_data_cache(conf)
     with contextlib.redirect_stdout(sys.stderr):
         try:
             a, b = _build(conf, args)
@@ -147,9 +155,8 @@ def _compare(conf: Config, args: argparse.Namespace) -> Report:
         finally:
             log.flush()
     started = monotonic()
-    apart = args.whole_processes or environment.device().platform == "tpu"
     comparison = Comparison(
-        [a, b], Path(conf.benchmark_dir).resolve(), args.threshold, apart, _notify
+        [a, b], Path(conf.benchmark_dir).resolve(), args.threshold, _mode(args), _notify
     )
     found = comparison.run(choose, budget)
     return Report(a.title, b.title, args.threshold, round(monotonic() - started, 1), found)
@@ -169,7 +176,7 @@ def main(args: argparse.Namespace) -> int:
     history.require_git()
     log.enable(False)
     plugin.setup()
-    config = run._find_config(None, args.config)
+    config = run.find_config(None, args.config)
     # A git hook sets these, and asv's checkouts would then be made in the user's own tree.
     for name in ("GIT_DIR", "GIT_WORK_TREE", "GIT_INDEX_FILE"):
         os.environ.pop(name, None)

@@ -1,10 +1,13 @@
 """Measures cases in one pair of fresh processes, a child of each side's server."""
 
+import os
 import statistics
 from collections.abc import Callable, Iterator, Sequence
-from time import monotonic
-from typing import Any
+from pathlib import Path
+from time import monotonic, sleep
+from typing import Any, Literal
 
+from . import slicing
 from .cases import Case, Ending, Pair
 from .server import Reply, Server
 from .verdicts import log_ratio
@@ -16,7 +19,11 @@ LEAST_TURNS, ENOUGH_TURNS, MOST_TURNS = 2, 6, 200
 SMALL_ERROR = 0.01
 TURNS_SECONDS = 0.25
 
+LONG_CALL_SECONDS = 0.015
+
 Outcome = Pair | Ending
+# The finest unit in which the device lets the sides alternate.
+Mode = Literal["slices", "samples", "processes"]
 
 
 class _Ended(Exception):
@@ -39,11 +46,16 @@ def _error_of_median(values: Sequence[float]) -> float:
     return 0.93 * (upper - lower) / len(values) ** 0.5
 
 
-def _neighbours(samples: dict[int, list[float]], first: int) -> list[float]:
-    """The log ratio of every two samples in a row. Each side leads in turn, so drift cancels."""
-    leader, follower = samples[first], samples[1 - first]
-    in_a_row = [*zip(leader, follower, strict=True), *zip(leader[1:], follower, strict=False)]
-    return [log_ratio(*(two if first == A else two[::-1])) for two in in_a_row]
+def _most_cores_are_idle() -> bool:
+    """If not, a side that followed the other to its core could land beside a busy stranger."""
+    others = []
+    for _ in range(3):
+        sleep(0.001)
+        try:
+            others.append(int(Path("/proc/loadavg").read_text().split()[3].partition("/")[0]) - 1)
+        except OSError:
+            return False
+    return min(others) < (os.cpu_count() or 1) / 2
 
 
 def _turns(seconds: float) -> Iterator[int]:
@@ -57,10 +69,11 @@ def _turns(seconds: float) -> Iterator[int]:
 class Pairing:
     """The two sides' servers. Side `first` leads in everything."""
 
-    def __init__(self, servers: Sequence[Server], first: int, whole_processes: bool) -> None:
+    def __init__(self, servers: Sequence[Server], first: int, mode: Mode) -> None:
         self._servers, self._order = servers, (first, 1 - first)
-        self._whole_processes = whole_processes
+        self._mode = mode
         self._core: int | None = None
+        self._follows = mode != "processes" and _most_cores_are_idle()
 
     def measure(
         self, cases: Sequence[Case], in_time: Callable[[], bool]
@@ -92,9 +105,23 @@ class Pairing:
         replies = {}
         for side in self._order:
             replies[side] = reply = self._ask(side, case, "take_turn", self._core)
-            if reply.status == "ok":
-                self._core = reply.value[-1]
+            if reply.status == "ok" and self._follows:
+                self._core = reply.value["core"]
         return _checked(replies)
+
+    def _in_slices(self, case: Case, earlier: dict[int, Any]) -> dict[int, Any]:
+        servers = [self._servers[side] for side in self._order]
+        spans = slicing.take_slices(
+            [earlier[side]["pid"] for side in self._order],
+            lambda which: servers[which].send("take_turn", self._core),
+            lambda which: servers[which].has_answered(),
+            case.timeout,
+        )
+        turns = _checked({side: self._servers[side].receive(case.timeout) for side in self._order})
+        for turn, own in zip(turns.values(), spans, strict=True):
+            start = turn["ended"] - turn["seconds"]
+            turn["seconds"] = slicing.seconds_running(own, start, turn["ended"])
+        return turns
 
     def _at_once(self, case: Case, *request: Any) -> dict[int, Reply]:
         for side in self._order:
@@ -103,7 +130,7 @@ class Pairing:
 
     def _measure(self, case: Case) -> Pair:
         # A tracked time may be taken anywhere in its case, `setup` included.
-        if self._whole_processes or not (case.is_timed or case.may_repeat):
+        if self._mode == "processes" or not (case.is_timed or case.may_repeat):
             values = _checked({side: self._alone(side, case) for side in self._order})
             return Pair(values[A], values[B], log_ratio(values[A], values[B]))
         started = monotonic()
@@ -120,21 +147,37 @@ class Pairing:
 
     def _alternate(self, case: Case, seconds: float) -> Pair:
         samples: dict[int, list[float]] = {A: [], B: []}
-        for turn in _turns(seconds):
-            taken = self._in_turn(case)
-            if turn == 1 and (calls := max(count for _, count, _ in taken.values())) > 1:
-                _checked({x: self._ask(x, case, "match", taken[x][0], calls) for x in taken})
-                taken = self._in_turn(case)
-            for side, (value, _, _) in taken.items():
-                samples[side].append(value)
-            logs = _neighbours(samples, self._order[0])
-            if turn >= ENOUGH_TURNS and _error_of_median(logs) < SMALL_ERROR:
+        logs: list[float] = []
+        # The first sample only warms up, and sizes the batch of a short call.
+        if case.pairs and case.pairs[-1].a > LONG_CALL_SECONDS:
+            first = _checked(self._at_once(case, "take_turn", None))
+        else:
+            first = self._in_turn(case)
+        durations = [turn["seconds"] for turn in first.values()]
+        sliced = (
+            self._mode == "slices"
+            and all(turn["is_one_call"] for turn in first.values())
+            and LONG_CALL_SECONDS < min(durations) <= max(durations) < 2 * min(durations)
+        )
+        calls = max(turn["calls"] for turn in first.values())
+        _checked({x: self._ask(x, case, "match", first[x]["seconds"], calls) for x in first})
+        for count in _turns(seconds):
+            taken = self._in_slices(case, first) if sliced else self._in_turn(case)
+            for side, turn in taken.items():
+                samples[side].append(turn["seconds"])
+            logs.append(log_ratio(samples[A][-1], samples[B][-1]))
+            if count > 1 and not sliced:  # Each side leads as often, so that drift cancels.
+                a, b = (-1, -2) if self._order[0] == A else (-2, -1)
+                logs.append(log_ratio(samples[A][a], samples[B][b]))
+            if count >= ENOUGH_TURNS and _error_of_median(logs) < SMALL_ERROR:
                 break
         return Pair(*map(statistics.median, (samples[A], samples[B], logs)))
 
     def _alone(self, side: int, case: Case) -> Reply:
         """The case's value from a process that has ended before the other side's starts."""
         reply = self._ask(side, case, "open", case.benchmark, case.index)
+        if case.is_timed and reply.status == "ok":
+            reply = self._ask(side, case, "sample")
         values = []
         for _ in _turns(TURNS_SECONDS) if case.is_timed else [1]:
             if reply.status == "ok":

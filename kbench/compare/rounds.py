@@ -15,7 +15,7 @@ from typing import Any
 
 from ..errors import KbenchError
 from .cases import Case, Ending, Pair
-from .pairs import Pairing
+from .pairs import Mode, Pairing
 from .server import Server, Side
 from .verdicts import LOOKS
 
@@ -25,7 +25,7 @@ class Comparison:
     sides: Sequence[Side]
     suite: Path
     threshold: float
-    whole_processes: bool = False
+    mode: Mode
     notify: Callable[[str], None] = print
 
     def run(
@@ -93,8 +93,8 @@ class Comparison:
         taken: dict[Case, list[Pair]] = collections.defaultdict(list)
         first = number % 2
         while cases and self._in_time():
-            pairing = Pairing(servers, first, self.whole_processes)
             for group in _by_process(cases):
+                pairing = Pairing(servers, first, self.mode)
                 for case, outcome in pairing.measure(group, self._in_time):
                     if isinstance(outcome, Ending):
                         case.ending = outcome

@@ -76,6 +76,9 @@ class Server:
                 self._has_child = True
             self._connection.send(request)
 
+    def has_answered(self) -> bool:
+        return self._connection.poll()
+
     def receive(self, timeout: float) -> Reply:
         if self._imported and self._imported.status != "ok":
             return self._imported

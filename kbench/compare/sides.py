@@ -48,15 +48,9 @@ def variables(**values: str) -> Iterator[None]:
         os.environ.update(before)
 
 
-def resolve(repo: Path, revision: str) -> str:
-    if not history._exists(repo, revision):
-        raise history._unknown(repo, revision)
-    return history.git(repo, "rev-parse", "--verify", "--end-of-options", f"{revision}^{{commit}}")
-
-
 def working_tree(repo: Path) -> str:
     """A commit, on no branch, of all that git does not ignore. The user's index is not touched."""
-    head = resolve(repo, "HEAD")
+    head = history.resolve(repo, "HEAD")
     index = repo / history.git(repo, "rev-parse", "--git-path", "index")
     with (
         tempfile.TemporaryDirectory() as folder,

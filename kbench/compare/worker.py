@@ -16,6 +16,7 @@ import re
 import signal
 import statistics
 import sys
+import time
 import traceback
 from multiprocessing.connection import Connection
 from typing import Any, NoReturn
@@ -75,8 +76,6 @@ class Cases:
                 raise Skipped(str(skip)) from None
             if shared in (None, instance):
                 self._to_tear_down.append(benchmark)
-            if not hasattr(self._sampler, "calls"):
-                self.sample()  # Only a steady-state sampler has warmed itself up.
             return
         with contextlib.redirect_stdout(self._output):
             benchmark.set_cache(benchmark.do_setup_cache())
@@ -99,10 +98,18 @@ class Cases:
             raise Skipped("its value is NaN")
         return value
 
-    def take_turn(self, core: int | None) -> tuple[float, int, int | None]:
-        """A sample that starts on `core`, the calls that it spans, and the core where it ends."""
+    def take_turn(self, core: int | None) -> dict[str, Any]:
+        """A sample that starts on `core`."""
         _move_to(core)
-        return self.sample(), getattr(self._sampler, "calls", 0), _current_core()
+        return {
+            "seconds": self.sample(),
+            "ended": time.monotonic(),
+            "core": _current_core(),
+            "calls": getattr(self._sampler, "calls", 0),
+            "pid": os.getpid(),
+            "is_one_call": getattr(self._sampler, "calls", 0) == 1
+            or type(self._sampler).__name__ == "Compilation",
+        }
 
     def match(self, seconds: float, calls: int) -> None:
         """Spans as many calls as the other side, so that a cold start weighs the same in both."""

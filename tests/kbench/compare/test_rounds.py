@@ -89,7 +89,7 @@ def compare(tmp_path, monkeypatch):
     monkeypatch.setenv("KBENCH_DEVICE", "cpu")
     monkeypatch.setattr(pairs, "MOST_TURNS", pairs.ENOUGH_TURNS)
 
-    def run(regex, budget=100, whole_processes=False, timeout=None, **variables):
+    def run(regex, budget=100, mode="slices", timeout=None, **variables):
         def choose(found):
             conf = types.SimpleNamespace(benchmark_dir=suite)
             chosen = list(cases.select(Benchmarks(conf, found, regex)))
@@ -100,7 +100,7 @@ def compare(tmp_path, monkeypatch):
         shared = {**os.environ, "EVENTS": str(events), **variables}
         shared.pop("PYTHONHASHSEED", None)
         sides = [Side(name, sys.executable, shared | {"SIDE": name}) for name in "AB"]
-        comparison = rounds.Comparison(sides, suite, 0.05, whole_processes, lambda _: None)
+        comparison = rounds.Comparison(sides, suite, 0.05, mode, lambda _: None)
         found = comparison.run(choose, lambda _: budget)
         run.events = list(map(json.loads, events.read_text().splitlines()))
         return {case.plain_params().get("implementation", case.benchmark): case for case in found}
@@ -114,7 +114,7 @@ def test_each_kind_of_series_gets_its_verdict_and_only_doubt_gets_more_pairs(com
         "steady": ("same", 4),
         "slower": ("slower", 4),
         "faster": ("faster", 4),
-        "noisy": ("same", 6),
+        "noisy": ("same", 5),
         "all.Plain.time_it": ("slower", 4),
         "all.track_bytes": ("slower", 2),
         "all.track_collectives": ("same", 1),
@@ -131,17 +131,18 @@ def test_the_sides_take_turns_and_every_pair_has_new_interpreters(compare):
     assert len(by_seed) == 4
     assert len({server for _, server, _, _ in samples}) == 8
     orders = ["".join(side for side, *_ in group) for group in by_seed]
-    assert [order[:6] for order in orders] == ["BABABA", "ABABAB"] * 2
+    assert [order[2:8] for order in orders] == ["BABABA", "ABABAB"] * 2
     assert sum(event[0] == "teardown" for event in compare.events) == 8
 
 
 def test_whole_processes_never_overlap(compare):
-    assert compare("slower", whole_processes=True)["slower"].verdict == "slower"
+    assert compare("slower", mode="processes")["slower"].verdict == "slower"
     spells = [key for key, _ in itertools.groupby(compare.events, lambda e: (e[1], e[3]))]
     assert len(set(spells)) == len(spells)
     assert "".join(side for side, _ in spells) == "BAAB" * 2
 
 
+@pytest.mark.slow
 def test_a_bias_that_forks_share_is_not_taken_for_evidence(compare, monkeypatch):
     monkeypatch.setattr(rounds, "LOOKS", (4, 6))
     case = compare("biased")["biased"]
@@ -154,6 +155,7 @@ def test_what_the_budget_does_not_reach_is_unsure(compare):
     assert (case.verdict, case.estimate) == ("unsure", None)
 
 
+@pytest.mark.slow
 def test_a_failure_is_laid_on_its_case_and_side_and_the_rest_go_on(compare):
     found = compare("steady|new|raises|crashes|hangs|broken|mended|poison", timeout=1)
     assert {

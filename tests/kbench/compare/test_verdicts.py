@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 
 from kbench.compare.cases import Case, Pair
-from kbench.compare.verdicts import LOOKS, RISK, from_pairs, log_ratio
+from kbench.compare.verdicts import ALARM_RISK, LOOKS, SIDE_RISK, from_pairs, log_ratio
 
 NOISES = {
     "normal": lambda rng, shape: rng.normal(size=shape),
@@ -48,15 +48,24 @@ def test_fifteen_percent_is_found(noise, ratio, verdict):
     assert shares(simulate(ratio, 0.02, 400, noise=noise))[verdict] > 0.98
 
 
+@pytest.mark.slow
 def test_at_the_threshold_both_errors_stay_within_their_risk_over_all_looks():
-    verdicts = shares(simulate(1.05, 0.02, 4000, cases=5))
-    assert verdicts["slower"] * 5 <= RISK
-    assert 0 < verdicts["same"] <= RISK
+    verdicts = shares(simulate(1.05, 0.02, 10000, cases=1))
+    assert 0 < verdicts["slower"] <= SIDE_RISK
+    assert 0 < verdicts["same"] <= SIDE_RISK
 
 
+@pytest.mark.slow
+@pytest.mark.parametrize("noise", NOISES)
+def test_with_no_threshold_to_hide_behind_few_runs_have_a_false_alarm(noise):
+    verdicts = shares(simulate(1, 50, 10000, cases=5, noise=noise))
+    assert 5 * (verdicts["slower"] + verdicts["faster"]) <= ALARM_RISK
+
+
+@pytest.mark.slow
 def test_the_intervals_of_a_run_hold_together_wherever_they_stopped():
-    covered = [e.low <= 1 <= e.high for e, _ in simulate(1, 0.03, 4000, cases=20)]
-    assert np.reshape(covered, (-1, 20)).all(axis=1).mean() >= 1 - RISK
+    covered = [e.low <= 1 <= e.high for e, _ in simulate(1, 0.03, 20000, cases=20)]
+    assert np.reshape(covered, (-1, 20)).all(axis=1).mean() >= 1 - ALARM_RISK
 
 
 def test_noisier_cases_take_more_pairs_and_hopeless_ones_are_unsure():
@@ -66,8 +75,8 @@ def test_noisier_cases_take_more_pairs_and_hopeless_ones_are_unsure():
 
 
 def test_more_cases_widen_the_interval():
-    logs = [0.10, 0.12, 0.11, 0.13, 0.10, 0.12]
-    few, many = from_pairs(logs, 0.05, 1), from_pairs(logs, 0.05, 1000)
+    logs = [0.10, 0.12, 0.11, 0.13, 0.10]
+    few, many = from_pairs(logs, 0.05, 1), from_pairs(logs, 0.05, 10000)
     assert (few.verdict, many.verdict) == ("slower", "unsure")
     assert many.low < few.low < few.ratio < few.high < many.high
 
