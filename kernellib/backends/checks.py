@@ -15,6 +15,7 @@ Tiles: TypeAlias = tuple[tuple[str, int], ...]
 
 INT32_MAX = 2**31 - 1
 FLOATS = tuple(map(np.dtype, (jnp.float32, jnp.bfloat16, jnp.float16, jnp.float64)))
+INTEGERS = tuple(np.dtype(f"{kind}{size}") for kind in "iu" for size in (1, 2, 4, 8))
 
 
 def as_array(name: str, value: Any) -> Operand:

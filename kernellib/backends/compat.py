@@ -1,10 +1,13 @@
 """The private JAX names that the ops need, so that a JAX upgrade has one place to mend."""
 
 import contextlib
+from collections.abc import Callable
 from typing import Any
 
-from jax._src import config, dispatch
+import jax
+from jax._src import config, core, dispatch
 from jax.extend.core import Primitive
+from jax.sharding import AbstractMesh
 
 
 def require_devices_when_lowering(primitive: Primitive) -> None:
@@ -15,3 +18,13 @@ def require_devices_when_lowering(primitive: Primitive) -> None:
 def ignore_varying_axes() -> contextlib.AbstractContextManager[Any]:
     """Turns off `shard_map`'s type checks, which a kernel on one shard has no use for."""
     return config._check_vma(False)
+
+
+def mappable_explicit_axes(mesh: AbstractMesh) -> frozenset[str]:
+    """Those that `shard_map` may take: an axis that shards an enclosing `vmap` is not yet free."""
+    return frozenset(mesh.explicit_axes) - core.get_axis_env().explicit_mesh_axis_names
+
+
+def direct_call(compiled: jax.stages.Compiled) -> Callable[..., Any]:
+    """The C++ callable behind `compiled`, whose Python wrapper costs a tenth of a tiny call."""
+    return compiled._executable.create_cpp_call(compiled._params) or compiled

@@ -66,16 +66,21 @@ class Op(abc.ABC):
         """A cotangent or `None` for each operand. Those asked for come as `ShapeDtypeStruct`s."""
         raise TypeError(f"{self.name} is not differentiable")
 
+    def selected_tangents(self, results: Arrays, tangents: Sequence[Any]) -> Arrays:
+        """For an op that picks elements and is not linear: the tangents of its first results."""
+        return []
+
     def vmap(
         self, apply: Apply, operands: Arrays, axes: Sequence[int | None]
     ) -> tuple[Arrays, Sequence[int]] | None:
         """Folds a mapped axis into one kernel call. With `None`, the kernel runs in a loop."""
         return None
 
-    def run(self, module: ModuleType, options: KernelOptions | None, operands: Arrays) -> Arrays:
+    def call(self, module: ModuleType, operands: Arrays, **options: KernelOptions) -> Any:
+        fields = {field.name: getattr(self, field.name) for field in dataclasses.fields(self)}
+        return getattr(module, self.kernel)(*operands, **fields, **options)
+
+    def run(self, module: ModuleType, operands: Arrays, **options: KernelOptions) -> Arrays:
         if not (all(x.size for x in operands) and any(x.size for x in self.results(*operands))):
             return self.on_empty(*operands)
-        keywords = {field.name: getattr(self, field.name) for field in dataclasses.fields(self)}
-        if options is not None:
-            keywords["options"] = options
-        return jax.tree.leaves(getattr(module, self.kernel)(*operands, **keywords))
+        return jax.tree.leaves(self.call(module, operands, **options))

@@ -65,9 +65,10 @@ class Call:
         """Traces the implementation, on one device's data."""
 
         def attempt(implementation: str, module: ModuleType) -> Arrays:
-            options = KernelOptions(self.interpret, self.request.tiles)
-            is_mosaic = implementation.startswith("mosaic")
-            run = functools.partial(self.op.run, module, options if is_mosaic else None)
+            run = functools.partial(self.op.run, module)
+            if implementation.startswith("mosaic"):
+                options = KernelOptions(self.interpret, self.request.tiles)
+                run = functools.partial(run, options=options)
             if not self.batch_rank:
                 return run(operands)
             batch = operands[0].shape[: self.batch_rank]
@@ -86,7 +87,7 @@ def apply(op: Op, request: Request, *operands: jax.Array) -> Arrays:
 def _bind(call: Call, operands: Arrays) -> Arrays:
     types = [jax.typeof(operand) for operand in operands]
     for mesh in (jax.sharding.get_abstract_mesh(), *(type_.sharding.mesh for type_ in types)):
-        if mesh.explicit_axes:
+        if compat.mappable_explicit_axes(mesh):
             return sharding.partition_explicit(call.on_shard, call.dims(operands), mesh, operands)
         if not mesh.empty:
             break
@@ -154,6 +155,10 @@ def _lower(platform: str, ctx: mlir.LoweringRuleContext, *values: Any, call: Cal
     return results
 
 
+def _or_none(tangent: Any) -> jax.Array | None:
+    return None if isinstance(tangent, ad.Zero) else tangent
+
+
 def _jvp(primals: Arrays, tangents: Sequence[Any], *, call: Call) -> tuple[Arrays, Sequence[Any]]:
     results = _bind(call, primals)
     terms = []
@@ -162,7 +167,9 @@ def _jvp(primals: Arrays, tangents: Sequence[Any], *, call: Call) -> tuple[Array
             varied = {i: ad.instantiate_zeros(tangents[i]) for i in group}
             terms.append(_bind(call, [varied.get(i, x) for i, x in enumerate(primals)]))
     if not terms:
-        return results, [ad.Zero(jax.typeof(result).to_tangent_aval()) for result in results]
+        given = call.mapped(call.op.selected_tangents)(results, [*map(_or_none, tangents)])
+        zeros = [ad.Zero(jax.typeof(result).to_tangent_aval()) for result in results]
+        return results, [*given, *zeros[len(given) :]]
     return results, [functools.reduce(jnp.add, parts) for parts in zip(*terms, strict=True)]
 
 

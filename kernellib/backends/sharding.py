@@ -12,6 +12,8 @@ from jax import lax
 from jax.experimental.custom_partitioning import custom_partitioning
 from jax.sharding import AbstractMesh, Mesh, NamedSharding, PartitionSpec
 
+from kernellib.backends import compat
+
 Labels: TypeAlias = tuple[str | None, ...]
 MeshAxes: TypeAlias = tuple[str, ...]
 Split: TypeAlias = Mapping[str, MeshAxes]
@@ -73,7 +75,7 @@ def partition_explicit(
             lambda *shards: tuple(on_shard(split, shards)),
             in_specs=tuple(sharding.spec for sharding in inputs),
             out_specs=tuple(sharding.spec for sharding in _shardings(mesh, dims.results, split)),
-            axis_names=set(mesh.explicit_axes),
+            axis_names=compat.mappable_explicit_axes(mesh),
         )(*jax.reshard(tuple(operands), inputs))
 
 

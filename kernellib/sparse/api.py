@@ -61,19 +61,7 @@ def _fromdense(x: jax.Array, nse: int, implementation: str | None) -> tuple[jax.
     if x.ndim == 0:
         raise ValueError("x must have at least one axis, got a scalar")
     formats.check_extents("x", x.shape)
-    return _nonzeros(FromDense(nse), Request(implementation), x)
-
-
-@functools.partial(jax.custom_jvp, nondiff_argnums=(0, 1))
-def _nonzeros(op: FromDense, request: Request, x: jax.Array) -> tuple[jax.Array, ...]:
-    return tuple(primitive.apply(op, request, x))
-
-
-@_nonzeros.defjvp
-def _nonzeros_jvp(op: FromDense, request: Request, primals: Any, tangents: Any) -> Any:
-    data, indices, count = _nonzeros(op, request, *primals)
-    constant = (np.zeros(x.shape, jax.dtypes.float0) for x in (indices, count))
-    return (data, indices, count), (formats.take(tangents[0], indices), *constant)
+    return tuple(primitive.apply(FromDense(nse), Request(implementation), x))
 
 
 def todense(m: Any, *, implementation: Implementation | None = None) -> jax.Array:

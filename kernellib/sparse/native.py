@@ -5,19 +5,18 @@ import numpy as np
 
 from kernellib.backends import checks, ffi
 
-_INTEGERS = tuple(map(np.dtype, ["int8", "int16", "int32", "int64", "uint8", "uint16", "uint32", "uint64"]))
 _PRODUCT_DTYPES = tuple(map(np.dtype, ("float32", "float64", "int32", "int64")))
 
 
 def fromdense(x: jax.Array, *, nse: int) -> tuple[jax.Array, jax.Array, jax.Array]:
-    ffi.require_dtype(x.dtype, (*checks.FLOATS, *_INTEGERS, np.dtype(bool)))
+    ffi.require_dtype(x.dtype, (*checks.FLOATS, *checks.INTEGERS, np.dtype(bool)))
     shapes = ((nse,), x.dtype), ((nse, x.ndim), np.int32), ((), np.int32)
     results = [jax.ShapeDtypeStruct(*shape) for shape in shapes]
     return ffi.call("fromdense", results, [x], is_float=x.dtype in checks.FLOATS)
 
 
 def todense(data: jax.Array, indices: jax.Array, *, shape: tuple[int, ...]) -> jax.Array:
-    ffi.require_dtype(data.dtype, (*checks.FLOATS, *_INTEGERS))
+    ffi.require_dtype(data.dtype, (*checks.FLOATS, *checks.INTEGERS))
     result = jax.ShapeDtypeStruct(shape, data.dtype)
     return ffi.call("todense", result, [data, indices], is_float=data.dtype in checks.FLOATS)
 

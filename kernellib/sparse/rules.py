@@ -52,6 +52,9 @@ class FromDense(Op):
         padding = np.array([(len(x) * len(counts), *x.shape[1:])], np.int32)
         return data, jnp.where((entries < count)[:, None], indices, padding), count
 
+    def selected_tangents(self, results: Arrays, tangents: Sequence[Any]) -> Arrays:
+        return [] if tangents[0] is None else [formats.take(tangents[0], results[1])]
+
     def on_empty(self, *operands: jax.Array) -> Arrays:
         data, indices, count = super().on_empty(*operands)
         return data, indices + np.array([operands[0].shape], np.int32), count

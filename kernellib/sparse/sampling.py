@@ -35,7 +35,8 @@ def random(key: jax.Array, shape: Sequence[int], nse: int) -> Any:
     formats.check_extents("shape", shape)
     if not 0 <= nse <= math.prod(shape):
         raise ValueError(f"nse must be from 0 to the {math.prod(shape)} elements, got {nse}")
-    return formats.make_bcoo(*_draw(key, shape, nse), shape)
+    data, indices = _draw(key, shape, nse)
+    return formats.make_bcoo(data, indices, shape)
 
 
 @functools.partial(jax.jit, static_argnums=(1, 2))
@@ -61,5 +62,5 @@ def _draw_until_distinct(key: jax.Array, shape: tuple[int, ...], nse: int) -> ja
         indices = jnp.stack(lax.sort(columns, num_keys=len(shape)), axis=1)
         return key, indices, jnp.pad((indices[1:] == indices[:-1]).all(axis=1), (1, 0))
 
-    start = key, jnp.zeros((nse, len(shape)), np.int32), jnp.ones(nse, bool)
+    start: tuple[jax.Array, ...] = key, jnp.zeros((nse, len(shape)), np.int32), jnp.ones(nse, bool)
     return lax.while_loop(lambda state: state[2].any(), redraw, start)[1]

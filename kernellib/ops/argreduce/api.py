@@ -94,7 +94,6 @@ def _jitted(
     reduced = range(x.ndim) if axis is None else [checks.as_axis("axis", axis, x.shape)]
     if any(x.shape[i] == 0 for i in reduced):
         raise ValueError(f"x of shape {x.shape} is empty along axis={axis}; it needs an element")
-    x = lax.stop_gradient(x)
     op = ArgReduce(0 if axis is None else reduced[0], largest)
     indices = _reduce(op, request, x.ravel() if axis is None else x)
     return lax.expand_dims(indices, reduced) if keepdims else indices

@@ -9,11 +9,10 @@ import numpy as np
 from kernellib.backends import checks, ffi
 
 _FLOATS = (*checks.FLOATS, np.dtype(jnp.float8_e5m2), np.dtype(jnp.float8_e4m3fn))
-_INTEGERS = tuple(map(np.dtype, ["bool", "int8", "int16", "int32", "int64", "uint8", "uint16", "uint32", "uint64"]))
 
 
 def argreduce(x: jax.Array, *, axis: int, largest: bool) -> jax.Array:
-    ffi.require_dtype(x.dtype, _FLOATS + _INTEGERS)
+    ffi.require_dtype(x.dtype, (*_FLOATS, *checks.INTEGERS, np.dtype(bool)))
     bits = np.dtype(f"i{x.dtype.itemsize}")
     sign_bit = np.iinfo(bits).min
     # `flip` is XORed into each element so that the wanted one is the largest.

@@ -66,32 +66,36 @@ def _check_ends(capacity: int, offsets: np.ndarray, lengths: np.ndarray) -> None
         )
 
 
-def _as_int32(name: str, indices: jax.Array) -> jax.Array:
+def as_int32(name: str, indices: jax.Array) -> jax.Array:
     return checks.saturate_int32(jnp.asarray(checks.as_indices(name, indices)))
 
 
+def table_operands(batch: int, table: Any, offsets: Any, lengths: Any) -> list[jax.Array]:
+    """int32: the table with two axes, then offsets and any lengths, each `[batch]` or `[1]`."""
+    _check_shapes(batch, table, offsets, lengths)
+    vectors = {"offsets": offsets, "lengths": lengths}
+    flat = (as_int32(name, x).ravel() for name, x in vectors.items() if x is not None)
+    return [jnp.atleast_2d(as_int32("page_table", table)), *flat]
+
+
 def safe_slots(pool: Pool, slots: jax.Array) -> jax.Array:
-    slots = _as_int32("slots", slots)
     return jnp.where((slots >= 0) & (slots < pool.slots), slots, -1)
 
 
 def slots_from_table(
-    pool: Pool, keys_shape: Any, table: jax.Array, offsets: jax.Array, lengths: jax.Array | None
+    pool: Pool, seq: int, table: jax.Array, offsets: jax.Array, lengths: jax.Array | None = None
 ) -> jax.Array:
     """int32 `[batch, seq]`: each token's slot, or -1 where it is not to be stored."""
-    batch, _, seq, _ = keys_shape
-    _check_shapes(batch, table, offsets, lengths)
-    table = jnp.atleast_2d(_as_int32("page_table", table))
-    offsets = _as_int32("offsets", offsets).reshape(-1, 1)
-    tokens = lax.broadcasted_iota(np.int32, (batch, seq), 1)
+    tokens = lax.broadcasted_iota(np.int32, (len(table), seq), 1)
     capacity = min(table.shape[1] * pool.page_size, checks.INT32_MAX)
-    if not (capacity and batch and seq):
+    if not (capacity and tokens.size):
         return jnp.full_like(tokens, -1)
+    offsets = offsets[:, None]
     # A sum that overflows is negative, and so it is skipped.
     positions = offsets + tokens
     stored = (offsets >= 0) & (positions >= 0) & (positions < capacity)
     if lengths is not None:
-        stored &= tokens < _as_int32("lengths", lengths).reshape(-1, 1)
+        stored &= tokens < lengths[:, None]
     page_size = np.int32(pool.page_size)
     pages = _look_up(table, lax.div(positions, page_size))
     stored &= (pages >= 0) & (pages < pool.pages)

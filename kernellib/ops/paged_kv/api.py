@@ -8,12 +8,12 @@ import jax
 import numpy as np
 from jax.typing import ArrayLike
 
-from kernellib.backends import checks, primitive
+from kernellib.backends import checks, compat, primitive
 from kernellib.backends.op import Request
 from kernellib.backends.selection import Implementation
 from kernellib.ops.paged_kv import addressing
 from kernellib.ops.paged_kv.pool import check_operands
-from kernellib.ops.paged_kv.rules import Write
+from kernellib.ops.paged_kv.rules import WriteByTable, WriteSlots
 
 Layout: TypeAlias = Literal["heads_first", "pages_first"]
 Indices: TypeAlias = ArrayLike | Sequence[Any]
@@ -122,9 +122,9 @@ def prepare_paged_write(
 ) -> Callable[..., Pools]:
     """Compiles `paged_write` for these arguments, given as arrays or `ShapeDtypeStruct`s.
 
-    Nothing is written or donated here. The result is a `jax.stages.Compiled` that takes the same
-    six positional arguments, and `lengths=` if that was given. It checks no index values: those
-    out of range are skipped.
+    Nothing is written or donated here. The result takes the same six positional arguments, and
+    `lengths=` if that was given. It checks no index values: those out of range are skipped. It has
+    the methods of a `jax.stages.Compiled`, such as `memory_analysis`.
 
     >>> import jax.numpy as jnp, kernellib as kl
     >>> pools = jnp.zeros((1, 2, 2, 1)), jnp.zeros((1, 2, 2, 1))
@@ -140,7 +140,19 @@ def prepare_paged_write(
     arguments = [_as_example(name, value) for name, value in zip(names, given, strict=True)]
     keywords = {} if lengths is None else {"lengths": _as_example("lengths", lengths)}
     write = _writer(_write_by_table, layout, implementation, checks.as_tiles(tiles))
-    return write.lower(*arguments, **keywords).compile()
+    compiled = write.lower(*arguments, **keywords).compile()
+    prepared = _Prepared(compat.direct_call(compiled))
+    prepared.compiled = compiled
+    return prepared
+
+
+class _Prepared(functools.partial):
+    """A call with no Python frame of its own, and the attributes of the compiled program."""
+
+    compiled: jax.stages.Compiled
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(object.__getattribute__(self, "compiled"), name)
 
 
 def _as_example(name: str, value: Any) -> Any:
@@ -179,9 +191,9 @@ def _write_by_table(
     lengths: jax.Array | None = None,
 ) -> Pools:
     arrays = key_pages, value_pages, keys, values
-    pool = check_operands(*arrays, layout, "batch", "kv_heads", "seq", "head_dim")
-    slots = addressing.slots_from_table(pool, keys.shape, page_table, offsets, lengths)
-    new_keys, new_values = primitive.apply(Write(layout, True), request, *arrays, slots)
+    check_operands(*arrays, layout, "batch", "kv_heads", "seq", "head_dim")
+    indices = addressing.table_operands(len(keys), page_table, offsets, lengths)
+    new_keys, new_values = primitive.apply(WriteByTable(layout), request, *arrays, *indices)
     return new_keys, new_values
 
 
@@ -195,11 +207,11 @@ def _write_by_slots(
     slots: jax.Array,
 ) -> Pools:
     pools = key_pages, value_pages
-    pool = check_operands(*pools, keys, values, layout, "tokens", "kv_heads", "head_dim")
+    check_operands(*pools, keys, values, layout, "tokens", "kv_heads", "head_dim")
     if slots.shape != keys.shape[:1]:
         raise ValueError(
             f"slots must have shape ({len(keys)},), one for each token, got {slots.shape}"
         )
-    tokens = keys[:, :, None], values[:, :, None], addressing.safe_slots(pool, slots)[:, None]
-    new_keys, new_values = primitive.apply(Write(layout, False), request, *pools, *tokens)
+    tokens = keys[:, :, None], values[:, :, None], addressing.as_int32("slots", slots)[:, None]
+    new_keys, new_values = primitive.apply(WriteSlots(layout), request, *pools, *tokens)
     return new_keys, new_values

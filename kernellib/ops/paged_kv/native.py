@@ -6,19 +6,12 @@ from kernellib.backends import ffi
 from kernellib.backends.errors import UnsupportedError
 
 
-def write(
-    key_pages: jax.Array,
-    value_pages: jax.Array,
-    keys: jax.Array,
-    values: jax.Array,
-    slots: jax.Array,
-    *,
-    layout: str,
-    consecutive: bool,
+def write_unchecked(
+    key_pages: jax.Array, *operands: jax.Array, layout: str, consecutive: bool
 ) -> tuple[jax.Array, jax.Array]:
-    if jax.dtypes.itemsize_bits(keys.dtype) < 8:
-        raise UnsupportedError(f"it copies whole bytes, and {keys.dtype} is narrower")
-    pool = jax.ShapeDtypeStruct(key_pages.shape, key_pages.dtype)
-    operands = key_pages, value_pages, keys, values, slots
+    if jax.dtypes.itemsize_bits(key_pages.dtype) < 8:
+        raise UnsupportedError(f"it copies whole bytes, and {key_pages.dtype} is narrower")
+    pools = [jax.ShapeDtypeStruct(key_pages.shape, key_pages.dtype)] * 2
     heads_first = layout == "heads_first"
-    return ffi.call("paged_write", (pool, pool), operands, {0: 0, 1: 1}, heads_first=heads_first)
+    operands = key_pages, *operands
+    return ffi.call("paged_write", pools, operands, {0: 0, 1: 1}, heads_first=heads_first)

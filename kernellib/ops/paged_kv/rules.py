@@ -2,34 +2,45 @@
 
 import dataclasses
 from collections.abc import Sequence
-from typing import Any
+from types import ModuleType
+from typing import Any, ClassVar
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 
 from kernellib.backends.op import Apply, Op
+from kernellib.backends.options import KernelOptions
 from kernellib.backends.sharding import Arrays, Dims, Split, shard_start
-from kernellib.ops.paged_kv.addressing import safe_slots
+from kernellib.ops.paged_kv import addressing
 from kernellib.ops.paged_kv.pool import AXES, Pool
 
 
 @dataclasses.dataclass(frozen=True)
-class Write(Op):
+class WriteSlots(Op):
     """Operands: both pools, keys and values `[batch, kv_heads, seq, head_dim]`, and int32 slots
-    `[batch, seq]` that are in range or -1. `consecutive` promises that a row's positions are.
+    `[batch, seq]`.
+
+    An implementation's `write` is given slots that are in range or -1. If it has `write_unchecked`,
+    that is given the index operands as they are, which spares XLA a step of its own.
     """
 
     package = "kernellib.ops.paged_kv"
     kernel = "write"
     linear_in = ((0, 1, 2, 3),)
+    consecutive: ClassVar[bool] = False
 
     layout: str
-    consecutive: bool
 
     @property
     def name(self) -> str:
         return "paged_write" if self.consecutive else "paged_write_slots"
+
+    def pool(self, operands: Sequence[Any]) -> Pool:
+        return Pool.of(operands[0].shape, self.layout)
+
+    def slots(self, pool: Pool, operands: Sequence[Any]) -> jax.Array:
+        return addressing.safe_slots(pool, operands[4])
 
     def results(self, *operands: Any) -> Sequence[jax.ShapeDtypeStruct]:
         return operands[:2]
@@ -38,25 +49,33 @@ class Write(Op):
         # Any token may belong in any page, so every device needs all the tokens of its heads.
         pool = tuple(None if axis == "page_size" else axis for axis in AXES[self.layout])
         tokens = (None, "kv_heads", None, "head_dim")
-        return Dims((pool, pool, tokens, tokens, (None, None)), (pool, pool))
+        indices = ((None,) * x.ndim for x in operands[4:])
+        return Dims((pool, pool, tokens, tokens, *indices), (pool, pool))
 
     def on_shard(self, apply: Apply, split: Split, operands: Arrays) -> Arrays:
-        *arrays, slots = operands
-        if axes := split.get("pages"):
-            pool = Pool.of(arrays[0].shape, self.layout)
-            slots = safe_slots(pool, slots - shard_start(axes, pool.slots))
-        return apply(self, *arrays, slots)
+        if not (axes := split.get("pages")):
+            return apply(self, *operands)
+        mine = self.pool(operands)
+        whole = mine._replace(pages=mine.pages * jax.lax.axis_size(axes))
+        slots = self.slots(whole, operands) - shard_start(axes, mine.slots)
+        return apply(WriteSlots(self.layout), *operands[:4], slots)
 
     def on_empty(self, *operands: jax.Array) -> Arrays:
         return operands[:2]
 
+    def call(self, module: ModuleType, operands: Arrays, **options: KernelOptions) -> Any:
+        keywords = {"layout": self.layout, "consecutive": self.consecutive, **options}
+        if hasattr(module, "write_unchecked"):
+            return module.write_unchecked(*operands, **keywords)
+        return module.write(*operands[:4], self.slots(self.pool(operands), operands), **keywords)
+
     def transpose(self, apply: Apply, cotangents: Arrays, operands: Sequence[Any]) -> Sequence[Any]:
-        keys, slots = operands[2], operands[4]
-        pool = Pool.of(cotangents[0].shape, self.layout)
-        zeros = jnp.zeros(keys.shape, keys.dtype)
-        pools = apply(self, *cotangents, zeros, zeros, slots)
+        pool, constant = self.pool(operands), [None] * len(operands[4:])
+        zeros = jnp.zeros(operands[2].shape, operands[2].dtype)
+        pools = apply(self, *cotangents, zeros, zeros, *operands[4:])
+        slots = self.slots(pool, operands)
         if not (pool.slots and slots.size):
-            return *pools, zeros, zeros, None
+            return *pools, zeros, zeros, *constant
         # Of the tokens that share a slot, only the last was stored.
         order = jnp.arange(slots.size, dtype=np.int32).reshape(slots.shape)
         last = jnp.full(pool.slots, -1, np.int32).at[slots].max(order, wrap_negative_indices=False)
@@ -68,4 +87,14 @@ class Write(Op):
                 return jnp.where(stored, cotangent[:, pages, rows].swapaxes(0, 1), zeros)
             return jnp.where(stored, cotangent[pages, rows].swapaxes(1, 2), zeros)
 
-        return *pools, *map(read, cotangents), None
+        return *pools, *map(read, cotangents), *constant
+
+
+@dataclasses.dataclass(frozen=True)
+class WriteByTable(WriteSlots):
+    """In place of slots it takes `addressing.table_operands`. A row's positions are consecutive."""
+
+    consecutive = True
+
+    def slots(self, pool: Pool, operands: Sequence[Any]) -> jax.Array:
+        return addressing.slots_from_table(pool, operands[2].shape[2], *operands[4:])

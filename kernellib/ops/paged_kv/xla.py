@@ -1,4 +1,6 @@
-"""The paged write as a scatter."""
+"""The paged write in plain JAX."""
+
+import functools
 
 import jax
 import jax.numpy as jnp
@@ -17,15 +19,50 @@ def write(
     *,
     layout: str,
     consecutive: bool,
-) -> tuple[jax.Array, jax.Array]:
-    pool = Pool.of(key_pages.shape, layout)
+) -> tuple[jax.Array, ...]:
+    operands = (key_pages, value_pages), (keys, values), slots
+    scatter = functools.partial(_scatter, layout)
+    if slots.size > 1 or keys.dtype == np.float16 or not _is_narrow_float(keys.dtype):
+        return scatter(*operands)
+    # For these dtypes the CPU's scatter widens a copy of the pool. An update needs no copy, but it
+    # passes over the whole pool, so it pays for one token only.
+    update = functools.partial(_update_one_token, layout)
+    return lax.platform_dependent(*operands, cpu=update, default=scatter)
+
+
+def _is_narrow_float(dtype: np.dtype) -> bool:
+    return jnp.issubdtype(dtype, jnp.floating) and dtype.itemsize < 4
+
+
+def _scatter(
+    layout: str, pools: tuple[jax.Array, ...], tokens: tuple[jax.Array, ...], slots: jax.Array
+) -> tuple[jax.Array, ...]:
+    page_size = Pool.of(pools[0].shape, layout).page_size
     # Indexing the heads too keeps the scattered axes leading; otherwise XLA transposes the pool.
-    shape = keys.shape[:-1]
+    shape = tokens[0].shape[:-1]
     heads = lax.broadcasted_iota(np.int32, shape, 1)
-    pages, rows = (jnp.broadcast_to(x[:, None], shape) for x in jnp.divmod(slots, pool.page_size))
+    pages, rows = (jnp.broadcast_to(x[:, None], shape) for x in jnp.divmod(slots, page_size))
     index = (heads, pages, rows) if layout == "heads_first" else (pages, rows, heads)
+    return tuple(
+        pool.at[index].set(new, mode="drop", wrap_negative_indices=False)
+        for pool, new in zip(pools, tokens, strict=True)
+    )
 
-    def scatter(pages: jax.Array, tokens: jax.Array) -> jax.Array:
-        return pages.at[index].set(tokens, mode="drop", wrap_negative_indices=False)
 
-    return scatter(key_pages, keys), scatter(value_pages, values)
+def _update_one_token(
+    layout: str, pools: tuple[jax.Array, ...], tokens: tuple[jax.Array, ...], slots: jax.Array
+) -> tuple[jax.Array, ...]:
+    slot, zero = slots.reshape(()), np.int32(0)
+    page, row = jnp.divmod(slot, Pool.of(pools[0].shape, layout).page_size)
+    spread, start = (1, 2), (zero, page, row, zero)
+    if layout == "pages_first":
+        spread, start = (0, 1), (page, row, zero, zero)
+
+    def store(_: jax.Array, pools: tuple[jax.Array, ...]) -> tuple[jax.Array, ...]:
+        return tuple(
+            lax.dynamic_update_slice(pool, lax.expand_dims(new[0, :, 0], spread), start)
+            for pool, new in zip(pools, tokens, strict=True)
+        )
+
+    # A loop of no or one step keeps the pools aliased, as a conditional need not.
+    return lax.fori_loop(zero, (slot >= 0).astype(np.int32), store, pools)

@@ -16,6 +16,8 @@ from kernellib.backends.op import Request
 from kernellib.backends.selection import Implementation
 from kernellib.ops.segmented_matmul.rules import GroupedMatmul, Product, SegmentedMatmul
 
+_NAMED_PRECISIONS = ("high", "highest", "tensorfloat32", "float32")
+
 
 def segmented_matmul(
     lhs: ArrayLike,
@@ -165,14 +167,12 @@ def _jitted(
     checks.require_float("preferred_element_type", out_dtype)
     if out_dtype == np.float64:
         dtype = out_dtype
-    if precision is None and jax.config.jax_default_matmul_precision in _NAMED_PRECISIONS:
-        precision = lax.Precision(jax.config.jax_default_matmul_precision)
+    default_precision = jax.config.values["jax_default_matmul_precision"]
+    if precision is None and default_precision in _NAMED_PRECISIONS:
+        precision = lax.Precision(default_precision)
     bounds = _bounds(sizes, lhs.shape[about.axis])
     op = kind(precision, out_dtype)
     return primitive.apply(op, request, lhs.astype(dtype), rhs.astype(dtype), bounds)[0]
-
-
-_NAMED_PRECISIONS = ("high", "highest", "tensorfloat32", "float32")
 
 
 def _bounds(sizes: jax.Array, length: int) -> jax.Array:
