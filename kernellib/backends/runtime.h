@@ -79,7 +79,9 @@ template <class T>
 class Scratch {
  public:
   explicit Scratch(int64_t count)
-      : data_(static_cast<T*>(::operator new(count * sizeof(T), std::align_val_t{64}))) {}
+      : data_(static_cast<T*>(::operator new(count * sizeof(T), std::align_val_t{64}))) {
+    PrepareOutput(data_, count * sizeof(T));
+  }
   Scratch(const Scratch&) = delete;
   Scratch& operator=(const Scratch&) = delete;
   ~Scratch() { ::operator delete(data_, std::align_val_t{64}); }

@@ -30,6 +30,12 @@ KL_INLINE Vec<T> Splat(T value) {
   return value - Vec<T>{};  // Unlike adding zero, this keeps -0.0 and folds away.
 }
 
+// Starts to fetch what a stream will reach shortly. The hardware's own prefetcher stops at each
+// page's end. The address is never read, so it may lie past the array.
+KL_INLINE void PrefetchAhead(const void* address) {
+  __builtin_prefetch(reinterpret_cast<const void*>(reinterpret_cast<uintptr_t>(address) + 1024));
+}
+
 template <class V>
 KL_INLINE V Max(V a, V b) {
   return a > b ? a : b;

@@ -17,6 +17,7 @@ int64_t FindNonzeros(const I* x, I mask, int64_t begin, int64_t end, int64_t mos
       uint64_t zeros = 0;
 #pragma GCC unroll 16
       for (int64_t lane = 0; lane < 64; lane += kLanes<I>) {
+        if (lane * sizeof(I) % 64 == 0) PrefetchAhead(x + at + lane);
         zeros |= LaneBits<I>((LoadBytes<Vec<I>>(x + at + lane) & mask) == 0) << lane;
       }
       groups[found] = {at, ~zeros};

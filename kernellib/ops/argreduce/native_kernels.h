@@ -3,7 +3,6 @@
 
 template <class I, bool kIsFloat>
 struct Order {
-  using U = std::make_unsigned_t<I>;
   static constexpr I kLowest = std::numeric_limits<I>::min();
   static constexpr I kHighest = std::numeric_limits<I>::max();
 
@@ -23,76 +22,106 @@ struct Order {
     const I size = bits & kHighest;
     return size > nan_above ? kHighest : bits < 0 ? -size : size;
   }
+};
 
-  // Each lane's highest key, over at least one vector of elements.
-  KL_INLINE Vec<I> HighestKeys(const I* x, int64_t count) const {
-    // The last vector may overlap the one before it.
-    const Vec<I> last = LoadBytes<Vec<I>>(x + count - kLanes<I>);
-    if constexpr (kIsFloat) {
-      // The winner is one of three integer extremes of the raw bits, so keys are needed only for
-      // those: the largest positive, the largest negative and the nearest to zero.
-      Vec<I> positive = last;
-      Vec<U> negative = (Vec<U>)last, smallest = negative;
-#pragma GCC unroll 4
-      for (int64_t i = 0; i + kLanes<I> <= count; i += kLanes<I>) {
-        const Vec<I> bits = LoadBytes<Vec<I>>(x + i);
-        positive = Max(positive, bits);
-        negative = Max(negative, (Vec<U>)bits);
-        smallest = Min(smallest, (Vec<U>)bits);
-      }
-      return Max(Keys(positive), Max(Keys((Vec<I>)negative), Keys((Vec<I>)smallest)));
-    } else {
-      Vec<I> highest = Keys(last);
-#pragma GCC unroll 4
-      for (int64_t i = 0; i + kLanes<I> <= count; i += kLanes<I>) {
-        highest = Max(highest, Keys(LoadBytes<Vec<I>>(x + i)));
-      }
-      return highest;
-    }
+// Each lane's highest key among the vectors added so far.
+template <class I, bool kIsFloat>
+struct Highest {
+  using U = std::make_unsigned_t<I>;
+
+  // A float's winner is one of three integer extremes of the raw bits, so keys are needed only for
+  // those: the largest positive, the largest negative and the nearest to zero.
+  Vec<I> most;
+  Vec<U> negative, smallest;
+
+  KL_INLINE void Start(Order<I, kIsFloat> order, Vec<I> bits) {
+    most = kIsFloat ? bits : order.Keys(bits);
+    negative = smallest = (Vec<U>)bits;
+  }
+
+  KL_INLINE void Add(Order<I, kIsFloat> order, Vec<I> bits) {
+    most = Max(most, kIsFloat ? bits : order.Keys(bits));
+    negative = Max(negative, (Vec<U>)bits);
+    smallest = Min(smallest, (Vec<U>)bits);
+  }
+
+  KL_INLINE Vec<I> Keys(Order<I, kIsFloat> order) const {
+    if constexpr (!kIsFloat) return most;
+    return Max(order.Keys(most), Max(order.Keys((Vec<I>)negative), order.Keys((Vec<I>)smallest)));
   }
 };
 
-// One pass finds the first block with the highest key; only that block is read again.
+// A core reads several streams at once faster than it reads one.
+constexpr int kStreams = 4;
+
+// Reduces spans of `count` elements each. One pass finds each span's first block with the highest
+// key, and only that block is read again.
 template <class I, bool kIsFloat>
-Best ReduceRow(Order<I, kIsFloat> order, const I* x, int64_t count) {
+void ReduceSpans(Order<I, kIsFloat> order, const I* const* spans, int64_t count, Best* bests) {
   if (count < kLanes<I>) {
-    Best best{order.Key(x[0]), 0};
-    for (int64_t i = 1; i < count; ++i) best.Offer({order.Key(x[i]), i});
-    return best;
+    for (int s = 0; s < kStreams; ++s) {
+      bests[s] = {order.Key(spans[s][0]), 0};
+      for (int64_t i = 1; i < count; ++i) bests[s].Offer({order.Key(spans[s][i]), i});
+    }
+    return;
   }
   constexpr int64_t kBlock = 32 * kLanes<I>;
-  I key = order.kLowest;
-  int64_t index = 0;
-  for (int64_t start = 0, size; start < count; start += size) {
-    size = count - start < kBlock + kLanes<I> ? count - start : kBlock;
-    const Vec<I> keys = order.HighestKeys(x + start, size);
-    if (Any(keys > key)) key = MaxLane<I>(keys), index = start;
+  for (int s = 0; s < kStreams; ++s) bests[s] = {order.kLowest, 0};
+  for (int64_t start = 0; start < count; start += kBlock) {
+    // The last vector may overlap the one before it.
+    const int64_t last = std::min(start + kBlock, count) - kLanes<I>;
+    Highest<I, kIsFloat> highest[kStreams];
+#pragma GCC unroll 4
+    for (int s = 0; s < kStreams; ++s) highest[s].Start(order, LoadBytes<Vec<I>>(spans[s] + last));
+    for (int64_t i = start; i < last; i += kLanes<I>) {
+#pragma GCC unroll 4
+      for (int s = 0; s < kStreams; ++s) {
+        PrefetchAhead(spans[s] + i);
+        highest[s].Add(order, LoadBytes<Vec<I>>(spans[s] + i));
+      }
+    }
+#pragma GCC unroll 4
+    for (int s = 0; s < kStreams; ++s) {
+      const Vec<I> keys = highest[s].Keys(order);
+      if (Any(keys > I(bests[s].key))) bests[s] = {MaxLane<I>(keys), start};
+    }
   }
-  while (index + kLanes<I> < count && !Any(order.Keys(LoadBytes<Vec<I>>(x + index)) == key)) {
-    index += kLanes<I>;
+  for (int s = 0; s < kStreams; ++s) {
+    uint64_t matches = 0;
+    for (int64_t i = bests[s].index; !matches && i < count; i += kLanes<I>) {
+      const int64_t at = std::min(i, count - kLanes<I>);
+      matches = LaneBits<I>(order.Keys(LoadBytes<Vec<I>>(spans[s] + at)) == I(bests[s].key));
+      if (matches) bests[s].index = at + __builtin_ctzll(matches);
+    }
   }
-  index = std::min(index, count - kLanes<I>);
-  const uint64_t matches = LaneBits<I>(order.Keys(LoadBytes<Vec<I>>(x + index)) == key);
-  return {key, index + __builtin_ctzll(matches)};
 }
 
 template <class I, bool kIsFloat>
 void ReduceRows(const Threads& threads, Order<I, kIsFloat> order, const Reduction<I>& p) {
   const int64_t tasks = threads.TasksFor(p.outer * p.length * sizeof(I));
-  // With fewer rows than tasks, each row is cut into pieces.
-  const int64_t pieces = CeilDiv(tasks, p.outer), items = p.outer * pieces;
+  // With too few rows to go round, each is cut into pieces, of which the last may overlap.
+  const int64_t pieces = CeilDiv(tasks * kStreams, p.outer), size = CeilDiv(p.length, pieces);
+  const auto start = [&](int64_t piece) { return std::min(piece * size, p.length - size); };
+  const int64_t items = p.outer * pieces;
   std::vector<Best> bests(pieces > 1 ? items : 0);
   threads.Run(tasks, [&](int64_t task) {
-    const int64_t end = PartStart(items, tasks, task + 1);
-    for (int64_t item = PartStart(items, tasks, task); item < end; ++item) {
-      if (pieces == 1) {
-        p.out[item] = ReduceRow(order, p.x + item * p.length, p.length).index;
-        continue;
+    const int64_t first = PartStart(items, tasks, task), end = PartStart(items, tasks, task + 1);
+    // Each stream takes a run of items, so that it stays sequential across short rows.
+    const int64_t run = CeilDiv(end - first, kStreams);
+    for (int64_t step = 0; step < run; ++step) {
+      int64_t item[kStreams];
+      const I* spans[kStreams];
+      Best found[kStreams];
+      for (int s = 0; s < kStreams; ++s) {
+        item[s] = std::min(first + s * run + step, end - 1);
+        spans[s] = p.x + (pieces == 1 ? item[s] * p.length
+                                      : item[s] / pieces * p.length + start(item[s] % pieces));
       }
-      const int64_t row = item / pieces, start = PartStart(p.length, pieces, item % pieces);
-      const int64_t size = PartStart(p.length, pieces, item % pieces + 1) - start;
-      bests[item] = ReduceRow(order, p.x + row * p.length + start, size);
-      bests[item].index += start;
+      ReduceSpans(order, spans, size, found);
+      for (int s = 0; s < kStreams; ++s) {
+        if (pieces == 1) p.out[item[s]] = found[s].index;
+        if (pieces > 1) bests[item[s]] = {found[s].key, found[s].index + start(item[s] % pieces)};
+      }
     }
   });
   for (int64_t row = 0; pieces > 1 && row < p.outer; ++row) {

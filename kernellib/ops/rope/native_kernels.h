@@ -25,6 +25,7 @@ KL_INLINE void RotateRuns(const T* x, T* out, int64_t apart, const W* cos, const
                           int64_t count) {
   int64_t i = 0;
   for (; i + kLanes<W> <= count; i += kLanes<W>) {
+    PrefetchAhead(x + i), PrefetchAhead(x + apart + i);
     const Vec<W> a = Load(x + i), b = Load(x + apart + i), c = Load(cos + i), s = Load(sin + i);
     Store(out + i, a * c - b * s);
     Store(out + apart + i, b * c + a * s);
@@ -42,6 +43,7 @@ template <class T, class W>
 KL_INLINE void RotateNeighbours(const T* x, T* out, const W* cos, const W* sin, int64_t count) {
   int64_t i = 0;
   for (; i + kLanes<W> <= count; i += kLanes<W>) {
+    PrefetchAhead(x + i);
     const Vec<W> v = Load(x + i);
     Store(out + i, v * Load(cos + i) + Shuffle<SwapNeighbours>(v, v) * Load(sin + i));
   }

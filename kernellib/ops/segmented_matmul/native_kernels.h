@@ -6,10 +6,10 @@ constexpr int kTileRows = kVectorBytes == 64 ? 12 : 6;
 template <class W>
 constexpr int64_t kTileColumns = 2 * kLanes<W>;
 
-constexpr int64_t kMostDepth = 384;
+constexpr int64_t kMostDepth = 512;
 // The padding keeps a strip's rows out of each other's cache sets.
 constexpr int64_t kStripStride = kMostDepth + 16;
-constexpr int64_t kPanelsBytes = 288 << 10;
+constexpr int64_t kPanelsBytes = 256 << 10;
 
 // Where a tile's sums come from and go to. Rows and columns may be more than a tile's.
 template <class W, class Out>
