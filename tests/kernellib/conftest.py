@@ -10,11 +10,14 @@ MOSAIC = ("mosaic_tpu", "mosaic_gpu")
 
 
 @pytest.fixture(autouse=True)
-def strict_promotion():
-    # Set globally, so that it also holds on the threads that tests and XLA start.
-    strict = {"jax_numpy_dtype_promotion": "strict", "jax_numpy_rank_promotion": "raise"}
-    before = {name: getattr(jax.config, name) for name in strict}
-    for name, value in strict.items():
+def jax_settings(request):
+    # Set globally, so that they also hold on the threads that tests and XLA start.
+    settings = {"jax_numpy_dtype_promotion": "strict", "jax_numpy_rank_promotion": "raise"}
+    if not request.node.get_closest_marker("slow") and jax.default_backend() == "cpu":
+        # Optimising the machine code of tiny programs would take most of the tests' time.
+        settings["jax_disable_most_optimizations"] = True
+    before = {name: jax.config.values[name] for name in settings}
+    for name, value in settings.items():
         jax.config.update(name, value)
     yield
     for name, value in before.items():

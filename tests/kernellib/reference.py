@@ -1,15 +1,15 @@
 """float64 NumPy versions of the ops, written from their definitions, and shared test helpers."""
 
-import contextlib
-
 import hypothesis
 import jax.numpy as jnp
 import numpy as np
-import pytest
-
-import kernellib as kl
 
 FLOATS = [np.dtype(t) for t in (jnp.float32, jnp.bfloat16, jnp.float16)]
+
+
+def served(implementation, dtypes):
+    """Mosaic TPU takes no float16 operand."""
+    return [t for t in dtypes if (implementation, t) != ("mosaic_tpu", np.float16)]
 
 
 def examples(count):
@@ -36,17 +36,6 @@ def assert_close(actual, expected, absolute):
     assert actual.shape == expected.shape
     rounding = float(jnp.finfo(actual.dtype).eps) / 2
     np.testing.assert_allclose(wide(actual), expected, rtol=rounding, atol=absolute)
-
-
-@contextlib.contextmanager
-def may_decline(implementation):
-    """Only a Mosaic GPU kernel may refuse ordinary arguments: it has no float32 product."""
-    try:
-        yield
-    except kl.UnsupportedError as error:
-        if implementation != "mosaic_gpu":
-            raise
-        pytest.skip(str(error))
 
 
 def rope(

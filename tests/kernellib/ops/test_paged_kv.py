@@ -62,18 +62,19 @@ def test_consecutive_tokens_in_one_page_are_both_stored(implementation, dtype):
 
 
 @st.composite
-def pools_and_rng(draw):
+def pools_and_rng(draw, implementation):
     heads, page_size = draw(st.integers(1, 3)), draw(st.sampled_from([1, 4, 16]))
-    head_dim, dtype = draw(st.sampled_from([3, 64, 128])), draw(st.sampled_from(DTYPES))
+    head_dim = draw(st.sampled_from([3, 64, 128]))
+    dtype = draw(st.sampled_from(reference.served(implementation, DTYPES)))
     layout = draw(st.sampled_from(LAYOUTS))
     pools = random_pools(heads, 9, page_size, head_dim, dtype, layout)
     return pools, layout, heads, page_size, np.random.default_rng(draw(st.integers(0, 99)))
 
 
 @examples(10)
-@given(pools_and_rng(), st.integers(1, 2), st.booleans())
-def test_table_form_matches_numpy(implementation, drawn, batch, has_lengths):
-    pools, layout, heads, page_size, rng = drawn
+@given(st.data(), st.integers(1, 2), st.booleans())
+def test_table_form_matches_numpy(implementation, data, batch, has_lengths):
+    pools, layout, heads, page_size, rng = data.draw(pools_and_rng(implementation))
     seq = rng.integers(1, 2 * page_size + 1)
     table = (rng.permutation(9) - 1)[: 4 * batch].reshape(batch, 4)
     tokens = random_pair((batch, heads, seq, pools[0].shape[-1]), pools[0].dtype)
@@ -83,9 +84,9 @@ def test_table_form_matches_numpy(implementation, drawn, batch, has_lengths):
 
 
 @examples(8)
-@given(pools_and_rng(), st.integers(1, 7))
-def test_slots_form_matches_numpy(implementation, drawn, count):
-    pools, layout, heads, page_size, rng = drawn
+@given(st.data(), st.integers(1, 7))
+def test_slots_form_matches_numpy(implementation, data, count):
+    pools, layout, heads, page_size, rng = data.draw(pools_and_rng(implementation))
     tokens = random_pair((count, heads, pools[0].shape[-1]), pools[0].dtype)
     check_slots(implementation, pools, tokens, rng.permutation(9 * page_size)[:count] - 2, layout)
 
@@ -98,10 +99,17 @@ def test_write_large_enough_for_threads(cpu_implementation, layout):
 
 
 @pytest.mark.parametrize("dtype", DTYPES[:5])
-def test_every_bit_pattern_is_stored_as_it_came(cpu_implementation, dtype):
+def test_native_stores_every_bit_pattern_as_it_came(dtype):
     bits = np.random.default_rng(0).integers(0, 256, (4, 1, 4096), np.uint8).view(dtype)
     pools = [np.repeat(bits[None, ::-1], 2, axis=2)] * 2
-    check_slots(cpu_implementation, pools, [bits[:2], bits[2:]], [5, 2])
+    check_slots("native", pools, [bits[:2], bits[2:]], [5, 2])
+
+
+@pytest.mark.parametrize("layout", LAYOUTS)
+@pytest.mark.parametrize("slot", [5, -1])
+def test_one_bfloat16_token(implementation, layout, slot):
+    pools = random_pools(2, 2, 4, 8, jnp.bfloat16, layout)
+    check_slots(implementation, pools, random_pair((1, 2, 8), jnp.bfloat16), [slot], layout)
 
 
 def test_wild_slots_on_the_device_are_skipped(implementation):

@@ -28,7 +28,7 @@ def test_long_and_negative_positions_stay_accurate(implementation):
 
 
 @st.composite
-def calls(draw):
+def calls(draw, dtypes=FLOATS):
     shape = draw(st.lists(st.integers(1, 4), min_size=2, max_size=4))
     seq_axis, feature_axis = draw(st.permutations(range(len(shape))))[:2]
     shape[seq_axis] = draw(st.sampled_from([1, 3, 17, 40]))
@@ -44,13 +44,13 @@ def calls(draw):
         * (shape[feature_axis] // 2 - draw(st.integers(0, shape[feature_axis] // 4))),
         "theta": draw(st.sampled_from([10000.0, 500000])),
     }
-    return normal(shape, draw(st.sampled_from(FLOATS))), positions, options
+    return normal(shape, draw(st.sampled_from(dtypes))), positions, options
 
 
 @examples(8)
-@given(calls())
-def test_matches_float64(implementation, call):
-    x, positions, options = call
+@given(st.data())
+def test_matches_float64(implementation, data):
+    x, positions, options = data.draw(calls(reference.served(implementation, FLOATS)))
     check(implementation, x, positions, **options)
 
 

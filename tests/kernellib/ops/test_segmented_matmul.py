@@ -55,9 +55,9 @@ def calls(draw, dtypes):
 @examples(8)
 @given(st.data())
 def test_matches_float64(implementation, data):
-    check(
-        implementation, *data.draw(calls(FLOATS[1:] if implementation == "mosaic_gpu" else FLOATS))
-    )
+    # Mosaic GPU has no float32 product.
+    dtypes = FLOATS[1:] if implementation == "mosaic_gpu" else FLOATS
+    check(implementation, *data.draw(calls(reference.served(implementation, dtypes))))
 
 
 @examples(25)
@@ -70,16 +70,16 @@ def test_every_cpu_path_matches_float64(cpu_path, call):
 @pytest.mark.parametrize("others", [(801, 211), (31, 1203)])
 @pytest.mark.parametrize("dtype", FLOATS[:2])
 def test_products_of_many_blocks(cpu_path, op, others, dtype):
-    sizes = [1111, 0, 7, 385]
+    sizes = [1111, 0, 7, 481]
     check(cpu_path, op, *operands(op, 1600, others, 4, dtype), sizes)
 
 
 @pytest.mark.parametrize("op", OPS)
 def test_float64(cpu_path, op):
-    lhs, rhs = operands(op, 450, (401, 19), 2, np.float64)
+    lhs, rhs = operands(op, 550, (531, 19), 2, np.float64)
     with jax.enable_x64():
-        out = getattr(kl, op)(lhs, rhs, [440, 9], implementation=cpu_path)
-    assert_close(out, getattr(reference, op)(lhs, rhs, [440, 9]), 1e-12)
+        out = getattr(kl, op)(lhs, rhs, [540, 9], implementation=cpu_path)
+    assert_close(out, getattr(reference, op)(lhs, rhs, [540, 9]), 1e-12)
 
 
 def test_sums_are_wider_than_the_operands(implementation):

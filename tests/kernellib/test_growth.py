@@ -1,0 +1,61 @@
+"""Work and memory, as the compiler reports them. `kbench peers --growth` measures the time."""
+
+import jax
+import numpy as np
+import pytest
+from jax.experimental.sparse import BCOO
+
+import kernellib as kl
+
+
+def floats(*shape):
+    return jax.ShapeDtypeStruct(shape, np.float32)
+
+
+def ints(*shape):
+    return jax.ShapeDtypeStruct(shape, np.int32)
+
+
+def sparse_product(data, indices, v, **options):
+    return kl.sparse.matvec(BCOO((data, indices), shape=(len(v), len(v))), v, **options)
+
+
+GROWING = {
+    "rope": lambda n: (kl.rope, floats(4, 8, 256 * n, 64)),
+    "argmax": lambda n: (kl.argmax, floats(64, 4096 * n)),
+    # Both the segments and the cut axis grow, so anything sized by their product grows 100-fold.
+    "segmented": lambda n: (
+        kl.segmented_matmul,
+        floats(64, 2048 * n),
+        floats(2048 * n, 64),
+        ints(16 * n),
+    ),
+    "grouped": lambda n: (
+        kl.grouped_matmul,
+        floats(2048 * n, 64),
+        floats(16 * n, 64, 64),
+        ints(16 * n),
+    ),
+    "write": lambda n: (
+        kl.paged_write_slots,
+        *[floats(2, 64 * n, 16, 64)] * 2,
+        *[floats(32 * n, 2, 64)] * 2,
+        ints(32 * n),
+    ),
+    "fromdense": lambda n: (
+        lambda x, **options: kl.sparse.fromdense(x, 500 * n, **options),
+        floats(200 * n, 200),
+    ),
+    "matvec": lambda n: (sparse_product, floats(5000 * n), ints(5000 * n, 2), floats(1000 * n)),
+}
+
+
+@pytest.mark.parametrize("name", GROWING)
+def test_ten_times_the_size_needs_at_most_ten_times_the_memory(name, cpu_implementation):
+    def needed(factor):
+        function, *arguments = GROWING[name](factor)
+        jitted = jax.jit(lambda *args: function(*args, implementation=cpu_implementation))
+        memory = jitted.lower(*arguments).compile().memory_analysis()
+        return memory.temp_size_in_bytes + memory.output_size_in_bytes
+
+    assert needed(10) <= 10 * needed(1) + 4096  # Buffers are padded for alignment.
