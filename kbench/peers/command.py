@@ -1,0 +1,123 @@
+"""Measures each workload, and prints it as soon as it is done."""
+
+import argparse
+import importlib.metadata
+import json
+import os
+import re
+import statistics
+import sys
+from pathlib import Path
+from typing import Any
+
+import jax
+
+import kernellib as kl
+from benchmarks import workloads
+from benchmarks.harness import Workload, devices
+from benchmarks.harness.errors import MeasurementError, WrongResultError
+
+from ..errors import KbenchError
+from ..safeguards import machine_to_ourselves, write_atomically
+from . import growth, table, targets
+from .contenders import OURS, Contenders, is_peer
+from .limits import Limits
+from .sampling import paired_ratio, take_turns
+
+FORMAT_VERSION = 1
+RECORDED_VARIABLES = ("XLA_FLAGS", "OPENBLAS_CORETYPE", "OPENBLAS_L2_SIZE", "OMP_NUM_THREADS")
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    add = parser.add_argument
+    add("-b", "--bench", metavar="REGEX", action="append", help="only workloads whose name matches")
+    add("--json", metavar="F", type=Path, help="write the results to this file too")
+    add("--targets", action="store_true", help="judge the CPU speed targets; exit 1 on a miss")
+    add("--growth", action="store_true", help="also measure each workload at ten times its size")
+    add("--seconds", type=float, default=2.0, help="time to sample each workload for (default 2)")
+
+
+def _selected(patterns: list[str] | None) -> list[Workload]:
+    try:
+        wanted = [re.compile(pattern) for pattern in patterns or [""]]
+    except re.error as error:
+        raise KbenchError(f"-b {error.pattern!r} is not a regular expression: {error}") from None
+    matching = [w for w in workloads.load() if any(regex.search(w.name) for regex in wanted)]
+    if not matching:
+        raise KbenchError(f"no workload matches {patterns}; they are named like argmax.rows_f32")
+    if chosen := [w for w in matching if devices.large_enabled() or not w.large]:
+        return chosen
+    raise KbenchError(f"only large workloads match {patterns}; KBENCH_LARGE=1 runs them")
+
+
+def _setting() -> dict[str, Any]:
+    versions = {}
+    for name in ("jax", "numpy", "scipy", "torch"):
+        try:
+            versions[name] = importlib.metadata.version(name)
+        except importlib.metadata.PackageNotFoundError:
+            continue
+    variables = {k: v for k, v in os.environ.items() if k in RECORDED_VARIABLES or "KERNELLIB" in k}
+    return {"device": jax.devices()[0].device_kind, "versions": versions, "variables": variables}
+
+
+def _measure(workload: Any, limits: Limits, args: argparse.Namespace) -> dict[str, Any]:
+    contenders = Contenders(workload)
+    # A target may be set against a large baseline.
+    samplers = dict(contenders.all(large=args.targets or devices.large_enabled()))
+    yardsticks = dict(targets.yardsticks(contenders)) if args.targets else {}
+    samples = take_turns(samplers | yardsticks, args.seconds)
+    seconds = {name: statistics.median(samples[name]) for name in samplers}
+    peers = [name for name in samplers if is_peer(name)]
+    fastest = min(peers, key=seconds.__getitem__)
+    flops, moved = workload.flops(), workload.bytes_moved()
+    choices = kl.explain(workload.function(None), *workload.arguments())
+    return {
+        "workload": workload.name,
+        "implementation": "+".join(sorted({choice.implementation for choice in choices})),
+        "flops": flops,
+        "bytes": moved,
+        "seconds": seconds,
+        "samples": samples,
+        "fastest_peer": fastest,
+        "speedup": paired_ratio(samples[fastest], samples[OURS]),
+        "roofline_share": limits.least_seconds(flops, moved, workload.dtype) / seconds[OURS],
+        "targets": targets.judge(workload.name, samples, peers) if args.targets else [],
+        "growth": growth.measure(workload, args.seconds) if args.growth else None,
+    }
+
+
+def _run(args: argparse.Namespace) -> int:
+    chosen = _selected(args.bench)
+    devices.start()
+    if args.targets and devices.platform() != "cpu":
+        raise KbenchError("the speed targets are for CPUs; KBENCH_DEVICE=cpu measures this one")
+    report: dict[str, Any] = {"version": FORMAT_VERSION, **_setting(), "results": [], "failed": {}}
+    print(table.heading(report), flush=True)
+    limits = Limits()
+    report["limits"] = {
+        "bytes_per_second": limits.bytes_per_second,
+        "flops_per_second": limits.flops_per_second,
+    }
+    for workload in chosen:
+        try:
+            report["results"].append(_measure(workload, limits, args))
+            print(table.row(report["results"][-1]), flush=True)
+        except (WrongResultError, jax.errors.JaxRuntimeError) as error:
+            report["failed"][workload.name] = str(error)
+            print(f"kbench: {workload.name} failed: {error}", file=sys.stderr)
+        if args.json:
+            write_atomically(lambda path: Path(path).write_text(json.dumps(report)), args.json)
+    print(table.footing(report))
+    met = all(row["met"] for result in report["results"] for row in result["targets"])
+    return 0 if met and not report["failed"] else 1
+
+
+def main(args: argparse.Namespace) -> int:
+    if args.json and (args.json.is_dir() or not os.access(args.json.parent, os.W_OK)):
+        raise KbenchError(f"cannot write {args.json}: it must be a file in a writable folder")
+    try:
+        with machine_to_ourselves(lambda notice: print(notice, file=sys.stderr)):
+            return _run(args)
+    except MeasurementError as error:
+        raise KbenchError(str(error)) from None

@@ -1,0 +1,44 @@
+"""Alternating samples between libraries that each keep a pool of threads."""
+
+import statistics
+import time
+from collections.abc import Mapping
+
+from benchmarks.harness import Sampler
+
+LEAST_ROUNDS, MOST_ROUNDS = 5, 41
+_IDLE_PROBE_SECONDS = 0.002
+_LONGEST_SPIN_SECONDS = 0.5
+# A call this long brings its data into the cache and wakes its threads in a small part of its time.
+_SELF_WARMING_SECONDS = 0.1
+
+
+def _wait_until_idle() -> None:
+    """OpenBLAS and OpenMP threads spin on after a call, which would slow whoever is next."""
+    deadline = time.perf_counter() + _LONGEST_SPIN_SECONDS
+    quiet_probes = 0
+    # Another thread's CPU time is counted only at each tick of the kernel's clock, up to 10 ms.
+    while quiet_probes < 6 and time.perf_counter() < deadline:
+        before = time.process_time()
+        time.sleep(_IDLE_PROBE_SECONDS)
+        is_quiet = time.process_time() - before < _IDLE_PROBE_SECONDS / 4
+        quiet_probes = quiet_probes + 1 if is_quiet else 0
+
+
+def take_turns(samplers: Mapping[str, Sampler], seconds: float) -> dict[str, list[float]]:
+    """Seconds for one call, in rounds. The order turns round each time."""
+    samples: dict[str, list[float]] = {name: [] for name in samplers}
+    deadline = time.perf_counter() + seconds
+    for done in range(MOST_ROUNDS):
+        if done >= LEAST_ROUNDS and time.perf_counter() > deadline:
+            break
+        for name in list(samplers)[:: -1 if done % 2 else 1]:
+            _wait_until_idle()
+            first = samplers[name].sample()
+            warm = first >= _SELF_WARMING_SECONDS
+            samples[name].append(first if warm else samplers[name].sample())
+    return samples
+
+
+def paired_ratio(numerators: list[float], denominators: list[float]) -> float:
+    return statistics.median(a / b for a, b in zip(numerators, denominators, strict=True))
