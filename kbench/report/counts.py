@@ -32,7 +32,7 @@ class Count:
 Counts = dict[tuple[str, str, str], Count]
 
 
-def _subclasses(cls: type) -> Iterator[Any]:
+def _subclasses(cls: Any) -> Iterator[Any]:
     for subclass in cls.__subclasses__():
         yield subclass
         yield from _subclasses(subclass)

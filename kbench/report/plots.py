@@ -4,6 +4,7 @@ import base64
 import io
 import math
 from collections.abc import Sequence
+from typing import Any
 
 import matplotlib
 import numpy as np
@@ -20,7 +21,9 @@ COLOURS = {**dict.fromkeys(TUNED, "#1769aa"), XLA: "#e08a1e", BASELINE: FAINT}
 OTHER_BASELINE = "#9b7fc4"
 MOST_MARKERS = 40
 MARKERS = "osD^vP<>Xh"
-STYLE = {
+STYLE: Any = {
+    **matplotlib.rcParamsDefault,  # Whatever the user's matplotlibrc says.
+    "backend": "svg",
     "svg.fonttype": "none",
     "svg.hashsalt": "kbench",
     "text.parse_math": False,  # A label with dollar signs stays text.
@@ -36,13 +39,16 @@ PLAIN_NUMBERS = FuncFormatter(
     lambda value, _: np.format_float_positional(value, 3, False, False, "-")
 )
 
-styled = matplotlib.rc_context(matplotlib.rcParamsDefault | STYLE | {"backend": "svg"})
+styled = matplotlib.rc_context(STYLE)
 
 
 def _address(figure: Figure) -> str:
     image = io.BytesIO()
     figure.savefig(
-        image, format="svg", metadata=dict.fromkeys(("Date", "Creator", "Format", "Type"))
+        image,
+        format="svg",
+        bbox_inches="tight",
+        metadata=dict.fromkeys(("Date", "Creator", "Format", "Type")),
     )
     return f"data:image/svg+xml;base64,{base64.b64encode(image.getvalue()).decode()}"
 
@@ -123,7 +129,8 @@ def rates(kernel: Kernel, commits: Sequence[Commit]) -> str | None:
     axes.yaxis.set_major_locator(MaxNLocator(4))
     axes.yaxis.set_major_formatter(PLAIN_NUMBERS)
     if scale := count.flops / count.bytes_moved / 1e3:
-        right = axes.secondary_yaxis("right", (lambda y: y * scale, lambda y: y / scale))
+        conversions: Any = (lambda y: y * scale, lambda y: y / scale)
+        right = axes.secondary_yaxis("right", conversions)
         right.set_ylabel("TFLOP/s")
         right.yaxis.set_major_locator(MaxNLocator(4))
         right.yaxis.set_major_formatter(PLAIN_NUMBERS)

@@ -119,7 +119,7 @@ def as_asv_steps(
     places: Sequence[int], values: tuple[float, ...], threshold: float
 ) -> list[tuple[float, ...]]:
     """The levels as asv's pages take them. `places` are the values' revisions."""
-    found = []
+    found: list[tuple[float, ...]] = []
     for level in levels(values, threshold):
         members = values[level.start : level.stop]
         spread = statistics.median(abs(value - level.value) for value in members)

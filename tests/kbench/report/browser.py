@@ -126,6 +126,7 @@ def chromium():
 @contextlib.contextmanager
 def visiting(browser, width=1280, height=900):
     with browser.new_context(viewport={"width": width, "height": height}) as context:
+        context.set_default_timeout(120_000)  # A busy CI machine is not a failure.
         visit = Visit(context.new_page())
         context.route("**/*", visit.answer)
         visit.page.on("console", visit.note)
