@@ -19,7 +19,8 @@ def pytest_collection_modifyitems(config, items):
 
 
 def pytest_ignore_collect(collection_path, config):
-    """`-m accelerator` must work with only JAX installed, so it imports no other test module."""
-    if config.option.markexpr == "accelerator" and collection_path.name.startswith("test_"):
-        return "mark.accelerator" not in collection_path.read_text("utf-8") or None
+    """These markers run in bare environments, which could not import the other test modules."""
+    marker = config.option.markexpr
+    if marker in ("accelerator", *OPT_IN_MARKERS) and collection_path.match("test_*.py"):
+        return f"mark.{marker}" not in collection_path.read_text("utf-8") or None
     return None
