@@ -36,9 +36,9 @@ def shares(found):
 
 
 @pytest.mark.parametrize("noise", NOISES)
-def test_identical_code_raises_no_alarm_and_settles(noise):
-    verdicts = shares(simulate(1, 0.015, 1000, noise=noise))
-    assert verdicts["slower"] == verdicts["faster"] == 0
+def test_identical_code_settles_and_keeps_to_the_risk_of_an_alarm(noise):
+    verdicts = shares(simulate(1, 0.015, 4000, cases=20, noise=noise))
+    assert 20 * (verdicts["slower"] + verdicts["faster"]) <= ALARM_RISK
     assert verdicts["same"] > 0.95
 
 
