@@ -67,6 +67,8 @@ def compile_cached(source: Path, cache: Path) -> str:
 
 
 class BuildKernels(build_ext):
+    extensions: list[Extension]
+
     def run(self) -> None:
         if reason := obstacle():
             print(f"kernellib: building without the native kernels: {reason}", file=sys.stderr)

@@ -21,6 +21,7 @@ def pytest_collection_modifyitems(config, items):
 def pytest_ignore_collect(collection_path, config):
     """These markers run in bare environments, which could not import the other test modules."""
     marker = config.option.markexpr
-    if marker in ("accelerator", *OPT_IN_MARKERS) and collection_path.match("test_*.py"):
-        return f"mark.{marker}" not in collection_path.read_text("utf-8") or None
-    return None
+    if marker not in ("accelerator", *OPT_IN_MARKERS):
+        return None
+    files = collection_path.rglob("test_*.py") if collection_path.is_dir() else [collection_path]
+    return not any(f"mark.{marker}".encode() in file.read_bytes() for file in files) or None

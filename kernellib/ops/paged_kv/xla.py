@@ -54,9 +54,8 @@ def _update_one_token(
 ) -> tuple[jax.Array, ...]:
     slot, zero = slots.reshape(()), np.int32(0)
     page, row = jnp.divmod(slot, Pool.of(pools[0].shape, layout).page_size)
-    spread, start = (1, 2), (zero, page, row, zero)
-    if layout == "pages_first":
-        spread, start = (0, 1), (page, row, zero, zero)
+    spread = (1, 2) if layout == "heads_first" else (0, 1)
+    start = (zero, page, row, zero) if layout == "heads_first" else (page, row, zero, zero)
 
     def store(_: jax.Array, pools: tuple[jax.Array, ...]) -> tuple[jax.Array, ...]:
         return tuple(
