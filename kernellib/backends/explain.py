@@ -47,10 +47,12 @@ def _kernel_equations(jaxpr: Jaxpr) -> Iterator[JaxprEqn]:
 
 def _choice(equation: JaxprEqn, platform: str) -> Choice:
     choices = []
+    types: list[Any] = [variable.aval for variable in equation.invars]
+    meshes = [type_.sharding.mesh for type_ in types]
+    spread = any(mesh.shape[axis] > 1 for mesh in meshes for axis in mesh.auto_axes)
 
     def trace(*operands: jax.Array) -> None:
-        choices.append(equation.params["call"].run(platform, operands)[1])
+        choices.append(equation.params["call"].run(platform, operands, spread)[1])
 
-    types: list[Any] = [variable.aval for variable in equation.invars]
     jax.eval_shape(trace, *(jax.ShapeDtypeStruct(type_.shape, type_.dtype) for type_ in types))
     return choices[0]

@@ -19,6 +19,7 @@ from jax.extend.core import Primitive
 from jax.interpreters import ad, batching, mlir
 
 from kernellib.backends import compat, modes, sharding
+from kernellib.backends.errors import UnsupportedError
 from kernellib.backends.op import Apply, Op, Request
 from kernellib.backends.options import KernelOptions
 from kernellib.backends.selection import TUNED, Choice, select
@@ -61,10 +62,14 @@ class Call:
         apply: Apply = self.apply
         return self.mapped(lambda *xs: self.op.on_shard(apply, split, xs))(*operands)
 
-    def run(self, platform: str, operands: Arrays) -> tuple[Arrays, Choice]:
-        """Traces the implementation, on one device's data."""
+    def run(self, platform: str, operands: Arrays, spread: bool = False) -> tuple[Arrays, Choice]:
+        """Traces the implementation. `spread`: the compiler is yet to partition the operands."""
 
         def attempt(implementation: str, module: ModuleType) -> Arrays:
+            if spread and platform == "tpu" and implementation != "xla":
+                raise UnsupportedError(
+                    "libtpu cannot partition a kernel; use shard_map or a mesh with explicit axes"
+                )
             run = functools.partial(self.op.run, module)
             if implementation.startswith("mosaic"):
                 options = KernelOptions(self.interpret, self.request.tiles)
@@ -141,8 +146,9 @@ def _is_partitioned_later(context: Any) -> bool:
 
 def _lower(platform: str, ctx: mlir.LoweringRuleContext, *values: Any, call: Call) -> Any:
     def traced(*operands: jax.Array) -> Arrays:
-        if not _is_partitioned_later(ctx.module_context.axis_context):
-            return call.run(platform, operands)[0]
+        spread = _is_partitioned_later(ctx.module_context.axis_context)
+        if not spread or platform == "tpu":  # libtpu has no custom partitioning.
+            return call.run(platform, operands, spread)[0]
         # A refusal raised from inside the compiler would lose its type.
         jax.eval_shape(lambda *arrays: call.run(platform, arrays)[0], *operands)
         return sharding.partition_auto(call.on_shard, call.dims(operands), operands)

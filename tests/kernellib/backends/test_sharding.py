@@ -133,6 +133,16 @@ def test_a_refusal_keeps_its_type_on_many_devices():
         kl.argmax(x, 1, implementation="mosaic_tpu")
 
 
+def test_a_tpu_takes_xla_where_it_would_need_custom_partitioning():
+    (x,) = shard(make_mesh(), [np.ones((32, 128), np.float32)], [0])
+    text = jax.jit(kl.rope).trace(x).lower(lowering_platforms=("tpu",)).as_text()
+    assert "CustomSPMDPartitioning" not in text
+    assert "tpu_custom_call" not in text
+    (choice,) = kl.explain(kl.rope, x, platform="tpu")
+    assert choice.implementation == "xla"
+    assert "explicit axes" in choice.reason
+
+
 def as_one_of_two_processes(address, rank):
     jax.config.update("jax_num_cpu_devices", 4)
     jax.distributed.initialize(
