@@ -56,9 +56,10 @@ def _store(folder: Path, arrays: Sequence[np.ndarray]) -> None:
         partial.rename(folder)
 
 
-def inputs(workload: Workload) -> list[np.ndarray]:
+def inputs(workload: Workload, mapped: bool = False) -> list[np.ndarray]:
+    """With `mapped`, views of the cache's files: nothing is copied, but they are not for timing."""
     # .npy files cannot name bfloat16 or float8, so inputs are stored as their bits.
-    arrays = _cached(workload, "inputs", workload.inputs)
+    arrays = _cached(workload, "inputs", workload.inputs, mmap_mode="r" if mapped else None)
     return [x.view(spec.dtype) for x, spec in zip(arrays, workload.arguments(), strict=True)]
 
 

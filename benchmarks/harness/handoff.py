@@ -1,7 +1,7 @@
 """Lets the process of one case leave measurements for the processes of later cases.
 
 asv starts a fork server for each commit, imports the suite in it, and forks it for each case.
-The store is a nameless file that this import opens, so only that server's children can reach it,
+The store is in nameless files that this import opens, so only that server's children reach it,
 and it ends with the server: nothing carries over to another commit or run. A value can be taken
 once, so a second round measures again. Cases run one at a time, so there is no lock.
 """
@@ -13,45 +13,45 @@ import struct
 import tempfile
 from typing import Any
 
-_HEADER = struct.Struct("<?16sQ")  # not yet taken, the key's digest, the value's size
-_file = tempfile.TemporaryFile(buffering=0)  # noqa: SIM115
+_ENTRY = struct.Struct("<?16sQQ")  # not yet taken, the key's digest, the value's offset and size
+_index = tempfile.TemporaryFile(buffering=0)  # noqa: SIM115
+_values = tempfile.TemporaryFile(buffering=0)  # noqa: SIM115
 
 
 def _digest(key: object) -> bytes:
     return hashlib.blake2b(repr(key).encode(), digest_size=16).digest()
 
 
-def _find(key: object) -> tuple[int, int] | None:
-    wanted, offset = _digest(key), 0
-    while header := os.pread(_file.fileno(), _HEADER.size, offset):
-        available, digest, size = _HEADER.unpack(header)
-        if available and digest == wanted:
-            return offset, size
-        offset += _HEADER.size + size
-    return None
+def _append(file: int, content: bytes) -> int:
+    end = os.fstat(file).st_size
+    if os.pwrite(file, content, end) != len(content):
+        os.ftruncate(file, end)
+        raise OSError(f"no space left in {tempfile.gettempdir()}")
+    return end
+
+
+def _read(key: object, remove: bool) -> Any:
+    entries = os.pread(_index.fileno(), os.fstat(_index.fileno()).st_size, 0)
+    if (place := entries.find(b"\1" + _digest(key))) < 0:
+        return None
+    if remove:
+        os.pwrite(_index.fileno(), b"\0", place)
+    _, _, offset, size = _ENTRY.unpack_from(entries, place)
+    return pickle.loads(os.pread(_values.fileno(), size, offset))
 
 
 def peek(key: object) -> Any:
     """The value under `key`, or None."""
-    if (found := _find(key)) is None:
-        return None
-    offset, size = found
-    return pickle.loads(os.pread(_file.fileno(), size, offset + _HEADER.size))
+    return _read(key, remove=False)
 
 
 def take(key: object) -> Any:
     """Removes and returns the value under `key`, or None."""
-    value = peek(key)
-    if found := _find(key):
-        os.pwrite(_file.fileno(), b"\0", found[0])
-    return value
+    return _read(key, remove=True)
 
 
 def put(key: object, value: object) -> None:
     take(key)
     body = pickle.dumps(value)
-    record = _HEADER.pack(True, _digest(key), len(body)) + body
-    end = os.fstat(_file.fileno()).st_size
-    if os.pwrite(_file.fileno(), record, end) != len(record):
-        os.ftruncate(_file.fileno(), end)
-        raise OSError(f"no space left in {tempfile.gettempdir()}")
+    offset = _append(_values.fileno(), body)
+    _append(_index.fileno(), _ENTRY.pack(True, _digest(key), offset, len(body)))

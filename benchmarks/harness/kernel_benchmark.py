@@ -99,7 +99,7 @@ class KernelBenchmark(Benchmark, abc.ABC):
         record = self._record(series, implementation)
         self.devices = devices.start()
         program = session.restore(self.workload, implementation, record)
-        args = data.on_device(self.workload, data.inputs(self.workload))
+        args = data.on_device(self.workload, data.inputs(self.workload, mapped=True))
         memory.forget_host_peak()
         jax.block_until_ready(program(*args))
 

@@ -24,7 +24,8 @@ from .workload import Workload
 
 # At least, at most, and the seconds after which to stop.
 COMPILES = (1, 3, 0.05)
-ROUNDS = (3, 15, 0.12)
+ROUNDS = (3, 15, 0.1)
+SLOW_ROUND_SECONDS = 0.4  # Two rounds this long are enough: each averages over much noise.
 STEP_TIMEOUT_SECONDS = 240
 
 
@@ -52,6 +53,8 @@ def restore(workload: Workload, implementation: str, record: Record) -> jax.stag
     """The program that the session checked, without the time and memory of compiling it again."""
     if record.has_custom_calls:  # Lowering is what registers their handlers in this process.
         workload.jitted(implementation).lower(*workload.arguments())
+    else:  # Lowering anything loads 20 MB of code, which must weigh on all implementations alike.
+        jax.jit(jax.lax.neg).lower(0.0)
     code, in_tree, out_tree = record.executable
     return serialize_executable.deserialize_and_load(
         code, in_tree, out_tree, execution_devices=jax.devices()[:1]
@@ -112,11 +115,16 @@ class _Session:
                 )
         return samplers
 
+    def seconds_timed(self) -> float:
+        return sum(sum(record.seconds) for record in self.records.values())
+
     def run(self) -> dict[str, Record]:
         devices.start()
         programs = self.compile()
         samplers = self.check(programs) if programs else {}
-        for _ in timing.rounds(*ROUNDS):
+        for done, _ in enumerate(timing.rounds(*ROUNDS)):
+            if done == 2 and self.seconds_timed() > 2 * SLOW_ROUND_SECONDS:
+                break
             for name, sampler in samplers.items():
                 if not self.records[name].failed:
                     with self.blaming(name) as record:
