@@ -96,6 +96,8 @@ def _measure(args: argparse.Namespace, progress: Progress) -> int:
         return skip(benchmarks, env, results=results)
 
     def note_stored(save: Any, results: Any, folder: str) -> None:
+        if failures(results):  # A disk that filled meanwhile is no fault of the commit's.
+            safeguards.require_disk_space(Path(folder))
         save(results, folder)
         key = results.commit_hash, results.env_name
         progress.record(*key, [NO_BUILD] if key in unbuilt else failures(results))

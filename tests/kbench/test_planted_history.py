@@ -134,6 +134,10 @@ def test_kbench_run_resumes_after_a_kill_and_passes_a_broken_commit(scratch):
     assert cases(scratch.results(first)[0], f"{ARGMAX}.time_to_completion")[XLA] > 0
     assert (scratch.path / ".asv/html/index.html").exists()
 
+    # `asv find` takes the broken commit for a failed one, where it would end in a traceback.
+    output = scratch.run("asv", "find", "HEAD", TIMED, "--skip-save", expect=1)
+    assert output.strip().endswith("Too many commits failed")
+
 
 def test_a_mistake_in_the_manifest_is_one_line(scratch):
     scratch.commit("good")
