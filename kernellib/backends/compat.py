@@ -1,7 +1,7 @@
 """The private JAX names that the ops need, so that a JAX upgrade has one place to mend."""
 
 import contextlib
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import jax
@@ -23,6 +23,17 @@ def ignore_varying_axes() -> contextlib.AbstractContextManager[Any]:
 def mappable_explicit_axes(mesh: AbstractMesh) -> frozenset[str]:
     """Those that `shard_map` may take: an axis that shards an enclosing `vmap` is not yet free."""
     return frozenset(mesh.explicit_axes) - core.get_axis_env().explicit_mesh_axis_names
+
+
+def needs_shard_map(mesh: AbstractMesh, operand_types: Sequence[Any]) -> bool:
+    """JAX 0.10 gathers the explicit axes that a `shard_map` leaves out, such as a `vmap`'s.
+
+    So there an op with nothing else to cut waits for its batching rule, which has all the axes.
+    """
+    axes = mappable_explicit_axes(mesh)
+    if axes != set(mesh.explicit_axes) and jax.__version_info__ < (0, 12):
+        return bool(axes) and any(any(type_.sharding.spec) for type_ in operand_types)
+    return bool(axes)
 
 
 def direct_call(compiled: jax.stages.Compiled) -> Callable[..., Any]:

@@ -92,7 +92,7 @@ def apply(op: Op, request: Request, *operands: jax.Array) -> Arrays:
 def _bind(call: Call, operands: Arrays) -> Arrays:
     types = [jax.typeof(operand) for operand in operands]
     for mesh in (jax.sharding.get_abstract_mesh(), *(type_.sharding.mesh for type_ in types)):
-        if compat.mappable_explicit_axes(mesh):
+        if compat.needs_shard_map(mesh, types):
             return sharding.partition_explicit(call.on_shard, call.dims(operands), mesh, operands)
         if not mesh.empty:
             break

@@ -121,7 +121,8 @@ def test_shard_map_with_replicated_operands_and_its_gradient(name, cpu_implement
 
 def test_a_sharded_write_is_in_place():
     case = CASES["paged_write"]
-    args = shard(make_mesh(), case.args, case.shardings["heads"])
+    # JAX cannot donate a shard that borrows NumPy's memory, as a well-aligned one does.
+    args = [*map(jnp.copy, shard(make_mesh(), case.args, case.shardings["heads"]))]
     addresses = [piece.data.unsafe_buffer_pointer() for piece in args[0].addressable_shards]
     new = kl.paged_write(*args)
     assert [piece.data.unsafe_buffer_pointer() for piece in new[0].addressable_shards] == addresses
