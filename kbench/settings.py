@@ -13,10 +13,10 @@ RECORDED = re.compile(
     r"|(OMP|MKL)_NUM_THREADS|NPROC|PJRT_NPROC|LIBTPU_INIT_ARGS|LD_PRELOAD|CXX|CXXFLAGS"
     r"|CUDA_VISIBLE_DEVICES|TPU_VISIBLE_CHIPS"
 )
-# The harness overrides these, or they only say where files go.
+# The harness or JAX overrides these, or they only say where files go.
 HARMLESS = re.compile(
     r"JAX_(PLATFORMS|NUM_CPU_DEVICES|TRACEBACK_FILTERING|\w*(COMPILATION|PERSISTENT)_CACHE\w*)"
-    r"|KERNELLIB_BUILD_CACHE"
+    r"|KERNELLIB_BUILD_CACHE|MOSAIC_GPU_CUDA_ROOT"
 )
 # These change what is built, so they get an environment of their own.
 BUILD_SETTINGS = ("CXX", "CXXFLAGS")

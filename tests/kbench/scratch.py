@@ -12,6 +12,8 @@ from pathlib import Path
 
 from asv.results import iter_results
 
+from kbench.settings import RECORDED
+
 ROOT = Path(__file__).parents[2]
 PACKAGES = ("kernellib", "benchmarks", "kbench")
 FILES = ("asv.conf.json", "setup.cfg", "setup.py", "pyproject.toml", "README.md", "LICENSE")
@@ -64,7 +66,11 @@ class Scratch:
     def environ(self, **variables):
         """A user who has never run asv, on the CPU, with the real user's pip settings."""
         home = Path.home()
-        inherited = {k: v for k, v in os.environ.items() if not k.startswith(SETTINGS)}
+        inherited = {
+            name: value
+            for name, value in os.environ.items()
+            if not (name.startswith(SETTINGS) or RECORDED.fullmatch(name))
+        }
         inherited.setdefault("XDG_CONFIG_HOME", str(home / ".config"))
         inherited.setdefault("XDG_CACHE_HOME", str(home / ".cache"))
         if (home / ".pip/pip.conf").exists():

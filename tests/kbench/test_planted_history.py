@@ -107,7 +107,7 @@ def test_other_settings_and_releases_are_lines_of_their_own(history):
     history.run("asv", "publish")
     params = json.loads((history.path / ".asv/html/index.json").read_text())["params"]
     assert set(params["jax"]) == {"0.7.0", pinned.params["jax"]}
-    assert flags in params["XLA_FLAGS"]
+    assert flags in params["env-XLA_FLAGS"]
 
 
 def test_kbench_run_resumes_after_a_kill_and_passes_a_broken_commit(scratch):
