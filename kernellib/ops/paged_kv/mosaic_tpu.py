@@ -147,7 +147,10 @@ def _merge_runs(
         lambda wave: (lax.div(wave, steps), 0, lax.rem(wave, steps), 0),
     )
     slots = tpu.pad_to_multiples(slots, {0: sequences, 1: runs * _ROWS}, -1)
-    slots = jnp.repeat(slots.reshape(-1, sequences * runs, _ROWS), 2, axis=1)
+    # Split the runs while the waves are innermost: an innermost axis of 8 is padded to 128.
+    by_place = slots.reshape(-1, sequences * runs * _ROWS).T
+    slots = by_place.reshape(sequences * runs, _ROWS, -1).transpose(2, 0, 1)
+    slots = jnp.repeat(slots, 2, axis=1)
     token, half = tpu.iota(slots.shape, 2), tpu.iota(slots.shape, 1) % 2
     shift = jnp.where(slots < 0, 0, (slots - token) % _ROWS)
     is_member = (slots >= 0) & ((token + shift) // _ROWS == half)
