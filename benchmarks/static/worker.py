@@ -21,7 +21,7 @@ from ..harness.library import skipping_unsupported
 from .figures import Compiler, Figures, Job, Outcome
 
 PLATFORMS = ("tpu", "gpu")
-SECONDS_FOR_A_JOB = 120
+SECONDS_FOR_A_JOB = 600
 
 # The suite is loaded by its path, as asv loads it: putting the checkout on sys.path would also
 # bring in the checkout's kernellib, in place of the commit's.
