@@ -1,8 +1,11 @@
 """The sparse ops in plain JAX."""
 
+from typing import Any
+
 import jax
 import jax.numpy as jnp
 import numpy as np
+from jax import lax
 
 from kernellib.backends import checks
 from kernellib.backends.errors import UnsupportedError
@@ -12,13 +15,38 @@ from kernellib.sparse import formats
 def fromdense(x: jax.Array, *, nse: int) -> tuple[jax.Array, jax.Array, jax.Array]:
     if x.size > checks.INT32_MAX:
         raise UnsupportedError(f"it counts in int32, and x has {x.size} elements")
-    flat = x.ravel()
-    counts = jnp.cumsum(flat != jnp.zeros((), x.dtype), dtype=np.int32)
+    # Counts run along one axis at a time: a TPU takes half a minute to compile a flat sum.
+    running, totals = [], x != jnp.zeros((), x.dtype)
+    for _ in x.shape:
+        running.append(jnp.cumsum(totals, axis=-1, dtype=np.int32))
+        totals = running[-1][..., -1]
     # Searching for each entry costs nse * log(size); scattering every element costs far more.
-    places = jnp.searchsorted(counts, jnp.arange(1, nse + 1, dtype=np.int32)).astype(np.int32)
-    indices = jnp.stack(jnp.unravel_index(places, x.shape), axis=1).astype(np.int32)
-    indices = jnp.where((places < x.size)[:, None], indices, np.array([x.shape], np.int32))
-    return formats.take(flat, places[:, None]), indices, counts[-1]
+    entries = jnp.arange(nse, dtype=np.int32)
+    ranks = entries
+    found: tuple[jax.Array, ...] = ()
+    for counts in reversed(running):
+        index, passed = _search(counts, found, ranks)
+        ranks, found = ranks - passed, (*found, index)
+    padding = np.array([x.shape], np.int32)
+    indices = jnp.where((entries < totals)[:, None], jnp.stack(found, axis=1), padding)
+    return formats.take(x, indices), indices, totals
+
+
+def _search(
+    counts: jax.Array, lines: tuple[jax.Array, ...], ranks: jax.Array
+) -> tuple[jax.Array, jax.Array]:
+    """The first index on each line whose running count exceeds its rank, and the count before."""
+    length = counts.shape[-1]
+    halvings = (length - 1).bit_length()
+
+    def advance(step: jax.Array, state: tuple[jax.Array, jax.Array]) -> Any:
+        index, passed = state
+        further = jnp.minimum(index + (1 << halvings - 1 - step), length)
+        count = counts.at[(*lines, further - 1)].get(mode="clip", wrap_negative_indices=False)
+        return jnp.where(count <= ranks, further, index), jnp.where(count <= ranks, count, passed)
+
+    start = jnp.zeros_like(ranks)
+    return lax.fori_loop(np.int32(0), np.int32(halvings), advance, (start, start))
 
 
 def _sum_into(shape: tuple[int, ...], terms: jax.Array, indices: jax.Array) -> jax.Array:
