@@ -14,6 +14,7 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
+import asv.commands.compare
 import asv.commands.find
 import asv.commands.run
 import asv.environment
@@ -134,6 +135,13 @@ def _find_past_broken_commits(find: Original, *args: Any, **kwargs: Any) -> Any:
     return find(*args, **kwargs)
 
 
+def _shorten_ratios(show: Original, value: Any, unit: str, err: float | None = None) -> str:
+    """asv prints every digit of a unit that it does not know."""
+    if unit == "ratio" and isinstance(value, float):
+        value = float(f"{value:.3g}")
+    return show(value, unit, err=err)
+
+
 @functools.cache
 def setup() -> None:
     Virtualenv.tool_name = "plain-virtualenv"  # Leaves the name to JaxVirtualenv.
@@ -144,6 +152,8 @@ def setup() -> None:
     wrap(asv.commands.find.Find, "run", _find_past_broken_commits)
     wrap(Publish, "run", site.publish)
     wrap(util, "write_json", safeguards.write_atomically)
+    wrap(util, "human_value", _shorten_ratios)
+    wrap(asv.commands.compare, "human_value", _shorten_ratios)
     wrap(Git, "get_hashes_from_range", _commits_of_range)
     wrap(MachineCollection, "load", _machine_or_defaults)
     for command in util.iter_subclasses(asv.commands.Command):

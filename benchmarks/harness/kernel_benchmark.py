@@ -158,5 +158,4 @@ class KernelBenchmark(Benchmark, abc.ABC):
             records[BASELINE].confirm().seconds,
             strict=True,
         )
-        ratios = [float(f"{ours / theirs:.4g}") for ours, theirs in pairs]  # asv prints them whole.
-        return {"samples": ratios, "number": 1}
+        return {"samples": [ours / theirs for ours, theirs in pairs], "number": 1}

@@ -155,3 +155,11 @@ def test_without_asv_only_the_commands_that_need_it_fail():
     assert done.returncode == 0, done.stderr
     assert "install kernellib's extra [bench]" in done.stderr
     assert "--json" in done.stdout
+
+
+def test_a_ratio_prints_with_three_digits():
+    program = "from kbench import plugin; plugin.setup(); from asv.commands import compare\n"
+    program += "print(compare.human_value(0.8997999999999999, 'ratio', err=0.01))"
+    assert (
+        subprocess.check_output([sys.executable, "-c", program], cwd=ROOT).decode() == "0.9±0.01\n"
+    )
