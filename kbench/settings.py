@@ -11,7 +11,7 @@ from .hardware import Device
 RECORDED = re.compile(
     r"(XLA|JAX|KERNELLIB|OPENBLAS|MALLOC|MOSAIC_GPU)_\w+"
     r"|(OMP|MKL)_NUM_THREADS|NPROC|PJRT_NPROC|LIBTPU_INIT_ARGS|LD_PRELOAD|CXX|CXXFLAGS"
-    r"|CUDA_VISIBLE_DEVICES|TPU_VISIBLE_CHIPS"
+    r"|GLIBC_TUNABLES|CUDA_VISIBLE_DEVICES|TPU_VISIBLE_CHIPS"
 )
 # The harness or JAX overrides these, or they only say where files go.
 HARMLESS = re.compile(

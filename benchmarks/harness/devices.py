@@ -8,7 +8,7 @@ import jax
 import jax.experimental.multihost_utils  # device_put imports it, which every fork would repeat.
 import jax.numpy as jnp
 
-from . import jax_internals
+from . import jax_internals, memory
 from .errors import MeasurementError, Skip
 
 _JAX_PLATFORMS = {"cpu": "cpu", "gpu": "cuda,cpu", "tpu": "tpu,cpu"}
@@ -37,6 +37,7 @@ def configure(count: int = 1) -> None:
     if pinned and pinned != jax.__version__:
         raise MeasurementError(f"results would say JAX {pinned}, but {jax.__version__} is running")
     jax.config.update("jax_enable_compilation_cache", False)
+    memory.steady_allocator()
     if jax_internals.backends_are_initialized():
         if os.getpid() not in (_IMPORTED_BY, _started_by):
             raise MeasurementError("an import started a JAX back end, which cannot survive a fork")

@@ -3,11 +3,29 @@
 import contextlib
 import ctypes
 import gc
+import os
 from pathlib import Path
 
 import jax
 
 from .errors import Skip
+
+_M_TRIM_THRESHOLD, _M_TOP_PAD, _M_MMAP_THRESHOLD = -1, -2, -3
+# glibc's own limit. A larger block comes fresh from the system each time, in any program.
+LARGEST_REUSED_BYTES = 32 << 20
+
+
+def steady_allocator() -> None:
+    """Pins glibc's malloc where its own tuning ends up at best, unless the user has tuned it.
+
+    Left alone, some processes give a freed 16 MB result back to the system after every call and
+    others keep it, so identical code reads 0.5 ms in one and 7 ms in the next.
+    """
+    tuned = any(name.startswith(("MALLOC_", "GLIBC_TUNABLES")) for name in os.environ)
+    if not tuned and (mallopt := getattr(ctypes.CDLL(None), "mallopt", None)):
+        mallopt(_M_MMAP_THRESHOLD, LARGEST_REUSED_BYTES)
+        mallopt(_M_TOP_PAD, LARGEST_REUSED_BYTES)
+        mallopt(_M_TRIM_THRESHOLD, 2 * LARGEST_REUSED_BYTES)
 
 
 def call_bytes(compiled: jax.stages.Compiled) -> int:

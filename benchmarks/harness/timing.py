@@ -63,16 +63,23 @@ class SteadyState:
         self._run = run
         self._most_calls = most_calls
         self.calls = 0
+        self.may_grow = True
 
     def sample(self) -> float:
         with _without_gc():
             if not self.calls:
                 return self._calibrate()
-            before = compiles.count
-            seconds = self._run(self.calls)
+            before, calls = compiles.count, self.calls
+            seconds = self._run(calls)
         if compiles.count != before:
             raise MeasurementError("XLA compiled inside a steady-state timing")
-        return seconds / self.calls
+        if self.may_grow and seconds < SAMPLE_SECONDS / 2:  # A slow early call sized the batch.
+            self.calls = self._grown(calls, seconds)
+        return seconds / calls
+
+    def _grown(self, calls: int, seconds: float) -> int:
+        growth = min(8.0, 1.3 * SAMPLE_SECONDS / max(seconds, 1e-9))
+        return min(self._most_calls, math.ceil(calls * growth))
 
     def _calibrate(self) -> float:
         """Grows the batch until it fills a sample. That last batch is the first sample."""
@@ -88,8 +95,7 @@ class SteadyState:
                 self.calls = calls
                 return seconds / calls
             else:
-                growth = min(8.0, 1.3 * SAMPLE_SECONDS / max(seconds, 1e-9))
-                calls = min(self._most_calls, math.ceil(calls * growth))
+                calls = self._grown(calls, seconds)
 
 
 def _warm_up(fn: Callable[..., Any], args: tuple[Any, ...], check: Check) -> Callable[[Any], Any]:

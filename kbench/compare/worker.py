@@ -116,6 +116,7 @@ class Cases:
         if getattr(self._sampler, "calls", 0) and seconds > 0:
             affordable = min(calls, int(LONGEST_BATCH_SECONDS / seconds))
             self._sampler.calls = max(self._sampler.calls, affordable)
+            self._sampler.may_grow = False
 
     def tear_down(self) -> None:
         while self._to_tear_down:

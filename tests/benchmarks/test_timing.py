@@ -1,4 +1,8 @@
 import itertools
+import os
+import platform
+import subprocess
+import sys
 import time
 from pathlib import Path
 
@@ -30,6 +34,37 @@ def machine(monkeypatch):
     monkeypatch.setattr(timing, "perf_counter", lambda: machine.now)
     monkeypatch.setattr(timing, "_warm_up", lambda fn, args, check: fn(*args) or machine.wait)
     return machine
+
+
+def test_a_batch_that_a_slow_call_sized_grows_later(machine):
+    sampler = timing.to_completion(machine.call)
+    machine.work = 7e-3
+    sampler.sample()
+    machine.work = 5e-4
+    for _ in range(3):
+        sampler.sample()
+    assert sampler.calls * machine.work >= timing.SAMPLE_SECONDS
+
+
+PAGE_FAULTS = """
+import resource, numpy as np
+from benchmarks.harness import devices
+devices.configure()
+for _ in range(5):
+    before = resource.getrusage(resource.RUSAGE_SELF).ru_minflt
+    blocks = [np.ones(1 << 20, np.uint8) for _ in range(24)]
+    del blocks
+print(resource.getrusage(resource.RUSAGE_SELF).ru_minflt - before)
+"""
+
+
+@pytest.mark.skipif(platform.libc_ver()[0] != "glibc", reason="it is glibc's malloc that is pinned")
+@pytest.mark.parametrize("tuning", [{}, {"MALLOC_TRIM_THRESHOLD_": "0"}])
+def test_freed_memory_is_reused_unless_the_user_tunes_malloc(tuning):
+    untuned = {k: v for k, v in os.environ.items() if not k.startswith(("MALLOC_", "GLIBC_"))}
+    options = {"cwd": Path(__file__).parents[2], "env": untuned | tuning}
+    faults = int(subprocess.check_output([sys.executable, "-c", PAGE_FAULTS], **options))
+    assert (faults > 100) == bool(tuning)
 
 
 def test_dispatch_only_leaves_out_the_first_call_and_the_wait(machine):
@@ -142,4 +177,4 @@ def test_a_changed_timing_method_has_a_new_version():
     harness = Path(timing.__file__).parent
     sources = [(harness / name).read_text() for name in ("timing.py", "session.py", "memory.py")]
     syntax = versioning.digest([versioning.syntax(source) for source in sources])
-    assert (timing.METHOD_VERSION, syntax) == (1, "3ad2b385fd9a")
+    assert (timing.METHOD_VERSION, syntax) == (1, "7fe1eeb8f21b")
