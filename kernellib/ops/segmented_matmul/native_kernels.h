@@ -20,6 +20,21 @@ struct TileOutput {
   int64_t out_stride, rows, columns;
 };
 
+// The rows of lhs that are packed next. Fetching a few lines with each tile hides the wait.
+struct NextRows {
+  const char* row = nullptr;
+  int64_t stride = 0, rows = 0, bytes = 0, offset = 0;
+
+  KL_INLINE void FetchSome() {
+    for (int line = 0; line < 4 * kTileRows && rows > 0; ++line) {
+      __builtin_prefetch(row + offset, 0, 2);
+      if ((offset += 64) < bytes) continue;
+      offset = 0;
+      if (--rows > 0) row += stride;
+    }
+  }
+};
+
 template <int kRows, class W, class Out>
 KL_INLINE void MultiplyTile(const W* strip, const W* panel, int64_t depth,
                             const TileOutput<W, Out>& to, int64_t column) {
@@ -66,19 +81,20 @@ KL_INLINE void MultiplyTile(const W* strip, const W* panel, int64_t depth,
 
 template <int kRows, class W, class Out>
 __attribute__((noinline)) void MultiplyStripOf(const W* strip, const W* panels, int64_t depth,
-                                               const TileOutput<W, Out> to) {
+                                               const TileOutput<W, Out> to, NextRows& next) {
   for (int64_t column = 0; column < to.columns; column += kTileColumns<W>) {
+    next.FetchSome();
     MultiplyTile<kRows>(strip, panels + column * depth, depth, to, column);
   }
 }
 
 template <class W, class Out>
-void MultiplyStrip(const W* strip, const W* panels, int64_t depth, const TileOutput<W, Out>& to) {
-  if (to.rows <= kTileRows / 3) return MultiplyStripOf<kTileRows / 3>(strip, panels, depth, to);
-  if (to.rows <= kTileRows / 3 * 2) {
-    return MultiplyStripOf<kTileRows / 3 * 2>(strip, panels, depth, to);
-  }
-  MultiplyStripOf<kTileRows>(strip, panels, depth, to);
+void MultiplyStrip(const W* strip, const W* panels, int64_t depth, const TileOutput<W, Out>& to,
+                   NextRows& next) {
+  constexpr int kThird = kTileRows / 3;
+  if (to.rows <= kThird) return MultiplyStripOf<kThird>(strip, panels, depth, to, next);
+  if (to.rows <= 2 * kThird) return MultiplyStripOf<2 * kThird>(strip, panels, depth, to, next);
+  MultiplyStripOf<kTileRows>(strip, panels, depth, to, next);
 }
 
 template <class T, class W>
@@ -142,15 +158,22 @@ void MultiplyBlock(const Block& block, Strides strides, const T* lhs, const T* r
         // A strip that is needed only once reuses memory that is already in the cache.
         W* strip = space.strips.data() + (width < block.n ? row * kStripStride : 0);
         if (column == 0) PackStrip(lhs + row * strides.lhs + k, strides.lhs, rows, depth, strip);
+        NextRows next;
+        if (column == 0 && rows > kTileRows) {
+          constexpr int64_t kSize = sizeof(T);
+          next = {reinterpret_cast<const char*>(lhs + (row + kTileRows) * strides.lhs + k),
+                  strides.lhs * kSize, std::min<int64_t>(kTileRows, rows - kTileRows),
+                  depth * kSize};
+        }
         W* tile_sums = steps > 1 ? sums + row * sums_stride + column : nullptr;
         const W* partial = step > 0 ? tile_sums : nullptr;
         if (step + 1 < steps) {
           MultiplyStrip<W, W>(strip, space.panels.data(), depth,
-                              {partial, sums_stride, tile_sums, sums_stride, rows, columns});
+                              {partial, sums_stride, tile_sums, sums_stride, rows, columns}, next);
         } else {
           Out* to = out + row * strides.rhs + column;
           MultiplyStrip<W, Out>(strip, space.panels.data(), depth,
-                                {partial, sums_stride, to, strides.rhs, rows, columns});
+                                {partial, sums_stride, to, strides.rhs, rows, columns}, next);
         }
       }
     }
