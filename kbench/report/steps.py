@@ -20,6 +20,8 @@ from ..errors import KbenchError
 ASV_THRESHOLD = 0.05
 # A level that rests on fewer commits must be further from its neighbour, in proportion.
 TRUSTED_COMMITS = 6
+# A lone result counts for less than one: a neighbour that takes a core doubles a time.
+LONE_RESULT_WEIGHT = 0.6
 # In a short series one wild result passes for its noise, which must not hide a step of this factor.
 BEYOND_NOISE = 10
 # Whatever the thresholds say, these units do not repeat exactly.
@@ -57,8 +59,9 @@ def _noise(logs: Sequence[float]) -> float:
 
 def _clearness(a: Level, b: Level, least: float, chance: float) -> float:
     """The distance between two levels over the distance that would make it a step."""
+    commits = min(len(a), len(b))
     needed = max(
-        least * max(1, TRUSTED_COMMITS / min(len(a), len(b))),
+        least * max(1, TRUSTED_COMMITS / (commits if commits > 1 else LONE_RESULT_WEIGHT)),
         min(chance * math.sqrt(1 / len(a) + 1 / len(b)), math.log(BEYOND_NOISE)),
     )
     return abs(math.log(b.value / a.value)) / needed
