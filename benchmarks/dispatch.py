@@ -3,18 +3,16 @@
 A CPU runs a very small program inside its dispatch, so there the two timings of one are close.
 """
 
-import ctypes
 import functools
 import math
 import operator
-import platform
 
 import jax
 import numpy as np
 from jax import lax
 
 from .calls import _BothWays, equal_to, swap
-from .harness import Benchmark, Sampler, to_completion
+from .harness import Benchmark, Sampler, memory, to_completion
 
 
 class EagerOp(_BothWays):
@@ -78,13 +76,6 @@ class ManyArguments(_BothWays):
             self.fn, self.expected = jax.jit(lambda first, *unused: first + 1), host[0] + 1
 
 
-def never_reuse_large_buffers() -> None:
-    """glibc reuses a freed 26 MB or returns it to the system by chance: a factor of 6 in time."""
-    if platform.libc_ver()[0] == "glibc":
-        m_mmap_threshold = -3
-        ctypes.CDLL(None).mallopt(m_mmap_threshold, 16 << 20)
-
-
 class Transfer(_BothWays):
     """A jitted `x + 1` on (128, 224, 224) float32, which is on the device or comes from NumPy.
 
@@ -97,7 +88,8 @@ class Transfer(_BothWays):
     most_queued_calls = 2  # Each holds its own 26 MB, or 52, until the queue is drained.
 
     def setup(self, source: str) -> None:
-        never_reuse_large_buffers()
+        # Several 26 MB blocks outgrow one of glibc's heaps, so only chance would reuse them.
+        memory.steady_allocator(largest_reused_bytes=4 << 20)
         shape = (128, 224, 224)
         # A CPU borrows an aligned array in place of copying it. This one is never aligned.
         x = np.arange(math.prod(shape) + 1, dtype=np.float32)[1:].reshape(shape)

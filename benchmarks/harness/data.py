@@ -77,7 +77,18 @@ def on_device(
     workload: Workload, host: Sequence[np.ndarray], shared: Sequence[Any] = ()
 ) -> list[Any]:
     """Device arguments. Those that are not donated are taken from `shared`, if it is given."""
-    # A CPU array can be a view of the host's, and a donated one is written to.
-    fresh = [jax.device_put(x.copy()) for x in host[: workload.donated]]
-    rest = shared[workload.donated :] or [jax.device_put(x) for x in host[workload.donated :]]
+    fresh = [_put(x.copy()) for x in host[: workload.donated]]
+    rest = shared[workload.donated :] or [_put(x) for x in host[workload.donated :]]
     return jax.block_until_ready([*fresh, *rest])
+
+
+def _put(x: np.ndarray) -> jax.Array:
+    """A CPU borrows an array that happens to be aligned, whose huge pages would move the time.
+
+    A read-only one is a mapped file, and is meant to be borrowed.
+    """
+    array = jax.device_put(x)
+    may_be_borrowed = x.flags.writeable and jax.default_backend() == "cpu"
+    if may_be_borrowed and array.unsafe_buffer_pointer() == x.ctypes.data:
+        return jax.device_put(array, may_alias=False)
+    return array

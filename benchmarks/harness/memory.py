@@ -15,7 +15,7 @@ _M_TRIM_THRESHOLD, _M_TOP_PAD, _M_MMAP_THRESHOLD = -1, -2, -3
 LARGEST_REUSED_BYTES = 32 << 20
 
 
-def steady_allocator() -> None:
+def steady_allocator(largest_reused_bytes: int = LARGEST_REUSED_BYTES) -> None:
     """Pins glibc's malloc where its own tuning ends up at best, unless the user has tuned it.
 
     Left alone, some processes give a freed 16 MB result back to the system after every call and
@@ -23,9 +23,16 @@ def steady_allocator() -> None:
     """
     tuned = any(name.startswith(("MALLOC_", "GLIBC_TUNABLES")) for name in os.environ)
     if not tuned and (mallopt := getattr(ctypes.CDLL(None), "mallopt", None)):
-        mallopt(_M_MMAP_THRESHOLD, LARGEST_REUSED_BYTES)
-        mallopt(_M_TOP_PAD, LARGEST_REUSED_BYTES)
-        mallopt(_M_TRIM_THRESHOLD, 2 * LARGEST_REUSED_BYTES)
+        mallopt(_M_MMAP_THRESHOLD, largest_reused_bytes)
+        mallopt(_M_TOP_PAD, largest_reused_bytes)
+        mallopt(_M_TRIM_THRESHOLD, 2 * largest_reused_bytes)
+        if largest_reused_bytes < LARGEST_REUSED_BYTES:
+            _return_free_memory()  # Or what an earlier setting kept would serve larger blocks.
+
+
+def _return_free_memory() -> None:
+    if trim := getattr(ctypes.CDLL(None), "malloc_trim", None):
+        trim(0)
 
 
 def call_bytes(compiled: jax.stages.Compiled) -> int:
@@ -49,7 +56,6 @@ def forget_host_peak() -> None:
     """On Linux, restarts the peak that `peakmem_` reads, so that set-up cannot hide the call."""
     gc.collect()  # JAX lets go of host buffers at a collection.
     # Freed memory that malloc holds on to would absorb the call's allocations unseen.
-    if trim := getattr(ctypes.CDLL(None), "malloc_trim", None):
-        trim(0)
+    _return_free_memory()
     with contextlib.suppress(OSError):
         Path("/proc/self/clear_refs").write_text("5")

@@ -89,3 +89,12 @@ for module in pkgutil.walk_packages(benchmarks.__path__, "benchmarks."):
 assert not benchmarks.harness.jax_internals.backends_are_initialized()
 """
     subprocess.run([sys.executable, "-c", program], cwd=manifest.PATH.parents[1], check=True)
+
+
+def test_device_arguments_never_borrow_an_aligned_host_array():
+    workload = next(w for w in workloads.load() if w.name == "argmax.vocabulary_f32")
+    (spec,) = workload.arguments()
+    room = np.zeros(spec.size + 16, np.float32)
+    aligned = room[-room.ctypes.data % 64 // 4 :][: spec.size].reshape(spec.shape)
+    (array,) = data.on_device(workload, [aligned])
+    assert array.unsafe_buffer_pointer() != aligned.ctypes.data
