@@ -15,7 +15,7 @@ from .verdicts import log_ratio
 A, B = 0, 1
 # Turns go on until the pair's own error is small beside the differences between processes, or
 # until they have taken so long that a new pair would teach more.
-LEAST_TURNS, ENOUGH_TURNS, MOST_TURNS = 2, 6, 200
+ENOUGH_TURNS, MOST_TURNS = 6, 200
 SMALL_ERROR = 0.01
 TURNS_SECONDS = 0.25
 
@@ -59,10 +59,11 @@ def _most_cores_are_idle() -> bool:
 
 
 def _turns(seconds: float) -> Iterator[int]:
+    """An even number, so that each side can lead as often."""
     deadline = monotonic() + seconds
     for turn in range(1, MOST_TURNS + 1):
         yield turn
-        if turn >= LEAST_TURNS and monotonic() > deadline:
+        if turn % 2 == 0 and monotonic() > deadline:
             return
 
 
@@ -109,15 +110,17 @@ class Pairing:
                 self._core = reply.value["core"]
         return _checked(replies)
 
-    def _in_slices(self, case: Case, earlier: dict[int, Any]) -> dict[int, Any]:
-        servers = [self._servers[side] for side in self._order]
+    def _in_slices(self, case: Case, earlier: dict[int, Any], turn_number: int) -> dict[int, Any]:
+        """The lead changes with each turn: the side that follows finds the same code in cache."""
+        order = self._order if turn_number % 2 else self._order[::-1]
+        servers = [self._servers[side] for side in order]
         spans = slicing.take_slices(
-            [earlier[side]["pid"] for side in self._order],
+            [earlier[side]["pid"] for side in order],
             lambda which: servers[which].send("take_turn", self._core),
             lambda which: servers[which].has_answered(),
             case.timeout,
         )
-        turns = _checked({side: self._servers[side].receive(case.timeout) for side in self._order})
+        turns = _checked({side: self._servers[side].receive(case.timeout) for side in order})
         for turn, own in zip(turns.values(), spans, strict=True):
             start = turn["ended"] - turn["seconds"]
             turn["seconds"] = slicing.seconds_running(own, start, turn["ended"])
@@ -162,14 +165,16 @@ class Pairing:
         calls = max(turn["calls"] for turn in first.values())
         _checked({x: self._ask(x, case, "match", first[x]["seconds"], calls) for x in first})
         for count in _turns(seconds):
-            taken = self._in_slices(case, first) if sliced else self._in_turn(case)
+            taken = self._in_slices(case, first, count) if sliced else self._in_turn(case)
             for side, turn in taken.items():
                 samples[side].append(turn["seconds"])
             logs.append(log_ratio(samples[A][-1], samples[B][-1]))
             if count > 1 and not sliced:  # Each side leads as often, so that drift cancels.
                 a, b = (-1, -2) if self._order[0] == A else (-2, -1)
                 logs.append(log_ratio(samples[A][a], samples[B][b]))
-            if count >= ENOUGH_TURNS and _error_of_median(logs) < SMALL_ERROR:
+            if sliced and count % 2 == 0:  # The two leads' biases cancel in their mean.
+                logs[-2:] = [statistics.fmean(logs[-2:])] * 2
+            if count >= ENOUGH_TURNS and count % 2 == 0 and _error_of_median(logs) < SMALL_ERROR:
                 break
         return Pair(*map(statistics.median, (samples[A], samples[B], logs)))
 
