@@ -93,10 +93,10 @@ class Trial:
 
 
 TRIALS = (
-    Trial("quiet", KBENCH, False, "identical", MIXED, 4, 105),
-    Trial("quiet", KBENCH, False, "planted", PLANTED, 1, 50),
-    Trial("busy", KBENCH, True, "identical", MIXED, 2, 110),
-    Trial("busy", KBENCH, True, "planted", PLANTED, 1, 135),
+    Trial("quiet", KBENCH, False, "identical", MIXED, 5, 105),
+    Trial("quiet", KBENCH, False, "planted", PLANTED, 1),
+    Trial("busy", KBENCH, True, "identical", MIXED, 5, 105),
+    Trial("busy", KBENCH, True, "planted", PLANTED, 1),
     Trial("op", KBENCH, False, "identical", ONE_OP, 1),
     *(
         Trial("asv", ASV, busy, b, benchmarks, 1)
