@@ -24,8 +24,8 @@ from . import sides
 # Dispatch, sharding, tracing, compiling, and kernels bound by memory, arithmetic or overhead.
 PLANTED = (
     r"^dispatch\.JitCall\..*'add'",
-    r"^kernels\.argreduce\.Argmax\.time_to_completion\('vocabulary_f32",
-    r"^kernels\.rope\.Rope\.time_to_completion\('decode_bf16",
+    r"^kernels\.argreduce\.Argmax\.time_to_completion\('vocabulary_f32.*(native|xla|baseline)",
+    r"^kernels\.rope\.Rope\.time_to_completion\('decode_bf16.*(native|xla|baseline)",
     r"^kernels\.argreduce\.Argmax\.time_to_completion\('rows_f32.*'native'",
     r"^tracing\.CompileIndexing\..*'slice'",
 )

@@ -49,6 +49,7 @@ class Case:
     type: str = "time"
     unit: str = "seconds"
     timeout: float = DEFAULT_TIMEOUT_SECONDS
+    is_baseline: bool = False
 
     pairs: list[Pair] = dataclasses.field(default_factory=list)
     estimate: verdicts.Estimate | None = None
@@ -121,6 +122,15 @@ def _plain(text: str) -> Any:
     return value if exact else text
 
 
+def skip_baselines(cases: Sequence[Case], patterns: Sequence[str]) -> None:
+    """Two commits run the same plain JAX, so its cases get time only if a pattern names them."""
+    for case in cases:
+        name = case.plain_params().get("implementation", "")
+        if case.is_baseline and not case.ending and not any(name in text for text in patterns):
+            reason = f"plain JAX, the same in both commits; a -b that names {name} compares it"
+            case.ending = Ending("skipped", "both", reason)
+
+
 def select(benchmarks: Benchmarks) -> Iterator[Case]:
     for name, benchmark in sorted(benchmarks.items()):
         choices = list(itertools.product(*benchmark["params"]))
@@ -133,6 +143,8 @@ def select(benchmarks: Benchmarks) -> Iterator[Case]:
                 benchmark["unit"],
                 benchmark.get("timeout") or DEFAULT_TIMEOUT_SECONDS,
             )
+            if ours := benchmark.get("implementation_platforms"):
+                case.is_baseline = case.plain_params().get("implementation") not in (*ours, None)
             if reason := plugin.missing_hardware(benchmark, index or 0):
                 case.ending = Ending("skipped", "both", reason)
             elif case.unit == "ratio":

@@ -136,6 +136,8 @@ def _mode(args: argparse.Namespace) -> Mode:
 def _compare(conf: Config, args: argparse.Namespace) -> Report:
     def choose(benchmarks: list[Any]) -> list[cases.Case]:
         if chosen := list(cases.select(Benchmarks(conf, benchmarks, args.bench))):
+            if not args.jax:
+                cases.skip_baselines(chosen, args.bench or ())
             _notify(f"Comparing {sum(not case.ending for case in chosen)} cases")
             return chosen
         raise KbenchError(f"no benchmark matches {' or '.join(map(repr, args.bench or ['']))}")
