@@ -97,7 +97,7 @@ TRIALS = (
     Trial("quiet", KBENCH, False, "planted", PLANTED, 1),
     Trial("busy", KBENCH, True, "identical", MIXED, 5, 105),
     Trial("busy", KBENCH, True, "planted", PLANTED, 1),
-    Trial("op", KBENCH, False, "identical", ONE_OP, 1),
+    Trial("op", KBENCH, False, "identical", ONE_OP, 3),
     *(
         Trial("asv", ASV, busy, b, benchmarks, 1)
         for busy in (False, True)

@@ -92,12 +92,13 @@ class Case:
     def plain_params(self) -> dict[str, Any]:
         return {name: _plain(text) for name, text in self.params.items()}
 
-    def judge(self, threshold: float, cases: int) -> None:
+    def judge(self, threshold: float, cases: int, last: bool = False) -> None:
         if not self.pairs or self.ending:
             return
         self.estimate = self._directly(threshold)
         if self.estimate is None or self.estimate.verdict == "unsure":
-            self.estimate = verdicts.from_pairs([p.log for p in self.pairs], threshold, cases)
+            logs = [pair.log for pair in self.pairs]
+            self.estimate = verdicts.from_pairs(logs, threshold, cases, last)
 
     def _directly(self, threshold: float) -> verdicts.Estimate | None:
         """One pair shows that the sides agree. A difference has to show again in a second."""

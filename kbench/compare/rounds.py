@@ -51,7 +51,7 @@ class Comparison:
                 self._round(servers, doubtful, number, least_seconds)
         for case in cases:
             if case.verdict == "unsure":
-                case.judge(self.threshold, self._count)
+                case.judge(self.threshold, self._count, last=True)
         return cases
 
     def _in_time(self) -> bool:

@@ -9,11 +9,13 @@ from scipy import special
 
 # That a whole run has a false alarm, and that one case is put on the wrong side of the threshold.
 ALARM_RISK, SIDE_RISK = 0.01, 0.05
-# A case is judged when it has this many pairs, and once more if time runs out between two looks.
+# A case is judged when it has this many pairs, and a last time when the run ends.
 LOOKS = (4, 5, 6, 7, 8, 10, 12, 14, 16, 20, 24, 32, 48, 64)
 ALARM_RISK_OF_A_LOOK = ALARM_RISK / (len(LOOKS) + 1)
 # The looks share most of their pairs, so all of them stay within SIDE_RISK. A test shows it.
 SIDE_RISK_OF_A_LOOK = 0.006
+# A run that ends early spends the risk of the looks that it never took: by most pairs, the risk.
+SIDE_RISK_OF_THE_LAST_LOOK = {20: 0.025, 32: 0.015}
 LARGEST_LOG = 700
 
 
@@ -62,7 +64,12 @@ def _trimmed_mean(logs: Sequence[float]) -> tuple[float, float, int]:
     return statistics.fmean(kept), math.sqrt(squares / len(kept) / (len(kept) - 1)), len(kept) - 1
 
 
-def from_pairs(logs: Sequence[float], threshold: float, cases: int) -> Estimate:
+def _side_risk(pairs: int, last: bool) -> float:
+    unspent = (risk for most, risk in SIDE_RISK_OF_THE_LAST_LOOK.items() if last and pairs <= most)
+    return next(unspent, SIDE_RISK_OF_A_LOOK)
+
+
+def from_pairs(logs: Sequence[float], threshold: float, cases: int, last: bool = False) -> Estimate:
     """Student's interval, with the risk shared among the looks and among the `cases` of the run.
 
     False alarms add up over the cases, so that interval decides whether anything has changed.
@@ -72,7 +79,7 @@ def from_pairs(logs: Sequence[float], threshold: float, cases: int) -> Estimate:
     if len(logs) < 2 or not all(map(math.isfinite, logs)):
         return Estimate(*_ratios(statistics.median_low(logs), -math.inf, math.inf), "unsure")
     centre, error, freedom = _trimmed_mean(logs)
-    narrow = -error * float(special.stdtrit(freedom, SIDE_RISK_OF_A_LOOK))
+    narrow = -error * float(special.stdtrit(freedom, _side_risk(len(logs), last)))
     wide = -error * float(special.stdtrit(freedom, ALARM_RISK_OF_A_LOOK / 2 / cases))
     low, high, margin = centre - wide, centre + wide, math.log1p(threshold)
     verdict = _verdict(centre - narrow, centre + narrow, margin)

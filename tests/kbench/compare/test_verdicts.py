@@ -7,7 +7,14 @@ import numpy as np
 import pytest
 
 from kbench.compare.cases import Case, Pair
-from kbench.compare.verdicts import ALARM_RISK, LOOKS, SIDE_RISK, from_pairs, log_ratio
+from kbench.compare.verdicts import (
+    ALARM_RISK,
+    LOOKS,
+    SIDE_RISK,
+    SIDE_RISK_OF_THE_LAST_LOOK,
+    from_pairs,
+    log_ratio,
+)
 
 NOISES = {
     "normal": lambda rng, shape: rng.normal(size=shape),
@@ -19,12 +26,12 @@ NOISES = {
 }
 
 
-def simulate(ratio, spread, count, cases=20, noise="normal"):
+def simulate(ratio, spread, count, cases=20, noise="normal", most=LOOKS[-1]):
     rng = np.random.default_rng(0)
     found = []
     for logs in (math.log(ratio) + spread * NOISES[noise](rng, (count, LOOKS[-1]))).tolist():
-        for pairs in LOOKS:
-            if (estimate := from_pairs(logs[:pairs], 0.05, cases)).verdict != "unsure":
+        for pairs, last in [*((n, False) for n in LOOKS if n <= most), (most, True)]:
+            if (estimate := from_pairs(logs[:pairs], 0.05, cases, last)).verdict != "unsure":
                 break
         found.append((estimate, pairs))
     return found
@@ -49,8 +56,9 @@ def test_fifteen_percent_is_found(noise, ratio, verdict):
 
 
 @pytest.mark.slow
-def test_at_the_threshold_both_errors_stay_within_their_risk_over_all_looks():
-    verdicts = shares(simulate(1.05, 0.02, 10000, cases=1))
+@pytest.mark.parametrize("most", [*SIDE_RISK_OF_THE_LAST_LOOK, LOOKS[-1]])
+def test_at_the_threshold_both_errors_stay_within_their_risk_wherever_time_runs_out(most):
+    verdicts = shares(simulate(1.05, 0.02, 20000, cases=1, most=most))
     assert 0 < verdicts["slower"] <= SIDE_RISK
     assert 0 < verdicts["same"] <= SIDE_RISK
 
@@ -72,6 +80,11 @@ def test_noisier_cases_take_more_pairs_and_hopeless_ones_are_unsure():
     pairs = [np.mean([n for _, n in simulate(1, spread, 200)]) for spread in (0.003, 0.02, 0.06)]
     assert pairs[0] == LOOKS[0] < pairs[1] < pairs[2]
     assert shares(simulate(1, 0.5, 200))["unsure"] > 0.95
+
+
+def test_the_last_look_settles_what_an_earlier_one_may_not():
+    logs = [-0.05, 0.05] * 3 + [0.0]
+    assert [from_pairs(logs, 0.05, 1, last).verdict for last in (False, True)] == ["unsure", "same"]
 
 
 def test_more_cases_widen_the_interval():
