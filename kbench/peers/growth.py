@@ -8,6 +8,7 @@ import jax
 import jax.numpy as jnp
 
 from benchmarks.harness import data
+from benchmarks.harness.memory import call_bytes
 
 from .contenders import timed
 from .sampling import paired_ratio, take_turns
@@ -37,11 +38,6 @@ _GROW = {
 }
 
 
-def _needed_bytes(compiled: Any) -> int:
-    memory = compiled.memory_analysis()
-    return memory.temp_size_in_bytes + memory.output_size_in_bytes - memory.alias_size_in_bytes
-
-
 def _one_pass(bytes_moved: int) -> Any:
     return timed(jax.jit(lambda x: x.max(1)), jnp.ones((bytes_moved // 4096 + 1, 1024)))
 
@@ -60,7 +56,7 @@ def measure(workload: Any, seconds: float) -> dict[str, float] | None:
         compiled = entry.jitted(None).lower(*entry.arguments()).compile()
         samplers[name] = timed(entry.repeatable(compiled, data.on_device(entry, entry.inputs())))
         samplers[f"{name} pass"] = _one_pass(entry.bytes_moved())
-        memory[name] = max(_needed_bytes(compiled), 1)
+        memory[name] = max(call_bytes(compiled), 1)
     samples = take_turns(samplers, seconds)
     return {
         "time": paired_ratio(samples["grown"], samples["usual"]),
