@@ -42,7 +42,7 @@ def test_asv_compare_has_every_stored_value(repo):
 
 
 def test_asv_show_has_every_stored_benchmark(repo):
-    shown = repo.run("asv", "show", "HEAD", "--details")
+    shown = repo.run("asv", "show", "HEAD")
     assert [name for name in repo.stored[1] if name not in shown] == []
     assert f"{repo.stored[1][PUT][0][0] * 1e6:.3g}" in shown
     assert "failed" not in shown
