@@ -6,7 +6,7 @@ from typing import Any
 import jax
 import numpy as np
 
-from .harness import Benchmark, Sampler, WrongResultError, dispatch_only, to_completion
+from kbench.harness import Benchmark, Sampler, WrongResultError, dispatch_only, to_completion
 
 # A CPU queues 32 calls. Past that, dispatch waits for the work and is no longer dispatch only.
 CALLS_THAT_QUEUE = 16

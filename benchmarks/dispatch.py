@@ -11,8 +11,9 @@ import jax
 import numpy as np
 from jax import lax
 
+from kbench.harness import Benchmark, Sampler, memory, to_completion
+
 from .calls import _BothWays, equal_to, swap
-from .harness import Benchmark, Sampler, memory, to_completion
 
 
 class EagerOp(_BothWays):

@@ -9,7 +9,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from .harness import Benchmark, Sampler, Skip, devices, measured_by, series, to_completion
+from kbench.harness import Benchmark, Sampler, Skip, devices, measured_by, series, to_completion
 
 # Several times the last cache of a CPU, and on an accelerator enough to hide the dispatch.
 CPU_BYTES, ACCELERATOR_BYTES = 128 << 20, 4 << 30
@@ -34,6 +34,7 @@ class Xla(Benchmark):
     """Plain JAX at its fastest. No kernellib code runs, so a step here is the machine's."""
 
     title = "machine limit"
+    every_run = True
     together = (
         "time_read_to_completion",
         "time_update_to_completion",
@@ -81,6 +82,7 @@ class Blas(Benchmark):
     """NumPy's BLAS, which can beat XLA on a CPU. Its idle threads spin, so it runs apart."""
 
     title = "machine limit"
+    every_run = True
     repeat = (3, 10, 0.05)
 
     def device_count(self) -> int:  # type: ignore[override]

@@ -1,28 +1,17 @@
 """What kernellib charges for a call, apart from the work, and for its import."""
 
-import json
-import subprocess
+import contextlib
+import functools
+import os
 import sys
-from collections.abc import Iterator
+import timeit
 
-from .harness import Benchmark, Sampler, checked_call, data, measured_by, to_completion
-from .harness.library import require_kernellib
+from kbench.harness import Benchmark, Sampler, checked_call, data, measured_by, to_completion
+from kbench.harness.errors import MeasurementError
+from kbench.harness.library import require_kernellib
+from kbench.measure.processes import Server
+
 from .workloads import by_parameter
-
-# Importing JAX takes seconds and is not ours, so it is done once, before a fork for each sample.
-TIME_THE_IMPORT = """
-import json, os, sys, time
-sys.path[:] = json.loads(sys.argv[1])
-import jax, jax.numpy
-for _ in range(5):
-    if os.fork() == 0:
-        start = time.perf_counter()
-        import kernellib
-        print(time.perf_counter() - start, flush=True)
-        os._exit(0)
-    if os.wait()[1]:
-        sys.exit("importing kernellib failed")
-"""
 
 
 class TinyCall(Benchmark):
@@ -51,18 +40,26 @@ class Import(Benchmark):
     """`import kernellib` in a new process that has imported JAX and nothing else."""
 
     title = "kernellib"
-    repeat = 5
+    repeat = (3, 16, 0.2)
 
     def device_count(self) -> int:
         return 0
 
     def setup(self) -> None:
         require_kernellib()
+        # Importing JAX takes seconds and is not ours, so it is done once, before the forks.
+        self.server = Server(sys.executable, os.environ)
+        self.server.ask(self.timeout, "call", exec, "import jax, jax.numpy", {})
 
-    def samples(self) -> Iterator[float]:
-        while True:
-            command = [sys.executable, "-c", TIME_THE_IMPORT, json.dumps(sys.path)]
-            yield from map(float, subprocess.check_output(command).split())
+    def teardown(self) -> None:
+        self.server.close()
+
+    def seconds(self) -> float:
+        timer = functools.partial(timeit.Timer, "import kernellib")
+        with contextlib.closing(self.server.fork(timer)) as child:
+            if not (reply := child.ask(self.timeout, "timeit", 1)).ok:
+                raise MeasurementError(reply.value)
+        return reply.value
 
     def time_import(self) -> Sampler:
-        return measured_by(self.samples().__next__)
+        return measured_by(self.seconds)

@@ -1,41 +1,29 @@
 """Samples in two JAX processes on this machine, joined by `jax.distributed` over loopback."""
 
 import atexit
-import contextlib
+import functools
 import os
-import signal
 import socket
-import threading
 import time
-import traceback
 from collections.abc import Callable
-from multiprocessing.connection import Connection, Pipe, wait
+from multiprocessing.connection import wait
 from typing import Any
 
 import jax
 
-from .harness import Sampler, Skip, devices, jax_internals
-from .harness.errors import MeasurementError
+from kbench.harness import Sampler, Skip, devices, jax_internals
+from kbench.harness.errors import MeasurementError
+from kbench.measure.processes import Child, Refusal
 
 LOOPBACK = "127.0.0.1"
 REPLY_SECONDS = 120
 
 
-def _exit_when_closed(lifeline: int) -> None:
-    os.read(lifeline, 1)
-    os._exit(1)
-
-
-def _serve(parent: Connection, start: Callable[..., Callable[[], Any]], *args: Any) -> None:
+def _start(start: Callable[..., Callable[[], Any]], args: tuple[Any, ...]) -> Callable[[], Any]:
     try:
-        answer = start(*args)
-        while True:
-            parent.recv()
-            parent.send(answer())
+        return start(*args)
     except Skip as skip:
-        parent.send(skip)
-    except Exception:
-        parent.send(MeasurementError(f"a worker process failed:\n{traceback.format_exc()}"))
+        raise Refusal("skipped", str(skip)) from None
 
 
 class Workers:
@@ -47,56 +35,25 @@ class Workers:
     def __init__(self, start: Callable[..., Callable[[], Any]], *each: tuple[Any, ...]) -> None:
         if jax_internals.backends_are_initialized():
             raise MeasurementError("JAX has started in this process, and cannot survive a fork")
-        self._children: dict[Connection, int] = {}
-        # Only this process holds the writing end, so the pipe closes when it ends.
-        lifeline, self._held = Pipe(duplex=False)
+        self._children = [Child.forked(functools.partial(_start, start, args)) for args in each]
         atexit.register(self.close)
-        for args in each:
-            ours, theirs = Pipe()
-            if (pid := os.fork()) == 0:
-                try:
-                    self._held.close()
-                    threading.Thread(target=_exit_when_closed, args=[lifeline.fileno()]).start()
-                    _serve(theirs, start, *args)
-                finally:
-                    os._exit(1)
-            theirs.close()
-            self._children[ours] = pid
 
     def ask(self) -> list[Any]:
         """Every child's answer, in the order of arrival. One failure ends them all."""
-        try:
-            return self._ask()
-        except (EOFError, ConnectionError) as error:
-            self.close()
-            raise MeasurementError("a worker process died") from error
-        except BaseException:
-            self.close()
-            raise
-
-    def _ask(self) -> list[Any]:
-        waiting, answers = list(self._children), []
-        if not waiting:
-            raise MeasurementError("the worker processes have ended")
-        for child in waiting:
-            with contextlib.suppress(ConnectionError):  # It may have left its reason to be read.
-                child.send(None)
+        waiting, answers = {child.connection: child for child in self._children}, []
+        for child in self._children:
+            child.send("__call__")
         while waiting:
-            ready: list[Any] = wait(waiting, REPLY_SECONDS)
-            if not ready:
-                raise MeasurementError(f"a worker process was silent for {REPLY_SECONDS} s")
-            waiting.remove(ready[0])
-            answers.append(ready[0].recv())
-            if isinstance(answers[-1], Exception):
-                raise answers[-1]
+            ready: list[Any] = wait(waiting, REPLY_SECONDS) or list(waiting)
+            if not (reply := waiting.pop(ready[0]).receive(0)).ok:
+                self.close()
+                raise (Skip if reply.status == "skipped" else MeasurementError)(reply.value)
+            answers.append(reply.value)
         return answers
 
     def close(self) -> None:
-        pids, self._children = list(self._children.values()), {}
-        for pid in pids:
-            os.kill(pid, signal.SIGKILL)  # jax.distributed takes SIGTERM for a notice, and goes on.
-        for pid in pids:
-            os.waitpid(pid, 0)
+        for child in self._children:
+            child.close()
 
 
 def _free_port() -> int:

@@ -6,7 +6,8 @@ from typing import Any
 import jax
 from jax.sharding import Mesh, NamedSharding, PartitionSpec
 
-from .harness import Benchmark, Sampler, data, handoff, require_large, series, to_completion
+from kbench.harness import Benchmark, Sampler, data, require_large, series, to_completion
+
 from .workloads import by_parameter
 
 COLLECTIVE = re.compile(
@@ -29,6 +30,7 @@ class ShardedKernel(Benchmark):
     workloads = by_parameter("sharded")
     params = (list(workloads), [1, 2, 8])
     param_names = ("workload", "devices")
+    together = ("time_to_completion", "track_collectives")
 
     def device_count(self, workload: str, devices: int) -> int:
         return devices
@@ -44,26 +46,23 @@ class ShardedKernel(Benchmark):
         ]
         self.jitted = self.entry.jitted(None)
 
-    def before_case(self, series: str, *params: Any) -> None:
-        if series != "track_collectives":  # It starts JAX only if it has to count for itself.
-            super().before_case(series, *params)
+    def lower(self) -> jax.stages.Lowered:
+        pairs = zip(self.entry.arguments(), self.shardings, strict=True)
+        return self.jitted.lower(*(spec.update(sharding=sharding) for spec, sharding in pairs))
+
+    def program(self, series: str, *params: Any) -> str:
+        self.prepare(*params)
+        return self.lower().compile().as_text() or super().program(series, *params)
 
     def arguments(self) -> list[Any]:
         return jax.device_put([x.copy() for x in data.inputs(self.entry)], self.shardings)
 
     def time_to_completion(self, workload: str, devices: int) -> Sampler:
-        args = self.arguments()
-        compiled = self.jitted.lower(*args).compile()
-        call = self.entry.repeatable(self.jitted, args)
+        call = self.entry.repeatable(self.jitted, self.arguments())
         self.entry.check(call(), data.expected(self.entry, data.inputs(self.entry)))
-        handoff.put((__name__, workload, devices), count_collectives(compiled))
         return to_completion(call)
 
     @series(unit="collectives")
     def track_collectives(self, workload: str, devices: int) -> int:
         """How many collective operations the compiled program holds."""
-        count = handoff.take((__name__, workload, devices))
-        if count is None:
-            self.prepare(workload, devices)
-            count = count_collectives(self.jitted.lower(*self.arguments()).compile())
-        return count
+        return count_collectives(self.lower().compile())

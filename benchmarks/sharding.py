@@ -8,8 +8,7 @@ import numpy as np
 from jax.experimental import multihost_utils
 from jax.sharding import Mesh, NamedSharding, PartitionSpec
 
-from .calls import CALLS_THAT_QUEUE, _BothWays, equal_to, swap
-from .harness import (
+from kbench.harness import (
     Benchmark,
     Sampler,
     Skip,
@@ -18,7 +17,9 @@ from .harness import (
     require_large,
     to_completion,
 )
-from .harness.devices import platform
+from kbench.harness.devices import platform
+
+from .calls import CALLS_THAT_QUEUE, _BothWays, equal_to, swap
 from .processes import InTwoProcesses
 
 MOST_CPU_DEVICES = 2048

@@ -9,7 +9,7 @@ import numpy as np
 import scipy.sparse
 from jax.experimental import sparse
 
-from .harness import (
+from kbench.harness import (
     Benchmark,
     FloatDType,
     KernelBenchmark,
@@ -22,8 +22,8 @@ from .harness import (
     require_large,
     to_completion,
 )
-from .harness.data import expected, inputs, on_device
-from .harness.workload import BASELINE, nbytes, normal, rounding
+from kbench.harness.data import expected, inputs, on_device
+from kbench.harness.workload import BASELINE, nbytes, normal, rounding
 
 # With more, an eager call's time is the kernel's, which has series of its own.
 MOST_EAGER_ENTRIES = 100_000

@@ -8,8 +8,9 @@ import jax.numpy as jnp
 import numpy as np
 from jax import lax
 
+from kbench.harness import Benchmark, Sampler, compilation, jax_internals, to_completion
+
 from .calls import equal_to
-from .harness import Benchmark, Sampler, compilation, jax_internals, to_completion
 
 
 class Level(enum.IntEnum):

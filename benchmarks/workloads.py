@@ -4,9 +4,12 @@ import importlib
 import pkgutil
 from pathlib import Path
 
+from kbench.harness import Workload, manifest
+from kbench.harness.errors import ManifestError
+
 from . import kernels
-from .harness import Workload, manifest
-from .harness.errors import ManifestError
+
+MANIFEST = manifest.path_in(__package__)
 
 
 def workload_types() -> dict[str, type[Workload]]:
@@ -21,7 +24,7 @@ def workload_types() -> dict[str, type[Workload]]:
     }
 
 
-def load(use: str | None = "kernel", path: Path = manifest.PATH) -> list[Workload]:
+def load(use: str | None = "kernel", path: Path = MANIFEST) -> list[Workload]:
     """The workloads with that `use` (None: all of them). Raises ManifestError for a mistake."""
     types, sections = workload_types(), manifest.read(path)
     if not sections:

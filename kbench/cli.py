@@ -11,6 +11,7 @@ from .errors import KbenchError
 # Each is a module of this package with `add_arguments(parser)` and `main(args) -> int`.
 COMMANDS = {
     "run": "benchmark a range of commits, compare its ends and publish the site",
+    "list": "name the cases that this machine can run",
     "peers": "time the installed kernels beside XLA, NumPy, SciPy, PyTorch and the roofline",
     "compare": "give a paired verdict on two commits, or on two JAX releases",
     "report": "publish asv's site, and the report page beside it",

@@ -5,10 +5,19 @@ import re
 import shlex
 import shutil
 import subprocess
+import tempfile
 from collections.abc import Callable
 from pathlib import Path
 
 from .errors import KbenchError
+from .settings import variables
+
+# With a fixed author and date, the same files give the same commit, whose build asv has cached.
+SNAPSHOT_IDENTITY = {
+    f"GIT_{role}_{key}": value
+    for role in ("AUTHOR", "COMMITTER")
+    for key, value in {"NAME": "kbench", "EMAIL": "kbench@localhost", "DATE": "@0 +0000"}.items()
+}
 
 
 def require_git() -> str:
@@ -75,6 +84,27 @@ def commits(repo: Path, spec: str, notify: Callable[[str], None]) -> list[str]:
     found = git(repo, "rev-list", "--first-parent", end, "--").split()
     notify(f"{spec} is longer than the history; taking all {len(found)} commits")
     return found
+
+
+def subject(repo: Path, commit: str) -> str:
+    return git(repo, "log", "-1", "--no-show-signature", "--format=%s", commit)
+
+
+def working_tree(repo: Path) -> str:
+    """A commit, on no branch, of all that git does not ignore. The user's index is not touched."""
+    head = resolve(repo, "HEAD")
+    index = repo / git(repo, "rev-parse", "--git-path", "index")
+    with (
+        tempfile.TemporaryDirectory() as folder,
+        variables(GIT_INDEX_FILE=f"{folder}/index", **SNAPSHOT_IDENTITY),
+    ):
+        if index.exists():
+            shutil.copy2(index, f"{folder}/index")
+        git(repo, "add", "--all")
+        tree = git(repo, "write-tree")
+        if tree == git(repo, "rev-parse", "HEAD^{tree}"):
+            return head
+        return git(repo, "commit-tree", "--no-gpg-sign", "-p", head, "-m", "The working tree", tree)
 
 
 def clone(url: str, parent: Path) -> Path:

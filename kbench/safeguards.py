@@ -75,3 +75,10 @@ def write_atomically(write: Callable[..., Any], path: Any, *args: Any, **kwargs:
         raise
     finally:
         partial.unlink(missing_ok=True)
+
+
+def write_text(path: Path, text: str) -> None:
+    if path.exists() and not path.is_file():  # A pipe or a device cannot be replaced.
+        path.write_text(text, "utf-8")
+    else:
+        write_atomically(lambda name: Path(name).write_text(text, "utf-8"), path)

@@ -1,9 +1,11 @@
 """The labels that keep results apart: the device, and every setting that can move a number."""
 
+import contextlib
 import hashlib
+import os
 import re
 import textwrap
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 
 from .errors import KbenchError
 from .hardware import Device
@@ -22,6 +24,17 @@ HARMLESS = re.compile(
 BUILD_SETTINGS = ("CXX", "CXXFLAGS")
 # The site makes a folder's name of each label.
 LONGEST_LABEL = 160
+
+
+@contextlib.contextmanager
+def variables(**values: str) -> Iterator[None]:
+    before = dict(os.environ)
+    os.environ.update(values)
+    try:
+        yield
+    finally:
+        os.environ.clear()
+        os.environ.update(before)
 
 
 def labels(device: Device, environ: Mapping[str, str]) -> dict[str, str]:

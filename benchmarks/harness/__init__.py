@@ -1,31 +1,13 @@
-"""What a benchmark's author needs. Nothing here imports asv."""
+"""kbench.harness and its modules, under the names that released suites import."""
 
-from .benchmark import Benchmark, series
-from .devices import require_large
-from .errors import Skip, WrongResultError
-from .kernel_benchmark import KernelBenchmark, checked_call
-from .library import kl
-from .timing import Sampler, compilation, dispatch_only, measured_by, to_completion
-from .workload import DType, FloatDType, Shape, Size, Spec, Workload
+import importlib
+import pkgutil
+import sys
 
-__all__ = [
-    "Benchmark",
-    "DType",
-    "FloatDType",
-    "KernelBenchmark",
-    "Sampler",
-    "Shape",
-    "Size",
-    "Skip",
-    "Spec",
-    "Workload",
-    "WrongResultError",
-    "checked_call",
-    "compilation",
-    "dispatch_only",
-    "kl",
-    "measured_by",
-    "require_large",
-    "series",
-    "to_completion",
-]
+import kbench.harness
+from kbench.harness import *  # noqa: F403
+from kbench.harness import __all__  # noqa: F401
+
+for _module in pkgutil.iter_modules(kbench.harness.__path__):
+    _moved = importlib.import_module(f"kbench.harness.{_module.name}")
+    sys.modules[f"{__name__}.{_module.name}"] = globals()[_module.name] = _moved

@@ -6,7 +6,7 @@ from typing import Any
 import jax.numpy as jnp
 import numpy as np
 
-from ..harness import DType, KernelBenchmark, Shape, Spec, Workload, kl
+from kbench.harness import DType, KernelBenchmark, Shape, Spec, Workload, kl
 
 
 class ArgreduceWorkload(Workload):

@@ -6,8 +6,9 @@ from typing import Any
 
 import numpy as np
 
-from ..harness import FloatDType, KernelBenchmark, Size, Spec, Workload
-from ..harness.workload import normal
+from kbench.harness import FloatDType, KernelBenchmark, Size, Spec, Workload
+from kbench.harness.workload import normal
+
 from .argreduce import ArgmaxWorkload
 from .paged_kv import PagedWriteWorkload
 from .rope import RopeWorkload

@@ -7,7 +7,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from ..harness import (
+from kbench.harness import (
     Benchmark,
     DType,
     KernelBenchmark,
@@ -22,7 +22,7 @@ from ..harness import (
     require_large,
     to_completion,
 )
-from ..harness.workload import nbytes, normal
+from kbench.harness.workload import nbytes, normal
 
 # Timed calls step through this many offsets, as decoding does.
 MOVING_OFFSETS = 64

@@ -6,8 +6,8 @@ from typing import Any
 import jax.numpy as jnp
 import numpy as np
 
-from ..harness import FloatDType, KernelBenchmark, Shape, Spec, Workload, kl
-from ..harness.workload import BASELINE, Count, normal, rounding
+from kbench.harness import FloatDType, KernelBenchmark, Shape, Spec, Workload, kl
+from kbench.harness.workload import BASELINE, Count, normal, rounding
 
 
 class RopeWorkload(Workload):

@@ -9,8 +9,8 @@ import jax.numpy as jnp
 import numpy as np
 from jax import lax
 
-from ..harness import FloatDType, KernelBenchmark, Size, Spec, Workload, kl
-from ..harness.workload import BASELINE, Count, normal, rounding
+from kbench.harness import FloatDType, KernelBenchmark, Size, Spec, Workload, kl
+from kbench.harness.workload import BASELINE, Count, normal, rounding
 
 # On a CPU, ragged_dot_general multiplies all of k for every segment. Past this, that takes seconds.
 LARGE_RAGGED_FLOPS = 2 * 10**10

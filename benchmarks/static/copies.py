@@ -3,7 +3,7 @@
 import math
 import re
 
-from ..harness.workload import Workload, nbytes
+from kbench.harness.workload import Workload, nbytes
 
 _INSTRUCTION = re.compile(r"^ +(?:ROOT )?%(\S+) = (.+?) ([a-z][\w-]*)\(", re.MULTILINE)
 _ARRAY = re.compile(r"\b[a-z]+(\d*)\w*\[([\d,]*)\]")

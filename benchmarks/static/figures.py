@@ -6,7 +6,7 @@ from typing import Any, Protocol
 
 import jax
 
-from ..harness import Skip, Workload
+from kbench.harness import Skip, Workload
 
 
 class CompileError(RuntimeError):

@@ -1,16 +1,18 @@
 """The static series. They exist only where KBENCH_STATIC names the environment's compiler."""
 
+import functools
 import os
 from typing import Any, ClassVar
 
+from kbench.harness import Benchmark, Skip, Workload, series
+from kbench.harness.benchmark import SERIES
+from kbench.harness.errors import MeasurementError
+from kbench.harness.workload import UNMEASURED
+
 from .. import workloads
-from ..harness import Benchmark, Skip, Workload, handoff, series
-from ..harness.benchmark import SERIES
-from ..harness.errors import MeasurementError
-from ..harness.workload import UNMEASURED
 from ..sparse import SparseWorkload
 from . import gpu, tpu, worker
-from .figures import Figures, Job
+from .figures import Figures, Job, Outcome
 
 # Sparse ops have no Mosaic kernels. Large cases are in: compiling allocates nothing.
 _WORKLOADS: dict[str, Workload] = {
@@ -28,33 +30,32 @@ def _chosen_chips() -> list[str]:
     return chosen or known
 
 
+@functools.cache
+def _outcomes(platform: str, name: str) -> dict[str, Outcome]:
+    """Starting a compiler costs more than most jobs, so a workload's first case does all chips."""
+    chips = [chip for chip in worker.compiler(platform).CHIPS if chip in _chosen_chips()]
+    jobs = [Job(_WORKLOADS[name], chip) for chip in chips]
+    return dict(zip(chips, worker.compile_all(platform, jobs), strict=True))
+
+
 def _outcome(platform: str, name: str, chip: str) -> Figures:
-    """Starting a compiler costs more than most jobs, so the first case of an op does them all."""
     if os.environ["KBENCH_STATIC"] != platform:
         raise Skip(f"this environment has no {platform.upper()} compiler")
     if chip not in _chosen_chips():
         raise Skip(f"KBENCH_CHIPS leaves out {chip}")
-    if handoff.peek((__name__, name, chip)) is None:
-        jobs = {
-            (__name__, other, each): Job(workload, each)
-            for other, workload in _WORKLOADS.items()
-            for each in worker.compiler(platform).CHIPS
-            if workload.op == _WORKLOADS[name].op and each in _chosen_chips()
-        }
-        outcomes = worker.compile_all(platform, list(jobs.values()))
-        for key, outcome in zip(jobs, outcomes, strict=True):
-            handoff.put(key, outcome)
-    return handoff.peek((__name__, name, chip)).confirm()
+    return _outcomes(platform, name)[chip].confirm()
 
 
 class _Static(Benchmark):
     platform: ClassVar[str]
     param_names = ("workload", "chip")
+    shared_axes = ("chip",)
     timeout = 3600
     unversioned = Benchmark.unversioned | UNMEASURED
 
     def __init_subclass__(cls) -> None:
         cls.params = [list(_WORKLOADS), list(worker.compiler(cls.platform).CHIPS)]
+        cls.together = tuple(filter(SERIES.match, dir(cls)))
         super().__init_subclass__()
         for name in filter(SERIES.match, dir(cls)):
             method = getattr(cls, name)
@@ -84,7 +85,7 @@ class _Static(Benchmark):
     def track_copied_bytes(self, workload: str, chip: str) -> int:
         return self.figure("copied_bytes")
 
-    @series(unit="seconds", label="time to compile")
+    @series(unit="seconds", label="time to compile", most_sets=1)
     def track_compile_seconds(self, workload: str, chip: str) -> float:
         return self.figures.compile_seconds
 

@@ -1,38 +1,29 @@
 """Compiles jobs in a child process, which gets the compiler's settings and may abort."""
 
+import contextlib
 import importlib
 import os
-import pickle
 import shutil
-import subprocess
 import sys
 import tempfile
 import traceback
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from pathlib import Path
 from time import perf_counter
-from typing import IO, Any
+from typing import Any
 
 import jax
 import numpy as np
 
-from ..harness import Skip
-from ..harness.library import skipping_unsupported
+from kbench.harness import Skip
+from kbench.harness.library import skipping_unsupported
+from kbench.measure.processes import Server
+
 from .figures import Compiler, Figures, Job, Outcome
 
 PLATFORMS = ("tpu", "gpu")
 SECONDS_FOR_A_JOB = 600
-
-# The suite is loaded by its path, as asv loads it: putting the checkout on sys.path would also
-# bring in the checkout's kernellib, in place of the commit's.
-_START = """
-import importlib, importlib.util, sys
-suite, path, worker, *arguments = sys.argv[1:]
-spec = importlib.util.spec_from_file_location(suite, path)
-sys.modules[suite] = importlib.util.module_from_spec(spec)
-spec.loader.exec_module(sys.modules[suite])
-importlib.import_module(worker).serve(*arguments)
-"""
+SUITE = Path(__file__).parents[1]
 
 
 def compiler(platform: str) -> Compiler:
@@ -62,50 +53,28 @@ def worker_environment(platform: str, dumps: Path) -> dict[str, str]:
 
 
 def _until_a_crash(platform: str, jobs: Sequence[Job]) -> list[Outcome]:
-    suite = sys.modules[__name__.rsplit(".", 2)[0]]
-    with tempfile.TemporaryDirectory(prefix="kernellib-static-") as name:
-        folder = Path(name)
-        (folder / "jobs").write_bytes(pickle.dumps(list(jobs)))
-        (folder / "outcomes").touch()
-        command = [sys.executable, "-c", _START, suite.__name__, str(suite.__file__), __name__]
-        try:
-            child = subprocess.run(
-                [*command, platform, name],
-                env=worker_environment(platform, folder / "dumps"),
-                cwd=folder,
-                capture_output=True,
-                timeout=SECONDS_FOR_A_JOB * len(jobs),
-            )
-            last_words = child.stderr.decode(errors="replace")[-2000:]
-            cause = f"the compiler's process ended with status {child.returncode}:\n{last_words}"
-        except subprocess.TimeoutExpired as error:
-            cause = f"the compiler's process was stopped after {error.timeout} s"
-        with (folder / "outcomes").open("rb") as file:
-            outcomes = list(_records(file))
-    return outcomes if len(outcomes) == len(jobs) else [*outcomes, Outcome(failed=cause)]
+    outcomes: list[Outcome] = []
+    with tempfile.TemporaryDirectory(prefix="kernellib-static-") as folder:
+        dumps = Path(folder, "dumps")
+        server = Server(sys.executable, worker_environment(platform, dumps), SUITE)
+        with contextlib.closing(server):
+            for job in jobs:
+                if not (
+                    reply := server.ask(SECONDS_FOR_A_JOB, "call", _try, platform, job, dumps)
+                ).ok:
+                    return [*outcomes, Outcome(failed=reply.value)]
+                outcomes.append(reply.value)
+    return outcomes
 
 
-def _records(file: IO[bytes]) -> Iterator[Outcome]:
-    while True:
-        try:
-            yield pickle.load(file)
-        except (EOFError, pickle.UnpicklingError):
-            return
-
-
-def serve(platform: str, name: str) -> None:
-    """The child's side. Each outcome is on disk before the next job starts."""
-    folder = Path(name)
-    with (folder / "outcomes").open("wb", buffering=0) as file:
-        for job in pickle.loads((folder / "jobs").read_bytes()):
-            try:
-                with skipping_unsupported():
-                    outcome = Outcome(_compile(compiler(platform), job, folder / "dumps"))
-            except Skip as skip:
-                outcome = Outcome(declined=str(skip))
-            except Exception as error:
-                outcome = Outcome(failed="".join(traceback.format_exception_only(error))[:4000])
-            file.write(pickle.dumps(outcome))
+def _try(platform: str, job: Job, dumps: Path) -> Outcome:
+    try:
+        with skipping_unsupported():
+            return Outcome(_compile(compiler(platform), job, dumps))
+    except Skip as skip:
+        return Outcome(declined=str(skip))
+    except Exception as error:
+        return Outcome(failed="".join(traceback.format_exception_only(error))[:4000])
 
 
 def _compile(target: Compiler, job: Job, dumps: Path) -> Figures:

@@ -1,15 +1,19 @@
-"""Measures how often `kbench compare` and `asv continuous` are wrong on this machine.
+"""Measures how often plain asv, the site and `kbench compare` are wrong on this machine.
 
 Run it as `python -m kbench.compare.calibrate`, with the machine otherwise idle. It works in a clone
-of the working tree, saves each run as it ends, and resumes where it stopped.
+of the working tree, with sharing off, saves each trial as it ends, and resumes where it stopped.
 """
 
 import argparse
 import collections
 import contextlib
 import dataclasses
+import itertools
 import json
+import os
 import re
+import shutil
+import statistics
 import subprocess
 import sys
 from collections.abc import Iterator, Sequence
@@ -17,110 +21,36 @@ from pathlib import Path
 from time import monotonic
 from typing import Any
 
-from .. import history, run, safeguards
+from .. import history, safeguards
+from ..asv_bridge.commands import find_config
 from ..errors import KbenchError
-from . import sides
+from . import planting
+from .planting import COMMITS
 
-# Dispatch, sharding, tracing, compiling, and kernels bound by memory, arithmetic or overhead.
-PLANTED = (
-    r"^dispatch\.JitCall\..*'add'",
-    r"^kernels\.argreduce\.Argmax\.time_to_completion\('vocabulary_f32.*(native|xla|baseline)",
-    r"^kernels\.rope\.Rope\.time_to_completion\('decode_bf16.*(native|xla|baseline)",
-    r"^kernels\.argreduce\.Argmax\.time_to_completion\('rows_f32.*'native'",
-    r"^tracing\.CompileIndexing\..*'slice'",
-)
-MIXED = (
-    *PLANTED,
-    r"^dispatch\.(EagerOp|DevicePut|JitMatmul)\.",
-    r"^dispatch\.ManyArguments\..*\(100, 'one'",
-    r"^sharding\.(ShardingCheck|TilingEquality)\.",
-    r"^sharding\.ShardedJit\..*\(10, 4\)",
-    r"^tracing\.AbstractValue\.",
-    r"^kernels\.paged_kv\.PreparedWrite\..*'token_f32",
-    r"^kernels\.segmented_matmul\.SegmentedMatmul\.time_to_completion\('256_f32.*'native'",
-    r"^sparse\.(Todense|Fromdense|Matvec)\.time_to_completion\('2000_f32.*'native'",
-)
-ONE_OP = ("rope",)
-
-# Appended to kernellib in the planted commit. No change to a kernel costs the same 15% on every
-# machine, so this one spins at the end of each timed region, for 15% of that region's time.
-SLOWDOWN = """
-
-def _plant(timing):
-    def slowed(work):
-        def run(*args):
-            start = timing.perf_counter()
-            result = work(*args)
-            end = timing.perf_counter()
-            steady = isinstance(result, float)
-            while timing.perf_counter() < end + 0.15 * (result if steady else end - start):
-                pass
-            return result + timing.perf_counter() - end if steady else result
-
-        return run
-
-    for sampler in (timing.SteadyState, timing.Compilation):
-        def start(self, work, *args, start=sampler.__init__, **options):
-            start(self, slowed(work), *args, **options)
-
-        sampler.__init__ = start
-
-
-if _timing := __import__("sys").modules.get("benchmarks.harness.timing"):
-    _plant(_timing)
-"""
+# The commits from this one on are also measured one at a time.
+FIRST_LATER = min(planting.PLANTS)
+COMPARED = "rope|argm|dispatch"
 # It also stops by itself, should this script be killed.
 SPIN = "import os\nparent = os.getppid()\nwhile os.getppid() == parent: sum(range(10**6))"
-
-KBENCH, ASV = "kbench compare", "asv continuous"
 
 
 @dataclasses.dataclass(frozen=True)
 class Trial:
-    """One command, `runs` times. B is the tag `identical` or `planted`, and A is `base`."""
-
+    key: str
     phase: str
-    tool: str
-    busy: bool
-    b: str
-    benchmarks: Sequence[str]
-    runs: int
-    budget: int | None = None
-
-    @property
-    def key(self) -> str:
-        return f"{self.phase}-{'busy' if self.busy else 'quiet'}-{self.b}"
+    title: str
+    busy: bool = False
+    after: str = ""  # The trial whose older commits' results it builds on.
 
 
 TRIALS = (
-    Trial("quiet", KBENCH, False, "identical", MIXED, 5, 105),
-    Trial("quiet", KBENCH, False, "planted", PLANTED, 1),
-    Trial("busy", KBENCH, True, "identical", MIXED, 5, 105),
-    Trial("busy", KBENCH, True, "planted", PLANTED, 1),
-    Trial("op", KBENCH, False, "identical", ONE_OP, 3),
-    *(
-        Trial("asv", ASV, busy, b, benchmarks, 1)
-        for busy in (False, True)
-        for b, benchmarks in (("identical", MIXED), ("planted", PLANTED))
-    ),
+    Trial("quiet", "quiet", "together, quiet"),
+    Trial("busy", "busy", "together, one core busy", busy=True),
+    Trial("later-busy", "asv", "one at a time, busy after quiet", busy=True, after="quiet"),
+    Trial("later-quiet", "asv", "one at a time, quiet after busy", after="busy"),
+    Trial("compare", "op", f"`kbench compare -b '{COMPARED}'`"),
 )
 PHASES = ("setup", *dict.fromkeys(trial.phase for trial in TRIALS))
-
-
-def plant(source: Path, clone: Path) -> None:
-    """Makes the three commits from the working tree of `source`. Environments are kept."""
-    commit = sides.working_tree(source)
-    if not clone.exists():
-        history.git(source, "init", "--quiet", str(clone))
-    history.git(clone, "fetch", "--quiet", "--depth=1", str(source), commit)
-    history.git(clone, "checkout", "--quiet", "--force", "--detach", commit)
-    with sides.variables(**sides.SNAPSHOT_IDENTITY):
-        for tag, addition in (("base", ""), ("identical", ""), ("planted", SLOWDOWN)):
-            with (clone / "kernellib/__init__.py").open("a") as file:
-                file.write(addition)
-            history.git(clone, "commit", "--no-gpg-sign", "--allow-empty", "-qanm", tag)
-            history.git(clone, "update-ref", f"refs/tags/{tag}", "HEAD")
-    history.git(clone, "checkout", "--quiet", "base")
 
 
 @contextlib.contextmanager
@@ -132,82 +62,152 @@ def _one_busy_core() -> Iterator[None]:
             spinner.kill()
 
 
-def asv_verdicts(table: str) -> list[str]:
-    """From the marks in asv's table. It has no `unsure`: its `~` is reported as no change."""
-    marks = {"+": "slower", "-": "faster", "!": "failed", "*": "failed"}
-    verdicts = []
-    for mark, *values in re.findall(r"^\| ([-+!*x ]) +\|([^|]*)\|([^|]*)\|", table, re.MULTILINE):
-        gaps = {value.strip() for value in values} & {"n/a", "failed"}
-        unmeasured = "failed" if "failed" in gaps else "skipped"
-        verdicts.append(unmeasured if gaps else marks.get(mark, "same"))
-    return verdicts
+def _command(folder: Path, *words: str, statuses: Sequence[int] = (0,)) -> str:
+    done = subprocess.run(
+        [sys.executable, "-m", *words],
+        cwd=folder / "repo",
+        env=os.environ | {"KBENCH_REMEASURE": "1"},
+        stdout=subprocess.PIPE,
+        stderr=subprocess.STDOUT,
+        text=True,
+    )
+    with (folder / "commands.log").open("a") as log:
+        log.write(done.stdout)
+    if done.returncode not in statuses:
+        raise KbenchError(f"`{' '.join(words[:3])}` failed; see {log.name}")
+    return done.stdout
 
 
-def _run(trial: Trial, clone: Path, output: Path) -> dict[str, Any]:
-    command = [sys.executable, "-m", *trial.tool.split(), "base", trial.b]
-    command += [f"--bench={regex}" for regex in trial.benchmarks]
-    details, log = output.with_suffix(".details"), output.with_suffix(".log")
-    details.unlink(missing_ok=True)
-    if trial.tool == ASV:
-        command.append("--no-only-changed")
-    else:
-        command += [f"--json={details}", *([f"--budget={trial.budget}"] if trial.budget else [])]
-    with _one_busy_core() if trial.busy else contextlib.nullcontext(), log.open("w") as file:
-        started = monotonic()
-        subprocess.run(command, cwd=clone, stdout=file, stderr=file)
-        seconds = monotonic() - started
-    verdicts = asv_verdicts(log.read_text()) if trial.tool == ASV else []
-    if details.exists():
-        verdicts = [result["verdict"] for result in json.loads(details.read_text())["results"]]
-    if not set(verdicts) - {"skipped", "failed"}:
-        raise KbenchError(f"`{trial.tool}` measured nothing; see {log}")
-    return {"seconds": seconds, "verdicts": collections.Counter(verdicts)}
+def asv_rows(table: str) -> dict[str, tuple[str, float]]:
+    """Each case's mark and ratio in the table of `asv compare`."""
+    rows = re.findall(r"^\| (.) +\|[^|]*\|[^|]*\| +~?([\d.]+) +\| (.*?) +\|$", table, re.MULTILINE)
+    return {name: (mark, float(ratio)) for mark, ratio, name in rows}
+
+
+def _listed(folder: Path) -> set[tuple[str, int]]:
+    """The site's regressions, by case and commit. A range of commits counts as the wrong one."""
+    _command(folder, "asv", "publish")
+    site, clone = folder / "repo/.asv/html", folder / "repo"
+    numbers = {history.resolve(clone, f"c{number}"): number for number in range(COMMITS)}
+    hashes = json.loads((site / "index.json").read_text())["revision_to_hash"]
+    return {
+        (name, numbers[hashes[str(last)]] if first is None else -1)
+        for name, *_, jumps in json.loads((site / "regressions.json").read_text())["regressions"]
+        for first, last, *_ in jumps
+    }
+
+
+def score(
+    tables: dict[tuple[int, int], dict[str, tuple[str, float]]], listed: set[tuple[str, int]]
+) -> dict[str, Any]:
+    """From `asv compare` of pairs of commits, and the site. A break counts as a false flag."""
+    equal, planted = [], {}
+    for (a, b), rows in tables.items():
+        for name, (mark, ratio) in rows.items():
+            at = planting.planted_at(name)
+            if at is None or not a < at <= b:
+                equal.append((mark, ratio, f"{name} c{a} c{b}"))
+            elif b - a == 1:
+                planted[name, at] = mark, ratio
+    missed = [key for key, (mark, _) in planted.items() if mark != "+" or key not in listed]
+    return {
+        "cases": len({name for rows in tables.values() for name in rows}),
+        "comparisons": len(equal),
+        "flagged": [where for mark, _, where in equal if mark != " "],
+        "within 5%": sum(0.95 <= ratio <= 1.05 for _, ratio, _ in equal),
+        "falsely listed": sorted(listed - planted.keys()),
+        "planted": sorted(ratio for _, ratio in planted.values()),
+        "missed": missed,
+    }
+
+
+def _history(trial: Trial, folder: Path) -> dict[str, Any]:
+    results, kept = folder / "repo/.asv/results", folder / "runs" / trial.key
+    shutil.rmtree(results, ignore_errors=True)
+    ranges, first = [f"c0^..c{COMMITS - 1}"], 0
+    if trial.after:
+        if not (folder / "runs" / trial.after).exists():
+            raise KbenchError(f"the phase {trial.phase} builds on the phase {trial.after}")
+        later = [history.resolve(folder / "repo", f"c{n}") for n in range(FIRST_LATER, COMMITS)]
+        ignore = shutil.ignore_patterns(*(f"{commit[:8]}-*" for commit in later))
+        shutil.copytree(folder / "runs" / trial.after, results, ignore=ignore)
+        ranges, first = [f"{commit}^!" for commit in later], FIRST_LATER
+    started = monotonic()
+    with _one_busy_core() if trial.busy else contextlib.nullcontext():
+        for commits in ranges:
+            _command(folder, "asv", "run", commits, *(f"--bench={x}" for x in planting.patterns()))
+    seconds = monotonic() - started
+    shutil.copytree(results, kept, dirs_exist_ok=True)
+    pairs = [(a, b) for a, b in itertools.combinations(range(COMMITS), 2) if b >= first]
+    tables = {
+        (a, b): asv_rows(_command(folder, "asv", "compare", f"c{a}", f"c{b}")) for a, b in pairs
+    }
+    return score(tables, _listed(folder)) | {"seconds": seconds}
+
+
+def _compare(folder: Path) -> dict[str, Any]:
+    details = folder / "compare.json"
+    _command(
+        folder,
+        "kbench",
+        "compare",
+        "c0",
+        "c1",
+        "-b",
+        COMPARED,
+        f"--json={details}",
+        statuses=(0, 1),
+    )
+    document = json.loads(details.read_text())
+    verdicts = collections.Counter(result["verdict"] for result in document["results"])
+    return {"verdicts": verdicts, "seconds": document["seconds"]}
 
 
 def table(folder: Path) -> str:
-    shown = ("slower", "faster", "same", "unsure", "failed")
-    headings = ["command", "machine", "B", "runs", "comparisons", *shown, "seconds a run"]
-    lines = [f"| {' | '.join(headings)} |", "|---|---|---|" + "--:|" * (len(headings) - 3)]
-    for trial in sorted(TRIALS, key=lambda t: (t.phase == "op", t.b, t.busy)):
-        runs = [json.loads(path.read_text()) for path in folder.glob(f"runs/{trial.key}-*.json")]
-        if not runs:
-            continue
-        counts = [sum(each["verdicts"].get(verdict, 0) for each in runs) for verdict in shown]
-        cells = [
-            f"`{trial.tool}{f' -b {ONE_OP[0]}' if trial.phase == 'op' else ''}`",
-            "one core busy" if trial.busy else "quiet",
-            "15% slower" if trial.b == "planted" else "identical",
-            *map(str, [len(runs), sum(counts), *counts]),
-            f"{sum(each['seconds'] for each in runs) / len(runs):.0f}",
-        ]
-        lines.append(f"| {' | '.join(cells)} |")
+    headings = ["Commits measured", "Cases", "Equivalent comparisons", "Flagged", "Within 5%"]
+    headings += ["Falsely listed", "Slowdowns found", "Their median", "Seconds"]
+    lines = [f"| {' | '.join(headings)} |", "|---|" + "--:|" * (len(headings) - 1)]
+    for trial in TRIALS:
+        for path in sorted(folder.glob(f"runs/{trial.key}-[0-9]*.json")):
+            run = json.loads(path.read_text())
+            if "verdicts" in run:
+                counts = ", ".join(f"{n} {verdict}" for verdict, n in run["verdicts"].items())
+                lines += ["", f"{trial.title}: {counts}, in {run['seconds']:.0f} s"]
+                continue
+            cells = [trial.title, run["cases"], run["comparisons"], len(run["flagged"])]
+            cells += [f"{run['within 5%'] / run['comparisons']:.1%}", len(run["falsely listed"])]
+            cells += [f"{len(run['planted']) - len(run['missed'])} of {len(run['planted'])}"]
+            cells += [f"{statistics.median(run['planted']):.2f}", f"{run['seconds']:.0f}"]
+            lines.append(f"| {' | '.join(map(str, cells))} |")
     return "\n".join(lines)
 
 
 def _set_up(folder: Path) -> None:
-    """Builds the environment and all three commits, and checks that the cases run."""
+    """Builds the environment and all the commits."""
     (folder / "ready").unlink(missing_ok=True)
-    (folder / "runs").mkdir(parents=True, exist_ok=True)
-    for path in (folder / "runs").iterdir():
-        path.unlink()
-    plant(run.find_config(None, None).parent, folder / "repo")
-    for b, benchmarks in (("planted", PLANTED[:1]), ("identical", MIXED)):
-        _run(Trial("setup", KBENCH, False, b, benchmarks, 1, 15), folder / "repo", folder / "setup")
+    shutil.rmtree(folder / "runs", ignore_errors=True)
+    (folder / "runs").mkdir(parents=True)
+    planting.plant(find_config(None, None).parent, folder / "repo")
+    _command(
+        folder, "asv", "run", f"c0^..c{COMMITS - 1}", "--quick", "--dry-run", "-b", "DevicePut"
+    )
     (folder / "ready").touch()
+
+
+def _run(trial: Trial, folder: Path) -> dict[str, Any]:
+    return _compare(folder) if trial.phase == "op" else _history(trial, folder)
 
 
 def calibrate(folder: Path, phases: Sequence[str] | None, runs: int | None) -> None:
     if "setup" in (phases or ()) or not (folder / "ready").exists():
         print("Setting up", file=sys.stderr)
         _set_up(folder)
-    for trial in TRIALS:
-        count = runs if runs and trial.benchmarks == MIXED else trial.runs
-        for number in range(count if trial.phase in (phases or PHASES) else 0):
-            path = folder / "runs" / f"{trial.key}-{number}.json"
-            if not path.exists():
-                text = json.dumps(_run(trial, folder / "repo", path))
-                safeguards.write_atomically(lambda name, x: Path(name).write_text(x), path, text)
-                print(f"{path.stem}: {text}", file=sys.stderr)
+    for number, trial in itertools.product(range(runs or 1), TRIALS):
+        path = folder / "runs" / f"{trial.key}-{number}.json"
+        if trial.phase in (phases or PHASES) and not path.exists():
+            text = json.dumps(_run(trial, folder))
+            safeguards.write_text(path, text)
+            print(f"{path.stem}: {text}", file=sys.stderr)
 
 
 def main(argv: Sequence[str] | None = None) -> int:
@@ -224,7 +224,7 @@ def main(argv: Sequence[str] | None = None) -> int:
         action="append",
         help="run only this; `setup` takes the working tree anew, and drops the saved runs",
     )
-    parser.add_argument("--runs", type=int, help="how often to compare the mixed, identical cases")
+    parser.add_argument("--runs", type=int, help="how often to run each trial (default: once)")
     args = parser.parse_args(argv)
     try:
         calibrate(args.folder.resolve(), args.phase, args.runs)

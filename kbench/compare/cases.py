@@ -1,34 +1,27 @@
-"""A case is one benchmark with one choice of parameters, and what is known of it so far."""
+"""What is known so far of one case, in A and in B."""
 
-import ast
 import dataclasses
-import itertools
 import math
 import statistics
-from collections.abc import Iterator, Sequence
-from typing import Any
+from collections.abc import Sequence
 
-from asv.benchmarks import Benchmarks
+from ..measure import verdicts
+from ..measure.cases import Case
 
-from .. import plugin
-from . import verdicts
-
-DEFAULT_TIMEOUT_SECONDS = 300
 # A process's peak moves by some pages from run to run.
 PEAK_MEMORY_RESOLUTION = 0.01
 
 
 @dataclasses.dataclass(frozen=True)
 class Pair:
-    """One replicate: what A and B read, and the logarithm of B over A."""
+    """One replicate: what A and B read."""
 
     a: float
     b: float
-    log: float
 
-    @classmethod
-    def middle_of(cls, pairs: Sequence["Pair"]) -> "Pair":
-        return cls(*map(statistics.median, zip(*map(dataclasses.astuple, pairs), strict=True)))
+    @property
+    def log(self) -> float:
+        return verdicts.log_ratio(self.a, self.b)
 
 
 @dataclasses.dataclass(frozen=True)
@@ -41,24 +34,12 @@ class Ending:
 
 
 @dataclasses.dataclass(eq=False)
-class Case:
-    benchmark: str
-    index: int | None = None
-    # asv's text for each parameter's value, by the parameter's name.
-    params: dict[str, str] = dataclasses.field(default_factory=dict)
-    type: str = "time"
-    unit: str = "seconds"
-    timeout: float = DEFAULT_TIMEOUT_SECONDS
-    is_baseline: bool = False
-
+class Finding:
+    case: Case
     pairs: list[Pair] = dataclasses.field(default_factory=list)
+    shared: bool = False  # Both sides run the same program, so one process stood for both.
     estimate: verdicts.Estimate | None = None
     ending: Ending | None = None
-
-    @property
-    def name(self) -> str:
-        """What -b is matched against, as in asv."""
-        return self.benchmark + (f"({', '.join(self.params.values())})" if self.params else "")
 
     @property
     def verdict(self) -> str:
@@ -74,23 +55,8 @@ class Case:
         )
 
     @property
-    def is_timed(self) -> bool:
-        return self.type == "time"
-
-    @property
     def may_repeat(self) -> bool:
-        return self.unit != "seconds"
-
-    @property
-    def process(self) -> tuple[Any, ...]:
-        """Cases with the same key share a process, as a workload's implementations do in asv."""
-        if not self.is_timed:
-            return (self.name,)
-        others = [value for name, value in self.params.items() if name != "implementation"]
-        return self.benchmark.rpartition(".")[0], *others
-
-    def plain_params(self) -> dict[str, Any]:
-        return {name: _plain(text) for name, text in self.params.items()}
+        return self.shared or self.case.unit != "seconds"
 
     def judge(self, threshold: float, cases: int, last: bool = False) -> None:
         if not self.pairs or self.ending:
@@ -102,7 +68,8 @@ class Case:
 
     def _directly(self, threshold: float) -> verdicts.Estimate | None:
         """One pair shows that the sides agree. A difference has to show again in a second."""
-        resolution = PEAK_MEMORY_RESOLUTION if self.type == "peakmemory" else 0.0
+        is_peak = self.case.about["type"] == "peakmemory" and not self.shared
+        resolution = PEAK_MEMORY_RESOLUTION if is_peak else 0.0
 
         def agree(*values: float) -> bool:
             return math.isclose(min(values), max(values), rel_tol=resolution)
@@ -114,41 +81,17 @@ class Case:
         return verdicts.direct(statistics.median(a), statistics.median(b), threshold, resolution)
 
 
-def _plain(text: str) -> Any:
-    try:
-        value = ast.literal_eval(text)
-    except (ValueError, SyntaxError):
-        return text
-    exact = isinstance(value, str | int) or (isinstance(value, float) and math.isfinite(value))
-    return value if exact else text
-
-
-def skip_baselines(cases: Sequence[Case], patterns: Sequence[str]) -> None:
+def skip_baselines(findings: Sequence[Finding], patterns: Sequence[str]) -> None:
     """Two commits run the same plain JAX, so its cases get time only if a pattern names them."""
-    for case in cases:
-        name = case.plain_params().get("implementation", "")
-        if case.is_baseline and not case.ending and not any(name in text for text in patterns):
+    for finding in findings:
+        name = finding.case.plain_params().get("implementation", "")
+        if finding.case.is_baseline and not finding.ending and not any(name in x for x in patterns):
             reason = f"plain JAX, the same in both commits; a -b that names {name} compares it"
-            case.ending = Ending("skipped", "both", reason)
+            finding.ending = Ending("skipped", "both", reason)
 
 
-def select(benchmarks: Benchmarks) -> Iterator[Case]:
-    for name, benchmark in sorted(benchmarks.items()):
-        choices = list(itertools.product(*benchmark["params"]))
-        for index in benchmarks.benchmark_selection[name] or [None]:
-            case = Case(
-                name,
-                index,
-                dict(zip(benchmark["param_names"], choices[index or 0], strict=True)),
-                benchmark["type"],
-                benchmark["unit"],
-                benchmark.get("timeout") or DEFAULT_TIMEOUT_SECONDS,
-            )
-            if ours := benchmark.get("implementation_platforms"):
-                case.is_baseline = case.plain_params().get("implementation") not in (*ours, None)
-            if reason := plugin.missing_hardware(benchmark, index or 0):
-                case.ending = Ending("skipped", "both", reason)
-            elif case.unit == "ratio":
-                reason = "a quotient of two times, each of which is compared on its own"
-                case.ending = Ending("skipped", "both", reason)
-            yield case
+def begin(case: Case, platform: str) -> Finding:
+    reason = case.missing_hardware(platform)
+    if case.unit == "ratio" and not reason:
+        reason = "a quotient of two times, each of which is compared on its own"
+    return Finding(case, ending=Ending("skipped", "both", reason) if reason else None)

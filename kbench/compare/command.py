@@ -4,24 +4,20 @@ import argparse
 import contextlib
 import math
 import os
-import re
 import sys
 from pathlib import Path
 from time import monotonic
 from typing import Any
 
-from asv import util
-from asv.benchmarks import Benchmarks
-from asv.config import Config
-from asv.console import log
-
-from .. import environment, history, plugin, run, safeguards
+from .. import history, safeguards
+from ..arguments import add_selection
+from ..asv_bridge import building, commands, suite
 from ..errors import KbenchError
-from . import cases, sides
+from ..measure.builds import Side, sharing_is_on
+from ..measure.sets import Bench, mode_for
+from . import cases
 from .output import Report
-from .pairs import Mode
 from .rounds import Comparison
-from .server import Side
 
 NOTHING_SLOWER, REGRESSION, DOES_NOT_BUILD = 0, 1, 125
 LEAST_BUDGET_SECONDS, BUDGET_SECONDS_FOR_A_CASE = 170, 2
@@ -43,13 +39,6 @@ def _fraction(text: str) -> float:
     return value
 
 
-def _regex(text: str) -> str:
-    try:
-        return re.compile(text).pattern
-    except re.error as error:
-        raise argparse.ArgumentTypeError(f"{text!r} is not a regex: {error}") from None
-
-
 def _file(text: str) -> Path:
     """Checked now, so that a slip does not cost the measurements."""
     path = Path(text).absolute()
@@ -69,14 +58,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add("a", metavar="A", help="the commit to compare against")
     add("b", metavar="B", nargs="?", help="the commit to judge (default: the working tree)")
     add("--jax", action="store_true", help="A and B are JAX releases, under the working tree")
-    add(
-        "-b",
-        "--bench",
-        metavar="REGEX",
-        type=_regex,
-        action="append",
-        help="the benchmarks to run, as for asv; may be repeated (default: all)",
-    )
+    add_selection(parser)
     add("--json", metavar="FILE", type=_file, help="write every result as JSON")
     add("--markdown", metavar="FILE", type=_file, help="write the table for a pull request")
     add(
@@ -97,104 +79,87 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         action="store_true",
         help="never run both sides at once, for a device that admits one process (as on a TPU)",
     )
-    add("-E", "--environment", metavar="SPEC", help="asv's environment (default: its first)")
-    add("--config", metavar="FILE", help="asv's configuration (default: the nearest)")
 
 
 def _notify(message: str) -> None:
     print(message, file=sys.stderr, flush=True)
 
 
-def _build(conf: Config, args: argparse.Namespace) -> list[Side]:
+class DoesNotBuild(Exception):
+    pass
+
+
+def _wanted(conf: Any, args: argparse.Namespace) -> list[tuple[str, Any, str]]:
+    """Each side's title, environment and commit."""
     repo = Path(conf.repo).resolve()
     if args.jax:
         if args.b is None:
             raise KbenchError("--jax needs two releases, such as `--jax 0.10.2 0.12.1`")
-        commit, releases = sides.working_tree(repo), (args.a, args.b)
-        found = zip(releases, sides.jax_environments(conf, args.environment, releases), strict=True)
-        return sides.build(
-            conf, [(f"JAX {x}, Python {env.python}", env, commit) for x, env in found]
-        )
-    env, wanted = sides.environment(conf, args.environment), []
+        commit, releases = history.working_tree(repo), (args.a, args.b)
+        found = building.jax_environments(conf, args.environment, releases)
+        pairs = zip(releases, found, strict=True)
+        return [(f"JAX {x}, Python {env.python}", env, commit) for x, env in pairs]
+    env, wanted = building.environment(conf, args.environment), []
+    if not env.can_install_project():
+        raise KbenchError(f"asv cannot install a commit into {args.environment}; name a virtualenv")
     for revision in (args.a, args.b):
         if revision is None:
-            wanted.append(("the working tree", env, sides.working_tree(repo)))
+            wanted.append(("the working tree", env, history.working_tree(repo)))
         else:
             commit = history.resolve(repo, revision)
-            subject = history.git(repo, "log", "-1", "--no-show-signature", "--format=%s", commit)
-            wanted.append((f"{commit[:8]} {subject}", env, commit))
-    return sides.build(conf, wanted)
+            wanted.append((f"{commit[:8]} {history.subject(repo, commit)}", env, commit))
+    return wanted
 
 
-def _mode(args: argparse.Namespace) -> Mode:
-    platform = environment.device().platform
-    if args.whole_processes or platform == "tpu":
-        return "processes"
-    return "slices" if (platform, sys.platform) == ("cpu", "linux") else "samples"
+def _build(conf: Any, title: str, env: Any, commit: str) -> Side:
+    builder = building.Builder(conf, env)
+    if (side := builder.side(commit, title)) is None:
+        raise DoesNotBuild(f"{title} does not build")
+    builder.prune()
+    return side
 
 
-def _compare(conf: Config, args: argparse.Namespace) -> Report:
-    def choose(benchmarks: list[Any]) -> list[cases.Case]:
-        if chosen := list(cases.select(Benchmarks(conf, benchmarks, args.bench))):
-            if not args.jax:
-                cases.skip_baselines(chosen, args.bench or ())
-            _notify(f"Comparing {sum(not case.ending for case in chosen)} cases")
-            return chosen
-        raise KbenchError(f"no benchmark matches {' or '.join(map(repr, args.bench or ['']))}")
+def _compare(conf: Any, args: argparse.Namespace) -> Report:
+    share, wanted = sharing_is_on(), _wanted(conf, args)
+    a, b = (_build(conf, *each) for each in wanted)
+    env = wanted[1][1]
+    platform = env.env_vars["KBENCH_DEVICE"]
+    found = commands.discover(conf, env, [b.commit, a.commit], args.bench)
+    findings = [cases.begin(case, platform) for case in found]
+    if not args.jax:
+        cases.skip_baselines(findings, args.bench or ())
+    count = sum(not finding.ending for finding in findings)
+    budget = args.budget or max(LEAST_BUDGET_SECONDS, BUDGET_SECONDS_FOR_A_CASE * count)
 
-    def budget(count: int) -> float:
-        return args.budget or max(LEAST_BUDGET_SECONDS, BUDGET_SECONDS_FOR_A_CASE * count)
+    def before_round(number: int, in_doubt: int, seconds_left: float) -> None:
+        _notify(f"Round {number}: {in_doubt} in doubt, at most {seconds_left:.0f} s left")
+        if a.python != b.python:  # Two servers' layouts do not cancel, so each set gets its own.
+            workers.close()
+        for side in (a, b):
+            workers.launch(side, number - 1)
 
-    Benchmarks.check_tree(conf.benchmark_dir)
-    safeguards.require_disk_space(Path(conf.env_dir))
-    plugin.use_data_cache(conf)
-    with contextlib.redirect_stdout(sys.stderr):
-        try:
-            a, b = _build(conf, args)
-        except sides.DoesNotBuild:
-            safeguards.require_disk_space(Path(conf.env_dir))  # Then the commit is not to blame.
-            raise
-        finally:
-            log.flush()
     started = monotonic()
-    comparison = Comparison(
-        [a, b], Path(conf.benchmark_dir).resolve(), args.threshold, _mode(args), _notify
-    )
-    found = comparison.run(choose, budget)
-    return Report(a.title, b.title, args.threshold, round(monotonic() - started, 1), found)
-
-
-def _write(path: Path, text: str) -> None:
-    def write(name: str) -> None:
-        Path(name).write_text(text, "utf-8")
-
-    if path.exists() and not path.is_file():  # A pipe or a device cannot be replaced.
-        write(str(path))
-    else:
-        safeguards.write_atomically(write, path)
+    with contextlib.closing(suite.Workers(conf, {})) as workers:
+        bench = Bench(workers.start, "processes" if args.whole_processes else mode_for(platform))
+        Comparison(bench, [a, b], args.threshold, share, before_round).run(findings, budget)
+    return Report(a.title, b.title, args.threshold, round(monotonic() - started, 1), findings)
 
 
 def main(args: argparse.Namespace) -> int:
-    history.require_git()
-    log.enable(False)
-    plugin.setup()
-    config = run.find_config(None, args.config)
-    # A git hook sets these, and asv's checkouts would then be made in the user's own tree.
-    for name in ("GIT_DIR", "GIT_WORK_TREE", "GIT_INDEX_FILE"):
-        os.environ.pop(name, None)
+    config = commands.find_config(None, args.config)
     try:
-        with safeguards.machine_to_ourselves(_notify):
-            conf = Config.load(str(config))
-            with contextlib.chdir(config.parent):
-                report = _compare(conf, args)
-    except sides.DoesNotBuild as error:
+        with (
+            safeguards.machine_to_ourselves(_notify),
+            contextlib.redirect_stdout(sys.stderr),
+            commands.project(config) as conf,
+        ):
+            report = _compare(conf, args)
+    except DoesNotBuild as error:
         _notify(f"kbench: {error}")
         return DOES_NOT_BUILD
-    except util.UserError as error:
-        raise KbenchError(str(error)) from None
     if args.json:
-        _write(args.json, report.json())
+        safeguards.write_text(args.json, report.json())
     if args.markdown:
-        _write(args.markdown, report.markdown())
+        safeguards.write_text(args.markdown, report.markdown())
     report.print()
     return REGRESSION if any(case.is_regression for case in report.cases) else NOTHING_SLOWER

@@ -13,7 +13,8 @@ from rich.console import Console
 from rich.table import Column, Table
 from rich.text import Text
 
-from .cases import Case
+from ..measure.cases import cause_in
+from .cases import Finding
 
 JSON_VERSION = 1
 ORDER = ("failed", "slower", "unsure", "faster", "same", "skipped")
@@ -54,36 +55,44 @@ def _finite(value: float | None) -> float | None:
     return value if value is not None and math.isfinite(value) else None
 
 
-def _values(case: Case) -> list[float | None]:
-    if case.ending or not case.pairs:
+def _values(finding: Finding) -> list[float | None]:
+    if finding.ending or not finding.pairs:
         return [None, None]
-    return [statistics.median(p.a for p in case.pairs), statistics.median(p.b for p in case.pairs)]
+    return [
+        statistics.median(p.a for p in finding.pairs),
+        statistics.median(p.b for p in finding.pairs),
+    ]
 
 
-def _note(case: Case) -> str:
-    if not case.ending:
-        return "" if case.pairs else "not reached in time"
-    lines = case.ending.cause.strip().splitlines() or [""]
-    errors = [line for line in lines if re.match(r"[\w.]*(Error|Exception)\b|the process ", line)]
-    cause = re.sub(r"^(\w+\.)+(?=\w+:)", "", (errors or lines)[-1])
-    return f"at {case.ending.at}: {_one_line(cause)[:LONGEST_NOTE]}"
+def _note(finding: Finding) -> str:
+    if not finding.ending:
+        return "" if finding.pairs else "not reached in time"
+    return f"at {finding.ending.at}: {_one_line(cause_in(finding.ending.cause))[:LONGEST_NOTE]}"
 
 
-def _badness(case: Case) -> tuple[int, bool, float]:
-    ratio = case.estimate.ratio if case.estimate and not case.ending else 1.0
-    at_both = case.ending is not None and case.ending.at == "both"
-    rank = -1 if case.verdict == "failed" and case.is_regression else ORDER.index(case.verdict)
+def _badness(finding: Finding) -> tuple[int, bool, float]:
+    ratio = finding.estimate.ratio if finding.estimate and not finding.ending else 1.0
+    at_both = finding.ending is not None and finding.ending.at == "both"
+    rank = (
+        -1
+        if finding.verdict == "failed" and finding.is_regression
+        else ORDER.index(finding.verdict)
+    )
     return rank, at_both, -ratio
 
 
-def _figures(case: Case) -> list[str]:
-    if case.ending or not (estimate := case.estimate):
+def _figures(finding: Finding) -> list[str]:
+    if finding.ending or not (estimate := finding.estimate):
         return [""] * 4
     shown = estimate.low != estimate.high and estimate.high < 1000 * estimate.low
     interval = f"{estimate.low:.3f}-{estimate.high:.3f}" if shown else ""
     if estimate.low == estimate.high:
-        interval = "exact"
-    return [f"{estimate.ratio:.3f}", interval, *(_quantity(x, case.unit) for x in _values(case))]
+        interval = "shared" if finding.shared else "exact"
+    return [
+        f"{estimate.ratio:.3f}",
+        interval,
+        *(_quantity(x, finding.case.unit) for x in _values(finding)),
+    ]
 
 
 @dataclasses.dataclass
@@ -92,23 +101,23 @@ class Report:
     b: str
     threshold: float
     seconds: float
-    cases: Sequence[Case]
+    cases: Sequence[Finding]
 
     def __post_init__(self) -> None:
         self.cases = sorted(self.cases, key=_badness)
 
-    def _shown(self) -> list[Case]:
-        def is_news(case: Case) -> bool:
-            one_sided = case.ending is not None and case.ending.at != "both"
-            return case.verdict not in ("same", "skipped") or one_sided
+    def _shown(self) -> list[Finding]:
+        def is_news(finding: Finding) -> bool:
+            one_sided = finding.ending is not None and finding.ending.at != "both"
+            return finding.verdict not in ("same", "skipped") or one_sided
 
         room = max(0, SHORT_TABLE - sum(map(is_news, self.cases)))
-        quiet = [case for case in self.cases if case.verdict == "same"]
-        filling = (quiet or [case for case in self.cases if not is_news(case)])[:room]
-        return [case for case in self.cases if is_news(case) or case in filling]
+        quiet = [finding for finding in self.cases if finding.verdict == "same"]
+        filling = (quiet or [finding for finding in self.cases if not is_news(finding)])[:room]
+        return [finding for finding in self.cases if is_news(finding) or finding in filling]
 
     def _summary(self, rows: int) -> str:
-        counts = collections.Counter(case.verdict for case in self.cases)
+        counts = collections.Counter(finding.verdict for finding in self.cases)
         text = ", ".join(f"{counts[verdict]} {verdict}" for verdict in ORDER if counts[verdict])
         hidden = f"; {len(self.cases) - rows} not shown" if rows < len(self.cases) else ""
         text += f" (threshold {100 * self.threshold:g}%, {self.seconds:.0f} s{hidden})."
@@ -124,9 +133,11 @@ class Report:
         first, last = Column(HEADINGS[0], no_wrap=True), Column(HEADINGS[-1], overflow="fold")
         table = Table(first, *figures, last, box=None, pad_edge=False)
         shown = self._shown()
-        for case in shown:
-            name = Text(" ".join(filter(None, [_one_line(case.name), _note(case)])))
-            table.add_row(Text(case.verdict, STYLES.get(case.verdict, "")), *_figures(case), name)
+        for finding in shown:
+            name = Text(" ".join(filter(None, [_one_line(finding.case.name), _note(finding)])))
+            table.add_row(
+                Text(finding.verdict, STYLES.get(finding.verdict, "")), *_figures(finding), name
+            )
         with console.capture() as captured:
             console.print(table)
         print(f"A: {_one_line(self.a)}\nB: {_one_line(self.b)}\n")
@@ -138,10 +149,10 @@ class Report:
         lines = ["| A | B |", "|---|---|", f"| {_as_code(self.a)} | {_as_code(self.b)} |", ""]
         lines += [self._summary(len(shown)), "", f"| {' | '.join(HEADINGS)} |"]
         lines.append("|---|--:|--:|--:|--:|---|")
-        for case in shown:
-            verdict = f"**{case.verdict}**" if case.is_regression else case.verdict
-            name = " ".join(map(_as_code, filter(None, [case.name, _note(case)])))
-            lines.append(f"| {' | '.join([verdict, *_figures(case), name])} |")
+        for finding in shown:
+            verdict = f"**{finding.verdict}**" if finding.is_regression else finding.verdict
+            name = " ".join(map(_as_code, filter(None, [finding.case.name, _note(finding)])))
+            lines.append(f"| {' | '.join([verdict, *_figures(finding), name])} |")
         return "\n".join(lines) + "\n"
 
     def json(self) -> str:
@@ -150,18 +161,19 @@ class Report:
         return json.dumps(document, indent=1, allow_nan=False) + "\n"
 
 
-def _result(case: Case) -> dict[str, Any]:
-    estimate = None if case.ending else case.estimate
-    a, b = map(_finite, _values(case))
+def _result(finding: Finding) -> dict[str, Any]:
+    estimate = None if finding.ending else finding.estimate
+    a, b = map(_finite, _values(finding))
     return {
-        "benchmark": case.benchmark,
-        "params": case.plain_params(),
+        "benchmark": finding.case.benchmark,
+        "params": finding.case.plain_params(),
         **{key: _finite(getattr(estimate, key, None)) for key in ("ratio", "low", "high")},
-        "verdict": case.verdict,
+        "verdict": finding.verdict,
         "a": a,
         "b": b,
-        "unit": case.unit,
-        "pairs": [_finite(math.exp(pair.log)) for pair in case.pairs],
-        "at": case.ending.at if case.ending else None,
-        "cause": case.ending.cause if case.ending else None,
+        "unit": finding.case.unit,
+        "pairs": [_finite(math.exp(pair.log)) for pair in finding.pairs],
+        "shared": finding.shared,
+        "at": finding.ending.at if finding.ending else None,
+        "cause": finding.ending.cause if finding.ending else None,
     }

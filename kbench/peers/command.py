@@ -1,6 +1,7 @@
 """Measures each workload, and prints it as soon as it is done."""
 
 import argparse
+import contextlib
 import importlib.metadata
 import json
 import os
@@ -13,15 +14,15 @@ from typing import Any
 import jax
 
 import kernellib as kl
-from benchmarks import workloads
-from benchmarks.harness import Workload, devices
-from benchmarks.harness.errors import MeasurementError, WrongResultError
+from benchmarks import limits, workloads
 
 from ..errors import KbenchError
-from ..safeguards import machine_to_ourselves, write_atomically
+from ..harness import KernelBenchmark, Skip, Workload, devices
+from ..harness.errors import MeasurementError, WrongResultError
+from ..measure.roofs import LIMITS, Roofs
+from ..safeguards import machine_to_ourselves, write_text
 from . import growth, table, targets
 from .contenders import OURS, Contenders, is_peer
-from .limits import Limits
 from .sampling import paired_ratio, take_turns
 
 FORMAT_VERSION = 1
@@ -37,12 +38,21 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add("--seconds", type=float, default=2.0, help="time to sample each workload for (default 2)")
 
 
+def _names(workload: Workload, regex: re.Pattern[str]) -> bool:
+    """By its own name, or by that of one of its cases in `kbench list`."""
+    owners = (x for x in KernelBenchmark.__subclasses__() if workload in x.workloads.values())
+    listed = (f".{owner.__name__}." in regex.pattern for owner in owners)
+    return bool(regex.search(workload.name)) or (
+        workload.parameter in regex.pattern and any(listed)
+    )
+
+
 def _selected(patterns: list[str] | None) -> list[Workload]:
     try:
         wanted = [re.compile(pattern) for pattern in patterns or [""]]
     except re.error as error:
         raise KbenchError(f"-b {error.pattern!r} is not a regular expression: {error}") from None
-    matching = [w for w in workloads.load() if any(regex.search(w.name) for regex in wanted)]
+    matching = [w for w in workloads.load() if any(_names(w, regex) for regex in wanted)]
     if not matching:
         raise KbenchError(f"no workload matches {patterns}; they are named like argmax.rows_f32")
     if chosen := [w for w in matching if devices.large_enabled() or not w.large]:
@@ -61,7 +71,19 @@ def _setting() -> dict[str, Any]:
     return {"device": jax.devices()[0].device_kind, "versions": versions, "variables": variables}
 
 
-def _measure(workload: Any, limits: Limits, args: argparse.Namespace) -> dict[str, Any]:
+def _roofs() -> Roofs:
+    """From the suite's own benchmarks of the machine."""
+    samplers = {}
+    for name in LIMITS:
+        _, cls, series = name.split(".")
+        with contextlib.suppress(Skip):
+            samplers[name] = getattr(limits, cls)().sampler(series)
+    roofs = Roofs.best_of(take_turns(samplers, seconds=0.5))
+    assert roofs, "XLA's limits run on every device"
+    return roofs
+
+
+def _measure(workload: Any, roofs: Roofs, args: argparse.Namespace) -> dict[str, Any]:
     contenders = Contenders(workload)
     # A target may be set against a large baseline.
     samplers = dict(contenders.all(large=args.targets or devices.large_enabled()))
@@ -81,7 +103,7 @@ def _measure(workload: Any, limits: Limits, args: argparse.Namespace) -> dict[st
         "samples": samples,
         "fastest_peer": fastest,
         "speedup": paired_ratio(samples[fastest], samples[OURS]),
-        "roofline_share": limits.least_seconds(flops, moved, workload.dtype) / seconds[OURS],
+        "roofline_share": roofs.least_seconds(flops, moved, workload.dtype)[0] / seconds[OURS],
         "targets": targets.judge(workload.name, samples, peers) if args.targets else [],
         "growth": growth.measure(workload, args.seconds) if args.growth else None,
     }
@@ -94,20 +116,21 @@ def _run(args: argparse.Namespace) -> int:
         raise KbenchError("the speed targets are for CPUs; KBENCH_DEVICE=cpu measures this one")
     report: dict[str, Any] = {"version": FORMAT_VERSION, **_setting(), "results": [], "failed": {}}
     print(table.heading(report), flush=True)
-    limits = Limits()
+    roofs = _roofs()
+    size = limits.CPU_BYTES if devices.platform() == "cpu" else limits.ACCELERATOR_BYTES
     report["limits"] = {
-        "bytes_per_second": limits.bytes_per_second,
-        "flops_per_second": limits.flops_per_second,
+        "bytes_per_second": {size: 1e9 * roofs.gbps},
+        "flops_per_second": {x: 1e12 * roofs.tflops(x) for x in ("float32", "bfloat16", "float16")},
     }
     for workload in chosen:
         try:
-            report["results"].append(_measure(workload, limits, args))
+            report["results"].append(_measure(workload, roofs, args))
             print(table.row(report["results"][-1]), flush=True)
         except (WrongResultError, jax.errors.JaxRuntimeError) as error:
             report["failed"][workload.name] = str(error)
             print(f"kbench: {workload.name} failed: {error}", file=sys.stderr)
         if args.json:
-            write_atomically(lambda path: Path(path).write_text(json.dumps(report)), args.json)
+            write_text(args.json, json.dumps(report))
     print(table.footing(report))
     met = all(row["met"] for result in report["results"] for row in result["targets"])
     return 0 if met and not report["failed"] else 1

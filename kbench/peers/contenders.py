@@ -10,9 +10,8 @@ from typing import Any
 import jax
 import numpy as np
 
-from benchmarks.harness import Sampler, Workload, data, devices, to_completion
-from benchmarks.harness.workload import BASELINE
-
+from ..harness import Sampler, Workload, data, devices, to_completion
+from ..harness.workload import BASELINE
 from . import numpy_peers
 
 OURS = "kernellib"

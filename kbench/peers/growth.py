@@ -7,9 +7,8 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 
-from benchmarks.harness import data
-from benchmarks.harness.memory import call_bytes
-
+from ..harness import data
+from ..harness.memory import call_bytes
 from .contenders import timed
 from .sampling import paired_ratio, take_turns
 

@@ -1,10 +1,12 @@
-"""Alternating samples between libraries that each keep a pool of threads."""
+"""Turns between libraries that each keep a pool of threads, in one process."""
 
+import functools
 import statistics
 import time
 from collections.abc import Mapping
 
-from benchmarks.harness import Sampler
+from ..harness import Sampler
+from ..measure.turns import alternate
 
 LEAST_ROUNDS, MOST_ROUNDS = 5, 41
 _IDLE_PROBE_SECONDS = 0.002
@@ -25,19 +27,16 @@ def _wait_until_idle() -> None:
         quiet_probes = quiet_probes + 1 if is_quiet else 0
 
 
+def _turn(sampler: Sampler) -> float:
+    _wait_until_idle()
+    first = sampler.sample()
+    return first if first >= _SELF_WARMING_SECONDS else sampler.sample()
+
+
 def take_turns(samplers: Mapping[str, Sampler], seconds: float) -> dict[str, list[float]]:
-    """Seconds for one call, in rounds. The order turns round each time."""
-    samples: dict[str, list[float]] = {name: [] for name in samplers}
-    deadline = time.perf_counter() + seconds
-    for done in range(MOST_ROUNDS):
-        if done >= LEAST_ROUNDS and time.perf_counter() > deadline:
-            break
-        for name in list(samplers)[:: -1 if done % 2 else 1]:
-            _wait_until_idle()
-            first = samplers[name].sample()
-            warm = first >= _SELF_WARMING_SECONDS
-            samples[name].append(first if warm else samplers[name].sample())
-    return samples
+    """Seconds for one call, by round."""
+    turns = {name: functools.partial(_turn, sampler) for name, sampler in samplers.items()}
+    return alternate(turns, (LEAST_ROUNDS, MOST_ROUNDS, seconds))
 
 
 def paired_ratio(numerators: list[float], denominators: list[float]) -> float:

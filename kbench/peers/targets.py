@@ -8,8 +8,7 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 
-from benchmarks.harness import Sampler
-
+from ..harness import Sampler
 from .contenders import JAX, OURS, PREPARED, Contenders, timed
 from .sampling import paired_ratio
 

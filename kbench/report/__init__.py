@@ -1,15 +1,14 @@
 """`kbench report`: `asv publish`, and the report page beside it."""
 
 import argparse
-import contextlib
+import dataclasses
 import shlex
 from pathlib import Path
+from typing import Any
 
-from asv import util
-from asv.config import Config
-from asv.console import log
-
-from ..errors import KbenchError
+from ..asv_bridge import commands, site
+from . import page
+from .series import Environment
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -24,41 +23,36 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     )
 
 
-def publish(conf: Config, range_spec: str | None = None) -> Path:
-    """Writes the site and the report, says how to open them, and returns the report's path."""
-    # The asv plugin imports this package, and should not pay for matplotlib.
-    from . import page, site
+@dataclasses.dataclass(frozen=True)
+class Published:
+    report: Path
+    environments: list[Environment]
 
-    stored = site.build(conf, range_spec, pull=False)
-    report = page.write(conf, stored).resolve()
+    def directions(self) -> list[str]:
+        folder = shlex.quote(str(self.report.parent))
+        return [
+            f"The report is {self.report.as_uri()}",
+            "To see the site, run this and open http://127.0.0.1:8000:",
+            f"  python3 -m http.server --bind 127.0.0.1 --directory {folder}",
+        ]
+
+
+def write(conf: Any, range_spec: str | None = None) -> Published:
+    report, environments = page.write(conf, site.build(conf, range_spec, pull=False))
     site.link_to_report(report)
-    log.flush()
-    print(f"\nThe report is {report.as_uri()}")
-    print("To see the site, run this and open http://127.0.0.1:8000:")
-    print(
-        f"  python3 -m http.server --bind 127.0.0.1 --directory {shlex.quote(str(report.parent))}"
-    )
-    return report
+    return Published(report.resolve(), environments)
+
+
+def publish(conf: Any, range_spec: str | None = None) -> Path:
+    """Writes the site and the report, says how to open them, and returns the report's path."""
+    published = write(conf, range_spec)
+    print("", *published.directions(), sep="\n")
+    return published.report
 
 
 def main(args: argparse.Namespace) -> int:
-    from .. import history, plugin
-    from ..run import find_config
-
-    history.require_git()
-    config = find_config(None, args.config)
     html_dir = args.html_dir and str(Path(args.html_dir).resolve())
-    if not config.is_file():
-        raise KbenchError(f"there is no file {config}")
-    log.enable()
-    plugin.setup()
-    try:
-        with contextlib.chdir(config.parent):
-            conf = Config.load(str(config))
-            conf.html_dir = html_dir or conf.html_dir
-            publish(conf, args.range)
-    except util.UserError as error:
-        raise KbenchError(str(error)) from None
-    finally:
-        log.flush()
+    with commands.project(commands.find_config(None, args.config)) as conf:
+        conf.html_dir = html_dir or conf.html_dir
+        publish(conf, args.range)
     return 0

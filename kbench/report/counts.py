@@ -3,17 +3,18 @@
 A process of its own reads them, as the suite imports JAX and may belong to another checkout.
 """
 
+import contextlib
 import dataclasses
 import importlib
-import json
 import os
-import subprocess
 import sys
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
 from ..errors import KbenchError
+from ..measure.cases import cause_in
+from ..measure.processes import Server
 
 TIMEOUT_SECONDS = 300
 
@@ -38,10 +39,9 @@ def _subclasses(cls: Any) -> Iterator[Any]:
         yield from _subclasses(subclass)
 
 
-def _of_suite(folder: Path) -> Iterator[Count]:
-    sys.path.insert(0, str(folder.parent))
-    importlib.import_module(f"{folder.name}.workloads")
-    for cls in _subclasses(importlib.import_module(f"{folder.name}.harness").KernelBenchmark):
+def _of_suite(suite: str) -> Iterator[Count]:
+    importlib.import_module(f"{suite}.workloads")
+    for cls in _subclasses(importlib.import_module("kbench.harness").KernelBenchmark):
         prefix = f"{cls.__module__.partition('.')[2]}.{cls.__name__}"
         for parameter, workload in cls.workloads.items():
             arguments = workload.arguments()
@@ -52,27 +52,15 @@ def _of_suite(folder: Path) -> Iterator[Count]:
                 yield Count(f"{prefix}.{series}", version, repr(parameter), *facts, shapes)
 
 
+def _by_series(suite: str) -> Counts:
+    return {(count.benchmark, count.version, count.workload): count for count in _of_suite(suite)}
+
+
 def read(benchmark_dir: Path) -> Counts:
     """By benchmark, version and workload: a result of any other cannot find a count."""
-    environment = os.environ | {"JAX_PLATFORMS": "cpu", "TPU_SKIP_MDS_QUERY": "1"}
-    try:
-        done = subprocess.run(
-            [sys.executable, "-m", __name__, str(benchmark_dir.resolve())],
-            cwd=Path(__file__).parents[2],
-            env=environment,
-            capture_output=True,
-            text=True,
-            errors="replace",
-            timeout=TIMEOUT_SECONDS,
-        )
-    except subprocess.TimeoutExpired:
-        raise KbenchError(f"importing the suite took over {TIMEOUT_SECONDS} s") from None
-    if done.returncode:
-        lines = done.stderr.strip().splitlines() or [f"exit status {done.returncode}"]
-        raise KbenchError(f"the suite does not import: {lines[-1]}")
-    counts = (Count(*fields) for fields in json.loads(done.stdout.splitlines()[-1]))
-    return {(count.benchmark, count.version, count.workload): count for count in counts}
-
-
-if __name__ == "__main__":
-    print(json.dumps(list(map(dataclasses.astuple, _of_suite(Path(sys.argv[1]))))))
+    variables = os.environ | {"JAX_PLATFORMS": "cpu", "TPU_SKIP_MDS_QUERY": "1"}
+    with contextlib.closing(Server(sys.executable, variables, benchmark_dir)) as server:
+        reply = server.ask(TIMEOUT_SECONDS, "call", _by_series, benchmark_dir.name)
+    if not reply.ok:
+        raise KbenchError(f"the suite does not import: {cause_in(reply.value)}")
+    return reply.value

@@ -1,17 +1,18 @@
 """Writes report.html, which needs no other file, and the CSV beside it."""
 
+import collections
 import dataclasses
 import itertools
 import math
 from pathlib import Path
+from typing import Any
 
 import jinja2
-from asv.config import Config
-from asv.console import log
 
+from ..asv_bridge.progress import notify
+from ..asv_bridge.results import Stored
 from ..errors import KbenchError
 from . import counts, plots, roofline, series, spreadsheet
-from .results import Stored
 from .series import Commit, Environment, Series, Step
 
 PAGE, CSV = "report.html", "results.csv"
@@ -63,7 +64,7 @@ def _changes(environment: Environment) -> list[Change]:
     changes = []
     for ends, group in itertools.groupby(sorted(found, key=place, reverse=True), place):
         every = sorted(group, key=lambda step: (not step.worse, step.undone, -step.factor))
-        if ours := [step for step in every if not step.series.name.startswith("limits.")]:
+        if ours := [step for step in every if not step.series.is_limit]:
             changes.append(Change(*ends, ours, machine_moved=len(ours) < len(every)))
     return changes
 
@@ -90,11 +91,13 @@ def _section(environment: Environment) -> dict[str, object]:
         "rates": [(kernel, plots.rates(kernel, commits)) for kernel in kernels if commits[1:]],
         "changes": changes,
         "standing": sum(len(change.standing) for change in changes),
+        "breaks": collections.Counter(c for x in environment.series.values() for c in x.breaks()),
+        "roofs_for": lambda kernel: roofline.roofs_for(kernel, environment),
         "failing": _failing(environment),
     }
 
 
-def _read_counts(conf: Config, stored: Stored) -> tuple[counts.Counts, list[str]]:
+def _read_counts(conf: Any, stored: Stored) -> tuple[counts.Counts, list[str]]:
     try:
         known = counts.read(Path(conf.benchmark_dir))
     except KbenchError as error:
@@ -109,11 +112,11 @@ def _read_counts(conf: Config, stored: Stored) -> tuple[counts.Counts, list[str]
     return known, [f"{name} has no rates: it has changed since it ran" for name in sorted(changed)]
 
 
-def write(conf: Config, stored: Stored) -> Path:
+def write(conf: Any, stored: Stored) -> tuple[Path, list[Environment]]:
     known, without_rates = _read_counts(conf, stored)
     environments, left_out = series.collect(conf, stored, known)
     for line in without_rates:
-        log.warning(line)
+        notify(line)
     templates = jinja2.Environment(
         loader=jinja2.FileSystemLoader(Path(__file__).parent),
         autoescape=True,
@@ -133,4 +136,4 @@ def write(conf: Config, stored: Stored) -> Path:
     folder = Path(conf.html_dir)
     spreadsheet.write(folder / CSV, environments)
     (folder / PAGE).write_text(text, "utf-8", errors="replace")
-    return folder / PAGE
+    return folder / PAGE, environments

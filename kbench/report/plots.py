@@ -13,11 +13,12 @@ from matplotlib.figure import Figure
 from matplotlib.lines import Line2D
 from matplotlib.ticker import FuncFormatter, MaxNLocator
 
-from .roofline import BASELINE, TUNED, XLA, Kernel, Roofs
+from ..measure.roofs import Roofs
+from .roofline import BASELINE, DEFAULT, TUNED, XLA, Kernel
 from .series import Commit
 
 INK, FAINT, WORSE, BETTER = "#1f2933", "#8a94a0", "#c0392b", "#1e8449"
-COLOURS = {**dict.fromkeys(TUNED, "#1769aa"), XLA: "#e08a1e", BASELINE: FAINT}
+COLOURS = {**dict.fromkeys(TUNED, "#1769aa"), DEFAULT: "#2a9d8f", XLA: "#e08a1e", BASELINE: FAINT}
 OTHER_BASELINE = "#9b7fc4"
 MOST_MARKERS = 40
 MARKERS = "osD^vP<>Xh"
@@ -117,6 +118,8 @@ def rates(kernel: Kernel, commits: Sequence[Commit]) -> str | None:
         if failed := [places[point.commit] for point in series.points if point.case.value is None]:
             axes.plot(failed, [0] * len(failed), "x", color=colour, ms=5, clip_on=False)
         if implementation == kernel.implementation:
+            for commit in series.breaks():
+                axes.axvline(places[commit] - 0.5, color=FAINT, lw=4, alpha=0.5)
             for step in series.steps():
                 axes.axvline(
                     places[step.commit], color=WORSE if step.worse else BETTER, lw=1, ls=":"

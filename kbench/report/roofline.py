@@ -1,47 +1,25 @@
 """Each kernel's latest result, beside its baseline's and beside the machine's limits."""
 
 import dataclasses
-import math
 
-from .counts import Count
+from ..measure.roofs import LIMITS, Roofs
 from .series import Environment, Point, Series, readable
 
-# The benchmarks in benchmarks/limits.py: seconds for a gigabyte, and seconds for a teraflop.
-BANDWIDTH = ("limits.Xla.time_read_to_completion", "limits.Xla.time_update_to_completion")
-FLOAT32 = ("limits.Xla.time_float32_to_completion", "limits.Blas.time_float32_to_completion")
-BFLOAT16 = ("limits.Xla.time_bfloat16_to_completion",)
-
 TO_COMPLETION, ON_DEVICE, RATIO = "time_to_completion", "time_on_device", "track_ratio_to_baseline"
-XLA, BASELINE = "xla", "baseline"
+XLA, DEFAULT, BASELINE = "xla", "default", "baseline"
 TUNED = ("native", "mosaic_tpu", "mosaic_gpu")
 
 
-@dataclasses.dataclass(frozen=True)
-class Roofs:
-    gbps: float
-    float32_tflops: float
-    narrow_tflops: float  # Never below float32's, since a kernel can widen its operands.
-
-    def tflops(self, dtype: str) -> float:
-        return self.float32_tflops if dtype == "float32" else self.narrow_tflops
-
-    def memory_seconds(self, count: Count) -> float:
-        return count.bytes_moved / 1e9 / self.gbps
-
-    def arithmetic_seconds(self, count: Count) -> float:
-        return count.flops / 1e12 / self.tflops(count.dtype)
+def roofs(environment: Environment, run: int | None = None) -> Roofs | None:
+    """As that run measured them, or else the best at any commit."""
+    found = {name: x.points for name in LIMITS if (x := environment.series.get((name, ())))}
+    raws = {name: [x.raw for x in points if run in (None, x.run)] for name, points in found.items()}
+    return Roofs.best_of(raws) or (roofs(environment) if run else None)
 
 
-def roofs(environment: Environment) -> Roofs | None:
-    """The best that was seen at any commit, as noise only ever slows a machine down."""
-
-    def best(names: tuple[str, ...]) -> float:
-        found = (environment.series.get((name, ())) for name in names)
-        seconds = (point.case.value for series in found if series for point in series.points)
-        return 1 / min((value for value in seconds if value and value > 0), default=math.inf)
-
-    found = Roofs(best(BANDWIDTH), best(FLOAT32), best(FLOAT32 + BFLOAT16))
-    return found if found.gbps and found.float32_tflops else None
+def roofs_for(kernel: "Kernel", environment: Environment) -> Roofs | None:
+    point = kernel.rated_point(kernel.implementation)
+    return roofs(environment, point.run if point else None)
 
 
 @dataclasses.dataclass
@@ -68,21 +46,21 @@ class Kernel:
 
     @property
     def implementation(self) -> str:
-        """The tuned one where the last commit has it, else XLA, else what was measured."""
-        order = [*TUNED, XLA, *self.times]
+        """The tuned one where the last commit has it, else the default, XLA or any other."""
+        order = [*TUNED, DEFAULT, XLA, *self.times]
         return next(name for name in order if self.latest(self.times.get(name)))
 
     def seconds(self, implementation: str) -> float | None:
         point = self.latest(self.times.get(implementation))
-        return point.case.value if point else None
+        return point.raw if point else None
 
     def speed_up(self, implementation: str) -> float | None:
         """Over the baseline: from the alternating samples' ratio, or else from the two times."""
         ours, theirs = self.seconds(implementation), self.seconds(BASELINE)
         if not ours or implementation == BASELINE:
             return None
-        if (paired := self.latest(self.ratios.get(implementation))) and paired.case.value:
-            return 1 / paired.case.value
+        if (paired := self.latest(self.ratios.get(implementation))) and paired.raw:
+            return 1 / paired.raw
         return theirs / ours if theirs else None
 
     def rated_point(self, implementation: str) -> Point | None:
@@ -92,13 +70,10 @@ class Kernel:
     def share_of_roof(self, roofs: Roofs | None) -> tuple[float, str] | None:
         """The least time that the limits allow over the time taken, and which limit that is."""
         point = self.rated_point(self.implementation)
-        if not (roofs and point and point.count and point.case.value):
+        if not (roofs and point and (count := point.count) and point.raw):
             return None
-        seconds, bound = max(
-            (roofs.memory_seconds(point.count), "memory"),
-            (roofs.arithmetic_seconds(point.count), "arithmetic"),
-        )
-        return seconds / point.case.value, bound
+        seconds, bound = roofs.least_seconds(count.flops, count.bytes_moved, count.dtype)
+        return seconds / point.raw, bound
 
 
 def kernels(environment: Environment) -> list[Kernel]:

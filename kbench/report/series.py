@@ -8,14 +8,13 @@ from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
-from asv.config import Config
-from asv.repo import get_repo
-
 from .. import history
-from . import steps
+from ..asv_bridge import steps
+from ..asv_bridge.commands import repository
+from ..asv_bridge.results import Benchmark, Case, Stored
+from ..asv_bridge.steps import Reading
+from ..measure.cases import case_name
 from .counts import Count, Counts
-from .results import Benchmark, Case, Stored
-from .site import case_name
 
 # Labels that every environment's name has. Others are added where they tell two apart.
 NAMING_LABELS = ("machine", "device", "device model", "jax")
@@ -47,8 +46,18 @@ class Point:
     def gbps(self) -> float | None:
         return self._per_second(self.count.bytes_moved / 1e9) if self.count else None
 
+    @property
+    def raw(self) -> float | None:
+        """As it was measured: a control's scale is for comparing, and would falsify a rate."""
+        record = self.case.record
+        return record.raw if record and record.raw else self.case.value
+
+    @property
+    def run(self) -> int | None:
+        return self.case.record.run if self.case.record else None
+
     def _per_second(self, work: float) -> float | None:
-        seconds = self.case.value
+        seconds = self.raw
         return work / seconds if work and seconds and seconds > 0 else None
 
 
@@ -80,14 +89,25 @@ class Series:
         query |= dict(zip(names, self.params, strict=True))
         return f"index.html#{urllib.parse.quote(self.name)}?{urllib.parse.urlencode(query)}"
 
-    def steps(self) -> Iterator["Step"]:
+    @property
+    def is_limit(self) -> bool:
+        return self.name.startswith("limits.")
+
+    def _readings(self) -> tuple[list[Commit], list[Reading]]:
         points = [point for point in self.points if point.case.value is not None]
-        values = tuple(point.case.value or 0 for point in points)
-        standing = steps.standing(values, self.threshold)
-        for old, new in itertools.pairwise(steps.levels(values, self.threshold)):
-            ends = points[old.stop - 1].commit, points[new.start].commit
-            undone = new.value > old.value and new.start not in standing
-            yield Step(self, *ends, old.value, new.value, undone)
+        return [x.commit for x in points], [(x.case.value or 0, x.case.record) for x in points]
+
+    def breaks(self) -> list[Commit]:
+        commits, readings = self._readings()
+        return [commits[place] for place in steps.breaks(readings)]
+
+    def steps(self) -> Iterator["Step"]:
+        commits, readings = self._readings()
+        for stretch in steps.stretches(readings, self.threshold):
+            standing = steps.standing(stretch, readings, self.threshold)
+            for (earlier, before), (later, after) in itertools.pairwise(stretch):
+                undone = after > before and later[0] not in standing
+                yield Step(self, commits[earlier[-1]], commits[later[0]], before, after, undone)
 
 
 @dataclasses.dataclass(frozen=True)
@@ -158,9 +178,9 @@ def _name(environments: list[Environment]) -> None:
         environment.name = " · ".join(filter(None, parts))
 
 
-def collect(conf: Config, stored: Stored, counts: Counts) -> tuple[list[Environment], list[str]]:
+def collect(conf: Any, stored: Stored, counts: Counts) -> tuple[list[Environment], list[str]]:
     """The environments, the latest measured first, and a line on whatever is left out."""
-    repo = get_repo(conf)
+    repo = repository(conf)
     branch = repo.get_branch_name(conf.branches[0])
     commits = _commits(repo, branch)
     keys = sorted({key for results in stored.results for key in results.params})

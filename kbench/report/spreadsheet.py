@@ -9,6 +9,7 @@ from .series import NAMING_LABELS, Environment
 COLUMNS = (
     *("commit", "date", "subject", "machine", "device", "device_model", "jax", "environment"),
     *("benchmark", "params", "status", "value", "unit", "q25", "q75", "tflop_per_s", "gb_per_s"),
+    *("raw_value", "shared", "replicates", "smallest_visible_change", "origin"),
 )
 
 
@@ -26,12 +27,17 @@ def _rows(environment: Environment) -> Iterator[Sequence[object]]:
     for _, series in sorted(environment.series.items()):
         params = " ".join(f"{name}={value}" for name, value in series.readable_params.items())
         for point in series.points:
-            commit, case = point.commit, point.case
+            commit, case, record = point.commit, point.case, point.case.record
             yield (
                 *(commit.hash, commit.date.isoformat(), commit.subject, *where),
                 *(series.name, params, "failed" if case.value is None else "ok", case.value),
                 *(series.benchmark["unit"], case.stats.get("q_25"), case.stats.get("q_75")),
-                *(point.tflops, point.gbps),
+                *(point.tflops, point.gbps, point.raw),
+                *(
+                    (record.shared, case.stats["repeat"], record.resolution, record.origin)
+                    if record
+                    else [None] * 4
+                ),
             )
 
 

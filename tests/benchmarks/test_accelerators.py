@@ -6,8 +6,8 @@ import jax
 import pytest
 from jax.experimental.mosaic.gpu import profiler
 
-from benchmarks.harness import Skip, device_time, devices, memory
-from benchmarks.harness.errors import MeasurementError
+from kbench.harness import Skip, device_time, devices, memory
+from kbench.harness.errors import MeasurementError
 
 
 @pytest.fixture(autouse=True)

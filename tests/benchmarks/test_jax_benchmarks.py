@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 
 from benchmarks import calls, dispatch, sharding, tracing
-from benchmarks.harness import Skip, WrongResultError, jax_internals
+from kbench.harness import Skip, WrongResultError, jax_internals
 
 
 @pytest.fixture(autouse=True)

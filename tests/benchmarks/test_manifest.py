@@ -3,8 +3,8 @@ import dataclasses
 import pytest
 
 from benchmarks import workloads
-from benchmarks.harness import manifest
-from benchmarks.harness.errors import ManifestError
+from kbench.harness import manifest
+from kbench.harness.errors import ManifestError
 
 ROPE = '[rope.a]\nshape = [2, 4]\ndtype = "float32"\n'
 POOL = '[paged_write.a]\nkv_heads = 1\npages = 2\npage_size = 4\nhead_dim = 8\ndtype = "int8"\n'

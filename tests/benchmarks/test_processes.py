@@ -10,8 +10,8 @@ import psutil
 import pytest
 
 from benchmarks import processes, sharding
-from benchmarks.harness import Skip, measured_by
-from benchmarks.harness.errors import MeasurementError
+from kbench.harness import Skip, measured_by
+from kbench.harness.errors import MeasurementError
 
 context = multiprocessing.get_context("forkserver")
 context.set_forkserver_preload([__name__])
@@ -110,7 +110,7 @@ def fail_beside_a_stuck_worker(how):
         ("raises", MeasurementError, "ValueError: planted"),
         ("skips", Skip, "planted"),
         ("crashes", MeasurementError, "died"),
-        ("hangs", MeasurementError, "silent"),
+        ("hangs", MeasurementError, "timed out"),
     ],
 )
 def test_one_failure_is_named_and_ends_every_worker(in_new_process, how, kind, words):

@@ -51,18 +51,19 @@ def test_a_missing_compiler_is_an_error_and_no_skip(monkeypatch):
         tpu.device.__wrapped__("v5e")
 
 
+def crash_if_fatal(platform, job, dumps):
+    if job == "fatal":
+        print("last words", flush=True)
+        os._exit(1)
+    return job
+
+
 def test_a_crash_fails_its_own_job_and_the_rest_go_on(monkeypatch):
-    stand_in = """
-import os, pickle, sys
-os.chdir(sys.argv[-1])
-with open("outcomes", "wb", buffering=0) as file:
-    for job in pickle.load(open("jobs", "rb")):
-        file.write(pickle.dumps(job)) if job != "fatal" else sys.exit("last words")
-"""
-    monkeypatch.setattr(worker, "_START", stand_in)
+    monkeypatch.setattr(worker, "_try", crash_if_fatal)
+    monkeypatch.setattr(worker, "SUITE", ROOT / "tests")
     first, crashed, last = worker.compile_all("tpu", ["first", "fatal", "last"])
     assert (first, last) == ("first", "last")
-    with pytest.raises(CompileError, match="status 1:\nlast words"):
+    with pytest.raises(CompileError, match=r"last words\n+the process exited with status 1"):
         crashed.confirm()
 
 

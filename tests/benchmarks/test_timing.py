@@ -10,8 +10,9 @@ import jax
 import numpy as np
 import pytest
 
-from benchmarks.harness import Benchmark, timing, versioning
-from benchmarks.harness.errors import MeasurementError
+from kbench.harness import Benchmark, timing, versioning
+from kbench.harness.errors import MeasurementError
+from kbench.measure import records
 
 
 class Machine:
@@ -48,7 +49,7 @@ def test_a_batch_that_a_slow_call_sized_grows_later(machine):
 
 PAGE_FAULTS = """
 import resource, numpy as np
-from benchmarks.harness import devices
+from kbench.harness import devices
 devices.configure()
 for _ in range(5):
     before = resource.getrusage(resource.RUSAGE_SELF).ru_minflt
@@ -138,7 +139,6 @@ def test_a_compile_benchmark_compiles_each_time():
 
 
 class Constant(Benchmark):
-    together = ("time_a", "time_b")
     repeat = (4, 4, 0)
     setups = 0
 
@@ -150,6 +150,9 @@ class Constant(Benchmark):
 
     def time_b(self):
         return timing.measured_by(lambda: 2e-6)
+
+    def time_body(self):
+        time.sleep(0.005)
 
     def track_count(self):
         return np.int64(3)
@@ -163,18 +166,20 @@ def through_asv(name):
     return case.do_run()
 
 
-def test_asv_gets_the_samples_and_each_only_once():
+def test_without_the_plugin_asv_gets_the_samples():
     assert through_asv("time_a")["samples"] == pytest.approx([1e-6] * 4)
     assert through_asv("time_b")["samples"] == pytest.approx([2e-6] * 4)
-    assert Constant.setups == 1
-    through_asv("time_b")
     assert Constant.setups == 2
     assert type(through_asv("track_count")) is int
 
 
+def test_a_body_that_returns_no_sampler_is_what_is_timed():
+    assert 0.005 <= Constant().timed("time_body").sample() < 1
+
+
 def test_a_changed_timing_method_has_a_new_version():
-    """If the change moves any number, raise METHOD_VERSION. Either way, update the digest."""
-    harness = Path(timing.__file__).parent
-    sources = [(harness / name).read_text() for name in ("timing.py", "session.py", "memory.py")]
+    """If the change moves any number, raise records.METHOD. Either way, update the digest."""
+    names = ("harness/timing.py", "harness/memory.py", "measure/sets.py", "measure/slicing.py")
+    sources = [(Path(timing.__file__).parents[1] / name).read_text() for name in names]
     syntax = versioning.digest([versioning.syntax(source) for source in sources])
-    assert (timing.METHOD_VERSION, syntax) == (1, "3e85f1a12e59")
+    assert (records.METHOD, syntax) == (2, "7f7987fc7d87")

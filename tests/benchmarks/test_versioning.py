@@ -5,6 +5,7 @@ import sys
 import pytest
 
 import benchmarks
+from kbench.harness import versioning
 
 SOURCE = '''
 from .harness import Benchmark, to_completion
@@ -33,7 +34,7 @@ NUMBERS = itertools.count()
 
 @pytest.fixture
 def version(tmp_path, monkeypatch):
-    monkeypatch.setattr(benchmarks, "__path__", [*benchmarks.__path__, str(tmp_path)])
+    monkeypatch.setattr(benchmarks, "__path__", [str(tmp_path), *benchmarks.__path__])
 
     def version(old="", new=""):
         assert old in SOURCE + HELPERS
@@ -70,6 +71,16 @@ def test_history_survives(version, old, new):
 )
 def test_history_starts_anew(version, old, new):
     assert version(old, new) != version()
+
+
+def test_a_refactoring_can_keep_the_history(version, tmp_path):
+    before, after = (
+        version(*change).partition(".")[2] for change in (("", ""), ("2 * x", "x + x"))
+    )
+    (tmp_path / "versions.toml").write_text(f'"{after}" = "{before}"')
+    versioning._refactorings.cache_clear()
+    assert version("2 * x", "x + x") == version()
+    versioning._refactorings.cache_clear()
 
 
 def test_every_python_and_release_gives_the_same_version(version):

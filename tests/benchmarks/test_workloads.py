@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 from benchmarks import workloads
-from benchmarks.harness import WrongResultError, data, jax_internals, manifest
+from kbench.harness import WrongResultError, data, jax_internals, manifest
 
 TINY = {workload.op: workload for workload in workloads.load("overhead")}
 (STEP,) = (workload for workload in workloads.load() if workload.op == "decode_step")

@@ -7,7 +7,8 @@ from asv.config import Config
 from asv.environment import get_environments
 from asv.plugins.virtualenv import Virtualenv
 
-from kbench import environment, plugin
+from kbench import plugin
+from kbench.asv_bridge import environment
 from kbench.errors import KbenchError
 from kbench.hardware import Device
 from tests.kbench.scratch import ROOT, SETTINGS

@@ -1,6 +1,7 @@
 """One process measures all of a workload's implementations, yet each fails on its own."""
 
 import math
+import re
 
 from tests.kbench.scratch import cases
 
@@ -28,7 +29,7 @@ def test_a_crash_and_a_refusal(scratch):
         value = cases(results, f"kernels.argreduce.{name}")["vocabulary_f32", implementation]
         return "failed" if value is None else "skipped" if math.isnan(value) else "measured"
 
-    assert "argmax.vocabulary_f32 (native) died of SIGSEGV" in output
+    assert re.search(r"Argmax.time_to_completion.*'native'.*died of SIGSEGV", output)
     assert outcome("Argmax.time_to_completion", "native") == "failed"
     assert outcome("Argmax.time_to_completion", "xla") == "measured"
     assert outcome("Argmax.track_ratio_to_baseline", "xla") == "measured"

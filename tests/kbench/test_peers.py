@@ -9,9 +9,10 @@ import numpy as np
 import pytest
 
 from benchmarks import workloads
-from benchmarks.harness.errors import WrongResultError
 from kbench import cli
-from kbench.peers import command, growth, limits, numpy_peers, sampling, table, targets
+from kbench.harness.errors import WrongResultError
+from kbench.measure.roofs import Roofs
+from kbench.peers import command, growth, numpy_peers, sampling, table, targets
 from kbench.peers.contenders import Contenders
 
 TINY = {workload.op: workload for workload in workloads.load("overhead")}
@@ -47,7 +48,7 @@ def test_a_wrong_peer_is_refused(monkeypatch):
         dict(Contenders(TINY["argmax"]).all(large=False))
 
 
-def test_turns_alternate_in_both_directions():
+def test_every_round_has_one_turn_of_each():
     order = []
 
     class Slow(str):
@@ -56,7 +57,7 @@ def test_turns_alternate_in_both_directions():
             return 1.0
 
     samples = sampling.take_turns({name: Slow(name) for name in "ab"}, seconds=0)
-    assert "".join(order) == "abbaabbaab"
+    assert [sorted(order[i : i + 2]) for i in range(0, len(order), 2)] == [["a", "b"]] * 5
     assert samples == {"a": [1.0] * 5, "b": [1.0] * 5}
 
 
@@ -74,12 +75,16 @@ def test_other_workloads_may_trail_by_one_dispatch(ours, met):
 
 
 def test_roofline_takes_the_binding_limit():
-    machine = object.__new__(limits.Limits)
-    machine._kind, machine.flops_per_second = "cpu", {"float32": 100.0}
-    machine.bytes_per_second = {10: 50.0, 1000: 20.0}
-    assert machine.least_seconds(0, 10, "float32") == 10 / 50
-    assert machine.least_seconds(0, 5000, "float32") == 5000 / 20
-    assert machine.least_seconds(700, 10, "bfloat16") == 7
+    roofs = Roofs(gbps=20, float32_tflops=0.1, narrow_tflops=0.2)
+    assert roofs.least_seconds(0, 10**10, "float32") == (0.5, "memory")
+    assert roofs.least_seconds(7 * 10**11, 10, "float32") == (pytest.approx(7), "arithmetic")
+    assert roofs.least_seconds(7 * 10**11, 10, "bfloat16") == (pytest.approx(3.5), "arithmetic")
+
+
+def test_a_listed_case_names_its_workload():
+    (rows,) = command._selected(["argmax.rows_f32"])
+    name = f"kernels.argreduce.Argmax.time_to_completion({rows.parameter!r}, 'native')"
+    assert command._selected([name]) == [rows]
 
 
 @pytest.mark.parametrize("op", ["rope", "segmented_matmul", "paged_write", "matvec"])

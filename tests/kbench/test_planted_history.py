@@ -2,9 +2,8 @@
 
 import json
 import math
+import pstats
 import re
-import signal
-import time
 
 import pytest
 
@@ -79,6 +78,14 @@ def test_a_copy_of_the_pools_shows(history, name, least):
     assert copied - good >= least * POOLS
 
 
+def test_a_profile_holds_the_timed_call_and_not_its_set_up(history):
+    name = history.run("kbench", "list", "-b", TIMED).splitlines()[-2]
+    history.run("asv", "profile", name, history.commits["good"], "--output=profile")
+    functions = pstats.Stats(str(history.path / "profile")).get_stats_profile().func_profiles
+    assert "sample" in functions
+    assert not {"compile", "lower", "check", "setup"} & functions.keys()
+
+
 def test_results_say_what_ran(history):
     results = history.results(history.commits["good"])[0]
     assert results.env_vars == {"KBENCH_DEVICE": "cpu"}
@@ -110,27 +117,15 @@ def test_other_settings_and_releases_are_lines_of_their_own(history):
     assert flags in params["env-XLA_FLAGS"]
 
 
-def test_kbench_run_resumes_after_a_kill_and_passes_a_broken_commit(scratch):
+def test_kbench_run_passes_a_broken_commit(scratch):
     first = scratch.commit("good")
     scratch.append("setup.py", "raise SystemExit('planted')\n")
     broken = scratch.commit("broken")
     git(scratch.path, "checkout", first, "setup.py")
-    last = scratch.commit("mended")
-    command = ("kbench", "run", "HEAD~9..HEAD", "-b", TIMED)
-
-    with scratch.start(*command) as process:
-        assert any("Finished 1 of 3 commits; about" in line for line in process.stdout)
-        time.sleep(0.3)
-        process.send_signal(signal.SIGKILL)
-    (stored,) = (scratch.path / ".asv/results").glob(f"*/{last[:8]}-*.json")
-    kept = stored.read_bytes()
-
-    output = scratch.run(*command, expect=1)
-    assert "Resuming: 1 of 3 commits are finished" in output
-    assert stored.read_bytes() == kept
+    scratch.commit("mended")
+    output = scratch.run("kbench", "run", "HEAD~9..HEAD", "-b", TIMED, expect=1)
     assert f"kbench: commit {broken[:8]}: does not build" in output
-    assert f"Before [{first[:8]}]" in output
-    assert f"After [{last[:8]}]" in output
+    assert "No change was found" in output
     assert cases(scratch.results(first)[0], f"{ARGMAX}.time_to_completion")[XLA] > 0
     assert (scratch.path / ".asv/html/index.html").exists()
 

@@ -14,7 +14,7 @@ import kernellib
 from tests.kbench.scratch import ROOT, cases
 
 # On a CPU with the native kernels, nothing else may skip.
-LARGE = {("4096_f32", name) for name in ("xla", "native", "baseline", "ragged_dot")}
+LARGE = {("4096_f32", name) for name in ("xla", "native", "default", "baseline", "ragged_dot")}
 LARGE |= {("1024_f32", "ragged_dot"), ("skewed_bf16", "ragged_dot")}
 
 

@@ -3,6 +3,7 @@
 import errno
 import fcntl
 import os
+import re
 import shutil
 import subprocess
 import sys
@@ -12,9 +13,12 @@ from types import SimpleNamespace
 
 import pytest
 
-from kbench import cli, history, safeguards
+from kbench import cli, history, safeguards, summary
+from kbench.asv_bridge.results import Case
 from kbench.errors import KbenchError
-from kbench.progress import NO_BUILD, Progress, failures
+from kbench.measure.cases import cause_in
+from kbench.report import Published
+from kbench.report.series import Commit, Environment, Point, Series
 from tests.kbench.scratch import ROOT, git
 
 
@@ -126,24 +130,32 @@ def test_a_second_run_waits(repo, tmp_path):
     assert entered.is_set()
 
 
-def test_a_commit_is_finished_when_every_environment_is(tmp_path):
-    messages = []
-    journal = (tmp_path / "journal", ["c", "b", "a"], ["old", "new"], messages.append)
-    progress = Progress(*journal)
-    progress.record("c", "old", [])
-    progress.record("c", "new", [])
-    progress.record("b", "old", [NO_BUILD])
-    assert messages == ["Finished 1 of 3 commits; about 0 s left"]
-    assert Progress(*journal).remaining() == ["b", "a"]
-    assert Progress(*journal).problems() == {"b": [NO_BUILD]}
-    progress.close()
-    assert Progress(*journal).remaining() == ["c", "b", "a"]
-
-
 def test_a_failure_is_reported_by_its_cause():
-    output = {"a": "Traceback\n  File x\nharness.errors.WrongResultError: off by 1\n", "b": ""}
-    results = SimpleNamespace(errcode={"a": 1, "b": -11, "c": 0}, stderr=output)
-    assert failures(results) == ["a: WrongResultError: off by 1", "b: exit status -11"]
+    traceback = "Traceback\n  File x\nharness.errors.WrongResultError: off by 1\n[1]"
+    assert cause_in(traceback) == "WrongResultError: off by 1"
+    assert cause_in("last words\nthe process died of SIGSEGV") == "the process died of SIGSEGV"
+
+
+def test_the_summary_has_thirty_lines_at_most_and_ends_with_the_report():
+    commits = [Commit(i, f"{i:08}", None, "two\nlines") for i in range(40)]
+    series = [Series({"name": f"case{i}", "unit": "bytes"}, (), {}, 0) for i in range(9)]
+    for each in series:
+        each.points = [Point(x, Case("", (), 2.0**x.position, {}), None) for x in commits]
+    environment = Environment({}, series=dict(enumerate(series)))
+    failures = [{x.hash: {"case": f"ValueError: {x.position}"} for x in commits}]
+    published = Published(Path("/site/report.html"), [environment])
+    text = "\n".join(["", *summary.lines([x.hash for x in commits], failures, published)])
+    assert len(text.split("\n")) == 30
+    assert "00000001 two lines: 9 worse, 0 better\n  2.00x worse  case0" in text
+    assert "commit 00000000: case: ValueError: 0" in text
+    assert "file:///site/report.html" in text
+
+
+def test_only_the_bridge_imports_asv():
+    importing = re.compile(r"^(from|import) (asv|asv_runner|unittest)\b", re.MULTILINE)
+    sources = [path for name in ("kbench", "benchmarks") for path in (ROOT / name).rglob("*.py")]
+    found = {path.parent.name for path in sources if importing.search(path.read_text())}
+    assert found == {"asv_bridge"}
 
 
 def test_without_asv_only_the_commands_that_need_it_fail():

@@ -6,9 +6,9 @@ import sys
 import pytest
 
 from benchmarks import workloads
-from benchmarks.harness.workload import nbytes
 from benchmarks.static import worker
 from benchmarks.static.figures import Job
+from kbench.harness.workload import nbytes
 from tests.kernellib.awkward_calls import CALLS
 
 pytestmark = [pytest.mark.slow, pytest.mark.gpu_compiler]

@@ -6,10 +6,10 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 
 from benchmarks import workloads
-from benchmarks.harness.workload import nbytes
 from benchmarks.sparse import SparseWorkload
 from benchmarks.static import tpu, worker
 from benchmarks.static.figures import Job
+from kbench.harness.workload import nbytes
 
 pytestmark = [pytest.mark.slow, pytest.mark.tpu_compiler]
 

@@ -11,6 +11,18 @@ import pytest
 from tests.kbench.report.store import DISCOVER, ROOT
 
 
+def test_the_harness_keeps_its_released_address():
+    import benchmarks.harness.timing
+    from benchmarks.harness.jax_internals import PLACES
+
+    import kbench.harness
+
+    assert benchmarks.harness.timing is kbench.harness.timing
+    assert PLACES is kbench.harness.jax_internals.PLACES
+    for name in kbench.harness.__all__:
+        assert getattr(benchmarks.harness, name) is getattr(kbench.harness, name)
+
+
 @pytest.mark.parametrize("listing", sorted(Path(__file__).parent.glob("*/benchmarks.json")))
 def test_every_released_series_goes_on(listing):
     command = [sys.executable, "-c", DISCOVER, str(ROOT / "benchmarks")]

@@ -2,6 +2,7 @@ import pytest
 from asv.benchmarks import Benchmarks
 from asv.config import Config
 
+from kbench.asv_bridge import suite
 from kbench.compare import cases
 
 KERNEL = {
@@ -19,6 +20,8 @@ KERNEL = {
     [([], ["xla"]), (["Kernel"], ["xla"]), (["xla|baseline"], ["xla", "baseline"])],
 )
 def test_a_baseline_is_measured_only_when_it_is_named(patterns, measured):
-    chosen = list(cases.select(Benchmarks(Config(), [KERNEL], patterns)))
+    chosen = [
+        cases.begin(x, "cpu") for x in suite.selected(Benchmarks(Config(), [KERNEL], patterns))
+    ]
     cases.skip_baselines(chosen, patterns)
-    assert [case.plain_params()["implementation"] for case in chosen if not case.ending] == measured
+    assert [x.case.plain_params()["implementation"] for x in chosen if not x.ending] == measured

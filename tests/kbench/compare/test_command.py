@@ -1,6 +1,7 @@
 """The command itself. The slow tests build commits in asv's real environments."""
 
 import json
+import re
 import shutil
 import subprocess
 import sys
@@ -8,9 +9,10 @@ import sys
 import pytest
 from asv.config import Config
 
-from kbench import cli
-from kbench.compare import calibrate, sides
-from tests.kbench.scratch import git
+from kbench import cli, history
+from kbench.asv_bridge import building
+from kbench.compare import calibrate, planting
+from tests.kbench.scratch import ROOT, git
 
 # It needs no JAX, so a pair is cheap, and its series repeats, so a loaded machine cannot move it.
 SUITE = """
@@ -64,16 +66,16 @@ def test_the_working_tree_becomes_a_commit_and_nothing_is_disturbed(tmp_path):
     git(tmp_path, "add", "--all")
     git(tmp_path, "commit", "--message=first")
     head = git(tmp_path, "rev-parse", "HEAD")
-    assert sides.working_tree(tmp_path) == head
+    assert history.working_tree(tmp_path) == head
 
     (tmp_path / "removed").unlink()
     for name in ("edited", "new", "ignored"):
         (tmp_path / name).write_text("changed")
     status = git(tmp_path, "status", "--short")
-    commit = sides.working_tree(tmp_path)
+    commit = history.working_tree(tmp_path)
     changes = git(tmp_path, "diff", "--name-status", "--no-renames", head, commit)
     assert changes.split() == ["M", "edited", "A", "new", "D", "removed"]
-    assert sides.working_tree(tmp_path) == commit
+    assert history.working_tree(tmp_path) == commit
     assert git(tmp_path, "status", "--short") == status
     assert git(tmp_path, "rev-list", "--all") == head
 
@@ -81,13 +83,13 @@ def test_the_working_tree_becomes_a_commit_and_nothing_is_disturbed(tmp_path):
 def test_two_jax_releases_get_the_same_python(monkeypatch):
     class Environment:
         def __init__(self, spec):
-            self.jax = sides.os.environ["KBENCH_JAX"]
+            self.jax = building.os.environ["KBENCH_JAX"]
             self.python = (
                 spec.partition(":")[2] if spec else {"0.10.2": "3.9"}.get(self.jax, "3.12")
             )
 
-    monkeypatch.setattr(sides, "environment", lambda _, spec: Environment(spec))
-    found = sides.jax_environments(Config(), None, ["0.10.2", "0.12.1"])
+    monkeypatch.setattr(building, "environment", lambda _, spec: Environment(spec))
+    found = building.jax_environments(Config(), None, ["0.10.2", "0.12.1"])
     assert [(env.jax, env.python) for env in found] == [("0.10.2", "3.12"), ("0.12.1", "3.12")]
 
 
@@ -145,32 +147,57 @@ argmin = _argmax
     assert "| **slower** |" in (scratch.path / "out.md").read_text()
 
 
-def test_the_calibration_reads_asvs_table():
-    table = """
-| Change   | Before [1e7cd1ce] <base>   | After [8d7a8e59] <planted>   | Ratio   | Benchmark |
-|----------|----------------------------|------------------------------|---------|-----------|
-| +        | 5.1±0.1μs                  | 6.0±0.1μs                    | 1.18    | a         |
-| -        | 6.0±0.1μs                  | 5.1±0.1μs                    | 0.85    | b         |
-|          | 5.1±2μs                    | 6.0±2μs                      | ~1.18   | c         |
-|          | n/a                        | n/a                          | n/a     | d         |
-| !        | 5.1±2μs                    | failed                       | n/a     | e         |
+def test_the_calibration_counts_false_flags_and_missed_slowdowns():
+    planted = "kernels.rope.Rope.time_to_completion('prefill_bf16@1', 'native')"
+    table = f"""
+| Change   | Before [1e7cd1ce] <c6>   | After [8d7a8e59] <c7>   | Ratio   | Benchmark |
+|----------|--------------------------|-------------------------|---------|-----------|
+| +        | 5.1±0.1μs                | 6.0±0.1μs               | 1.18    | {planted} |
+| -        | 6.0±0.1μs                | 5.1±0.1μs               | 0.85    | b         |
+|          | 5.1±2μs                  | 6.0±2μs                 | ~1.18   | c('x', 1) |
+|          | 5.1μs                    | 5.2μs                   | 1.02    | d         |
 """
-    assert calibrate.asv_verdicts(table) == ["slower", "faster", "same", "skipped", "failed"]
+    rows = calibrate.asv_rows(table)
+    assert calibrate.score({(6, 7): rows}, {(planted, 7), ("d", 2)}) == {
+        "cases": 4,
+        "comparisons": 3,
+        "flagged": ["b c6 c7"],
+        "within 5%": 1,
+        "falsely listed": [("d", 2)],
+        "planted": [1.18],
+        "missed": [],
+    }
+    assert calibrate.score({(6, 7): rows}, {(planted, 6)})["missed"] == [(planted, 7)]
+    assert len(calibrate.score({(0, 1): rows}, set())["flagged"]) == 2
+
+
+def test_the_calibration_plants_in_every_place_that_it_names(scratch, tmp_path):
+    shutil.copytree(ROOT / "kernellib", scratch.path / "kernellib", dirs_exist_ok=True)
+    scratch.commit("good")
+    planting.plant(scratch.path, tmp_path / "clone")
+    for number, places in planting.PLANTS.items():
+        added = git(tmp_path / "clone", "show", "-U0", f"c{number}")
+        native = [place for place in places if place.endswith(".cc")]
+        assert added.count("+struct Slower") == len(native)
+        assert len(re.findall(r"^\+.* = _slower\(", added, re.M)) == len(
+            " ".join(places).split()
+        ) - len(native)
 
 
 def test_the_calibration_resumes_where_it_stopped(tmp_path, monkeypatch, capsys):
     ran = []
 
-    def run(trial, clone, path):
-        ran.append(path.stem)
+    def run(trial, folder):
+        ran.append(trial.key)
         if len(ran) == 2:
             raise KeyboardInterrupt
-        return {"seconds": 10, "verdicts": {"same": 38, "unsure": 2, "skipped": 4}}
+        counts = {"cases": 40, "comparisons": 1000, "within 5%": 960, "seconds": 10}
+        return counts | {"flagged": [], "falsely listed": [], "planted": [1.2] * 3, "missed": ["a"]}
 
     monkeypatch.setattr(calibrate, "_run", run)
     (tmp_path / "runs").mkdir()
     (tmp_path / "ready").touch()
     args = [f"--folder={tmp_path}", "--phase=busy", "--runs=2"]
     assert [calibrate.main(args), calibrate.main(args)] == [130, 0]
-    assert ran == ["busy-busy-identical-0", *["busy-busy-identical-1"] * 2, "busy-busy-planted-0"]
-    assert "| identical | 2 | 80 | 0 | 0 | 76 | 4 | 0 | 10 |" in capsys.readouterr().out
+    assert ran == ["busy"] * 3
+    assert "| 40 | 1000 | 0 | 96.0% | 0 | 2 of 3 | 1.20 | 10 |" in capsys.readouterr().out

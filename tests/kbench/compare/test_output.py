@@ -3,13 +3,17 @@ import json
 import pytest
 from markdown_it import MarkdownIt
 
-from kbench.compare.cases import Case, Ending, Pair
+from kbench.compare.cases import Ending, Finding, Pair
 from kbench.compare.output import Report
-from kbench.compare.verdicts import log_ratio
+from kbench.measure.cases import Case
+
+
+def finding(name, params=(), type="time", unit="seconds", **known):
+    return Finding(Case(name, 0, dict(params), {"type": type, "unit": unit}), **known)
 
 
 def measured(name, a, b, **options):
-    case = Case(name, pairs=[Pair(a, b, log_ratio(a, b))] * 4, **options)
+    case = finding(name, pairs=[Pair(a, b)] * 4, **options)
     case.judge(0.05, 1)
     return case
 
@@ -22,12 +26,12 @@ def test_the_table_is_short_and_worst_first(capsys):
     report(
         *(measured(f"level{i}", 1, 1) for i in range(50)),
         measured("better", 2e-3, 1e-3),
-        Case("elsewhere", ending=Ending("skipped", "both", "needs a TPU")),
-        Case("dropped", ending=Ending("skipped", "B", "no such kernel")),
-        Case("late"),
+        finding("elsewhere", ending=Ending("skipped", "both", "needs a TPU")),
+        finding("dropped", ending=Ending("skipped", "B", "no such kernel")),
+        finding("late"),
         measured("bad", 5e-6, 6e-6),
         measured("worse", 1, 3),
-        Case("wrong", ending=Ending("failed", "B", "Traceback\na.b.WrongResultError: off\n[1]")),
+        finding("wrong", ending=Ending("failed", "B", "Traceback\na.b.WrongResultError: off\n[1]")),
     ).print()
     _, table, summary = capsys.readouterr().out.split("\n\n")
     rows = [" ".join(row.split()) for row in table.splitlines()[1:]]
@@ -45,7 +49,7 @@ def test_json_has_the_promised_fields_and_no_infinity():
     text = report(
         measured("time", 1, 2, params={"workload": "'tiny'", "devices": "8", "f": "<function f>"}),
         measured("collectives", 0, 3, type="track", unit="collectives"),
-        Case("late"),
+        finding("late"),
     ).json()
     document = json.loads(text, parse_constant=pytest.fail)
     keys = ("benchmark", "params", "ratio", "low", "high", "verdict")
@@ -69,7 +73,7 @@ def test_json_has_the_promised_fields_and_no_infinity():
     ],
 )
 def test_labels_stay_text(label, capsys):
-    hostile = report(Case(label, ending=Ending("failed", "B", label)), title=label)
+    hostile = report(finding(label, ending=Ending("failed", "B", label)), title=label)
     plain = label.replace("\n", " ").replace("\x1b", " ")
     tokens = MarkdownIt().enable("table").parse(hostile.markdown())
     inline = [child for token in tokens for child in token.children or ()]
@@ -90,7 +94,7 @@ def test_labels_stay_text(label, capsys):
 
 
 def test_markdown_fits_in_a_comment():
-    failures = [Case("x" * 150, ending=Ending("failed", "B", "y" * 9999)) for _ in range(900)]
+    failures = [finding("x" * 150, ending=Ending("failed", "B", "y" * 9999)) for _ in range(900)]
     text = report(*failures).markdown()
     assert len(text) < 65536
     assert "800 not shown" in text

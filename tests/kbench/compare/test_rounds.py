@@ -1,43 +1,56 @@
 """Real servers and forks over a small suite. Its samplers report numbers, so nothing is timed."""
 
+import contextlib
 import itertools
 import json
 import os
+import subprocess
 import sys
 import types
 
 import pytest
 from asv.benchmarks import Benchmarks
 
-from kbench.compare import cases, pairs, rounds
-from kbench.compare.server import Side
-from kbench.errors import KbenchError
+from kbench.asv_bridge import suite as suites
+from kbench.compare import cases, rounds
+from kbench.measure import sets
+from kbench.measure.builds import Side
+from tests.kbench.report.store import DISCOVER
 
 SUITE = """
 import json, os, signal, time
-SIDE = os.environ["SIDE"]
+import sys, types
+sys.modules["kbench.harness.library"] = types.SimpleNamespace(imported=bool)  # It needs JAX.
 SERVER = os.getpid()
-if SIDE in os.environ.get("NO_IMPORT", ""):
-    raise ImportError("no suite today")
+SIDE = None
+
+def side():
+    global SIDE
+    SIDE = os.environ["ASV_COMMIT"]
+    if SIDE in os.environ.get("NO_IMPORT", ""):
+        raise ImportError("no library today")
+    return SIDE
 
 def note(event):
     with open(os.environ["EVENTS"], "a") as file:
-        print(json.dumps([event, SIDE, SERVER, os.getpid(), hash("seed")]), file=file)
+        print(json.dumps([event, side(), SERVER, os.getpid(), hash("seed")]), file=file)
 
-def earlier_servers():
+def earlier_processes():
     with open(os.environ["EVENTS"]) as file:
-        return len({e[2] for e in map(json.loads, file) if e[1] == SIDE} - {SERVER})
+        return len({e[3] for e in map(json.loads, file) if e[1] == SIDE} - {os.getpid()})
 
 class Sampled:
-    params, param_names, together, timeout = [[
+    params, param_names, repeat, timeout = [[
         "steady", "slower", "faster", "noisy", "biased", "new", "raises", "crashes", "hangs",
         "broken", "mended", "new_and_broken", "poisons", "poisoned",
-    ]], ["implementation"], (), 30
+    ]], ["implementation"], 6, 30
 
     def time_it(self, name): pass
+    time_it.harness = dict(order=0, shared_axes=["implementation"])
+    def before_case(self, series, name): pass
     def teardown(self, name): note("teardown")
 
-    def sampler(self, series, name):
+    def timed(self, series, name):
         self.name = name
         note("open " + name)
         if SIDE == "A" and name.startswith("new"):
@@ -47,7 +60,7 @@ class Sampled:
         if name.startswith("poison"):
             assert not os.environ.get("POISON")
             os.environ["POISON"] = SIDE if SIDE == "B" else ""
-        self.round = earlier_servers()
+        self.round = earlier_processes()
         return self
 
     def sample(self):
@@ -64,7 +77,7 @@ class Sampled:
         ratios = dict(slower=1.2, faster=0.5, noisy=1 + 0.02 * swing, biased=1.3**swing)
         return ratios.get(self.name, 1.0)
 
-def track_bytes(): return {"A": 100, "B": 200}[SIDE]
+def track_bytes(): return {"A": 100, "B": 200}[side()]
 def track_collectives(): return 0
 def track_quotient(): return 1
 def track_nothing(): return float("nan")
@@ -73,7 +86,7 @@ track_bytes.unit, track_quotient.unit = "bytes", "ratio"
 class Plain:
     clock = 0
     def setup_cache(self): return 2
-    def setup(self, cache): self.step = cache if SIDE == "B" else 1
+    def setup(self, cache): self.step = cache if side() == "B" else 1
     def timer(self): return self.clock
     def time_it(self, cache): self.clock += self.step
 """
@@ -87,23 +100,21 @@ def compare(tmp_path, monkeypatch):
     (suite / "all.py").write_text(SUITE)
     events.touch()
     monkeypatch.setenv("KBENCH_DEVICE", "cpu")
-    monkeypatch.setattr(pairs, "MOST_TURNS", pairs.ENOUGH_TURNS)
+    conf = types.SimpleNamespace(benchmark_dir=suite, env_dir=tmp_path, launch_method="forkserver")
+    listed = subprocess.check_output([sys.executable, "-c", DISCOVER, suite])
 
     def run(regex, budget=100, mode="slices", timeout=None, **variables):
-        def choose(found):
-            conf = types.SimpleNamespace(benchmark_dir=suite)
-            chosen = list(cases.select(Benchmarks(conf, found, regex)))
-            for case in chosen:
-                case.timeout = timeout if timeout and "hangs" in case.name else case.timeout
-            return chosen
-
+        benchmarks = Benchmarks(conf, json.loads(listed), regex)
+        for about in benchmarks.values() if timeout else ():
+            about["timeout"] = timeout
+        findings = [cases.begin(case, "cpu") for case in suites.selected(benchmarks)]
         shared = {**os.environ, "EVENTS": str(events), **variables}
         shared.pop("PYTHONHASHSEED", None)
-        sides = [Side(name, sys.executable, shared | {"SIDE": name}) for name in "AB"]
-        comparison = rounds.Comparison(sides, suite, 0.05, mode, lambda _: None)
-        found = comparison.run(choose, lambda _: budget)
+        sides = [Side(name, sys.executable, shared, name) for name in "AB"]
+        with contextlib.closing(suites.Workers(conf, {})) as workers:
+            rounds.Comparison(sets.Bench(workers.start, mode), sides, 0.05).run(findings, budget)
         run.events = list(map(json.loads, events.read_text().splitlines()))
-        return {case.plain_params().get("implementation", case.benchmark): case for case in found}
+        return {x.case.plain_params().get("implementation", x.case.benchmark): x for x in findings}
 
     return run
 
@@ -124,14 +135,15 @@ def test_each_kind_of_series_gets_its_verdict_and_only_doubt_gets_more_pairs(com
     assert found["slower"].estimate.ratio == pytest.approx(1.2)
 
 
-def test_the_sides_take_turns_and_every_pair_has_new_interpreters(compare):
+def test_the_sides_take_turns_and_every_set_has_another_layout(compare):
     compare("steady")
     samples = [event[1:] for event in compare.events if event[0] == "sample"]
     by_seed = [list(group) for _, group in itertools.groupby(samples, lambda event: event[3])]
     assert len(by_seed) == 4
-    assert len({server for _, server, _, _ in samples}) == 8
-    orders = ["".join(side for side, *_ in group) for group in by_seed]
-    assert [order[2:8] for order in orders] == ["BABABA", "ABABAB"] * 2
+    assert len({server for _, server, _, _ in samples}) == 4
+    assert len({process for _, _, process, _ in samples}) == 8
+    orders = ["".join(side for side, *_ in group)[2:] for group in by_seed]
+    assert {order[i : i + 2] for order in orders for i in range(0, 12, 2)} == {"AB", "BA"}
     assert sum(event[0] == "teardown" for event in compare.events) == 8
 
 
@@ -139,11 +151,11 @@ def test_whole_processes_never_overlap(compare):
     assert compare("slower", mode="processes")["slower"].verdict == "slower"
     spells = [key for key, _ in itertools.groupby(compare.events, lambda e: (e[1], e[3]))]
     assert len(set(spells)) == len(spells)
-    assert "".join(side for side, _ in spells) == "BAAB" * 2
+    assert sorted(side for side, _ in spells) == list("AAAABBBB")
 
 
 @pytest.mark.slow
-def test_a_bias_that_forks_share_is_not_taken_for_evidence(compare, monkeypatch):
+def test_the_bias_of_a_process_is_not_taken_for_evidence(compare, monkeypatch):
     monkeypatch.setattr(rounds, "LOOKS", (4, 6))
     case = compare("biased")["biased"]
     assert (case.verdict, len(case.pairs)) == ("unsure", 6)
@@ -157,7 +169,7 @@ def test_what_the_budget_does_not_reach_is_unsure(compare):
 
 @pytest.mark.slow
 def test_a_failure_is_laid_on_its_case_and_side_and_the_rest_go_on(compare):
-    found = compare("steady|new|raises|crashes|hangs|broken|mended|poison", timeout=1)
+    found = compare("steady|new|raises|crashes|hangs|broken|mended|poison", timeout=3)
     assert {
         name: (case.verdict, case.ending and case.ending.at, case.is_regression)
         for name, case in found.items()
@@ -175,15 +187,13 @@ def test_a_failure_is_laid_on_its_case_and_side_and_the_rest_go_on(compare):
     }
     assert found["new"].ending.cause == "not in this commit"
     assert "died of SIGKILL" in found["crashes"].ending.cause
-    assert "no answer within 1 s" in found["hangs"].ending.cause
+    assert "timed out" in found["hangs"].ending.cause
     for server in {event[2] for event in compare.events}:
         with pytest.raises(ProcessLookupError):
             os.kill(server, 0)
 
 
-def test_a_suite_that_does_not_import(compare):
-    case = compare("steady", NO_IMPORT="B")["steady"]
-    assert case.is_regression
-    assert "no suite today" in case.ending.cause
-    with pytest.raises(KbenchError, match="does not import: ImportError: no suite today"):
-        compare("steady", NO_IMPORT="AB")
+def test_a_library_that_does_not_import(compare):
+    finding = compare("steady", NO_IMPORT="B")["steady"]
+    assert finding.is_regression
+    assert "no library today" in finding.ending.cause

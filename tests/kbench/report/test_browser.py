@@ -7,6 +7,7 @@ import pytest
 from tests.kbench.report import browser
 from tests.kbench.report.store import ARGMAX, MARKUP, TIME
 from tests.kbench.scratch import Scratch, git, shared_folder
+from tests.kbench.toy import WORK
 
 pytestmark = [pytest.mark.slow, pytest.mark.browser]
 
@@ -18,6 +19,10 @@ _argmax = argmax
 def argmax(x, axis, **options):
     return _argmax(jax.lax.sort([x, x], axis % x.ndim)[0] * 0 + x, axis, **options)
 """
+MIDDLE_OF_THE_GRAPH = """() => {
+    const canvas = $('#main-graph').data('plot').getCanvas();
+    return [...canvas.getContext('2d').getImageData(canvas.width / 2, 40, 1, 1).data];
+}"""
 PLOTTED = "$('#main-graph').data('plot').getData().map(line => line.data.map(point => point[1]))"
 
 
@@ -86,6 +91,22 @@ def test_plain_asv_publish_lists_the_planted_regression(repo, visit, tmp_path):
         page.wait_for_function(f"{PLOTTED}.length == 1")
         ((first, second, third, fourth),) = plotted(page)
         assert min(third, fourth) > 2 * max(first, second)
+
+
+def test_a_break_is_marked_on_the_graph_and_in_the_report(toy, visit):
+    toy.step()
+    toy.run("asv", "run", "--quick")
+    after = toy.step(a=2)
+    toy.run("kbench", "run", "HEAD^!")
+    with browser.serving(toy.path / ".asv/html") as address:
+        page = visit.page
+        page.goto(f"{address}#{WORK}")
+        page.locator("#caption", has_text=f"break at {after[:8]}").wait_for()
+        plotted(page)
+        assert page.evaluate(MIDDLE_OF_THE_GRAPH)[3] > 200, "a band hides the line between them"
+        page.get_by_role("link", name="Report", exact=True).click()
+        assert after[:8] in page.locator(".break").inner_text()
+        assert "0 regressions" in page.locator("main").inner_text()
 
 
 def test_the_report_needs_no_other_file(repo, visit):

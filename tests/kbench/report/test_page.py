@@ -2,25 +2,28 @@ import base64
 import csv
 import functools
 import html
+import json
 import re
 from xml.etree import ElementTree
 
 import pytest
 
 from kbench import report
+from kbench.asv_bridge import site
 from kbench.errors import KbenchError
-from kbench.report import counts, page, roofline, series, site
+from kbench.measure import roofs
+from kbench.report import counts, page, roofline, series
 from tests.kbench.report.store import BASELINE, MARKUP, NATIVE, RATIO, ROOT, TIME, Store, discover
 
 ELEMENTS = 2048 * 4096
 BYTES_MOVED = 4 * ELEMENTS + 4 * 2048
 FORMULA = '=HYPERLINK("x");=1+1'
 LIMITS = {
-    (roofline.BANDWIDTH[0],): 0.05,
-    (roofline.BANDWIDTH[1],): 0.025,
-    (roofline.FLOAT32[0],): 10.0,
-    (roofline.FLOAT32[1],): 5.0,
-    (roofline.BFLOAT16[0],): 20.0,
+    (roofs.BANDWIDTH[0],): 0.05,
+    (roofs.BANDWIDTH[1],): 0.025,
+    (roofs.FLOAT32[0],): 10.0,
+    (roofs.FLOAT32[1],): 5.0,
+    (roofs.BFLOAT16[0],): 20.0,
 }
 read_counts = counts.read
 todays_counts = functools.cache(lambda: read_counts(ROOT / "benchmarks"))
@@ -135,6 +138,22 @@ def test_the_latest_result_is_never_an_older_commits(tmp_path):
     store.add(2, {(TIME, *NATIVE): None, (TIME, *BASELINE): 4.0})
     (kernel,) = roofline.kernels(environments(store)[0])
     assert (kernel.implementation, kernel.speed_up("native")) == ("native", None)
+
+
+def test_rates_and_shares_come_from_raw_times_and_the_limits_of_their_own_run(tmp_path):
+    store = Store(tmp_path)
+    for run, load in enumerate((1, 2), 1):
+        path = store.add(run, LIMITS | {(TIME, *NATIVE): 0.001})
+        stored = json.loads(path.read_text())
+        stored["result_columns"] = [*stored["result_columns"][:4], "stats_record"]
+        for row in stored["results"].values():
+            row[4:] = [[{"run": run, "group": "", "raw": load * value} for value in row[0]]]
+        path.write_text(json.dumps(stored))
+    (environment,) = environments(store)
+    (kernel,) = roofline.kernels(environment)
+    assert kernel.rated_point("native").gbps == pytest.approx(BYTES_MOVED / 2e6)
+    share, _ = kernel.share_of_roof(roofline.roofs_for(kernel, environment))
+    assert share == pytest.approx(0.84, abs=0.01)
 
 
 def test_an_accelerators_rates_come_from_its_own_time(tmp_path):

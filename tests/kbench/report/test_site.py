@@ -7,8 +7,8 @@ import urllib.parse
 
 import pytest
 
+from kbench.asv_bridge import site
 from kbench.errors import KbenchError
-from kbench.report import site
 from tests.kbench.report.store import BASELINE, BYTES, MARKUP, NATIVE, ROOT, TIME, Store
 
 LIMIT = "limits.Xla.time_read_to_completion"

@@ -4,8 +4,9 @@ import random
 
 import pytest
 
+from kbench.asv_bridge import steps
 from kbench.errors import KbenchError
-from kbench.report import steps
+from kbench.measure.records import Record
 from tests.kbench.report.store import ARGMAX, BYTES, RATIO, ROOT, TIME, discover
 
 THRESHOLDS = json.loads((ROOT / "asv.conf.json").read_text())["regressions_thresholds"]
@@ -20,6 +21,36 @@ def shared_machine(rng, count):
     ]
 
 
+def standing(values):
+    readings = [(value, None) for value in values]
+    (stretch,) = steps.stretches(readings, TIMES)
+    return steps.standing(stretch, readings, TIMES)
+
+
+def paired(values, error=0.01, origin="a"):
+    return [
+        (x, Record(0, f"{origin}{i}", origin, error=error, freedom=20))
+        for i, x in enumerate(values)
+    ]
+
+
+@pytest.mark.parametrize(
+    ("readings", "expected"),
+    [
+        (paired([1, 1.01, 0.99, 1.2]), {3}),
+        (paired([1, 1.2], error=0.1), set()),
+        (paired([1, 1.08, 1.08], error=0.001), set()),
+        (paired([1, 1.03, 1.09, 1.12, 1.13]), {2}),
+        (paired([1, 1.2, 1]), set()),
+        (paired([1, 1.2]) + paired([5, 5], origin="b"), {1}),
+        ([(1, None), *paired([5, 6])], {2}),
+    ],
+)
+def test_paired_results_are_judged_by_their_own_errors_and_never_across_a_break(readings, expected):
+    found = steps.stretches(readings, TIMES)
+    assert set().union(*(steps.standing(x, readings, TIMES) for x in found)) == expected
+
+
 def starts(values, threshold=TIMES):
     return [level.start for level in steps.levels(tuple(values), threshold)[1:]]
 
@@ -28,7 +59,7 @@ def starts(values, threshold=TIMES):
 def test_noise_is_seldom_a_regression(commits):
     rng = random.Random(commits)
     series = (tuple(shared_machine(rng, commits)) for _ in range(200))
-    assert sum(bool(steps.standing(values, TIMES)) for values in series) <= 2
+    assert sum(bool(standing(values)) for values in series) <= 2
 
 
 @pytest.mark.parametrize(
@@ -40,7 +71,7 @@ def test_a_step_in_that_noise_is_found(commits, factor):
         values = shared_machine(rng, commits)
         values[middle:] = [value * factor for value in values[middle:]]
         # Slow outliers just before a step cannot be told from it.
-        found += any(abs(at - middle) <= 2 for at in steps.standing(tuple(values), TIMES))
+        found += any(abs(at - middle) <= 2 for at in standing(values))
     assert found >= 18
 
 
@@ -73,7 +104,7 @@ def test_every_change_of_an_exact_series_is_a_step():
 
 
 def test_a_step_that_was_undone_does_not_stand():
-    assert steps.standing((1,) * 6 + (2,) * 6 + (1,) * 6 + (3,) * 6, TIMES) == {18}
+    assert standing((1,) * 6 + (2,) * 6 + (1,) * 6 + (3,) * 6) == {18}
 
 
 @pytest.mark.parametrize(

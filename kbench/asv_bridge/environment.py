@@ -1,0 +1,137 @@
+"""asv's virtualenv environments, with the right JAX in them and labels that say what ran."""
+
+import functools
+import os
+import re
+import subprocess
+from collections.abc import Callable, Iterator
+from typing import Any
+
+from asv import util
+from asv.console import log
+from asv.plugins.virtualenv import Virtualenv
+
+from .. import hardware, settings
+from ..errors import KbenchError
+
+# asv would install the newest, and its timing rules differ between releases.
+ASV_RUNNER = "asv_runner==0.3.2"
+BUILD_TOOLS = ("setuptools>=70.1",)
+OLDEST_JAX = (0, 7, 0)
+FIRST_JAX_WITHOUT_PYTHON_311 = (0, 11, 0)
+NEWER_PYTHONS = ("3.12", "3.13", "3.14")
+
+PYTHON, JAX = ("python", None), ("req", "jax")
+Entries = dict[tuple[str, str | None], str]
+
+device = functools.cache(hardware.detect)
+
+
+def _release(version: str) -> tuple[int, ...]:
+    return tuple(map(int, re.findall(r"\d+", version)[:3]))
+
+
+def chosen_jax_versions() -> list[str]:
+    versions = os.environ.get("KBENCH_JAX", "").replace(",", " ").split()
+    for version in versions:
+        if not re.fullmatch(r"\d+\.\d+\.\d+(\.\d+)?", version):
+            raise KbenchError(f"KBENCH_JAX has {version!r}; give releases, such as 0.7.0,0.10.2")
+        if _release(version) < OLDEST_JAX:
+            raise KbenchError(f"KBENCH_JAX has {version}; the suite runs on JAX 0.7.0 and newer")
+    return list(dict.fromkeys(versions))
+
+
+@functools.cache
+def _python_for(jax: str, python: str) -> str:
+    if python != "3.11" or _release(jax) < FIRST_JAX_WITHOUT_PYTHON_311:
+        return python
+    for candidate in NEWER_PYTHONS:
+        # A version manager's shim can be on the PATH and still not run.
+        found = Virtualenv._find_python(candidate)
+        if found and subprocess.run([found, "-c", ""], capture_output=True).returncode == 0:
+            return candidate
+    raise KbenchError(f"JAX {jax} needs Python 3.12 or newer; put python3.12 on the PATH")
+
+
+def with_chosen_jax(iter_matrix: Callable[..., Iterator[Entries]], *args: Any) -> list[Entries]:
+    """asv's matrix, with the releases in KBENCH_JAX in place of the pinned one."""
+    versions, matrix = chosen_jax_versions(), []
+    for entries in iter_matrix(*args):
+        variants = [
+            entries | {JAX: version, PYTHON: _python_for(version, entries[PYTHON])}
+            for version in versions
+        ]
+        matrix += [each for each in variants or [entries] if each not in matrix]
+    return matrix
+
+
+def with_labels(parse_entries: Callable[[Entries], Any], entries: Entries) -> Any:
+    """asv's reading of one matrix entry, plus the device and the settings of this run."""
+    python, requirements, variables = parse_entries(entries)
+    for name, value in settings.labels(device(), os.environ).items():
+        variables.setdefault(
+            ("build" if name in settings.BUILD_SETTINGS else "nobuild", name), value
+        )
+    if device().jax_extra and "jax" in requirements:
+        variables.setdefault(("build", "KBENCH_JAX_EXTRA"), device().jax_extra)
+    return python, requirements, variables
+
+
+class JaxVirtualenv(Virtualenv):
+    """Installs JAX once, with its extra: asv's own parser reads `jax[cuda13]` as `jax==13`."""
+
+    tool_name = "virtualenv"
+
+    def _install_requirements(self) -> None:
+        extra = self.build_env_vars.get("KBENCH_JAX_EXTRA")
+        wanted = [ASV_RUNNER, *BUILD_TOOLS]
+        if extra and extra.startswith("cuda"):
+            wanted.append("absl-py")  # JAX's GPU profiler imports it without depending on it.
+        for name, version in self.requirements.items():
+            package = f"jax[{extra}]" if name == "jax" and extra else name.removeprefix("pip+")
+            wanted.append(f"{package}=={version}" if version else package)
+        output, _, code = self._run_pip(
+            ["install", *wanted],
+            valid_return_codes=None,
+            return_stderr=True,
+            redirect_stderr=True,
+            display_error=False,
+            timeout=3600,
+        )
+        if code:
+            log.debug(output)
+            cause = (re.findall(r"^ERROR: (.*)", output, re.MULTILINE) or [output.strip()])[-1]
+            raise KbenchError(f"could not install {' '.join(wanted)}: {cause}")
+
+    def _require_the_accelerator(self, variables: dict[str, str]) -> None:
+        """Stops the run once, where each of its cases would fail."""
+        platform = self.env_vars["KBENCH_DEVICE"]
+        if platform == "cpu":
+            return
+        _, errors, code = super().run(
+            ["-c", f"import jax; assert jax.default_backend() == {platform!r}, jax.devices()"],
+            env=variables | {"JAX_PLATFORMS": "cuda" if platform == "gpu" else platform},
+            valid_return_codes=None,
+            return_stderr=True,
+            display_error=False,
+        )
+        if code:
+            cause = (errors.strip().splitlines() or [f"exit status {code}"])[-1]
+            raise KbenchError(
+                f"JAX cannot start on the {platform.upper()} ({cause}); "
+                f"mend that, {hardware.USE_THE_CPU}"
+            )
+
+    def run(self, args: list[str], **kwargs: Any) -> Any:
+        variables = dict(kwargs.pop("env", os.environ))
+        if args[1:2] != ["discover"]:
+            return super().run(args, env=variables, **kwargs)
+        self._require_the_accelerator(variables)
+        try:
+            return super().run(args, env=variables, display_error=False, **kwargs)
+        except util.ProcessError as error:
+            # asv would answer by building other commits, although the suite is the same for all.
+            if mistake := re.search(r"^\S*ManifestError: (.*)", error.stderr, re.MULTILINE):
+                raise KbenchError(mistake[1]) from None
+            log.error(error.stderr)
+            raise

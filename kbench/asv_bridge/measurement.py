@@ -1,0 +1,191 @@
+"""One run in one environment: what to measure, against which controls, and where to store it."""
+
+import collections
+import contextlib
+import dataclasses
+import functools
+import math
+import time
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+from asv.benchmarks import Benchmarks
+from asv.console import log
+from asv.repo import get_repo
+
+from .. import history, safeguards
+from ..measure import builds, records, stopping
+from ..measure.builds import Side
+from ..measure.cases import Case, families
+from ..measure.history import Plan, Terms, measure
+from ..measure.records import Result
+from ..measure.sets import Bench, mode_for
+from . import suite
+from .building import Builder
+from .options import Options
+from .progress import Progress
+from .storage import ResultFile
+
+# How many stored commits are searched for controls, and how many of them may be built.
+NEIGHBOURS, MOST_CONTROLS = 50, 4
+NO_BUILD = "does not build"
+QUICK = {"number": 1, "repeat": 1, "warmup_time": 0}
+
+
+class Measurement:
+    def __init__(
+        self,
+        conf: Any,
+        env: Any,
+        machine: Mapping[str, Any],
+        benchmarks: Benchmarks,
+        options: Options,
+        run: int,
+    ) -> None:
+        self._conf, self._options, self._run = conf, options, run
+        self._benchmarks, self._repo = benchmarks, get_repo(conf)
+        self.builder = Builder(conf, env)
+        self._open = functools.partial(ResultFile, conf.results_dir, machine, env)
+        self.saves = not options.dry_run and (env.can_install_project() or options.set_commit_hash)
+        self._attributes = dict(options.attribute or {}) | (QUICK if options.quick else {})
+        self._platform = env.env_vars.get("KBENCH_DEVICE", "cpu")
+        self.files: dict[str, ResultFile] = {}
+        self.failures: dict[str, dict[str, str]] = collections.defaultdict(dict)
+        self.cases = suite.selected(benchmarks)
+        for about in benchmarks.values():
+            own = self._attributes.get("timeout") or about.get("timeout")
+            about["timeout"] = own or conf.default_benchmark_timeout
+
+    def _file(self, commit: str) -> ResultFile:
+        if commit not in self.files:
+            self.files[commit] = self._open(commit)
+        return self.files[commit]
+
+    def _is_wanted(self, case: Case, commit: str) -> bool:
+        options, file = self._options, self._file(commit)
+        if options.skip_existing_commits and file.exists and not file.is_unfinished:
+            return False
+        if (stored := file.get(case)) is None:
+            return True
+        if options.skip_existing_commits or (
+            stored.record and stored.record.run == options.resumes
+        ):
+            return False
+        return not (options.skip_failed if stored.value is None else options.skip_successful)
+
+    def prepare(self, commits: Sequence[str]) -> None:
+        """Decides what is to be measured at these commits, oldest first, and builds them."""
+        runnable = [case for case in self.cases if not case.missing_hardware(self._platform)]
+        self.wanted = {case: [c for c in commits if self._is_wanted(case, c)] for case in runnable}
+        self._sides: dict[str, Side | None] = {}
+        self._commits = [c for c in commits if any(c in each for each in self.wanted.values())]
+        for commit in reversed(self._commits):
+            started = time.monotonic()
+            if self._side(commit) is None:
+                self.failures[commit][""] = NO_BUILD
+                log.error(f"{commit[:8]} {NO_BUILD}")
+            self._file(commit).results.set_build_duration(time.monotonic() - started)
+            for case in set(self.cases) - self.wanted.keys():
+                self._file(commit).put(case, Result(math.nan), self._run, 0.0)
+
+    def _side(self, commit: str) -> Side | None:
+        if commit not in self._sides:
+            self._sides[commit] = self.builder.side(commit)
+        return self._sides[commit]
+
+    def _neighbours(self, commit: str) -> Iterator[tuple[str, bool]]:
+        """Stored commits, nearest first: ancestors, and then (True) descendants."""
+        path = Path(self._repo._path)
+        ancestors = history.git(path, "rev-list", "--first-parent", commit).split()[1:]
+        later = history.git(path, "rev-list", "--reverse", "--ancestry-path", "--all", f"^{commit}")
+        folder = Path(self._conf.results_dir, self._file(commit).results.params["machine"])
+        stored = {path.name[:8] for path in folder.glob("*.json")} | {c[:8] for c in self.files}
+        for commits, is_later in ((ancestors, False), (later.split(), True)):
+            for other in [other for other in commits if other[:8] in stored][:NEIGHBOURS]:
+                yield other, is_later
+
+    def _usable(self, case: Case, commit: str) -> Result | None:
+        stored = self._file(commit).get(case)
+        record = stored and stored.record
+        joinable = (
+            record and record.method == records.METHOD and (record.is_paired or not case.is_noisy)
+        )
+        return stored if joinable else None
+
+    def _plan(self, case: Case, neighbours: Callable[[str], list[tuple[str, bool]]]) -> Plan:
+        sides = [side for commit in self.wanted[case] if (side := self._sides[commit])]
+        plan = Plan(case, sides, case.operands(self._benchmarks._all_benchmarks))
+        if self._options.append_samples:
+            stored = {side: self._file(side.commit).get(case) for side in sides}
+            usable = [s for s in sides if self._usable(case, s.commit) or not s.build]
+            plan.stored = {s: x for s in usable if (x := stored[s]) and x.record}
+        if plan.stored or self._options.quick or not (sides and sides[0].build):
+            return plan
+        for commit, is_later in neighbours(sides[0].commit):
+            affordable = (
+                commit in self._sides or len(self._sides) < len(self._commits) + MOST_CONTROLS
+            )
+            if commit in self.wanted[case] or not (
+                affordable and (result := self._usable(case, commit))
+            ):
+                continue
+            if control := self._side(commit):
+                plan.control, plan.stored = control, {control: result}
+                plan.sides = [*sides, control] if is_later else [control, *sides]
+                break
+        return plan
+
+    def measure(self, progress: Progress, commits: int) -> None:
+        """Stores each family of cases as soon as it is done. `commits` were offered."""
+        neighbours = functools.cache(lambda commit: list(self._neighbours(commit)))
+        plans = {case: self._plan(case, neighbours) for case, some in self.wanted.items() if some}
+        progress.pass_over(commits * sum(weight(case) for case in self.cases if case not in plans))
+        if not plans:
+            return
+        sides = [side for commit in self._commits if (side := self._sides[commit])]
+        distinct, name = len({side.build for side in sides}), self.builder.env.name
+        log.info(f"Measuring {len(sides)} commits, {distinct} distinct builds, in {name}")
+        dates = {commit: self._repo.get_date(commit) for commit in self._commits if self.saves}
+        workers = suite.Workers(self._conf, self._attributes, self._options.launch_method)
+        with contextlib.closing(workers):
+            for number in range(1 if self._options.quick else suite.SERVERS) if sides else ():
+                workers.launch(sides[0], number)
+            repeat = self._attributes.get("repeat")
+            bench = Bench(workers.start, mode_for(self._platform), self._options.quick, repeat)
+            least_sets = int(self._attributes.get("rounds", 0))
+            allowance = stopping.allowance(sum(case.is_timed for case in plans))
+            terms = Terms(bench, self._run, builds.sharing_is_on(), least_sets, allowance)
+            for cases in families(plans):
+                found = self._measure_family({case: plans[case] for case in cases}, terms)
+                for commit, date in dates.items():
+                    self.files[commit].save(date, finished=False)
+                progress.advance(commits * sum(map(weight, cases)))
+                for case, results in found.items():
+                    progress.show(case, results)
+        for commit, date in dates.items():
+            self.files[commit].save(date, finished=True)
+
+    def _measure_family(
+        self, plans: Mapping[Case, Plan], terms: Terms
+    ) -> dict[Case, dict[Side, Result]]:
+        trial, found = measure(list(plans.values()), terms)
+        if any(x.value is None for results in found.values() for x in results.values()):
+            safeguards.require_disk_space(Path(self._conf.results_dir))  # It is no commit's fault.
+        for case, results in found.items():
+            by_commit = {side.commit: result for side, result in results.items()}
+            seconds = trial.seconds[case] / len(self.wanted[case])
+            for commit in self.wanted[case]:
+                result = by_commit.get(commit, Result(None))
+                if result.value is None and commit in by_commit:
+                    self.failures[commit][case.name] = result.cause
+                elif self._options.profile and result.record and not plans[case].operands:
+                    profile = trial.profile(case, self._sides[commit])  # type: ignore[arg-type]
+                    result = dataclasses.replace(result, profile=profile)
+                self._file(commit).put(case, result, self._run, seconds)
+        return found
+
+
+def weight(case: Case) -> float:
+    """A guess at a case's share of the time. What JAX alone runs is measured once for all."""
+    return 3.0 if case.harness.get("compiled") or not case.harness else 1.0

@@ -1,0 +1,139 @@
+"""Where asv is changed. It has no hooks for any of this, which is why its release is pinned."""
+
+import contextlib
+import functools
+import os
+import re
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+import asv
+import asv.commands.asv_profiling
+import asv.commands.compare
+import asv.commands.find
+import asv.environment
+import asv.runner
+from asv import util
+from asv.benchmarks import Benchmarks
+from asv.commands.publish import Publish
+from asv.commands.run import Run
+from asv.commands.show import Show
+from asv.machine import Machine, MachineCollection
+from asv.plugins.git import Git
+from asv.plugins.virtualenv import Virtualenv
+from asv.results import Results
+
+from .. import history, safeguards
+from ..errors import KbenchError
+from . import environment, running, site, storage, suite, tables
+from .progress import notify
+from .wrapping import Original, wrap, wrapped
+
+SUPPORTED_ASV = "0.6.6"
+# The commands that build or measure, and would disturb a measurement.
+EXCLUSIVE_COMMANDS = {"Run", "Continuous", "Find", "Profile", "Setup", "Check"}
+
+
+def _machine_or_defaults(load: Original, name: str, _path: str | None = None) -> Any:
+    """asv would ask questions on a new machine, or stop if there is no terminal."""
+    try:
+        return load(name, _path=_path)
+    except util.UserError:
+        return Machine.get_defaults() | {"machine": name}
+
+
+def check_patterns(patterns: str | list[str]) -> None:
+    """asv would find out with a traceback, and only after building an environment."""
+    for pattern in [patterns] if isinstance(patterns, str) else patterns:
+        try:
+            re.compile(pattern)
+        except re.error as error:
+            raise KbenchError(f"{pattern!r} is not a regular expression: {error}") from None
+
+
+def use_data_cache(conf: Any) -> None:
+    os.environ.setdefault("KBENCH_DATA_CACHE", str(Path(conf.env_dir).resolve().parent / "data"))
+
+
+def _run_command(run: Original, conf: Any, args: Any, **options: Any) -> Any:
+    use_data_cache(conf)
+    os.environ["KBENCH_QUICK"] = "1" if getattr(args, "quick", False) else ""
+    try:
+        with contextlib.ExitStack() as stack:
+            history.require_git()
+            check_patterns(getattr(args, "bench", None) or [])
+            if run.__qualname__.partition(".")[0] in EXCLUSIVE_COMMANDS:
+                stack.enter_context(safeguards.machine_to_ourselves(notify))
+                safeguards.require_disk_space(Path(conf.env_dir))
+            return run(conf, args, **options)
+    except KbenchError as error:
+        raise util.UserError(str(error)) from None
+    except KeyboardInterrupt:
+        raise util.UserError("Interrupted.") from None
+
+
+def _commits_of_range(_: Original, repo: Any, spec: str) -> list[str]:
+    return history.commits(Path(repo._path), spec, notify)
+
+
+def _find(find: Original, conf: Any, *args: Any, **options: Any) -> Any:
+    """asv's search would crash on a commit that does not build. It can step round a failed one."""
+
+    def install(install: Original, *args: Any) -> None:
+        with contextlib.suppress(util.ProcessError):
+            install(*args)
+
+    with wrapped(
+        (asv.commands.find, "run_benchmarks", running.OneCommitAtATime(conf)),
+        (environment.JaxVirtualenv, "install_project", install),
+    ):
+        return find(conf, *args, **options)
+
+
+def _profile(profile: Original, conf: Any, *args: Any, **options: Any) -> Any:
+    with wrapped((asv.commands.asv_profiling, "run_benchmarks", running.OneCommitAtATime(conf))):
+        return profile(conf, *args, **options)
+
+
+PATCHES: list[tuple[Any, str, Callable[..., Any]]] = [
+    (asv.environment, "iter_matrix", environment.with_chosen_jax),
+    (asv.environment, "_parse_matrix_entries", environment.with_labels),
+    (Benchmarks, "__init__", suite.selects_exact_names),
+    (Run, "run", running.run),
+    (asv.commands.find.Find, "run", _find),
+    (asv.commands.asv_profiling.Profile, "run", _profile),
+    (Publish, "run", site.publish),
+    (Results, "save", storage.save),
+    (Results, "get_result_value", storage.values_without_false_failures),
+    (asv.commands.compare.Compare, "print_table", tables.print_table),
+    (asv.commands.compare, "_is_result_better", tables.is_better),
+    (asv.commands.compare, "human_value", tables.readable_value),
+    (util, "human_value", tables.readable_value),
+    (Show, "_print_benchmark", tables.show_records),
+    (util, "write_json", safeguards.write_atomically),
+    (Git, "get_hashes_from_range", _commits_of_range),
+    (MachineCollection, "load", _machine_or_defaults),
+    *((x, "run_from_conf_args", _run_command) for x in util.iter_subclasses(asv.commands.Command)),
+]
+
+
+@functools.cache
+def apply() -> None:
+    if asv.__version__ != SUPPORTED_ASV:
+        raise util.UserError(f"kbench needs asv {SUPPORTED_ASV}, and this is {asv.__version__}")
+    Virtualenv.tool_name = "plain-virtualenv"  # Leaves the name to JaxVirtualenv.
+    asv.runner.BENCHMARK_RUN_SCRIPT = str(
+        Path(__file__).absolute().with_name("discovery_script.py")
+    )
+    for patch in PATCHES:
+        wrap(*patch)
+
+
+def _discover_static(discover: Original, *args: Any) -> list[dict[str, Any]]:
+    return [benchmark for benchmark in discover(*args) if "compiler" in benchmark]
+
+
+@functools.cache
+def keep_to_static_series() -> None:
+    wrap(Benchmarks, "_disc_benchmarks", _discover_static)

@@ -1,0 +1,74 @@
+"""What a run prints as it goes: a line for each case that ran, with the time that is left."""
+
+import itertools
+from collections.abc import Mapping
+from time import monotonic
+
+from asv import util
+from asv.console import log
+
+from ..measure.builds import Side
+from ..measure.cases import Case, cause_in
+from ..measure.records import Result
+from .tables import has_changed
+
+# Until this share of the work is done, an estimate would mislead.
+ENOUGH_TO_ESTIMATE = 0.03
+
+
+def notify(message: str) -> None:
+    log.warning(message)
+    log.flush()
+
+
+def _duration(seconds: float) -> str:
+    return f"{seconds:.0f} s" if seconds < 90 else f"{seconds / 60:.0f} min"
+
+
+class Progress:
+    def __init__(self, work: float, show_stderr: bool) -> None:
+        self._work, self._done, self._show_stderr = work, 0.0, show_stderr
+        self._seconds, self._last = 0.0, monotonic()
+
+    def pass_over(self, work: float) -> None:
+        self._work -= work
+        self._last = monotonic()
+
+    def advance(self, work: float) -> None:
+        self._done += work
+        self._seconds += monotonic() - self._last
+        self._last = monotonic()
+
+    def _prefix(self) -> str:
+        share = min(1, self._done / max(self._work, 1))
+        left = (
+            f", {_duration(self._seconds * (1 / share - 1))} left"
+            if share >= ENOUGH_TO_ESTIMATE
+            else ""
+        )
+        return f"[{share:4.0%}{left}]"
+
+    def show(self, case: Case, results: Mapping[Side, Result]) -> None:
+        """The newest value, and where along the way it changed or failed."""
+        ran = {side: result for side, result in results.items() if not result.is_skipped}
+        notes = [
+            f"{new.value / old.value if old.value else float('inf'):.2f}x at {side.commit[:8]}"
+            for (_, old), (side, new) in itertools.pairwise(ran.items())
+            if has_changed(old, new)
+        ]
+        if failed := [side for side, result in ran.items() if result.value is None]:
+            where = (failed[0].commit or "this commit")[:8] + (" and later" if failed[1:] else "")
+            notes.append(f"failed at {where}: {cause_in(ran[failed[0]].cause)[:200]}")
+        if ran:
+            value = util.human_value(list(ran.values())[-1].value, case.unit)
+            line = f"{self._prefix()} {case.name}  {'; '.join([value, *notes])}"
+            (log.error if failed else log.info)(line)
+        if self._show_stderr:
+            texts = (
+                f"{x.output}{f'skipped {case.name}: ' if x.is_skipped else ''}{x.cause}".strip()
+                for x in results.values()
+            )
+            with log.indent():
+                for text in filter(None, dict.fromkeys(texts)):
+                    log.warning(text)
+        log.flush()

@@ -1,0 +1,144 @@
+"""The engine's results in asv's files.
+
+Each result's record is one more column of statistics, `stats_record`, which asv reads as it is.
+"""
+
+import base64
+import itertools
+import json
+import math
+import re
+import statistics
+import zlib
+from collections.abc import Callable, Mapping
+from pathlib import Path
+from typing import Any
+
+from asv import util
+from asv.results import Results, get_filename
+from asv.runner import _combine_profile_data
+
+from .. import safeguards
+from ..measure.cases import Case
+from ..measure.records import Record, Result, quantile
+
+STATISTICS = ("ci_99_a", "ci_99_b", "q_25", "q_75", "number", "repeat", "record")
+COLUMNS = ("result", "params", "version", "started_at", "duration", "samples", "profile")
+# Among a file's durations while a run has yet to finish its commit.
+UNFINISHED = "<unfinished>"
+
+
+def save(_: Callable[..., Any], results: Results, folder: str) -> None:
+    """In the place of asv's own, which drops unknown columns and is slow for a save per case."""
+    rows = {}
+    for name, values in results._results.items():
+        stats = results._stats[name] or ()
+        columns = ([each.get(key) if each else None for each in stats] for key in STATISTICS)
+        rows[name] = [
+            *(values, results._benchmark_params[name], results.benchmark_version.get(name)),
+            *(results.started_at.get(name), results.duration.get(name)),
+            *(results._samples[name], results._profiles.get(name)),
+            *(column if any(x is not None for x in column) else None for column in columns),
+        ]
+    document = {
+        **{key: getattr(results, f"_{key}") for key in ("commit_hash", "env_name", "date")},
+        **{key: getattr(results, f"_{key}") for key in ("params", "python", "requirements")},
+        "env_vars": results.env_vars,
+        "result_columns": [*COLUMNS, *(f"stats_{key}" for key in STATISTICS)],
+        "results": rows,
+        "durations": {key: x for key, x in results.duration.items() if key.startswith("<")},
+        "version": Results.api_version,
+    }
+    path = Path(folder, results._filename)
+    path.parent.mkdir(parents=True, exist_ok=True)
+    safeguards.write_text(path, json.dumps(document))
+
+
+def values_without_false_failures(
+    values: Callable[..., Any], results: Results, name: str, params: list[list[str]]
+) -> list[Any]:
+    """asv takes a parameter's value that came after a result was stored for a failure."""
+    stored = set(itertools.product(*results.get_result_params(name)))
+    pairs = zip(itertools.product(*params), values(results, name, params), strict=True)
+    return [value if case in stored else math.nan for case, value in pairs]
+
+
+def _statistics(result: Result) -> dict[str, Any] | None:
+    if not (result.samples and result.record):
+        return None
+    samples, record = result.samples, result.record
+    low, high = min(samples), max(samples)
+    if record.is_paired and record.freedom:
+        reach = math.exp(min(quantile(record.freedom, 0.005) * record.error, 5))
+        low, high = result.value / reach, result.value * reach
+    lower, _, upper = statistics.quantiles(samples * (1 if samples[1:] else 2), method="inclusive")
+    rounded = map(util.truncate_float_list, (low, high, lower, upper))
+    return dict(
+        zip(STATISTICS, (*rounded, result.calls, len(samples), record.stored()), strict=True)
+    )
+
+
+class ResultFile:
+    """One commit's results on one machine in one environment."""
+
+    def __init__(self, folder: str, machine: Mapping[str, Any], env: Any, commit: str) -> None:
+        self._folder = folder
+        params = {**machine, "python": env.python, **env.requirements}
+        self.results = Results(
+            params, env.requirements, commit, None, env.python, env.name, env.env_vars
+        )
+        self.exists = Path(
+            folder, get_filename(machine["machine"], commit or "", env.name)
+        ).exists()
+        if self.exists:
+            self.results.load_data(folder)
+
+    def _columns(self, case: Case) -> list[list[Any]]:
+        """The benchmark's values, samples and statistics, for today's parameters."""
+        name, params, results = case.benchmark, case.about["params"], self.results
+        if name not in results.get_all_result_keys() or results.benchmark_version.get(name) not in (
+            None,
+            case.about["version"],
+        ):
+            return [[empty] * math.prod(map(len, params)) for empty in (math.nan, None, None)]
+        getters = results.get_result_value, results.get_result_samples, results.get_result_stats
+        return [get(name, params) for get in getters]
+
+    def get(self, case: Case) -> Result | None:
+        """None if it was skipped, or never run."""
+        value, samples, stats = (column[case.index] for column in self._columns(case))
+        result = Result(value, samples, (stats or {}).get("number", 1), Record.of(stats))
+        return None if result.is_skipped else result
+
+    def put(self, case: Case, result: Result, started_at: int, seconds: float) -> None:
+        name, results, columns = case.benchmark, self.results, self._columns(case)
+        samples = util.truncate_float_list(result.samples, 7) if case.is_noisy else result.samples
+        for column, new in zip(columns, (result.value, samples, _statistics(result)), strict=True):
+            column[case.index] = new
+        results._results[name] = columns[0]
+        results._samples[name], results._stats[name] = (x if any(x) else None for x in columns[1:])
+        results._benchmark_params[name] = case.about["params"]
+        results.benchmark_version[name] = case.about["version"]
+        if results.started_at.get(name) != started_at:
+            results.started_at[name], results.duration[name] = started_at, 0.0
+            results._profiles.pop(name, None)
+            results.errcode[name], results.stderr[name] = 0, ""
+        results.duration[name] = round(results.duration[name] + seconds, 4)
+        if result.value is None:
+            timed_out = re.search(r"the process timed out$", result.cause)
+            results.errcode[name] = util.TIMEOUT_RETCODE if timed_out else 1
+        if result.profile:
+            earlier = results.get_profile(name) if results.has_profile(name) else None
+            combined = _combine_profile_data([earlier, result.profile])
+            results._profiles[name] = base64.b64encode(zlib.compress(combined)).decode("ascii")
+
+    @property
+    def is_unfinished(self) -> bool:
+        return UNFINISHED in self.results.duration
+
+    def save(self, date: int, finished: bool) -> None:
+        self.results._date = date
+        self.results.duration[UNFINISHED] = 0
+        if finished:
+            del self.results.duration[UNFINISHED]
+        self.results.save(self._folder)

@@ -1,0 +1,138 @@
+"""`asv compare` and `asv show`, for results that have records."""
+
+import itertools
+import math
+from collections.abc import Callable, Iterable, Iterator
+from typing import Any
+
+from asv.results import iter_results_for_machine_and_hash
+from asv_runner.console import color_print
+
+from ..measure import records
+from ..measure.cases import case_name
+from ..measure.records import Record, Result
+
+ASV_FACTOR = 1.1
+
+Original = Callable[..., Any]
+# A benchmark as asv's table takes it: name, parameters, values, statistics, samples, version,
+# machine and environment.
+Row = tuple[Any, ...]
+
+
+def is_better(
+    better: Original,
+    a: Any,
+    b: Any,
+    a_stats: Any,
+    b_stats: Any,
+    factor: float,
+    use_stats: bool = True,
+) -> bool:
+    """asv would take the samples for independent ones, and knows nothing of controls."""
+    first, second = (Record.of(stats and stats[0]) for stats in (a_stats, b_stats))
+    if use_stats and first and second and first.is_paired and second.is_paired:
+        return a < b / factor and records.are_different(a, first, b, second)
+    if first and second and not first.origin and len({*a_stats[1], *b_stats[1]}) <= 2:
+        use_stats = False  # Both repeat exactly.
+    return better(a, b, a_stats, b_stats, factor, use_stats)
+
+
+def has_changed(old: Result, new: Result) -> bool:
+    """Whether `asv compare` would flag two results of one run."""
+    if not (old.record and new.record) or old.record.origin == records.UNPAIRED:
+        return False
+    low, high = sorted((old.value, new.value))
+    return low < high / ASV_FACTOR and (
+        not old.record.is_paired
+        or records.are_different(old.value, old.record, new.value, new.record)
+    )
+
+
+def _stored_rows(conf: Any, machine: Any, commit: str, env_names: Any) -> Iterator[Row]:
+    for results in iter_results_for_machine_and_hash(conf.results_dir, machine, commit):
+        if env_names is None or results.env_name in env_names:
+            getters = results.get_result_value, results.get_result_stats, results.get_result_samples
+            for name in results.get_all_result_keys():
+                params = results.get_result_params(name)
+                columns = (get(name, params) for get in getters)
+                version = results.benchmark_version.get(name)
+                yield name, params, *columns, version, results.params["machine"], results.env_name
+
+
+def _by_case(rows: Iterable[Row]) -> dict[tuple[Any, ...], Row]:
+    return {
+        (name, case, *where): (value, stats, samples, version)
+        for name, params, *columns, version, machine, env in rows
+        for where in [(machine, env)]
+        for case, value, stats, samples in zip(itertools.product(*params), *columns, strict=True)
+    }
+
+
+def print_table(
+    print_table: Original,
+    conf: Any,
+    hash_1: str,
+    hash_2: str,
+    *args: Any,
+    resultset_1: Any = None,
+    resultset_2: Any = None,
+    **options: Any,
+) -> Any:
+    """Leaves out what neither commit ran, and marks as not comparable what a break lies between."""
+    machine, env_names = options.get("machine"), options.get("env_names")
+    sides = [
+        _by_case(given or _stored_rows(conf, machine, commit, env_names))
+        for given, commit in ((resultset_1, hash_1), (resultset_2, hash_2))
+    ]
+    tables: list[list[Row]] = [[], []]
+    breaks = 0
+    for key in sides[0].keys() | sides[1].keys():
+        name, case, *where = key
+        found = [side.get(key, (math.nan, None, None, None)) for side in sides]
+        ran = [value == value for value, *_ in found]
+        origins = {records.origin(Record.of(stats)) for _, stats, *_ in found}
+        apart = all(ran) and None not in (found[0][0], found[1][0]) and len(origins) > 1
+        breaks += apart
+        for number, (value, stats, samples, version) in enumerate(found):
+            if any(ran) and sides[number]:
+                version = f"{version} {number}" if apart else version
+                axes = [[text] for text in case]
+                tables[number].append((name, axes, [value], [stats], [samples], version, *where))
+    status = print_table(
+        conf, hash_1, hash_2, *args, resultset_1=tables[0], resultset_2=tables[1], **options
+    )
+    if breaks:
+        color_print(
+            f"\nx: {breaks} results lie across a break, as no control joins their runs. "
+            "`asv continuous` measures both commits together."
+        )
+    return status
+
+
+def show_records(
+    show: Original, machine: str, results: Any, benchmark: Any, show_details: bool = False
+) -> None:
+    """With --details, how each result was measured."""
+    name, params = benchmark["name"], benchmark["params"]
+    stats = results._stats[name]
+    results._stats[name] = stats and [each or None for each in stats]  # Or they print as failed.
+    show(machine, results, benchmark, show_details)
+    for case, each in zip(
+        itertools.product(*params), results.get_result_stats(name, params), strict=True
+    ):
+        if show_details and (record := Record.of(each)):
+            color_print(f"  {case_name(name, case)}: {describe(each['repeat'], record)}")
+
+
+def describe(replicates: int, record: Record) -> str:
+    shared = "shared with other commits" if record.shared else "not shared"
+    seen = "unknown" if record.resolution is None else f"{record.resolution:.1%}"
+    return f"{shared}, replicates: {replicates}, smallest visible change: {seen}"
+
+
+def readable_value(show: Original, value: Any, unit: str, err: float | None = None) -> str:
+    """asv prints every digit of a unit that it does not know, and an error of 0."""
+    if unit == "ratio" and isinstance(value, float):
+        value = float(f"{value:.3g}")
+    return show(value, unit, err=err or None)

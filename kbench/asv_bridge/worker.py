@@ -1,0 +1,294 @@
+"""What runs in asv's environments: a server imports the suite, and its forks measure.
+
+The server never imports the project. So one server can fork for every build, and all the processes
+of a set start from the same address layout and hash seed, whose bias then cancels.
+"""
+
+import contextlib
+import cProfile
+import fcntl
+import hashlib
+import importlib
+import marshal
+import math
+import os
+import pickle
+import resource
+import statistics
+import sys
+import tempfile
+import time
+from collections.abc import Iterator, Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+from asv_runner._aux import set_cpu_affinity_from_params, update_sys_path
+from asv_runner.benchmarks._maxrss import get_maxrss
+from asv_runner.benchmarks.mark import SkipNotImplemented
+from asv_runner.discovery import get_benchmark_from_name
+
+from ..measure.builds import Footprint, Side
+from ..measure.processes import Child, Refusal, prepend
+from ..measure.trials import NEEDS_THE_BUILD
+from ..measure.turns import rounds
+
+WARM_UP_SECONDS, PROFILE_SECONDS = 0.05, 0.2
+
+
+class _Withhold:
+    """An import hook that refuses the project, and remembers that it was asked."""
+
+    def __init__(self, packages: Sequence[str]) -> None:
+        self._packages, self.asked = packages, False
+
+    def find_spec(self, name: str, *_: Any) -> None:
+        if name in self._packages:
+            self.asked = True
+            raise Refusal(NEEDS_THE_BUILD, name)
+
+
+def import_suite(root: str, withheld: Sequence[str]) -> None:
+    """Imports the modules that can do without the project. Any other is left to the forks."""
+    update_sys_path(root)
+    suite = Path(root)
+    for path in sorted(suite.rglob("*.py"), key=lambda path: path.with_suffix("").parts):
+        if not (path.parent / "__init__.py").exists():
+            continue
+        name = ".".join(path.relative_to(suite.parent).with_suffix("").parts)
+        before, hook = set(sys.modules), _Withhold(withheld)
+        sys.meta_path.insert(0, hook)  # type: ignore[arg-type]
+        with contextlib.suppress(Refusal, Exception):  # Its own cases will report the error.
+            importlib.import_module(name.removesuffix(".__init__"))
+        sys.meta_path.remove(hook)  # type: ignore[arg-type]
+        if hook.asked:
+            for module in sorted(sys.modules.keys() - before, reverse=True):
+                if module.partition(".")[0] == suite.name:
+                    parent, _, child = module.rpartition(".")
+                    vars(sys.modules.get(parent, hook)).pop(child, None)
+                    del sys.modules[module]
+
+
+@contextlib.contextmanager
+def _threads_in_place(round_: int) -> Iterator[None]:
+    """Binds each thread to a core, alike in all the processes of a round, and then frees it.
+
+    Where a thread last ran decides where it wakes. Left alone, that differs between processes for
+    as long as they live, and moves a short call's time by a fifth.
+    """
+    tasks = Path("/proc/self/task")
+    threads = sorted(map(int, os.listdir(tasks))) if tasks.exists() else []
+    allowed = os.sched_getaffinity(0) if threads else set()
+    cores, bound = sorted(allowed), []
+    for number, thread in enumerate(threads):
+        with contextlib.suppress(ProcessLookupError):
+            if os.sched_getaffinity(thread) == allowed:
+                place = round_ if thread == os.getpid() else number
+                os.sched_setaffinity(thread, {cores[place % len(cores)]})
+                bound.append(thread)
+    try:
+        yield
+    finally:
+        # A thread that was started meanwhile has inherited its starter's core.
+        started = set(map(int, os.listdir(tasks))) - set(threads) if threads else set()
+        for thread in (*bound, *started):
+            with contextlib.suppress(ProcessLookupError):
+                os.sched_setaffinity(thread, allowed)
+
+
+def _has_had_children() -> bool:
+    try:
+        os.waitid(os.P_ALL, 0, os.WEXITED | os.WNOHANG | os.WNOWAIT)
+    except ChildProcessError:
+        return resource.getrusage(resource.RUSAGE_CHILDREN).ru_minflt > 0
+    return True
+
+
+def _warm_up(sampler: Any) -> float | None:
+    """The shortest of a few samples. The first calls also pay for each thread's fresh memory."""
+    if getattr(sampler, "is_warm", False):
+        return None
+    if not hasattr(sampler, "resume"):
+        return sampler.sample()
+    return min(sampler.sample() for _ in rounds(1, 6, WARM_UP_SECONDS))
+
+
+class _Ordinary:
+    """Samples an ordinary asv benchmark by asv's own rules, one sample at a time."""
+
+    def __init__(self, benchmark: Any) -> None:
+        self._benchmark = benchmark
+
+    @property
+    def number(self) -> int:
+        return self._benchmark.number
+
+    def sample(self) -> float:
+        self._benchmark.repeat, self._benchmark.min_run_count = 1, 1
+        result = self._benchmark.do_run()
+        # asv reads these anew after each `setup`.
+        settled = {"number": result["number"], "warmup_time": 0}
+        self._benchmark._attr_sources.insert(0, type("Settled", (), settled))
+        self._benchmark._load_vars()
+        return result["samples"][0]
+
+
+class Worker:
+    """One process of a set. A case is named by its benchmark and the index of its parameters."""
+
+    def __init__(
+        self, side: Side, attributes: Mapping[str, Any], root: str, scratch: Path, caches: Path
+    ) -> None:
+        self._root, self._side, self._caches = root, side, caches
+        self._attributes = {key: x for key, x in attributes.items() if key != "cpu_affinity"}
+        self._hook = _Withhold(side.withheld)
+        self._instances: dict[Any, Any] = {}
+        self._samplers: dict[tuple[str, int], Any] = {}
+        self._to_tear_down: list[Any] = []
+        set_cpu_affinity_from_params(attributes)
+        os.chdir(tempfile.mkdtemp(dir=scratch))
+        sys.meta_path.insert(0, self._hook)  # type: ignore[arg-type]
+        if side.commit:
+            os.environ["ASV_COMMIT"] = side.commit
+        if side.build:
+            sys.path.insert(0, str(side.build))
+            os.environ["PYTHONPATH"] = prepend(side.build, os.environ["PYTHONPATH"])
+
+    @contextlib.contextmanager
+    def _case(self, name: str, index: int) -> Any:
+        """asv's object for the case, with the harness's instance if it has one."""
+        benchmark = get_benchmark_from_name(self._root, name, self._attributes)
+        benchmark.set_param_idx(index)
+        params, instance = tuple(benchmark._current_params), None
+        if params in benchmark._skip_tuples:
+            raise Refusal("skipped", "it is in skip_params")
+        if hasattr(benchmark, "harness"):
+            own = benchmark.func.__self__
+            instance = self._instances.setdefault((type(own), repr(params)), own)
+            if not self._side.withheld:  # Before JAX starts, as in a user's program.
+                importlib.import_module("kbench.harness.library").imported()
+        try:
+            yield benchmark, instance, params
+        except SkipNotImplemented as skip:
+            raise Refusal("skipped", str(skip)) from None
+        except NotImplementedError as skip:
+            if instance is None:
+                raise
+            raise Refusal("skipped", str(skip)) from None
+        finally:
+            # Another process could have imported the project unseen.
+            if self._side.withheld and (self._hook.asked or _has_had_children()):
+                raise Refusal(NEEDS_THE_BUILD, name)
+
+    def _load_cache(self, benchmark: Any) -> None:
+        """`setup_cache` runs once for each build, in a process of its own."""
+        key = repr((self._side.python, self._side.build, benchmark.setup_cache_key))
+        folder = self._caches / hashlib.sha256(key.encode()).hexdigest()[:16]
+        folder.mkdir(parents=True, exist_ok=True)
+        os.chdir(folder)
+        with open("cache.pickle", "ab") as file:
+            fcntl.flock(file, fcntl.LOCK_EX)
+            if not os.fstat(file.fileno()).st_size:
+                with contextlib.closing(Child.forked(lambda: benchmark)) as child:
+                    if not (reply := child.ask(None, "do_setup_cache")).ok:
+                        raise Refusal(reply.status, reply.value)
+                pickle.dump(reply.value, file)
+        benchmark.set_cache(pickle.loads(Path("cache.pickle").read_bytes()))
+
+    def _set_up(self, benchmark: Any, instance: Any, params: tuple[Any, ...]) -> None:
+        if benchmark.setup_cache_key:
+            self._load_cache(benchmark)
+        try:
+            for setup in benchmark._setups:
+                if instance is None or getattr(setup, "__self__", None) is None:
+                    setup(*benchmark._build_params())
+        except NotImplementedError as skip:
+            raise Refusal("skipped", str(skip) or "it gave no reason") from None
+        if instance is not None:
+            instance.before_case(benchmark.name.rpartition(".")[2], *params)
+        if instance in (None, getattr(benchmark.func, "__self__", None)):
+            self._to_tear_down.append(benchmark)
+
+    def open(self, name: str, index: int) -> dict[str, Any]:
+        """Sets a timed case up, and takes a first sample, which only warms up."""
+        with self._case(name, index) as (benchmark, instance, params):
+            self._set_up(benchmark, instance, params)
+            if instance is None:
+                benchmark._load_vars()
+                sampler = _Ordinary(benchmark)
+            else:
+                sampler = instance.timed(name.rpartition(".")[2], *params)
+            self._samplers[name, index] = sampler
+            seconds = 1.0 if os.environ.get("KBENCH_QUICK") else _warm_up(sampler)
+            return {"seconds": seconds, "can_be_sliced": getattr(sampler, "is_one_call", False)}
+
+    def turn(self, name: str, index: int, calls: int, warm_up: bool, round_: int) -> dict[str, Any]:
+        """A sample, which spans that many calls if the sampler has a choice."""
+        sampler = self._samplers[name, index]
+        with _threads_in_place(round_):
+            if hasattr(sampler, "resume"):
+                sampler.resume(calls, warm_up)
+        return {
+            "seconds": float(sampler.sample()),
+            "ended": time.monotonic(),
+            "calls": getattr(sampler, "calls", None) or getattr(sampler, "number", 1),
+        }
+
+    def read(self, name: str, index: int) -> Any:
+        """The value of a case that is not timed."""
+        with self._case(name, index) as (benchmark, instance, params):
+            self._set_up(benchmark, instance, params)
+            if instance is not None:
+                benchmark.func = getattr(instance, name.rpartition(".")[2])
+            value = benchmark.do_run()
+        if isinstance(value, dict) and "samples" in value:
+            value = statistics.median(value["samples"])
+        value = value.item() if hasattr(value, "item") else value
+        if value is None:
+            raise Refusal("failed", "ValueError: it returned None")
+        if isinstance(value, float) and math.isnan(value):
+            raise Refusal("skipped", "its value is NaN")
+        return value
+
+    def programs(self, cases: Sequence[tuple[str, int]]) -> tuple[Footprint, list[str | None]]:
+        """A digest of each case's program, and all that ran of the build to import and lower."""
+        codes: set[Any] = set()
+        digests: list[str | None] = []
+        sys.settrace(lambda frame, *_: codes.add(frame.f_code))
+        for name, index in cases:
+            digests.append(None)
+            with contextlib.suppress(Refusal, Exception), self._case(name, index) as case:
+                _, instance, params = case
+                text = instance.program(name.rpartition(".")[2], *params)
+                text = text.replace(str(self._side.build), "")
+                if "callback" not in text:  # A call back into Python could run any of the build.
+                    digests[-1] = hashlib.sha256(text.encode()).hexdigest()
+        sys.settrace(None)
+        if _has_had_children():
+            raise Refusal("failed", "what another process ran is unknown")
+        entered: dict[str, set[int]] = {}
+        folder = f"{self._side.build}{os.sep}"
+        for code in codes:
+            if code.co_filename.startswith(folder):
+                lines = entered.setdefault(code.co_filename.removeprefix(folder), set())
+                lines.update([] if code.co_name == "<module>" else [code.co_firstlineno])
+        return {name: frozenset(lines) for name, lines in entered.items()}, digests
+
+    def profile(self, name: str, index: int) -> bytes:
+        with self._case(name, index) as (benchmark, instance, params):
+            if instance is None or benchmark.type != "time":
+                self._set_up(benchmark, instance, params)
+                benchmark.do_profile("profile")
+                return Path("profile").read_bytes()
+        self.open(name, index)
+        deadline = time.monotonic() + PROFILE_SECONDS
+        with cProfile.Profile() as profile:
+            while time.monotonic() < deadline:
+                self._samplers[name, index].sample()
+        profile.create_stats()
+        return marshal.dumps(profile.stats)
+
+    def tear_down(self) -> int:
+        """Returns the most memory that this process has held."""
+        while self._to_tear_down:
+            self._to_tear_down.pop().do_teardown()
+        return get_maxrss()

@@ -1,0 +1,31 @@
+"""What a benchmark's author needs. Nothing here imports asv."""
+
+from .benchmark import Benchmark, series
+from .devices import require_large
+from .errors import Skip, WrongResultError
+from .kernel_benchmark import KernelBenchmark, checked_call
+from .library import kl
+from .timing import Sampler, compilation, dispatch_only, measured_by, to_completion
+from .workload import DType, FloatDType, Shape, Size, Spec, Workload
+
+__all__ = [
+    "Benchmark",
+    "DType",
+    "FloatDType",
+    "KernelBenchmark",
+    "Sampler",
+    "Shape",
+    "Size",
+    "Skip",
+    "Spec",
+    "Workload",
+    "WrongResultError",
+    "checked_call",
+    "compilation",
+    "dispatch_only",
+    "kl",
+    "measured_by",
+    "require_large",
+    "series",
+    "to_completion",
+]

@@ -1,0 +1,180 @@
+"""The base class of every benchmark: it makes an asv class measure what its name says."""
+
+import functools
+import inspect
+import re
+import textwrap
+from collections.abc import Callable
+from typing import Any, ClassVar
+
+import jax
+
+from ..measure.sets import USUAL_REPEAT
+from . import devices, timing, versioning
+from .errors import Skip
+from .library import skipping_unsupported
+
+SERIES = re.compile(r"(time|peakmem|track)_.+")
+
+
+class Benchmark:
+    """An asv class whose `setup` runs once in a process, after JAX has started.
+
+    The body of a `time_*` method is timed, with the wait for what it returns. Or it returns a
+    sampler (`to_completion`, `dispatch_only`, `compilation`), which names the call to time.
+    `Skip` skips a case, wherever it is raised.
+    """
+
+    params: ClassVar[Any] = ()
+    param_names: ClassVar[Any] = ()
+    title: ClassVar[str] = ""
+
+    # Methods that share a process, in this order, to share a costly `setup`. They do so for equal
+    # parameters, but for those in `shared_axes`. One that fails there is tried on its own.
+    together: ClassVar[tuple[str, ...]] = ()
+    shared_axes: ClassVar[tuple[str, ...]] = ()
+    # Whether a series is measured even where no commit can have changed it.
+    every_run: ClassVar[bool] = False
+
+    # Turns in one process: at least, at most, and the seconds after which to stop.
+    repeat: Any = USUAL_REPEAT
+    rounds = 1
+    number = 1
+    warmup_time = 0
+    timeout = 300
+
+    # Members that do not change what a case measures, and so stay out of its version.
+    unversioned = frozenset(
+        {"params", "param_names", "workloads", "title", "repeat", "rounds", "timeout"}
+        | {"shared_axes", "every_run", "program"}
+    )
+
+    devices: list[jax.Device]
+
+    def __init__(self) -> None:
+        self._clock = 0.0
+        self._prepared_for: tuple[Any, ...] | None = None
+        self._samplers: dict[Any, timing.Sampler] = {}
+
+    def device_count(self, *params: Any) -> int:
+        """How many devices to start for `self.devices`. 0 leaves starting JAX to `setup`."""
+        return 1
+
+    def setup(self, *params: Any) -> None:
+        """Builds what the case needs."""
+
+    def program(self, series: str, *params: Any) -> str:
+        """For a compiled call, its lowered text: builds that agree in it can share a result."""
+        raise NotImplementedError
+
+    def sampler(self, series: str, *params: Any) -> timing.Sampler:
+        """What a `time_*` method returns, after `setup`."""
+        self.prepare(*params)
+        with skipping_unsupported():
+            return inspect.unwrap(getattr(type(self), series))(self, *params)
+
+    def timed(self, series: str, *params: Any) -> timing.Sampler:
+        """The sampler that a `time_*` method returns, or else one of its own body."""
+        if isinstance(returned := self.sampler(series, *params), timing.Sampler):
+            return returned
+        return timing.to_completion(inspect.unwrap(getattr(type(self), series)), self, *params)
+
+    def prepare(self, *params: Any) -> None:
+        """Starts JAX and runs the class's own `setup`, unless that is done."""
+        if self._prepared_for == params:
+            return
+        if count := self.device_count(*params):
+            self.devices = devices.start(count)
+        with skipping_unsupported():
+            inspect.unwrap(type(self).setup)(self, *params)
+        self._prepared_for = params
+
+    def before_case(self, series: str, *params: Any) -> None:
+        """What a case needs before its method is called."""
+        self.prepare(*params)
+
+    def timer(self) -> float:
+        """Without the plugin asv times each call of a method by this clock, which samples move."""
+        return self._clock
+
+    def _run(self, series: str, method: Callable[..., Any], params: tuple[Any, ...]) -> Any:
+        if not series.startswith("time_"):
+            return _plain(method(self, *params))
+        if (series, params) not in self._samplers:
+            self._samplers[series, params] = self.timed(series, *params)
+        self._clock += self._samplers[series, params].sample()
+        return None
+
+    @classmethod
+    def _version(cls, series: str) -> str:
+        def irrelevant(member: str) -> bool:
+            return member in cls.unversioned or (member != series and bool(SERIES.match(member)))
+
+        return f"{timing.METHOD_VERSION}.{versioning.fingerprint(cls, irrelevant)}"
+
+    def __init_subclass__(cls) -> None:
+        if cls.__module__.startswith(f"{__package__}."):
+            return
+        cls.setup = _as_asv_setup(inspect.unwrap(cls.setup))  # type: ignore[method-assign]
+        for name, method in inspect.getmembers(cls, inspect.isfunction):
+            if SERIES.match(name):
+                setattr(cls, name, _as_asv_series(cls, name, inspect.unwrap(method)))
+
+
+def series(**attributes: Any) -> Callable[[Any], Any]:
+    """Sets asv attributes, such as `unit` or `params`, on one method."""
+
+    def decorate(method: Any) -> Any:
+        vars(method).update(attributes)
+        return method
+
+    return decorate
+
+
+def _plain(value: Any) -> Any:
+    """asv writes results as JSON, which takes no NumPy or JAX scalars."""
+    return value.item() if hasattr(value, "item") else value
+
+
+def _source(function: Callable[..., Any]) -> str:
+    return textwrap.dedent(inspect.getsource(function))
+
+
+def _as_asv_setup(setup: Callable[..., None]) -> Any:
+    @series(pretty_source=_source(setup))
+    @functools.wraps(setup)
+    def wrapper(self: Benchmark, *params: Any) -> None:
+        self.prepare(*params)
+
+    return wrapper
+
+
+def _as_asv_series(cls: type[Benchmark], name: str, method: Callable[..., Any]) -> Any:
+    # The site shows a benchmark's source, and no docstring but what is in there.
+    about = inspect.cleandoc(cls.__doc__ or "")
+    label = name.partition("_")[2].replace("_", " ")
+
+    @series(
+        version=cls._version(name),
+        harness={
+            "order": cls.together.index(name) if name in cls.together else None,
+            "shared_axes": list(cls.shared_axes),
+            "every_run": cls.every_run,
+            "compiled": cls.program is not Benchmark.program,
+        },
+        pretty_name=f"{cls.title or cls.__name__}: {getattr(method, 'label', label)}",
+        pretty_source=f'"""{about}"""\n\n{_source(method)}',
+    )
+    @functools.wraps(method)
+    def wrapper(self: Benchmark, *params: Any) -> Any:
+        try:
+            with skipping_unsupported():
+                return self._run(name, method, params)
+        except Skip as skip:
+            # Outside `setup`, asv takes only its own exception for a skip.
+            from asv_runner.benchmarks.mark import SkipNotImplemented
+
+            print(f"asv: skipped: {skip!r}")
+            raise SkipNotImplemented(str(skip)) from skip
+
+    return wrapper

@@ -1,0 +1,94 @@
+"""A workload's inputs and reference, kept on disk: they depend on no commit and cost seconds."""
+
+import contextlib
+import functools
+import os
+import shutil
+import tempfile
+from collections.abc import Callable, Sequence
+from pathlib import Path
+from typing import Any
+
+import jax
+import numpy as np
+
+from . import versioning
+from .workload import Workload, normal
+
+
+@functools.cache
+def recipe(cls: type[Workload]) -> str:
+    """A fingerprint of all the code that makes an op's inputs and reference."""
+    shared = Path(normal.__code__.co_filename).read_bytes()
+    return versioning.digest((versioning.fingerprint(cls), shared, np.__version__))
+
+
+def _cached(
+    workload: Workload, part: str, make: Callable[[], Sequence[np.ndarray]], **options: Any
+) -> list[np.ndarray]:
+    root = os.environ.get("KBENCH_DATA_CACHE")
+    if not root:
+        return list(make())
+    home = Path(root, workload.name, part)
+    folder = home / versioning.digest((workload.parameter, recipe(type(workload))))
+    try:
+        count = int((folder / "count").read_text())
+        return [np.asarray(np.load(folder / f"{i}.npy", **options)) for i in range(count)]
+    except (OSError, ValueError, EOFError):
+        shutil.rmtree(home, ignore_errors=True)  # Damaged, or made by an older recipe.
+    arrays = list(make())
+    with contextlib.suppress(OSError):  # Without room for the cache, a run is only slower.
+        _store(folder, [x.view(f"u{x.itemsize}") for x in arrays] if part == "inputs" else arrays)
+    return arrays
+
+
+def _store(folder: Path, arrays: Sequence[np.ndarray]) -> None:
+    folder.parent.mkdir(parents=True, exist_ok=True)
+    with tempfile.TemporaryDirectory(dir=folder.parent) as scratch:
+        partial = Path(scratch, "partial")
+        partial.mkdir()
+        for i, array in enumerate(arrays):
+            with open(partial / f"{i}.npy", "wb") as file:
+                np.save(file, array)
+                file.flush()
+                os.fsync(file.fileno())  # Or the kernel would write it out during a timing.
+        (partial / "count").write_text(str(len(arrays)))
+        partial.rename(folder)
+
+
+def inputs(workload: Workload, mapped: bool = False) -> list[np.ndarray]:
+    """With `mapped`, views of the cache's files: nothing is copied."""
+    # .npy files cannot name bfloat16 or float8, so inputs are stored as their bits.
+    arrays = _cached(workload, "inputs", workload.inputs, mmap_mode="r" if mapped else None)
+    return [x.view(spec.dtype) for x, spec in zip(arrays, workload.arguments(), strict=True)]
+
+
+def expected(workload: Workload, host: Sequence[np.ndarray]) -> list[np.ndarray]:
+    """The reference, rounded to float32 once it is computed: that halves each check's traffic."""
+
+    def make() -> list[np.ndarray]:
+        arrays = workload.expected(host)
+        return [x if x.dtype.kind in "biu" else x.astype(np.float32, order="C") for x in arrays]
+
+    return _cached(workload, "expected", make, mmap_mode="r")
+
+
+def on_device(
+    workload: Workload, host: Sequence[np.ndarray], shared: Sequence[Any] = (), borrow: bool = False
+) -> list[Any]:
+    """Device arguments. Those that are not donated are taken from `shared`, if it is given.
+
+    With `borrow` a CPU may use mapped files as they are, which is not for timing.
+    """
+    put = jax.device_put if borrow else _put
+    fresh = [_put(x.copy()) for x in host[: workload.donated]]
+    rest = shared[workload.donated :] or [put(x) for x in host[workload.donated :]]
+    return jax.block_until_ready([*fresh, *rest])
+
+
+def _put(x: np.ndarray) -> jax.Array:
+    """A CPU borrows an array that happens to be aligned, whose huge pages would move the time."""
+    array = jax.device_put(x)
+    if jax.default_backend() == "cpu" and array.unsafe_buffer_pointer() == x.ctypes.data:
+        return jax.device_put(array, may_alias=False)
+    return array

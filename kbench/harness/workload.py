@@ -1,0 +1,207 @@
+"""The description of one kernel workload, shared by the benchmarks and by every other tool."""
+
+import abc
+import dataclasses
+import functools
+import itertools
+import math
+from collections.abc import Callable, Sequence
+from typing import Annotated, Any, ClassVar, Literal, dataclass_transform
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from . import versioning
+from .errors import WrongResultError
+
+Spec = jax.ShapeDtypeStruct
+Size = Annotated[int, 1]  # The annotation is the least value that the manifest may give.
+Count = Annotated[int, 0]
+Shape = tuple[Size, ...]
+DType = Literal[
+    "float32", "bfloat16", "float16", "float8_e4m3fn", "float8_e5m2", "int8", "int32"
+]  # fmt: skip
+FloatDType = Literal["float32", "bfloat16", "float16"]
+
+BASELINE, DEFAULT = "baseline", "default"
+# Members of a description that cannot move a measurement, and so stay out of its version.
+UNMEASURED = frozenset(
+    {"reference", "tolerance", "comparable", "flops", "bytes_moved", "validate", "is_large"}
+)
+_CHUNK = 1 << 16  # Elements compared at a time, so that the temporaries stay in cache.
+
+
+@dataclass_transform(kw_only_default=True, frozen_default=True)
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class Workload(abc.ABC):
+    """One `[op.label]` entry of workloads.toml. A subclass's annotated fields are its keys."""
+
+    op: ClassVar[str]
+    # The first `donated` arguments are donated, and the first outputs take their places.
+    donated: ClassVar[int] = 0
+    # Methods that are written in plain JAX and take the kernel's arguments.
+    baselines: ClassVar[tuple[str, ...]] = (BASELINE,)
+
+    label: str
+    large: bool = False
+    use: Literal["kernel", "overhead", "sharded"] = "kernel"
+
+    def __init_subclass__(cls) -> None:
+        dataclasses.dataclass(frozen=True, kw_only=True)(cls)
+
+    @abc.abstractmethod
+    def arguments(self) -> tuple[Spec, ...]:
+        """The shape and dtype of each argument. Allocates nothing."""
+
+    @abc.abstractmethod
+    def kernel(self, *args: Any, **options: Any) -> Any:
+        """The kernellib call. `options` holds `implementation`, and `tiles` if any."""
+
+    @abc.abstractmethod
+    def baseline(self, *args: Any) -> Any:
+        """The same result in plain JAX."""
+
+    @abc.abstractmethod
+    def reference(self, *inputs: Any, **unused: Any) -> Any:
+        """The right result, an array or a tuple of them, from NumPy in float64."""
+
+    @abc.abstractmethod
+    def flops(self) -> int:
+        """The arithmetic that the result needs."""
+
+    def eager_call(self, args: Sequence[Any]) -> Callable[[], Any]:
+        """A repeatable call outside jit, with no more around it than a user would have."""
+        return self.repeatable(self.kernel, args)
+
+    def bytes_moved(self) -> int:
+        """The least traffic to memory: by default every argument read and output written once."""
+        outputs = jax.tree.leaves(jax.eval_shape(self.baseline, *self.arguments()))
+        return sum(map(nbytes, [*self.arguments(), *outputs]))
+
+    def draw(self, rng: np.random.Generator) -> tuple[np.ndarray, ...]:
+        """Random arguments: by default, normal values of unit scale."""
+        return tuple(normal(rng, spec) for spec in self.arguments())
+
+    def variations(self, args: Sequence[Any]) -> list[Sequence[Any]]:
+        """The arguments of successive timed calls, where they should not all be the same."""
+        return [args]
+
+    def tolerance(self, implementation: str | None) -> tuple[float, float]:
+        """The absolute and the relative error allowed. By default, none."""
+        return 0.0, 0.0
+
+    def comparable(self, result: Any) -> list[np.ndarray]:
+        """A result of the kernel or the baseline, in the form that `reference` gives."""
+        return [np.asarray(leaf) for leaf in jax.tree.leaves(result)]
+
+    def sharded_axes(self) -> tuple[int | None, ...]:
+        """For each argument, the axis to spread over devices. None: every device has it all."""
+        return (0,) * len(self.arguments())
+
+    def validate(self) -> None:
+        """Raises ValueError if the entry's values do not fit together."""
+        return None
+
+    def is_large(self, implementation: str | None) -> bool:
+        return self.large
+
+    @property
+    def name(self) -> str:
+        return f"{self.op}.{self.label}"
+
+    @property
+    def parameter(self) -> str:
+        """asv's name for this workload. Other values give another name, and so another series."""
+        values = [
+            (field.name, getattr(self, field.name))
+            for field in dataclasses.fields(self)
+            if field.name not in ("label", "large", "use")
+            and getattr(self, field.name) != field.default
+        ]
+        return f"{self.label}@{versioning.digest(sorted(values), 6)}"
+
+    @property
+    def qualified_parameter(self) -> str:
+        """`parameter` for a benchmark over several ops, whose version cannot cover their code."""
+        code = versioning.fingerprint(type(self), UNMEASURED.__contains__)
+        return f"{self.name}@{versioning.digest((self.parameter, code), 6)}"
+
+    def inputs(self) -> tuple[np.ndarray, ...]:
+        """Random arguments on the host, the same ones each time."""
+        return self.draw(np.random.default_rng(0))
+
+    def function(self, implementation: str | None, **options: Any) -> Callable[..., Any]:
+        """The call for one of kernellib's implementations, or for one of `baselines`."""
+        if implementation in self.baselines:
+            return getattr(self, implementation)
+        named = None if implementation == DEFAULT else implementation
+        return functools.partial(self.kernel, implementation=named, **options)
+
+    def jitted(self, implementation: str | None, **options: Any) -> Any:
+        function = self.function(implementation, **options)
+        return jax.jit(function, donate_argnums=tuple(range(self.donated)))
+
+    def repeatable(self, function: Callable[..., Any], args: Sequence[Any]) -> Callable[[], Any]:
+        """A call that can be made again and again: it feeds donated arguments back in."""
+        if not self.donated and len(self.variations(args)) == 1:
+            return functools.partial(function, *args)
+        count = self.donated
+        state = tuple(args[:count])
+        rests = itertools.cycle([tuple(each[count:]) for each in self.variations(args)])
+
+        def call() -> Any:
+            nonlocal state
+            result = function(*state, *next(rests))
+            state = result[:count] if count else ()
+            return result
+
+        return call
+
+    def expected(self, inputs: Sequence[np.ndarray]) -> list[np.ndarray]:
+        return [np.asarray(leaf) for leaf in jax.tree.leaves(self.reference(*inputs))]
+
+    def check(
+        self, result: Any, expected: Sequence[np.ndarray], implementation: str | None = None
+    ) -> None:
+        """Raises WrongResultError unless `result` matches `expected(inputs)`."""
+        outputs = self.comparable(result)
+        shapes, wanted = [x.shape for x in outputs], [x.shape for x in expected]
+        who = f"{self.name} ({implementation or 'default'})"
+        if shapes != wanted:
+            raise WrongResultError(f"{who} gave shapes {shapes}, not {wanted}")
+        for number, (got, want) in enumerate(zip(outputs, expected, strict=True)):
+            index = _first_mismatch(got, want, *self.tolerance(implementation))
+            if index is not None:
+                raise WrongResultError(
+                    f"{who}: output {number} is {got[index]} at {index}, not {want[index]}"
+                )
+
+
+def _first_mismatch(
+    got: np.ndarray, want: np.ndarray, atol: float, rtol: float
+) -> tuple[int, ...] | None:
+    flat_got, flat_want = got.reshape(-1), want.reshape(-1)
+    exact = want.dtype.kind in "biu" or not (atol or rtol)
+    for start in range(0, got.size, _CHUNK):
+        b = flat_want[start : start + _CHUNK]
+        a = flat_got[start : start + _CHUNK]
+        a = a if a.dtype.kind in "biu" else a.astype(np.promote_types(b.dtype, "f4"), copy=False)
+        close = a == b if exact else np.abs(a - b) <= atol + rtol * np.abs(b)
+        if not close.all():
+            return tuple(map(int, np.unravel_index(start + int(close.argmin()), got.shape)))
+    return None
+
+
+def normal(rng: np.random.Generator, spec: Spec) -> np.ndarray:
+    values = rng.standard_normal(spec.shape, np.float32)
+    return (values * 20 if jnp.issubdtype(spec.dtype, jnp.integer) else values).astype(spec.dtype)
+
+
+def nbytes(spec: Any) -> int:
+    return math.prod(spec.shape) * spec.dtype.itemsize
+
+
+def rounding(dtype: str) -> float:
+    """The relative error of storing a right value in `dtype`: one unit in the last place."""
+    return float(jnp.finfo(dtype).eps)

@@ -1,0 +1,32 @@
+"""`kbench list`: the cases that this machine can run, by the names that -b takes."""
+
+import argparse
+import contextlib
+import sys
+from pathlib import Path
+
+from . import history, safeguards
+from .arguments import add_selection
+from .asv_bridge import building, commands
+from .asv_bridge.progress import notify
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    parser.epilog = "Quote a name, and give it to -b of any command."
+    add_selection(parser)
+
+
+def main(args: argparse.Namespace) -> int:
+    with (
+        contextlib.redirect_stdout(sys.stderr),
+        commands.project(commands.find_config(None, args.config)) as conf,
+        safeguards.machine_to_ourselves(notify),
+    ):
+        env = building.environment(conf, args.environment)
+        # The suite is the same beside every commit, so whichever is installed will do.
+        commit = env.installed_commit_hash or history.resolve(Path(conf.repo), "HEAD")
+        cases = commands.discover(conf, env, [commit], args.bench)
+    for case in cases:
+        if not case.missing_hardware(env.env_vars["KBENCH_DEVICE"]):
+            print(case.name)
+    return 0

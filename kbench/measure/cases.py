@@ -1,0 +1,121 @@
+"""What is measured: a case is one benchmark with one choice of parameters."""
+
+import ast
+import dataclasses
+import itertools
+import math
+import re
+from collections.abc import Iterable, Mapping
+from typing import Any
+
+# Whatever their type, series in these units do not repeat exactly.
+NOISY_UNITS = ("seconds", "ratio")
+DEFAULT_TIMEOUT_SECONDS = 300
+
+
+def case_name(benchmark: str, params: Iterable[str]) -> str:
+    """As asv names a case, and matches -b against it."""
+    return f"{benchmark}({joined})" if (joined := ", ".join(params)) else benchmark
+
+
+def is_noisy(benchmark: Mapping[str, Any]) -> bool:
+    return benchmark["type"] in ("time", "peakmemory") or benchmark["unit"] in NOISY_UNITS
+
+
+def cause_in(text: str) -> str:
+    """The line of a traceback, or of a process's last words, that says what went wrong."""
+    lines = text.strip().splitlines() or [""]
+    errors = [line for line in lines if re.match(r"[\w.]*(Error|Exception)\b|the process ", line)]
+    return re.sub(r"^(\w+\.)+(?=\w+:)", "", (errors or lines)[-1])
+
+
+@dataclasses.dataclass(frozen=True)
+class Case:
+    benchmark: str
+    index: int = 0  # Among the combinations of the parameters.
+    # asv's text for each parameter's value, by the parameter's name.
+    params: Mapping[str, str] = dataclasses.field(default_factory=dict, compare=False)
+    # The benchmark's attributes, as asv lists them.
+    about: Mapping[str, Any] = dataclasses.field(default_factory=dict, compare=False, repr=False)
+
+    @classmethod
+    def all_of(cls, about: Mapping[str, Any]) -> list["Case"]:
+        return [
+            cls(about["name"], index, dict(zip(about["param_names"], values, strict=True)), about)
+            for index, values in enumerate(itertools.product(*about["params"]))
+        ]
+
+    @property
+    def name(self) -> str:
+        return case_name(self.benchmark, self.params.values())
+
+    @property
+    def unit(self) -> str:
+        return self.about["unit"]
+
+    @property
+    def is_timed(self) -> bool:
+        return self.about["type"] == "time"
+
+    @property
+    def is_noisy(self) -> bool:
+        return is_noisy(self.about)
+
+    @property
+    def timeout(self) -> float:
+        own = self.about.get("timeout") or DEFAULT_TIMEOUT_SECONDS
+        return own + (self.about.get("setup_cache_timeout") or 0)
+
+    @property
+    def harness(self) -> Mapping[str, Any]:
+        """What kbench.harness tells the engine of a series. Empty for an ordinary asv class."""
+        return self.about.get("harness", {})
+
+    @property
+    def family(self) -> tuple[str, ...]:
+        """The cases of a family are measured together, and may share a process."""
+        if not self.harness:
+            return (self.name,)
+        apart = (x for name, x in self.params.items() if name not in self.harness["shared_axes"])
+        return self.benchmark.rpartition(".")[0], *apart
+
+    @property
+    def is_baseline(self) -> bool:
+        ours = self.about.get("implementation_platforms")
+        return ours is not None and self.plain_params().get("implementation") not in (*ours, None)
+
+    def missing_hardware(self, platform: str) -> str | None:
+        if self.about.get("accelerator_only") and platform == "cpu":
+            return "needs a GPU or a TPU"
+        implementation = self.plain_params().get("implementation")
+        needed = self.about.get("implementation_platforms", {}).get(implementation)
+        if needed not in (None, platform):
+            return f"{implementation} runs on a {needed}, and this is a {platform}"
+        return None
+
+    def operands(self, benchmarks: Mapping[str, Mapping[str, Any]]) -> tuple["Case", ...]:
+        """For a series that is a quotient, the two cases that it divides."""
+        if not (quotient := self.about.get("quotient")):
+            return ()
+        times = Case.all_of(benchmarks[f"{self.family[0]}.{quotient['of']}"])
+        wanted = self.params, {**self.params, **quotient["over"]}
+        return tuple(next(case for case in times if case.params == params) for params in wanted)
+
+    def plain_params(self) -> dict[str, Any]:
+        return {name: _plain(text) for name, text in self.params.items()}
+
+
+def families(cases: Iterable[Case]) -> list[list[Case]]:
+    found: dict[tuple[str, ...], list[Case]] = {}
+    for case in cases:
+        found.setdefault(case.family, []).append(case)
+    return list(found.values())
+
+
+def _plain(text: str) -> Any:
+    try:
+        value = ast.literal_eval(text)
+    except (ValueError, SyntaxError):
+        return text
+    exact = isinstance(value, str | int) or (isinstance(value, float) and math.isfinite(value))
+    return value if exact else text

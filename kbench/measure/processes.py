@@ -1,0 +1,255 @@
+"""Child processes that answer requests, and that end with whoever started them.
+
+A request names a method of the child's own object. A `Server` is a new interpreter, and can fork.
+"""
+
+import contextlib
+import ctypes
+import dataclasses
+import functools
+import gc
+import os
+import shutil
+import signal
+import subprocess
+import sys
+import tempfile
+import traceback
+from collections.abc import Callable, Iterator, Mapping
+from multiprocessing import reduction
+from multiprocessing.connection import Connection, Pipe
+from pathlib import Path
+from typing import Any
+
+from ..errors import KbenchError
+
+KBENCH = Path(__file__).resolve().parents[1]
+SERVER_SECONDS = 600
+LAST_WORDS = 2000
+
+_PR_SET_PDEATHSIG = 1
+_prctl = ctypes.CDLL(None).prctl if sys.platform == "linux" else None
+
+
+@dataclasses.dataclass(frozen=True)
+class Reply:
+    status: str  # ok, failed, or that of a Refusal
+    value: Any = None
+
+    @property
+    def ok(self) -> bool:
+        return self.status == "ok"
+
+
+class Refusal(BaseException):
+    """Ends a request with this status and cause, past any `except Exception` on the way."""
+
+
+def _answer(connection: Connection, start: Callable[[], Any]) -> None:
+    os.register_at_fork(after_in_child=connection.close)  # Or a fork would hide this one's death.
+    target = functools.cache(start)
+    while True:
+        try:
+            method, *args = connection.recv()
+        except (EOFError, ConnectionError):
+            return
+        try:
+            reply = Reply("ok", getattr(target(), method)(*args))
+        except Refusal as refusal:
+            reply = Reply(*refusal.args)
+        except Exception:
+            reply = Reply("failed", traceback.format_exc())
+        sys.stdout.flush()
+        with contextlib.suppress(ConnectionError):
+            connection.send(reply)
+
+
+def _fork(connection: Connection, start: Callable[[], Any], log: Path | None = None) -> int:
+    sys.stdout.flush()
+    with connection:
+        if pid := os.fork():
+            return pid
+        try:
+            if _prctl:
+                _prctl(_PR_SET_PDEATHSIG, signal.SIGKILL)
+            if log:
+                os.setpgid(0, 0)  # So that all that it starts can be ended with it.
+                output = os.open(log, os.O_WRONLY | os.O_CREAT | os.O_APPEND)
+                os.dup2(output, 1)
+                os.dup2(output, 2)
+            _answer(connection, start)
+        except BaseException:
+            traceback.print_exc()
+        finally:
+            os._exit(1)
+
+
+def _kill(pid: int) -> None:
+    for kill in (os.killpg, os.kill):  # SIGKILL: jax.distributed takes SIGTERM for a notice.
+        with contextlib.suppress(ProcessLookupError, PermissionError):
+            kill(pid, signal.SIGKILL)
+
+
+def _reap(pid: int) -> int:
+    _kill(pid)
+    return os.waitstatus_to_exitcode(os.waitpid(pid, 0)[1])
+
+
+class Child:
+    """Once it has died or been silent for too long, every request gets that as its reply."""
+
+    def __init__(
+        self, connection: Connection, pid: int, reap: Callable[[], int], log: Path | None = None
+    ) -> None:
+        self.connection, self.pid, self._reap, self._log = connection, pid, reap, log
+        self._ending = Reply("failed", "the process has ended")
+        self._read = 0
+
+    @classmethod
+    def forked(cls, start: Callable[[], Any]) -> "Child":
+        """A fork of this process, whose object is `start()`."""
+        ours, theirs = Pipe()
+        os.register_at_fork(after_in_child=ours.close)
+        pid = _fork(theirs, start)
+        return cls(ours, pid, functools.partial(_reap, pid))
+
+    def send(self, *request: Any) -> None:
+        with contextlib.suppress(OSError):  # `receive` reports it.
+            self.connection.send(request)
+
+    def has_answered(self) -> bool:
+        return self.connection.closed or self.connection.poll()
+
+    def receive(self, timeout: float | None) -> Reply:
+        if self.connection.closed:
+            return self._ending
+        try:
+            if self.connection.poll(timeout):
+                return self.connection.recv()
+            self.close()
+            self._ending = Reply("failed", "the process timed out")
+        except (EOFError, ConnectionError):
+            last_words, code = self.output()[-LAST_WORDS:], self.close()
+            how = f"exited with status {code}"
+            if code < 0:
+                how = f"died of {signal.Signals(-code).name}"
+            self._ending = Reply("failed", f"{last_words}\nthe process {how}".strip())
+        return self._ending
+
+    def ask(self, timeout: float | None, *request: Any) -> Reply:
+        self.send(*request)
+        return self.receive(timeout)
+
+    def output(self) -> str:
+        """What it has printed since this was last asked."""
+        if not (self._log and self._log.exists()):
+            return ""
+        new = self._log.read_bytes()[self._read :]
+        self._read += len(new)
+        return new.decode(errors="replace")
+
+    def close(self) -> int:
+        """Ends it and all that it started, and returns its exit code."""
+        if self.connection.closed:
+            return 0
+        code = self._reap()
+        self.connection.close()
+        if self._log:
+            self._log.unlink(missing_ok=True)
+        return code
+
+
+@contextlib.contextmanager
+def _importable(*packages: Path) -> Iterator[Path]:
+    """A folder for PYTHONPATH that holds the running kbench and `packages`, but no neighbour."""
+    folder = Path(tempfile.mkdtemp(prefix="kbench-"))
+    try:
+        for package in (KBENCH, *packages):
+            (folder / package.name).symlink_to(package.resolve())
+        yield folder
+    finally:
+        shutil.rmtree(folder, ignore_errors=True)
+
+
+def prepend(folder: Path, paths: str | None) -> str:
+    return os.pathsep.join(filter(None, [str(folder), paths]))
+
+
+class _Forker:
+    def __init__(self, connection: Connection) -> None:
+        self._connection = connection
+        self.children: set[int] = set()
+
+    def call(self, function: Callable[..., Any], *args: Any) -> Any:
+        return function(*args)
+
+    def fork(self, start: Callable[[], Any], log: Path) -> int:
+        gc.freeze()  # Or a child's collections would copy every page that it shares with us.
+        pid = _fork(Connection(reduction.recv_handle(self._connection)), start, log)
+        self.children.add(pid)
+        return pid
+
+    def reap(self, pid: int) -> int:
+        self.children.remove(pid)
+        return _reap(pid)
+
+
+def serve(descriptor: str, folder: str) -> None:
+    connection = Connection(int(descriptor))
+    forker = _Forker(connection)
+    try:
+        _answer(connection, lambda: forker)
+    except BaseException:
+        traceback.print_exc()
+        raise
+    for pid in forker.children:  # Whoever started this was killed, and cannot tidy up.
+        _kill(pid)
+    shutil.rmtree(folder, ignore_errors=True)
+    os.killpg(0, signal.SIGKILL)
+
+
+class Server(Child):
+    """A new interpreter. `ask(seconds, "call", function, *args)` runs a function in it."""
+
+    def __init__(self, python: str, variables: Mapping[str, str], *packages: Path) -> None:
+        self._cleanup = contextlib.ExitStack()
+        self.folder = self._cleanup.enter_context(_importable(*packages))
+        self._forks = 0
+        ours, theirs = Pipe()
+        log = self.folder / "server.log"
+        program = f"import sys, {__name__} as processes; processes.serve(*sys.argv[1:])"
+        with theirs, log.open("ab") as output:
+            self._process = subprocess.Popen(
+                [python, "-P", "-c", program, str(theirs.fileno()), self.folder],
+                env={**variables, "PYTHONPATH": prepend(self.folder, variables.get("PYTHONPATH"))},
+                cwd=self.folder,
+                stdin=subprocess.DEVNULL,
+                stdout=output,
+                stderr=output,
+                pass_fds=[theirs.fileno()],
+                process_group=0,
+            )
+        super().__init__(ours, self._process.pid, self._end, log)
+
+    def _end(self) -> int:
+        with self._cleanup:
+            _kill(self.pid)
+            return self._process.wait()
+
+    def fork(self, start: Callable[[], Any]) -> Child:
+        """A child of the server, whose object is `start()`."""
+        self._forks += 1
+        log = self.folder / f"{self._forks:08}.log"
+        ours, theirs = Pipe()
+        with theirs, contextlib.suppress(OSError):
+            self.send("fork", start, log)
+            reduction.send_handle(self.connection, theirs.fileno(), self.pid)
+        if not (reply := self.receive(SERVER_SECONDS)).ok:
+            raise KbenchError(f"the fork server failed: {reply.value.splitlines()[-1]}")
+
+        def reap() -> int:
+            _kill(reply.value)
+            reaped = self.ask(SERVER_SECONDS, "reap", reply.value)
+            return reaped.value if reaped.ok else 0
+
+        return Child(ours, reply.value, reap, log)

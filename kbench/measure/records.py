@@ -1,0 +1,93 @@
+"""A stored result, and the one rule by which the engine, `asv compare` and the site compare two."""
+
+import dataclasses
+import math
+import typing
+from collections.abc import Mapping
+from typing import Any
+
+from scipy import special
+
+# Results of another method are no control, so raising this gives every series a marked break.
+METHOD = 2
+# The origin of results that no control can join, such as those of `--python=same`.
+UNPAIRED = "unpaired"
+# asv's own two-sided risk of calling two results different.
+RISK = 0.002
+
+
+@dataclasses.dataclass(frozen=True)
+class Record:
+    """How a result was measured. Errors are standard errors of logarithms."""
+
+    run: int  # When its run began, in milliseconds.
+    group: str  # Results of one group are one measurement.
+    origin: str = ""  # Only results of one origin are on one scale. Empty: it needs no scale.
+    method: int = METHOD
+    shared: bool = False
+    raw: float | None = None  # As measured, before a control scaled it.
+    resolution: float | None = 0.0  # The smallest change that it could have shown, if known.
+    error: float = 0.0
+    freedom: int = 0
+    # The control's group, and the error with which this run measured it.
+    control: str = ""
+    control_error: float = 0.0
+    # What all the controls since the origin have added to the scale's variance, and their freedom.
+    carried: float = 0.0
+    carried_freedom: int = 0
+
+    @classmethod
+    def of(cls, stats: Mapping[str, Any] | None) -> "Record | None":
+        """None for a result from before there were records."""
+        stored = (stats or {}).get("record")
+        return cls(**stored) if stored else None
+
+    def stored(self) -> dict[str, Any]:
+        kept = {x.name: getattr(self, x.name) for x in dataclasses.fields(self)}
+        return {k: float(f"{x:.5g}") if isinstance(x, float) else x for k, x in kept.items()}
+
+    @property
+    def is_sound(self) -> bool:
+        kinds = typing.get_type_hints(Record)
+        return all(isinstance(getattr(self, name), kind) for name, kind in kinds.items())
+
+    @property
+    def is_paired(self) -> bool:
+        return self.origin not in ("", UNPAIRED)
+
+
+@dataclasses.dataclass(frozen=True)
+class Result:
+    value: Any  # None: failed. NaN: skipped.
+    samples: list[float] | None = None
+    calls: int = 1  # In one turn.
+    record: Record | None = None
+    cause: str = ""  # Of a failure or a skip.
+    output: str = ""
+    profile: bytes | None = None
+
+    @property
+    def is_skipped(self) -> bool:
+        return isinstance(self.value, float) and math.isnan(self.value)
+
+
+def origin(record: Record | None) -> str:
+    return record.origin if record else ""
+
+
+def quantile(freedom: int, risk: float) -> float:
+    """Student's, for a one-sided risk."""
+    return -float(special.stdtrit(freedom, risk)) if freedom else math.inf
+
+
+def are_different(a: float, record_a: Record, b: float, record_b: Record) -> bool:
+    """Whether two paired results of one origin differ by more than their errors."""
+    if record_a.group == record_b.group:
+        return False
+    old, new = sorted((record_a, record_b), key=lambda record: record.carried)
+    if new.control == old.group:  # They were measured together, and the older error cancels.
+        variance, freedom = new.control_error**2 + new.error**2, new.freedom
+    else:
+        variance = new.carried - old.carried + old.error**2 + new.error**2
+        freedom = abs(new.carried_freedom - old.carried_freedom) + max(old.freedom, new.freedom)
+    return abs(math.log(b / a)) > quantile(freedom, RISK / 2) * math.sqrt(variance)

@@ -1,0 +1,37 @@
+"""The roofline: the least time that a machine's measured limits allow for some work."""
+
+import dataclasses
+import math
+from collections.abc import Iterable, Mapping
+
+# The benchmarks in benchmarks/limits.py: seconds for a gigabyte, and seconds for a teraflop.
+BANDWIDTH = ("limits.Xla.time_read_to_completion", "limits.Xla.time_update_to_completion")
+FLOAT32 = ("limits.Xla.time_float32_to_completion", "limits.Blas.time_float32_to_completion")
+BFLOAT16 = ("limits.Xla.time_bfloat16_to_completion",)
+LIMITS = BANDWIDTH + FLOAT32 + BFLOAT16
+
+
+@dataclasses.dataclass(frozen=True)
+class Roofs:
+    gbps: float
+    float32_tflops: float
+    narrow_tflops: float  # Never below float32's, since a kernel can widen its operands.
+
+    @classmethod
+    def best_of(cls, readings: Mapping[str, Iterable[float | None]]) -> "Roofs | None":
+        """From each limit's seconds. The best count, as noise only ever slows a machine down."""
+
+        def best(names: tuple[str, ...]) -> float:
+            seconds = (x for name in names for x in readings.get(name, ()) if x and x > 0)
+            return 1 / min(seconds, default=math.inf)
+
+        found = cls(best(BANDWIDTH), best(FLOAT32), best(FLOAT32 + BFLOAT16))
+        return found if found.gbps and found.float32_tflops else None
+
+    def tflops(self, dtype: str) -> float:
+        return self.float32_tflops if dtype == "float32" else self.narrow_tflops
+
+    def least_seconds(self, flops: int, bytes_moved: int, dtype: str) -> tuple[float, str]:
+        """With the limit that binds."""
+        memory, arithmetic = bytes_moved / 1e9 / self.gbps, flops / 1e12 / self.tflops(dtype)
+        return max((memory, "memory"), (arithmetic, "arithmetic"))

@@ -1,0 +1,233 @@
+"""A set: one fresh process for each side, all alive and taking turns. It is one replicate."""
+
+import collections
+import contextlib
+import dataclasses
+import itertools
+import math
+import os
+import random
+import statistics
+import sys
+from collections.abc import Callable, Sequence
+from pathlib import Path
+from typing import Any, Literal
+
+from . import slicing
+from .builds import Side
+from .cases import Case
+from .levels import SMALLEST_READING
+from .processes import Child, Reply
+from .turns import Heat, Repeat, take_turns
+
+SAMPLE_SECONDS, LONGEST_BATCH_SECONDS = 0.0005, 0.012
+# A shorter call is made once more before each turn, as the others have had the caches.
+WARMED_SECONDS = 0.003
+LONG_CALL_SECONDS = 0.015
+# For a benchmark with no `repeat` of its own. The seconds are each side's.
+USUAL_REPEAT = (2, 64, 0.06)
+MOST_ALIVE = 12
+SHARE_OF_FREE_MEMORY = 0.5
+ASSUMED_PEAK_BYTES = 2 << 30
+
+# The finest unit in which the device lets processes alternate.
+Mode = Literal["slices", "samples", "processes"]
+Job = tuple[Case, Side]
+
+
+@dataclasses.dataclass
+class Bench:
+    """Where sets are taken. `start(side, number)` gives a worker for the set of that number."""
+
+    start: Callable[[Side, int], Child]
+    mode: Mode
+    quick: bool = False
+    repeat: int | Repeat | None = None  # In the place of every benchmark's own.
+
+    def turns(self, case: Case, sides: int) -> Repeat:
+        repeat: Any = 1 if self.quick else self.repeat or case.about.get("repeat") or USUAL_REPEAT
+        least, most, seconds = (repeat, repeat, 0) if isinstance(repeat, int) else repeat
+        return int(least), int(most), seconds * sides
+
+
+def mode_for(platform: str) -> Mode:
+    """A TPU admits one process, and a GPU's work does not stop with its process."""
+    if platform == "tpu" or os.environ.get("KBENCH_WHOLE_PROCESSES") == "1":
+        return "processes"
+    return "slices" if (platform, sys.platform) == ("cpu", "linux") else "samples"
+
+
+def _free_bytes() -> float:
+    with contextlib.suppress(OSError):
+        return 1024 * int(Path("/proc/meminfo").read_text().split("MemAvailable:")[1].split()[0])
+    return os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE") / 2
+
+
+def processes_that_fit(peak_bytes: float | None) -> int:
+    """Two can always be compared."""
+    fitting = SHARE_OF_FREE_MEMORY * _free_bytes() // (peak_bytes or ASSUMED_PEAK_BYTES)
+    return int(max(2, min(MOST_ALIVE, fitting)))
+
+
+def _faster_half(readings: Sequence[float]) -> float:
+    """Other work only ever slows a turn down, and in a set all sides meet the same spells of it."""
+    return statistics.geometric_mean(sorted(readings)[: math.ceil(len(readings) / 2)])
+
+
+class Set:
+    """Takes `jobs`. Those of a side share its process, in the order in which they are given."""
+
+    def __init__(self, bench: Bench, jobs: Sequence[Job], number: int) -> None:
+        self._bench, self._jobs, self._number = bench, jobs, number
+        self._children: dict[Side, Child] = {}
+        self._opened: dict[Job, dict[str, Any]] = {}
+        self._warms: dict[Job, bool] = {}
+        self._rounds: dict[Case, int] = collections.defaultdict(lambda: random.randrange(1024))
+        self.values: dict[Job, Any] = {}
+        self.endings: dict[Job, Reply] = {}
+        self.output: dict[Job, str] = {}
+        self.calls: dict[Job, int] = {}
+        self.peak_bytes: float | None = None
+
+    def take(self, peak_bytes: float | None) -> None:
+        """Where not all fit in memory, a window of neighbours shares one process with the next."""
+        self.peak_bytes = peak_bytes
+        waiting = list(dict.fromkeys(side for _, side in self._jobs))
+        if self._bench.mode == "processes":
+            random.shuffle(waiting)
+        try:
+            while waiting:
+                alive = (
+                    1 if self._bench.mode == "processes" else processes_that_fit(self.peak_bytes)
+                )
+                new = waiting[: alive - len(self._children)]
+                del waiting[: len(new)]
+                for side in random.sample(new, len(new)):
+                    self._children[side] = self._bench.start(side, self._number)
+                self._measure()
+                bridge = new[-1:] if waiting and alive > 1 else []
+                self._end([side for side in self._children if side not in bridge])
+        finally:
+            for child in self._children.values():
+                child.close()
+
+    def _end(self, sides: Sequence[Side]) -> None:
+        for side in sides:
+            self._children[side].send("tear_down")
+        for side in sides:
+            jobs = [job for job in self._jobs if job[1] is side]
+            reply = self._children[side].receive(max(case.timeout for case, _ in jobs))
+            self._children.pop(side).close()
+            if reply.ok:
+                self.peak_bytes = max(self.peak_bytes or 0, reply.value)
+            else:
+                self.endings |= {job: reply for job in jobs if job not in self.endings}
+
+    def _receive(self, job: Job) -> Reply:
+        reply = self._children[job[1]].receive(job[0].timeout)
+        if not reply.ok:
+            self.endings[job] = reply
+        return reply
+
+    def _at_once(self, jobs: Sequence[Job], method: str) -> dict[Job, Any]:
+        """Nothing is timed meanwhile, so every core may work."""
+        replies = {}
+        for case, side in jobs:
+            self._children[side].send(method, case.benchmark, case.index)
+        for job in jobs:
+            replies[job] = self._receive(job)
+            if text := self._children[job[1]].output():
+                self.output[job] = text
+        return {job: reply.value for job, reply in replies.items() if reply.ok}
+
+    def _measure(self) -> None:
+        here = [job for job in self._jobs if job[1] in self._children and job not in self.endings]
+        for _, group in itertools.groupby(here, lambda job: job[0].benchmark):
+            by_case: dict[Case, list[Job]] = {}
+            for job in group:
+                by_case.setdefault(job[0], []).append(job)
+            heats = {}
+            for case, jobs in by_case.items():
+                new = [job for job in jobs if job not in self.values]
+                if case.is_timed:
+                    self._opened |= self._at_once(new, "open")
+                    if new and (ready := [job for job in jobs if job not in self.endings]):
+                        heats[case] = self._heat(case, ready)
+                elif case.unit == "seconds":  # It times itself, anywhere in its case.
+                    for job in random.sample(new, len(new)):
+                        self.values |= self._at_once([job], "read")
+                else:
+                    self.values |= self._at_once(new, "read")
+            take_turns(list(heats.values()))
+            for heat in heats.values():
+                self._keep(heat)
+
+    def _heat(self, case: Case, jobs: Sequence[Job]) -> Heat[Job]:
+        seconds = [self._opened[job]["seconds"] or 2 * LONG_CALL_SECONDS for job in jobs]
+        # All span as many calls, so that the start of a turn weighs the same in each.
+        shortest = max(min(seconds), 1e-9)
+        calls = math.ceil(SAMPLE_SECONDS / shortest)
+        for job, own in zip(jobs, seconds, strict=True):
+            comparable = own < 10 * shortest or own * calls < LONGEST_BATCH_SECONDS
+            self.calls[job] = calls if comparable else 1
+            self._warms[job] = shortest < WARMED_SECONDS
+        sliced = (
+            self._bench.mode == "slices"
+            and len(jobs) > 1
+            and all(self._opened[job]["can_be_sliced"] for job in jobs)
+            and LONG_CALL_SECONDS < min(seconds) <= max(seconds) < 4 * min(seconds)
+        )
+        least, most, budget = self._bench.turns(case, len(jobs))
+        if sliced:
+            return Heat(self._in_slices, list(jobs), (math.ceil(least / 2), most, budget))
+        return Heat(self._in_turn, list(jobs), (least, most, budget))
+
+    def _start_turn(self, job: Job) -> None:
+        case, side = job
+        self._children[side].send(
+            "turn",
+            case.benchmark,
+            case.index,
+            self.calls[job],
+            self._warms[job],
+            self._rounds[case],
+        )
+
+    def _in_turn(self, order: Sequence[Job]) -> dict[Job, float]:
+        row = {}
+        for job in order:
+            self._start_turn(job)
+            if (reply := self._receive(job)).ok:
+                row[job], self.calls[job] = reply.value["seconds"], reply.value["calls"]
+        for case in {case for case, _ in order}:
+            self._rounds[case] += 1
+        return row
+
+    def _in_slices(self, order: Sequence[Job]) -> dict[Job, float]:
+        children = [self._children[side] for _, side in order]
+        spans = slicing.take_slices(
+            [child.pid for child in children],
+            lambda which: self._start_turn(order[which]),
+            lambda which: children[which].has_answered(),
+            order[0][0].timeout,
+        )
+        row = {}
+        for job, own in zip(order, spans, strict=True):
+            if (reply := self._receive(job)).ok:
+                ended = reply.value["ended"]
+                row[job] = slicing.seconds_running(own, ended - reply.value["seconds"], ended)
+        return row
+
+    def _keep(self, heat: Heat[Job]) -> None:
+        sliced = heat.play == self._in_slices
+        centre = statistics.geometric_mean if sliced else _faster_half
+        found = {
+            job: centre([max(row[job], SMALLEST_READING) for row in heat.rows])
+            for job in heat.players
+        }
+        known = {job: self.values[job] for job in found if job in self.values}
+        if found and not known and sliced:
+            # Slices share the caches, which slows all alike. One whole call gives the real time.
+            known = self._in_turn([random.choice(list(found))])
+        scale = statistics.fmean([known[job] / found[job] for job in known] or [1])
+        self.values |= {job: scale * value for job, value in found.items()}

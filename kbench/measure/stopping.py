@@ -1,0 +1,59 @@
+"""The sequential design: when two neighbouring commits have had enough sets."""
+
+import math
+
+from .builds import Side
+from .levels import Fit
+from .records import RISK, quantile
+
+LEAST_SETS, MOST_SETS = 2, 24
+# asv's rank test can flag nothing with six samples a side.
+SETS_FOR_A_CHANGE = 7
+FACTOR = math.log(1.1)  # asv's.
+# Two results are equivalent once they are this close, and a one-sided test puts them within FACTOR.
+CLOSE, EQUIVALENCE_RISK = math.log(1.035), 0.05
+# Beyond this a change is suspected. Short of it more sets only refine, as far as time allows.
+SUSPECT = math.log(1.06)
+# An estimate with this standard error is good enough, whatever it is.
+PRECISE = 0.012
+# For each build: the seconds that the timed cases of a run share, and the most that one gets.
+SECONDS_OF_A_RUN, SECONDS_OF_A_CASE = 60.0, 2.0
+# For each build: when even a suspected change has had enough, given SETS_FOR_A_CHANGE.
+SECONDS_OF_A_SUSPECT = 30.0
+# A process's peak moves by some pages, so one set shows that two peaks agree.
+PEAK_ERROR, PEAKS_AGREE, PEAK_FREEDOM = 0.005, math.log(1.02), 30
+
+
+def allowance(timed_cases: int) -> float:
+    return min(SECONDS_OF_A_CASE, SECONDS_OF_A_RUN / max(timed_cases, 1))
+
+
+def _compared(fit: Fit[Side], a: Side, b: Side) -> tuple[float, float, int]:
+    gap, error = abs(fit.levels[b] - fit.levels[a]), math.hypot(fit.errors[a], fit.errors[b])
+    return gap, error, min(len(fit.samples[a]), len(fit.samples[b]))
+
+
+def peaks_are_settled(fit: Fit[Side], a: Side, b: Side) -> bool:
+    gap, error, sets = _compared(fit, a, b)
+    return gap < PEAKS_AGREE or (sets > LEAST_SETS and error < PRECISE)
+
+
+def times_are_settled(fit: Fit[Side], a: Side, b: Side, seconds: float, allowed: float) -> bool:
+    """`seconds` is what the case has taken for each build."""
+    gap, error, sets = _compared(fit, a, b)
+    bound = gap + quantile(fit.freedom, EQUIVALENCE_RISK) * error
+    if gap < CLOSE and bound < (FACTOR if seconds > allowed else SUSPECT):
+        return True
+    if sets >= SETS_FOR_A_CHANGE:
+        changed = gap > quantile(fit.freedom, RISK / 20) * error and gap - 3 * error > FACTOR
+        if changed or error < PRECISE or seconds > SECONDS_OF_A_SUSPECT:
+            return True
+    return seconds > allowed and fit.freedom > 1 and gap < SUSPECT and gap + error < FACTOR
+
+
+def resolution(fit: Fit[Side], a: Side, b: Side) -> float | None:
+    """The change between the two that would have been suspected 19 times in 20."""
+    if not fit.freedom:
+        return None
+    _, error, _ = _compared(fit, a, b)
+    return math.expm1(min(5.0, SUSPECT + quantile(fit.freedom, EQUIVALENCE_RISK) * error))

@@ -1,0 +1,160 @@
+"""A trial: the cases of one family on several sides, each distinct program once."""
+
+import collections
+import functools
+from collections.abc import Collection, Mapping, Sequence
+from time import monotonic
+from typing import Any
+
+from . import builds
+from .builds import Side
+from .cases import Case
+from .processes import Reply
+from .sets import Bench, Job, Set
+
+NEEDS_THE_BUILD = "needs the build"
+
+
+class Trial:
+    """`groups[case][side]` is the side that is measured in `side`'s place.
+
+    A harness case is first tried with the project withheld: if that works, all sides of an
+    environment are one group. A compiled call is grouped by its program and its footprint, and
+    anything else by its build.
+    """
+
+    def __init__(
+        self, bench: Bench, sides: Mapping[Case, Sequence[Side]], share: bool = True
+    ) -> None:
+        self._bench, self._sides = bench, sides
+        self._alone = {case for case in sides if case.harness.get("order") is None}
+        self._twins: dict[Case, Case] = {}
+        self._peak_bytes: float | None = None
+        self._bare = functools.cache(Side.without_project)
+        self.groups: dict[Case, dict[Side, Side]] = {}
+        # What each group read, by the number of the set.
+        self.rows: dict[Case, dict[int, dict[Side, Any]]] = {case: {} for case in sides}
+        self.endings: dict[Job, Reply] = {}
+        self.output: dict[Job, str] = {}
+        self.calls: dict[Job, int] = {}
+        self.seconds: dict[Case, float] = collections.defaultdict(float)
+        compiled = []
+        for case, own in sides.items():
+            if not share or any(side.build is None for side in own):
+                self.groups[case] = {side: side for side in own}
+            elif case.harness.get("compiled") and not case.is_baseline:
+                compiled.append(case)
+            elif case.harness:
+                first = self._group(case, {side: side.python for side in own})
+                self.groups[case] = {side: self._bare(first[side]) for side in own}
+            else:
+                self._group_by_build(case)
+        self._group_by_program(compiled)
+
+    def _group(self, case: Case, keys: Mapping[Side, Any]) -> dict[Side, Side]:
+        first: dict[Any, Side] = {}
+        self.groups[case] = {side: first.setdefault(key, side) for side, key in keys.items()}
+        return self.groups[case]
+
+    def _group_by_build(self, case: Case) -> dict[Side, Side]:
+        return self._group(case, {side: side.build for side in self._sides[case]})
+
+    def _group_by_program(self, cases: Sequence[Case]) -> None:
+        asked = [(case.benchmark, case.index) for case in cases]
+        distinct = list({side.build: side for case in cases for side in self._sides[case]}.values())
+        width = 1 if self._bench.mode == "processes" else 4
+        found: dict[Any, tuple[str, dict[Case, str | None]]] = {}
+        for start in range(0, len(distinct), width):
+            children = {side: self._bench.start(side, 0) for side in distinct[start:][:width]}
+            try:
+                for child in children.values():
+                    child.send("programs", asked)
+                for side, child in children.items():
+                    if (reply := child.receive(cases[0].timeout)).ok and side.build:
+                        footprint, programs = reply.value
+                        ran = builds.footprint_digest(side.build, footprint)
+                        found[side.build] = ran, dict(zip(cases, programs, strict=True))
+            finally:
+                for child in children.values():
+                    child.close()
+        firsts: dict[Any, Case] = {}
+        for case in cases:
+            keys: dict[Side, Any] = {}
+            for side in self._sides[case]:
+                ran, programs = found.get(side.build, ("", {}))
+                program = programs.get(case)
+                keys[side] = (side.python, ran, program) if program else (side.build, case)
+            self._group(case, keys)
+            if (twin := firsts.setdefault((case.benchmark, *keys.items()), case)) != case:
+                self._twins[case] = twin
+
+    def twin(self, case: Case) -> Case:
+        """The case that is measured for `case`: itself, or one with the same program throughout."""
+        return self._twins.get(case, case)
+
+    def ending(self, case: Case, side: Side) -> Reply | None:
+        return self.endings.get((self.twin(case), self.groups[case][side]))
+
+    def readings(self, case: Case) -> dict[int, dict[Side, Any]]:
+        """By set, what the groups read that have not ended since."""
+        case = self.twin(case)
+        return {
+            number: {side: x for side, x in row.items() if (case, side) not in self.endings}
+            for number, row in self.rows[case].items()
+        }
+
+    def take_set(self, wanted: Mapping[Case, Collection[Side]], number: int) -> None:
+        """One more replicate of each case, for the groups of those sides."""
+        sides: dict[Case, set[Side]] = collections.defaultdict(set)
+        for case, own in wanted.items():
+            sides[self.twin(case)].update(own)
+        waiting = sorted(sides, key=lambda c: (c.harness.get("order") or 0, c.benchmark, c.index))
+        while waiting:
+            together = [case for case in waiting if case not in self._alone] or waiting[:1]
+            waiting = [case for case in waiting if case not in together]
+            jobs = [
+                (case, group)
+                for case in together
+                for group in dict.fromkeys(
+                    group for side, group in self.groups[case].items() if side in sides[case]
+                )
+                if (case, group) not in self.endings
+            ]
+            waiting += self._take(jobs, number) if jobs else []
+
+    def _take(self, jobs: Sequence[Job], number: int) -> list[Case]:
+        """Returns the cases that have to be taken again."""
+        started, taken = monotonic(), Set(self._bench, jobs, number)
+        taken.take(self._peak_bytes)
+        self._peak_bytes = taken.peak_bytes
+        hosted = collections.Counter(side for _, side in jobs)
+        needy = {job[0] for job, reply in taken.endings.items() if reply.status == NEEDS_THE_BUILD}
+        # A failure in a shared process may be another case's doing.
+        crowded = {
+            case
+            for (case, side), reply in taken.endings.items()
+            if reply.status == "failed" and hosted[side] > 1
+        }
+        self._alone |= crowded - needy
+        for case in needy:
+            self._group_by_build(case)
+            self.rows[case].clear()
+        again = needy | crowded
+        for case in {case for case, _ in jobs} - again:
+            self.rows[case][number] = {s: x for (c, s), x in taken.values.items() if c == case}
+            self.seconds[case] += (
+                (monotonic() - started) * sum(c == case for c, _ in jobs) / len(jobs)
+            )
+        self.endings |= {job: reply for job, reply in taken.endings.items() if job[0] not in again}
+        self.output = taken.output | self.output
+        self.calls |= taken.calls
+        return list(dict.fromkeys(case for case, _ in jobs if case in again))
+
+    def profile(self, case: Case, side: Side) -> bytes | None:
+        """cProfile's data for what the case times, from a process of its own."""
+        child = self._bench.start(self.groups[case][side], 0)
+        try:
+            reply = child.ask(case.timeout, "profile", case.benchmark, case.index)
+        finally:
+            child.close()
+        return reply.value if reply.ok else None

@@ -1,0 +1,59 @@
+"""The sampling loop: whatever is compared takes turns, in a new random order each round."""
+
+import dataclasses
+import os
+import random
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from time import perf_counter
+from typing import Generic, TypeVar
+
+Player = TypeVar("Player")
+
+# Rounds at least, rounds at most, and the seconds after which to stop.
+Repeat = tuple[int, int, float]
+
+
+def rounds(
+    least: int, most: int, seconds: float, clock: Callable[[], float] = perf_counter
+) -> Iterator[None]:
+    """`least` rounds, and up to `most` while time remains. Under `asv run --quick`, one."""
+    deadline = clock() + seconds
+    for done in range(1 if os.environ.get("KBENCH_QUICK") else most):
+        if done >= least and clock() > deadline:
+            return
+        yield
+
+
+@dataclasses.dataclass
+class Heat(Generic[Player]):
+    """`play(order)` gives each player one turn, and returns what those that are still in read."""
+
+    play: Callable[[list[Player]], dict[Player, float]]
+    players: list[Player]
+    repeat: Repeat
+    rows: list[dict[Player, float]] = dataclasses.field(default_factory=list)
+    seconds: float = 0.0
+
+    def rounds(self) -> Iterator[bool]:
+        for _ in rounds(*self.repeat, clock=lambda: self.seconds):
+            started = perf_counter()
+            self.rows.append(self.play(random.sample(self.players, len(self.players))))
+            self.seconds += perf_counter() - started
+            self.players = list(self.rows[-1])
+            yield True
+
+
+def take_turns(heats: Sequence[Heat]) -> None:
+    """A round of each heat in turn, until each has had its rounds or its own time."""
+    going = [heat.rounds() for heat in heats]
+    while going:
+        going = [each for each in going if next(each, False)]
+
+
+def alternate(
+    turns: Mapping[Player, Callable[[], float]], repeat: Repeat
+) -> dict[Player, list[float]]:
+    """Each player's readings, where all are in this process."""
+    heat = Heat(lambda order: {name: turns[name]() for name in order}, list(turns), repeat)
+    take_turns([heat])
+    return {name: [row[name] for row in heat.rows] for name in turns}

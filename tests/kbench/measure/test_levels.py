@@ -1,0 +1,42 @@
+"""The two-way model, and the comparison of stored results, by simulation."""
+
+import math
+
+import numpy as np
+import pytest
+
+from kbench.measure import levels
+from kbench.measure.records import Record, are_different, quantile
+
+
+def test_drift_is_taken_out_even_where_sets_hold_different_sides():
+    truth = {"a": 1, "b": 1.2, "c": 1.2}
+    sets = [(1, "abc"), (3, "abc"), (9, "ab"), (0.2, "bc"), (1, "ab")]
+    fit = levels.fit([{side: load * truth[side] for side in sides} for load, sides in sets])
+    assert {x: math.exp(fit.levels[x] - fit.levels["a"]) for x in truth} == pytest.approx(
+        truth, 1e-2
+    )
+    assert max(fit.errors.values()) < 0.01
+    assert [len(fit.samples[side]) for side in truth] == [4, 5, 3]
+
+
+@pytest.mark.parametrize(("sides", "sets"), [(2, 3), (2, 10), (5, 2), (8, 9)])
+def test_an_interval_holds_as_often_as_it_says(sides, sets):
+    rng, covered = np.random.default_rng(0), []
+    for _ in range(400):
+        logs = rng.normal(0, 0.05, (sets, sides)) + rng.normal(0, 0.5, (sets, 1))
+        fit = levels.fit([dict(enumerate(row)) for row in np.exp(logs).tolist()])
+        reach = quantile(fit.freedom, 0.05) * math.hypot(fit.errors[0], fit.errors[1])
+        covered.append(abs(fit.levels[1] - fit.levels[0]) <= reach)
+    assert 0.86 <= np.mean(covered) <= 0.97
+
+
+def test_a_controls_own_error_cancels_and_a_chains_adds_up():
+    rough = Record(0, "rough", "o", error=0.1, freedom=2)
+    joined = {"origin": "o", "error": 0.01, "freedom": 10, "control_error": 0.01}
+    beside = Record(1, "beside", control="rough", carried=0.0101, carried_freedom=10, **joined)
+    far = Record(2, "far", control="beside", carried=0.0103, carried_freedom=20, **joined)
+    assert are_different(1, rough, 1.2, beside)
+    assert are_different(1.2, beside, 1, rough)
+    assert not are_different(1, rough, 1.2, far)
+    assert not are_different(1, rough, 1.2, rough)

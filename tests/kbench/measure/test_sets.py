@@ -1,0 +1,73 @@
+"""Windows and turns, against stand-ins for the workers."""
+
+import os
+import threading
+
+import pytest
+
+from kbench.asv_bridge import worker
+from kbench.measure import sets
+from kbench.measure.builds import Side
+from kbench.measure.cases import Case
+from kbench.measure.processes import Reply
+
+CASE = Case("case", about={"type": "time", "unit": "seconds", "repeat": 4})
+
+
+class Machine:
+    """It slows down with every process that is started, and each takes 1 GB."""
+
+    def __init__(self):
+        self.alive, self.most_alive, self.load = set(), 0, 1.0
+
+    def start(self, side, number):
+        self.load *= 1.5
+        child = Worker(self, float(side.title))
+        self.alive.add(child)
+        self.most_alive = max(self.most_alive, len(self.alive))
+        return child
+
+
+class Worker:
+    def __init__(self, machine, cost):
+        self.machine, self.cost = machine, cost
+
+    def send(self, method, *args):
+        timing = {"seconds": self.cost * self.machine.load, "calls": 1, "can_be_sliced": False}
+        self.reply = Reply("ok", 1 << 30 if method == "tear_down" else timing)
+
+    def receive(self, timeout):
+        return self.reply
+
+    def output(self):
+        return ""
+
+    def close(self):
+        self.machine.alive.discard(self)
+
+
+@pytest.mark.parametrize(
+    ("free_gigabytes", "most_alive"), [(1, 2), (8, 4), (1000, sets.MOST_ALIVE)]
+)
+def test_overlapping_windows_bound_the_memory_and_keep_the_ratios(
+    monkeypatch, free_gigabytes, most_alive
+):
+    monkeypatch.setattr(sets, "_free_bytes", lambda: free_gigabytes << 30)
+    machine, costs = Machine(), range(1, 31)
+    jobs = [(CASE, Side(str(cost), "python", {})) for cost in costs]
+    taken = sets.Set(sets.Bench(machine.start, "samples"), jobs, 0)
+    taken.take(None)
+    assert (machine.most_alive, machine.alive) == (most_alive, set())
+    assert [taken.values[job] / taken.values[jobs[0]] for job in jobs] == pytest.approx(costs)
+
+
+@pytest.mark.skipif(not hasattr(os, "sched_getaffinity"), reason="only Linux places threads")
+def test_no_thread_stays_bound_after_its_placing():
+    allowed, release = os.sched_getaffinity(0), threading.Event()
+    newcomer = threading.Thread(target=release.wait)
+    with worker._threads_in_place(1):
+        assert os.sched_getaffinity(0) == {sorted(allowed)[1 % len(allowed)]}
+        newcomer.start()
+    masks = os.sched_getaffinity(0), os.sched_getaffinity(newcomer.native_id)
+    release.set()
+    assert masks == (allowed, allowed)

@@ -1,0 +1,158 @@
+"""Sharing never hides a change. The builds are edited copies of the installed kernellib."""
+
+import contextlib
+import os
+import shutil
+import sys
+import types
+from pathlib import Path
+
+import pytest
+
+import kernellib
+from kbench.asv_bridge.suite import Workers
+from kbench.measure.builds import Side, content_digest, footprint_digest
+from kbench.measure.cases import Case
+from kbench.measure.sets import Bench
+from kbench.measure.trials import Trial
+from tests.kbench.report.store import ARGMAX, ROOT, TIME, discover
+from tests.kbench.scratch import cases, git
+
+NATIVE, API = "ops/argreduce/native.py", "ops/argreduce/api.py"
+# The file, its text before and after (None: at its end), and whether native argmax is untouched.
+EDITS = {
+    "a comment": (API, "    request = Request(", "    # Why.\n    request = Request(", True),
+    "a docstring": (API, "What `jnp.argmax` gives", "Like `jnp.argmax`", True),
+    "another op": ("ops/rope/native.py", None, "raise SystemError\n", True),
+    "a function that is not called": ("__init__.py", None, "def _new():\n    return 1\n", True),
+    "the program": (NATIVE, "flip = 0 if largest", "flip = 1 if largest", False),
+    "Python on the way": (NATIVE, "    sign_bit =", "    sum(range(10**6))\n    sign_bit =", False),
+    "the kernel that Python picks": (
+        "backends/ffi.py",
+        'os.environ.get("KERNELLIB_ISA")',
+        'os.environ.get("KERNELLIB_ISA", "portable")',
+        False,
+    ),
+    "the native library": ("backends/_native.abi3.so", None, "\0", False),
+    "a data file": ("tuning.json", None, "{}", False),
+    "what importing does": ("__init__.py", None, "import os\nos.nice(1)\n", False),
+}
+
+
+def case_of(name, *params):
+    found = Case.all_of(discover()[name])
+    return next(x for x in found if all(f"'{param}" in x.name for param in params))
+
+
+@pytest.fixture(scope="module")
+def sides(tmp_path_factory):
+    sides = {}
+    variables = os.environ | {"KBENCH_DEVICE": "cpu", "PYTHONPATH": ""}
+    for name in ("base", *EDITS):
+        build = tmp_path_factory.mktemp("build")
+        shutil.copytree(
+            Path(kernellib.__file__).parent,
+            build / "kernellib",
+            ignore=shutil.ignore_patterns("__pycache__"),
+        )
+        if name in EDITS:
+            file, old, new, _ = EDITS[name]
+            path = build / "kernellib" / file
+            text = path.read_bytes() if path.exists() else b""
+            assert old is None or old.encode() in text
+            path.write_bytes(
+                text.replace(old.encode(), new.encode()) if old else text + new.encode()
+            )
+        sides[name] = Side(name, sys.executable, variables, build=build)
+    return sides
+
+
+@pytest.fixture(scope="module")
+def bench(tmp_path_factory):
+    places = {"benchmark_dir": ROOT / "benchmarks", "env_dir": tmp_path_factory.mktemp("env")}
+    conf = types.SimpleNamespace(launch_method="forkserver", **places)
+    with contextlib.closing(Workers(conf, {})) as workers:
+        yield Bench(workers.start, "samples")
+
+
+def test_a_compiled_call_is_shared_only_where_nothing_that_it_ran_has_changed(bench, sides):
+    native, default, xla = (
+        case_of(TIME, "vocabulary_f32", x) for x in ("native", "default", "xla")
+    )
+    trial = Trial(bench, dict.fromkeys((native, default, xla), tuple(sides.values())))
+    shared = {name: trial.groups[native][sides[name]] is sides["base"] for name in EDITS}
+    assert shared == {name: edit[-1] for name, edit in EDITS.items()}
+    assert (trial.twin(default), trial.twin(xla)) == (native, xla)
+
+
+def test_a_default_that_falls_back_is_measured_on_its_own(bench, sides, tmp_path):
+    shutil.copytree(sides["base"].build, tmp_path / "build")
+    (tmp_path / "build/kernellib" / NATIVE).unlink()
+    fallen = Side("fallen", sys.executable, sides["base"].variables, build=tmp_path / "build")
+    native, default = (case_of(TIME, "vocabulary_f32", x) for x in ("native", "default"))
+    wanted = dict.fromkeys((native, default), (sides["base"], fallen))
+    trial = Trial(bench, wanted)
+    trial.take_set(wanted, 0)
+    assert trial.ending(native, fallen).status == "skipped"
+    assert set(trial.readings(default)[0]) == {sides["base"], fallen}
+
+
+@pytest.mark.parametrize(
+    ("name", "params", "groups"),
+    [
+        ("dispatch.DevicePut.time_to_completion", (), 1),
+        (TIME, ("vocabulary_f32", "baseline"), 1),
+        ("overhead.TinyCall.time_eager_to_completion", ("argmax",), 2),
+        ("overhead.Import.time_import", (), 2),
+    ],
+)
+def test_only_what_runs_without_the_library_is_one_group(bench, sides, name, params, groups):
+    wanted = {(case := case_of(name, *params)): [sides["base"], sides["a comment"]]}
+    trial = Trial(bench, wanted)
+    trial.take_set(wanted, 0)
+    assert trial.endings == {}
+    assert len(trial.readings(case)[0]) == groups
+
+
+def test_a_function_that_could_run_unseen_counts(tmp_path):
+    def digest(number):
+        (build := tmp_path / str(number)).mkdir()
+        hook = f"def deep():\n    return {number}\ndef hook():\n    return deep()\n"
+        (build / "a.py").write_text(f"import atexit\n{hook}atexit.register(hook)\n")
+        return footprint_digest(build, {"a.py": frozenset()})
+
+    assert digest(1) != digest(2)
+
+
+def test_a_build_is_its_files_but_not_its_readme_or_where_its_wheel_lay(tmp_path):
+    def digest(name, text):
+        (tmp_path / name).parent.mkdir(exist_ok=True)
+        (tmp_path / name).write_text(text)
+        return content_digest(tmp_path)
+
+    first = digest("a-1.dist-info/METADATA", "Version: 1\n\nAbout it.")
+    assert digest("a-1.dist-info/METADATA", "Version: 1\n\nMore.") == first
+    assert digest("a-1.dist-info/direct_url.json", "{}") == first
+    assert len({first, digest("a-1.dist-info/METADATA", "Version: 2"), digest("a/table", "1")}) == 3
+
+
+@pytest.mark.slow
+def test_real_asv_sees_a_change_in_cpp_alone_and_one_in_what_importing_does(scratch):
+    shutil.copytree(ROOT / "kernellib", scratch.path / "kernellib", dirs_exist_ok=True)
+    good = scratch.commit("good")
+    source = scratch.path / "kernellib/ops/argreduce/native.cc"
+    slowed = source.read_text().replace("return WithThreads(", "usleep(5000); return WithThreads(")
+    source.write_text(f"#include <unistd.h>\n{slowed}")
+    in_cpp = scratch.commit("C++")
+    git(scratch.path, "checkout", good, "kernellib")
+    on_import = scratch.commit(
+        "import", 'import os\nos.environ["KERNELLIB_IMPLEMENTATION"] = "xla"'
+    )
+    scratch.run("asv", "run", "ALL", "-b", rf"{TIME}\('vocabulary_f32@.*'(native|default)'")
+
+    def seconds(commit, implementation):
+        times = cases(scratch.results(commit)[0], f"{ARGMAX}.time_to_completion")
+        return times["vocabulary_f32", implementation]
+
+    assert seconds(in_cpp, "native") > 3 * seconds(good, "native")
+    assert seconds(on_import, "default") > 3 * seconds(good, "default")
