@@ -50,9 +50,9 @@ class ShardedKernel(Benchmark):
         pairs = zip(self.entry.arguments(), self.shardings, strict=True)
         return self.jitted.lower(*(spec.update(sharding=sharding) for spec, sharding in pairs))
 
-    def program(self, series: str, *params: Any) -> str:
+    def lowered_program(self, series: str, *params: Any) -> str:
         self.prepare(*params)
-        return self.lower().compile().as_text() or super().program(series, *params)
+        return self.lower().compile().as_text() or super().lowered_program(series, *params)
 
     def arguments(self) -> list[Any]:
         return jax.device_put([x.copy() for x in data.inputs(self.entry)], self.shardings)

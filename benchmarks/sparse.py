@@ -209,7 +209,6 @@ class Eager(Benchmark):
     params = (list(workloads),)
     param_names = ("workload",)
     together = ("time_to_completion", "time_baseline_to_completion")
-    repeat = (3, 10, 0.2)
 
     def setup(self, workload: str) -> None:
         self.entry: SparseWorkload = self.workloads[workload]

@@ -93,7 +93,6 @@ class EagerIndexing(Benchmark):
     title = "500 eager indexes"
     params = (["index", "slice"],)
     param_names = ("by",)
-    repeat = (3, 10, 0.25)
 
     def time_to_completion(self, by: str) -> Sampler:
         keys = [i if by == "index" else slice(2 * i, 2 * i + 2) for i in range(500)]
@@ -111,7 +110,6 @@ class InPlaceLoop(Benchmark):
     title = "in-place loop"
     params = (["scatter", "dynamic_update"],)
     param_names = ("update",)
-    repeat = (3, 10, 0.25)
 
     def time_to_completion(self, update: str) -> Sampler:
         def step(state: tuple[Any, Any]) -> tuple[Any, Any]:

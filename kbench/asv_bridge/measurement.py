@@ -151,9 +151,9 @@ class Measurement:
         with contextlib.closing(workers):
             for number in range(1 if self._options.quick else suite.SERVERS) if sides else ():
                 workers.launch(sides[0], number)
-            repeat = self._attributes.get("repeat")
-            bench = Bench(workers.start, mode_for(self._platform), self._options.quick, repeat)
-            least_sets = int(self._attributes.get("rounds", 0))
+            bench = Bench(workers.start, mode_for(self._platform), self._options.quick)
+            usual = 0 if self.builder.env.can_install_project() else stopping.UNPAIRED_SETS
+            least_sets = int(self._attributes.get("rounds", usual))
             allowance = stopping.allowance(sum(case.is_timed for case in plans))
             terms = Terms(bench, self._run, builds.sharing_is_on(), least_sets, allowance)
             for cases in families(plans):

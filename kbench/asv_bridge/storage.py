@@ -8,7 +8,6 @@ import itertools
 import json
 import math
 import re
-import statistics
 import zlib
 from collections.abc import Callable, Mapping
 from pathlib import Path
@@ -17,6 +16,7 @@ from typing import Any
 from asv import util
 from asv.results import Results, get_filename
 from asv.runner import _combine_profile_data
+from asv_runner.statistics import compute_stats
 
 from .. import safeguards
 from ..measure.cases import Case
@@ -67,15 +67,15 @@ def _statistics(result: Result) -> dict[str, Any] | None:
     if not (result.samples and result.record):
         return None
     samples, record = result.samples, result.record
-    low, high = min(samples), max(samples)
+    stats = compute_stats(samples, result.calls)[1]
     if record.is_paired and record.freedom:
         reach = math.exp(min(quantile(record.freedom, 0.005) * record.error, 5))
-        low, high = result.value / reach, result.value * reach
-    lower, _, upper = statistics.quantiles(samples * (1 if samples[1:] else 2), method="inclusive")
-    rounded = map(util.truncate_float_list, (low, high, lower, upper))
-    return dict(
-        zip(STATISTICS, (*rounded, result.calls, len(samples), record.stored()), strict=True)
-    )
+        stats |= {"ci_99_a": result.value / reach, "ci_99_b": result.value * reach}
+    if math.isinf(stats["ci_99_a"]):  # One sample.
+        stats |= {"ci_99_a": result.value, "ci_99_b": result.value}
+    return {key: util.truncate_float_list(x) for key, x in stats.items()} | {
+        "record": record.stored()
+    }
 
 
 class ResultFile:

@@ -32,7 +32,8 @@ from ..measure.processes import Child, Refusal, prepend
 from ..measure.trials import NEEDS_THE_BUILD
 from ..measure.turns import rounds
 
-WARM_UP_SECONDS, PROFILE_SECONDS = 0.05, 0.2
+MOST_WARM_UPS, WARM_UP_SECONDS, FEW_FAULTS = 16, 0.2, 32
+PROFILE_SECONDS = 0.2
 
 
 class _Withhold:
@@ -104,12 +105,20 @@ def _has_had_children() -> bool:
 
 
 def _warm_up(sampler: Any) -> float | None:
-    """The shortest of a few samples. The first calls also pay for each thread's fresh memory."""
+    """The shortest of a few samples, or None if the sampler needs none."""
     if getattr(sampler, "is_warm", False):
         return None
     if not hasattr(sampler, "resume"):
         return sampler.sample()
-    return min(sampler.sample() for _ in rounds(1, 6, WARM_UP_SECONDS))
+    # Until malloc has settled in each of the threads, calls pay for fresh memory.
+    samples, settled = [], 0
+    for _ in rounds(1, MOST_WARM_UPS, WARM_UP_SECONDS):
+        faults = resource.getrusage(resource.RUSAGE_SELF).ru_minflt
+        samples.append(sampler.sample())
+        faults = resource.getrusage(resource.RUSAGE_SELF).ru_minflt - faults
+        if (settled := settled + 1 if faults < FEW_FAULTS else 0) == 3:
+            break
+    return min(samples)
 
 
 class _Ordinary:
@@ -212,14 +221,19 @@ class Worker:
         """Sets a timed case up, and takes a first sample, which only warms up."""
         with self._case(name, index) as (benchmark, instance, params):
             self._set_up(benchmark, instance, params)
+            benchmark._load_vars()  # asv's -a, and whatever `setup` has set.
+            repeat = benchmark.repeat
             if instance is None:
-                benchmark._load_vars()
                 sampler = _Ordinary(benchmark)
             else:
-                sampler = instance.timed(name.rpartition(".")[2], *params)
+                sampler = instance.timed_sampler(name.rpartition(".")[2], *params)
             self._samplers[name, index] = sampler
             seconds = 1.0 if os.environ.get("KBENCH_QUICK") else _warm_up(sampler)
-            return {"seconds": seconds, "can_be_sliced": getattr(sampler, "is_one_call", False)}
+            return {
+                "seconds": seconds,
+                "repeat": repeat,
+                "can_be_sliced": getattr(sampler, "is_one_call", False),
+            }
 
     def turn(self, name: str, index: int, calls: int, warm_up: bool, round_: int) -> dict[str, Any]:
         """A sample, which spans that many calls if the sampler has a choice."""
@@ -258,7 +272,7 @@ class Worker:
             digests.append(None)
             with contextlib.suppress(Refusal, Exception), self._case(name, index) as case:
                 _, instance, params = case
-                text = instance.program(name.rpartition(".")[2], *params)
+                text = instance.lowered_program(name.rpartition(".")[2], *params)
                 text = text.replace(str(self._side.build), "")
                 if "callback" not in text:  # A call back into Python could run any of the build.
                     digests[-1] = hashlib.sha256(text.encode()).hexdigest()

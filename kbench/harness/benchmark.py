@@ -46,7 +46,7 @@ class Benchmark:
     # Members that do not change what a case measures, and so stay out of its version.
     unversioned = frozenset(
         {"params", "param_names", "workloads", "title", "repeat", "rounds", "timeout"}
-        | {"shared_axes", "every_run", "program"}
+        | {"shared_axes", "every_run", "lowered_program"}
     )
 
     devices: list[jax.Device]
@@ -63,7 +63,7 @@ class Benchmark:
     def setup(self, *params: Any) -> None:
         """Builds what the case needs."""
 
-    def program(self, series: str, *params: Any) -> str:
+    def lowered_program(self, series: str, *params: Any) -> str:
         """For a compiled call, its lowered text: builds that agree in it can share a result."""
         raise NotImplementedError
 
@@ -73,7 +73,7 @@ class Benchmark:
         with skipping_unsupported():
             return inspect.unwrap(getattr(type(self), series))(self, *params)
 
-    def timed(self, series: str, *params: Any) -> timing.Sampler:
+    def timed_sampler(self, series: str, *params: Any) -> timing.Sampler:
         """The sampler that a `time_*` method returns, or else one of its own body."""
         if isinstance(returned := self.sampler(series, *params), timing.Sampler):
             return returned
@@ -101,7 +101,7 @@ class Benchmark:
         if not series.startswith("time_"):
             return _plain(method(self, *params))
         if (series, params) not in self._samplers:
-            self._samplers[series, params] = self.timed(series, *params)
+            self._samplers[series, params] = self.timed_sampler(series, *params)
         self._clock += self._samplers[series, params].sample()
         return None
 
@@ -160,7 +160,7 @@ def _as_asv_series(cls: type[Benchmark], name: str, method: Callable[..., Any]) 
             "order": cls.together.index(name) if name in cls.together else None,
             "shared_axes": list(cls.shared_axes),
             "every_run": cls.every_run,
-            "compiled": cls.program is not Benchmark.program,
+            "compiled": cls.lowered_program is not Benchmark.lowered_program,
         },
         pretty_name=f"{cls.title or cls.__name__}: {getattr(method, 'label', label)}",
         pretty_source=f'"""{about}"""\n\n{_source(method)}',

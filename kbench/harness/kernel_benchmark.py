@@ -2,6 +2,7 @@
 
 import abc
 import functools
+import inspect
 from collections.abc import Callable
 from typing import Any
 
@@ -108,7 +109,9 @@ class KernelBenchmark(Benchmark, abc.ABC):
     def compiled(self) -> jax.stages.Compiled:
         return self.lower().compile()
 
-    def program(self, series: str, *params: Any) -> str:
+    def lowered_program(self, series: str, *params: Any) -> str:
+        if inspect.unwrap(getattr(type(self), series)) is not vars(KernelBenchmark).get(series):
+            raise NotImplementedError("a subclass's own series may run anything")
         self.prepare(*params)
         # Two implementations can come to one program by routes that take different times.
         return self._lowered_text + (self.implementation if series == "time_compile" else "")

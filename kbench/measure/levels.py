@@ -38,11 +38,23 @@ def trimmed(logs: Sequence[float]) -> tuple[float, float, int]:
     return statistics.fmean(kept), math.fsum((x - mean) ** 2 for x in winsorised), len(kept)
 
 
+def _first_drifts(logs: Sequence[Mapping[Key, float]]) -> list[float]:
+    """Each row against those before it. From zero, rows with few sides would settle too slowly."""
+    seen: dict[Key, list[float]] = {}
+    drifts = []
+    for row in logs:
+        gaps = [x - statistics.fmean(seen[key]) for key, x in row.items() if key in seen]
+        drifts.append(statistics.median(gaps or [0.0]))
+        for key, x in row.items():
+            seen.setdefault(key, []).append(x - drifts[-1])
+    return drifts
+
+
 def fit(rows: Sequence[Mapping[Key, float]]) -> Fit[Key]:
     logs = [{key: math.log(max(x, SMALLEST_READING)) for key, x in row.items()} for row in rows]
     logs = [row for row in logs if row]
     keys = list(dict.fromkeys(key for row in logs for key in row))
-    drifts = [0.0] * len(logs)
+    drifts = _first_drifts(logs) if len(keys) > 1 else [0.0] * len(logs)
     for remaining in range(PASSES if len(keys) > 1 else 0, -1, -1):
         samples = {
             key: [row[key] - drift for row, drift in zip(logs, drifts, strict=True) if key in row]

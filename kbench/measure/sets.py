@@ -9,23 +9,26 @@ import os
 import random
 import statistics
 import sys
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 from typing import Any, Literal
 
-from . import slicing
+from . import levels, slicing
 from .builds import Side
 from .cases import Case
-from .levels import SMALLEST_READING
 from .processes import Child, Reply
-from .turns import Heat, Repeat, take_turns
+from .turns import Heat, take_turns
 
 SAMPLE_SECONDS, LONGEST_BATCH_SECONDS = 0.0005, 0.012
 # A shorter call is made once more before each turn, as the others have had the caches.
 WARMED_SECONDS = 0.003
 LONG_CALL_SECONDS = 0.015
 # For a benchmark with no `repeat` of its own. The seconds are each side's.
-USUAL_REPEAT = (2, 64, 0.06)
+USUAL_REPEAT = (2, 256, 0.15)
+# Turns end early once a process's value has this standard error.
+SMALL_ERROR, TURNS_FOR_AN_ERROR = 0.01, 12
+# A later set is for a case in doubt, and more turns help it more than more processes would.
+FIRST_SETS, LATER_SETS_LONGER = 2, 2
 MOST_ALIVE = 12
 SHARE_OF_FREE_MEMORY = 0.5
 ASSUMED_PEAK_BYTES = 2 << 30
@@ -42,12 +45,6 @@ class Bench:
     start: Callable[[Side, int], Child]
     mode: Mode
     quick: bool = False
-    repeat: int | Repeat | None = None  # In the place of every benchmark's own.
-
-    def turns(self, case: Case, sides: int) -> Repeat:
-        repeat: Any = 1 if self.quick else self.repeat or case.about.get("repeat") or USUAL_REPEAT
-        least, most, seconds = (repeat, repeat, 0) if isinstance(repeat, int) else repeat
-        return int(least), int(most), seconds * sides
 
 
 def mode_for(platform: str) -> Mode:
@@ -69,9 +66,22 @@ def processes_that_fit(peak_bytes: float | None) -> int:
     return int(max(2, min(MOST_ALIVE, fitting)))
 
 
-def _faster_half(readings: Sequence[float]) -> float:
-    """Other work only ever slows a turn down, and in a set all sides meet the same spells of it."""
-    return statistics.geometric_mean(sorted(readings)[: math.ceil(len(readings) / 2)])
+def _fastest_third(readings: Sequence[float]) -> tuple[float, float]:
+    """The logarithm of their geometric mean, and its standard error.
+
+    Other work only ever slows a turn down, and in a set all sides meet the same spells of it.
+    """
+    logs = sorted(math.log(max(x, levels.SMALLEST_READING)) for x in readings)
+    kept = logs[: math.ceil(len(logs) / 3)]
+    winsorised = kept + kept[-1:] * (len(logs) - len(kept))
+    mean = statistics.fmean(winsorised)
+    return statistics.fmean(kept), math.dist(winsorised, [mean] * len(logs)) / len(kept)
+
+
+def _are_precise(rows: Sequence[Mapping[Job, float]]) -> bool:
+    if len(rows) < TURNS_FOR_AN_ERROR or len(rows) % 4:
+        return False
+    return all(_fastest_third([row[job] for row in rows])[1] < SMALL_ERROR for job in rows[-1])
 
 
 class Set:
@@ -89,10 +99,11 @@ class Set:
         self.calls: dict[Job, int] = {}
         self.peak_bytes: float | None = None
 
-    def take(self, peak_bytes: float | None) -> None:
+    def take(self, order: Sequence[Side], peak_bytes: float | None) -> None:
         """Where not all fit in memory, a window of neighbours shares one process with the next."""
         self.peak_bytes = peak_bytes
-        waiting = list(dict.fromkeys(side for _, side in self._jobs))
+        hosts = [side for _, side in self._jobs]
+        waiting = [side for side in dict.fromkeys([*order, *hosts]) if side in hosts]
         if self._bench.mode == "processes":
             random.shuffle(waiting)
         try:
@@ -152,7 +163,7 @@ class Set:
                 if case.is_timed:
                     self._opened |= self._at_once(new, "open")
                     if new and (ready := [job for job in jobs if job not in self.endings]):
-                        heats[case] = self._heat(case, ready)
+                        heats[case] = self._heat(ready)
                 elif case.unit == "seconds":  # It times itself, anywhere in its case.
                     for job in random.sample(new, len(new)):
                         self.values |= self._at_once([job], "read")
@@ -162,7 +173,7 @@ class Set:
             for heat in heats.values():
                 self._keep(heat)
 
-    def _heat(self, case: Case, jobs: Sequence[Job]) -> Heat[Job]:
+    def _heat(self, jobs: Sequence[Job]) -> Heat[Job]:
         seconds = [self._opened[job]["seconds"] or 2 * LONG_CALL_SECONDS for job in jobs]
         # All span as many calls, so that the start of a turn weighs the same in each.
         shortest = max(min(seconds), 1e-9)
@@ -177,10 +188,12 @@ class Set:
             and all(self._opened[job]["can_be_sliced"] for job in jobs)
             and LONG_CALL_SECONDS < min(seconds) <= max(seconds) < 4 * min(seconds)
         )
-        least, most, budget = self._bench.turns(case, len(jobs))
+        repeat = 1 if self._bench.quick else self._opened[jobs[0]]["repeat"] or USUAL_REPEAT
+        least, most, each = (repeat, repeat, 0) if isinstance(repeat, int) else repeat
+        budget = each * len(jobs) * (LATER_SETS_LONGER if self._number >= FIRST_SETS else 1)
         if sliced:
             return Heat(self._in_slices, list(jobs), (math.ceil(least / 2), most, budget))
-        return Heat(self._in_turn, list(jobs), (least, most, budget))
+        return Heat(self._in_turn, list(jobs), (least, most, budget), _are_precise)
 
     def _start_turn(self, job: Job) -> None:
         case, side = job
@@ -220,11 +233,11 @@ class Set:
 
     def _keep(self, heat: Heat[Job]) -> None:
         sliced = heat.play == self._in_slices
-        centre = statistics.geometric_mean if sliced else _faster_half
-        found = {
-            job: centre([max(row[job], SMALLEST_READING) for row in heat.rows])
-            for job in heat.players
-        }
+        if sliced:  # Each row's calls were under way at once.
+            logs = {job: statistics.median(x) for job, x in levels.fit(heat.rows).samples.items()}
+        else:
+            logs = {job: _fastest_third([row[job] for row in heat.rows])[0] for job in heat.players}
+        found = {job: math.exp(logs[job]) for job in heat.players}
         known = {job: self.values[job] for job in found if job in self.values}
         if found and not known and sliced:
             # Slices share the caches, which slows all alike. One whole call gives the real time.

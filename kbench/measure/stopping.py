@@ -9,6 +9,8 @@ from .records import RISK, quantile
 LEAST_SETS, MOST_SETS = 2, 24
 # asv's rank test can flag nothing with six samples a side.
 SETS_FOR_A_CHANGE = 7
+# For an environment that cannot install commits: asv's own interval is useless with two samples.
+UNPAIRED_SETS = 3
 FACTOR = math.log(1.1)  # asv's.
 # Two results are equivalent once they are this close, and a one-sided test puts them within FACTOR.
 CLOSE, EQUIVALENCE_RISK = math.log(1.035), 0.05

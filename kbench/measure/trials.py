@@ -125,7 +125,7 @@ class Trial:
     def _take(self, jobs: Sequence[Job], number: int) -> list[Case]:
         """Returns the cases that have to be taken again."""
         started, taken = monotonic(), Set(self._bench, jobs, number)
-        taken.take(self._peak_bytes)
+        taken.take([side for own in self._sides.values() for side in own], self._peak_bytes)
         self._peak_bytes = taken.peak_bytes
         hosted = collections.Counter(side for _, side in jobs)
         needy = {job[0] for job, reply in taken.endings.items() if reply.status == NEEDS_THE_BUILD}

@@ -174,7 +174,7 @@ def test_without_the_plugin_asv_gets_the_samples():
 
 
 def test_a_body_that_returns_no_sampler_is_what_is_timed():
-    assert 0.005 <= Constant().timed("time_body").sample() < 1
+    assert 0.005 <= Constant().timed_sampler("time_body").sample() < 1
 
 
 def test_a_changed_timing_method_has_a_new_version():

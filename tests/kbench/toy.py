@@ -32,7 +32,7 @@ def note(*words):
 
 class Work:
     params, param_names = [["a", "b"]], ["kind"]
-    clock, repeat = 0.0, 3
+    clock, repeat = 0.0, (3, 3, 9.0)
 
     def setup(self, kind):
         if not self.clock:

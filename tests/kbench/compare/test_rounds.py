@@ -50,7 +50,7 @@ class Sampled:
     def before_case(self, series, name): pass
     def teardown(self, name): note("teardown")
 
-    def timed(self, series, name):
+    def timed_sampler(self, series, name):
         self.name = name
         note("open " + name)
         if SIDE == "A" and name.startswith("new"):

@@ -20,6 +20,11 @@ def test_drift_is_taken_out_even_where_sets_hold_different_sides():
     assert [len(fit.samples[side]) for side in truth] == [4, 5, 3]
 
 
+def test_many_later_sets_under_another_load_do_not_move_the_sides_that_they_hold():
+    fit = levels.fit([dict.fromkeys("abcd", 1.0)] * 2 + [dict.fromkeys("cd", 2.0)] * 22)
+    assert max(fit.levels.values()) - min(fit.levels.values()) < 1e-9
+
+
 @pytest.mark.parametrize(("sides", "sets"), [(2, 3), (2, 10), (5, 2), (8, 9)])
 def test_an_interval_holds_as_often_as_it_says(sides, sets):
     rng, covered = np.random.default_rng(0), []

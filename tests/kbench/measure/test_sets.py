@@ -11,7 +11,7 @@ from kbench.measure.builds import Side
 from kbench.measure.cases import Case
 from kbench.measure.processes import Reply
 
-CASE = Case("case", about={"type": "time", "unit": "seconds", "repeat": 4})
+CASE = Case("case", about={"type": "time", "unit": "seconds"})
 
 
 class Machine:
@@ -33,7 +33,12 @@ class Worker:
         self.machine, self.cost = machine, cost
 
     def send(self, method, *args):
-        timing = {"seconds": self.cost * self.machine.load, "calls": 1, "can_be_sliced": False}
+        timing = {
+            "seconds": self.cost * self.machine.load,
+            "calls": 1,
+            "repeat": 4,
+            "can_be_sliced": False,
+        }
         self.reply = Reply("ok", 1 << 30 if method == "tear_down" else timing)
 
     def receive(self, timeout):
@@ -56,7 +61,7 @@ def test_overlapping_windows_bound_the_memory_and_keep_the_ratios(
     machine, costs = Machine(), range(1, 31)
     jobs = [(CASE, Side(str(cost), "python", {})) for cost in costs]
     taken = sets.Set(sets.Bench(machine.start, "samples"), jobs, 0)
-    taken.take(None)
+    taken.take([], None)
     assert (machine.most_alive, machine.alive) == (most_alive, set())
     assert [taken.values[job] / taken.values[jobs[0]] for job in jobs] == pytest.approx(costs)
 

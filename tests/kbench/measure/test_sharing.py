@@ -10,6 +10,7 @@ from pathlib import Path
 import pytest
 
 import kernellib
+from benchmarks.kernels import argreduce
 from kbench.asv_bridge.suite import Workers
 from kbench.measure.builds import Side, content_digest, footprint_digest
 from kbench.measure.cases import Case
@@ -112,6 +113,18 @@ def test_only_what_runs_without_the_library_is_one_group(bench, sides, name, par
     trial.take_set(wanted, 0)
     assert trial.endings == {}
     assert len(trial.readings(case)[0]) == groups
+
+
+class WithMore(argreduce.Argmax):
+    def time_eager(self, workload, implementation):
+        return kernellib.argmax([1, 2])
+
+
+def test_a_subclasss_own_series_is_not_taken_for_the_compiled_call():
+    params = next(iter(WithMore.workloads)), "native"
+    assert "kernellib_argreduce" in WithMore().lowered_program("time_to_completion", *params)
+    with pytest.raises(NotImplementedError):
+        WithMore().lowered_program("time_eager", *params)
 
 
 def test_a_function_that_could_run_unseen_counts(tmp_path):
