@@ -36,7 +36,9 @@ UNTOUCHED = (
     r"^kernels\.paged_kv\.PreparedWrite\.time_prepared.*'token_f32",
     rf"^kernels\.paged_kv\.PagedWrite{TIME}'(token_f32|prefill_bf16)@.*'native'",
     rf"^kernels\.paged_kv\.PagedWrite{TIME}'token_f32@.*'(xla|baseline)'",
-    r"^kernels\.paged_kv\.PagedWrite\.(time_compile|peakmem_process)\('token_f32@.*'native'",
+    r"^kernels\.paged_kv\.PagedWrite\.peakmem_process\('token_f32@.*'native'",
+    # A plant in Python also slows the tracing of its op, so only a baseline's compile is untouched.
+    r"^kernels\.paged_kv\.PagedWrite\.time_compile\('token_f32@.*'baseline'",
     rf"^kernels\.rope\.Rope{TIME}'decode_bf16@.*'(xla|baseline)'",
     rf"^kernels\.argreduce\.Argmax{TIME}'vocabulary_f32@.*'(xla|baseline)'",
 )
