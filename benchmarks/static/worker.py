@@ -68,6 +68,7 @@ def _until_a_crash(platform: str, jobs: Sequence[Job]) -> list[Outcome]:
 
 
 def _try(platform: str, job: Job, dumps: Path) -> Outcome:
+    os.chdir(dumps.parent)  # libtpu is given the folder by its name alone.
     try:
         with skipping_unsupported():
             return Outcome(_compile(compiler(platform), job, dumps))

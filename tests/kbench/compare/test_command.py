@@ -55,7 +55,8 @@ def test_a_bad_flag_stops_before_any_work(args, cause, capsys):
 )
 def test_wrong_use_is_one_line(scratch, args, cause):
     scratch.commit("first")
-    (line,) = scratch.run("kbench", "compare", *args, expect=2).splitlines()
+    own_lock = scratch.path.parent / "lock"  # Or a wait for another test would add a line.
+    (line,) = scratch.run("kbench", "compare", *args, expect=2, KBENCH_LOCK=own_lock).splitlines()
     assert cause in line
 
 
