@@ -214,3 +214,10 @@ def test_profile_list_and_rm(toy):
     before = toy.stored(commit)
     toy.run("asv", "rm", "-y", f"benchmark={SIZE}")
     assert toy.stored(commit) == before
+
+
+@pytest.mark.slow
+def test_a_run_in_which_nothing_builds_stores_failures(toy):
+    broken, _ = toy.step(broken=True), toy.step()
+    assert "does not build" in toy.run("asv", "run", f"{broken}^!", expect=2)
+    assert toy.stored(broken) == (None, None, None)
