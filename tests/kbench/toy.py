@@ -4,7 +4,9 @@ A call of `time_work` takes the commit's COST, times the machine's LOAD, times a
 """
 
 import json
+import os
 import re
+import sys
 from pathlib import Path
 
 from kbench.measure.records import Record
@@ -76,7 +78,9 @@ class Toy(Scratch):
         return self.commit(f"a={a} b={b}")
 
     def environ(self, **variables):
-        return super().environ(EVENTS=self.path.parent / "events", **variables)
+        # As after activating: asv would take a version manager's shim for this Python.
+        path = os.pathsep.join([str(Path(sys.executable).parent), os.environ["PATH"]])
+        return super().environ(PATH=path, EVENTS=self.path.parent / "events", **variables)
 
     def calls(self):
         """(kind, commit, process) for each call since this was last asked."""

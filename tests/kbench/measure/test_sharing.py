@@ -7,6 +7,7 @@ import sys
 import types
 from pathlib import Path
 
+import jax
 import pytest
 
 import kernellib
@@ -121,6 +122,7 @@ class WithMore(argreduce.Argmax):
 
 
 def test_a_subclasss_own_series_is_not_taken_for_the_compiled_call():
+    jax.devices()  # Or the benchmark would start JAX with one device, for all later tests.
     params = next(iter(WithMore.workloads)), "native"
     assert "kernellib_argreduce" in WithMore().lowered_program("time_to_completion", *params)
     with pytest.raises(NotImplementedError):
