@@ -44,13 +44,14 @@ def times_are_settled(fit: Fit[Side], a: Side, b: Side, seconds: float, allowed:
     """`seconds` is what the case has taken for each build."""
     gap, error, sets = _compared(fit, a, b)
     bound = gap + quantile(fit.freedom, EQUIVALENCE_RISK) * error
-    if gap < CLOSE and bound < (FACTOR if seconds > allowed else SUSPECT):
+    if gap < CLOSE and bound < SUSPECT:
         return True
     if sets >= SETS_FOR_A_CHANGE:
         changed = gap > quantile(fit.freedom, RISK / 20) * error and gap - 3 * error > FACTOR
         if changed or error < PRECISE or seconds > SECONDS_OF_A_SUSPECT:
             return True
-    return seconds > allowed and fit.freedom > 1 and gap < SUSPECT and gap + error < FACTOR
+    close = gap < CLOSE and fit.freedom > 1 and gap + error < FACTOR
+    return seconds > allowed and (close or (gap < SUSPECT and bound < FACTOR))
 
 
 def resolution(fit: Fit[Side], a: Side, b: Side) -> float | None:
