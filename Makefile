@@ -10,7 +10,7 @@ BENCH_ARGS ?= --bench '^limits\.' --bench '^dispatch\.(Eager|Jit)' \
 endif
 
 INSTALLED := $(VENV)/.installed
-NATIVE_SOURCES := $(shell find kernellib -name '*.cc' -o -name '*.h')
+NATIVE_SOURCES := $(shell find kernellib -type f ! -name '*.py*' ! -name '*.so')
 
 .PHONY: bench test install
 

@@ -7,6 +7,7 @@ import shlex
 import subprocess
 import sys
 import tempfile
+import zlib
 from concurrent.futures import ThreadPoolExecutor
 from importlib import metadata
 from pathlib import Path
@@ -37,33 +38,36 @@ def obstacle() -> str | None:
     return None
 
 
-def with_local_headers(source: Path) -> set[Path]:
-    found = {source}
-    pending = [source]
-    while pending:
-        for name in re.findall(r'"(kernellib/[\w/]+\.h)"', pending.pop().read_text("utf-8")):
-            if Path(name) not in found:
-                found.add(Path(name))
-                pending.append(Path(name))
-    return found
+def dependencies(command: list[str], source: Path) -> list[Path]:
+    """Every file that the compiler reads for `source`, from its rule for make."""
+    rule = os.fsdecode(subprocess.check_output([*command, "-M", "-MT", "object", source]))
+    words = re.findall(r"(?:\\[ #]|\S)+", rule.replace("\\\n", " "))[1:]
+    return [Path(re.sub(r"\\([ #])", r"\1", word).replace("$$", "$")) for word in words]
 
 
 def compile_cached(source: Path, cache: Path) -> str:
     """Objects are keyed by content: a checkout changes every timestamp, and asv makes many."""
     jaxlib = metadata.distribution("jaxlib")
-    flags = [*FLAGS, f'-DKL_JAXLIB_VERSION="{jaxlib.version}"', *USER_FLAGS]
-    digest = hashlib.sha256(subprocess.check_output([*COMPILER, "--version"]))
-    digest.update(repr((COMPILER, flags)).encode())
-    for path in sorted(with_local_headers(source)):
-        digest.update(str(path).encode() + path.read_bytes())
-    target = cache / f"{digest.hexdigest()[:32]}.o"
-    if not target.exists():
-        includes = ["-I.", "-isystem", str(jaxlib.locate_file("jaxlib/include"))]
-        with tempfile.TemporaryDirectory(dir=cache) as scratch:
-            partial = Path(scratch, target.name)
-            subprocess.run([*COMPILER, *flags, *includes, "-c", source, "-o", partial], check=True)
-            partial.replace(target)
-    return str(target)
+    compiler = [*COMPILER, *FLAGS, f'-DKL_JAXLIB_VERSION="{jaxlib.version}"', *USER_FLAGS]
+    command = [*compiler, "-I.", "-isystem", str(jaxlib.locate_file("jaxlib/include"))]
+    key = hashlib.sha256(repr((compiler, str(source))).encode())
+    # The macros say which compiler this is, and what -march=native means here.
+    for question in (["--version"], ["-dM", "-E", "-x", "c++", os.devnull]):
+        key.update(b"".join(sorted(subprocess.check_output([*compiler, *question]).splitlines())))
+    for path in dependencies(command, source):
+        key.update(hashlib.sha256(path.read_bytes()).digest())
+
+    def name_for(built: Path) -> Path:
+        """It ends with a checksum, so that a damaged object is not taken."""
+        return cache / f"{key.hexdigest()[:32]}-{zlib.crc32(built.read_bytes()):08x}.o"
+
+    for cached in cache.glob(f"{key.hexdigest()[:32]}-*.o"):
+        if cached == name_for(cached):
+            return str(cached)
+    with tempfile.TemporaryDirectory(dir=cache) as scratch:
+        partial = Path(scratch, "partial.o")
+        subprocess.run([*command, "-c", source, "-o", partial], check=True)
+        return str(partial.replace(name_for(partial)))
 
 
 class BuildKernels(build_ext):
