@@ -263,19 +263,28 @@ class Worker:
             raise Refusal("skipped", "its value is NaN")
         return value
 
-    def programs(self, cases: Sequence[tuple[str, int]]) -> tuple[Footprint, list[str | None]]:
-        """A digest of each case's program, and all that ran of the build to import and lower."""
+    def _may_have_loaded_native_code(self) -> bool:
+        with contextlib.suppress(OSError):
+            return os.fsencode(self._side.build or "") in Path("/proc/self/maps").read_bytes()
+        return True
+
+    def programs(
+        self, cases: Sequence[tuple[str, int]]
+    ) -> tuple[Footprint, list[tuple[str | None, bool]]]:
+        """All that ran of the build to import and lower. And for each case, a digest of its program
+        and whether native code was loaded by then."""
         codes: set[Any] = set()
-        digests: list[str | None] = []
+        digests: list[tuple[str | None, bool]] = []
         sys.settrace(lambda frame, *_: codes.add(frame.f_code))
         for name, index in cases:
-            digests.append(None)
+            digests.append((None, True))
             with contextlib.suppress(Refusal, Exception), self._case(name, index) as case:
                 _, instance, params = case
                 text = instance.lowered_program(name.rpartition(".")[2], *params)
                 text = text.replace(str(self._side.build), "")
                 if "callback" not in text:  # A call back into Python could run any of the build.
-                    digests[-1] = hashlib.sha256(text.encode()).hexdigest()
+                    program = hashlib.sha256(text.encode()).hexdigest()
+                    digests[-1] = program, self._may_have_loaded_native_code()
         sys.settrace(None)
         if _has_had_children():
             raise Refusal("failed", "what another process ran is unknown")

@@ -43,14 +43,10 @@ def digest(parts: Iterable[Any]) -> str:
     return hashlib.sha256(repr(list(parts)).encode()).hexdigest()[:20]
 
 
-def _contents(build: Path, leave_out: str = "") -> Iterator[tuple[str, str]]:
+def _contents(build: Path, leave_out: Collection[str] = ()) -> Iterator[tuple[str, str]]:
     for path in sorted(build.rglob("*")):
         name = path.relative_to(build)
-        if (
-            path.is_file()
-            and "__pycache__" not in name.parts
-            and path.suffix != (leave_out or None)
-        ):
+        if path.is_file() and "__pycache__" not in name.parts and path.suffix not in leave_out:
             content = path.read_bytes()
             if name.parts[0].endswith(".dist-info"):
                 if path.name in ("RECORD", "direct_url.json"):  # They say where the wheel was.
@@ -65,9 +61,9 @@ def content_digest(build: Path) -> str:
 
 
 @functools.lru_cache(256)
-def _all_but_python(build: Path) -> str:
-    """Native code can read any of these files unseen, so each of them counts for every case."""
-    return digest(_contents(build, leave_out=".py"))
+def all_but_python(build: Path, native: bool) -> str:
+    """Any of these files can be read unseen. A shared library counts if `native` code is loaded."""
+    return digest(_contents(build, [".py"] if native else [".py", ".so"]))
 
 
 class _WhatRan(ast.NodeTransformer):
@@ -106,6 +102,6 @@ def _code_that_ran(path: Path, entered: frozenset[int]) -> str:
 
 
 def footprint_digest(build: Path, footprint: Footprint) -> str:
-    """Equal for two builds only if importing and using them ran the same code on the same files."""
+    """Equal for two builds only if importing and using them ran the same Python."""
     ran = ((name, _code_that_ran(build / name, lines)) for name, lines in sorted(footprint.items()))
-    return digest([_all_but_python(build), *ran])
+    return digest(ran)

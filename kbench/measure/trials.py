@@ -60,10 +60,11 @@ class Trial:
         return self._group(case, {side: side.build for side in self._sides[case]})
 
     def _group_by_program(self, cases: Sequence[Case]) -> None:
+        cases = sorted(cases, key=lambda case: case.index)  # XLA's, before any loads native code.
         asked = [(case.benchmark, case.index) for case in cases]
         distinct = list({side.build: side for case in cases for side in self._sides[case]}.values())
         width = 1 if self._bench.mode == "processes" else 4
-        found: dict[Any, tuple[str, dict[Case, str | None]]] = {}
+        found: dict[tuple[Any, Case], tuple[str, ...]] = {}
         for start in range(0, len(distinct), width):
             children = {side: self._bench.start(side, 0) for side in distinct[start:][:width]}
             try:
@@ -73,7 +74,10 @@ class Trial:
                     if (reply := child.receive(cases[0].timeout)).ok and side.build:
                         footprint, programs = reply.value
                         ran = builds.footprint_digest(side.build, footprint)
-                        found[side.build] = ran, dict(zip(cases, programs, strict=True))
+                        for case, (program, native) in zip(cases, programs, strict=True):
+                            if program:
+                                files = builds.all_but_python(side.build, native)
+                                found[side.build, case] = ran, files, program
             finally:
                 for child in children.values():
                     child.close()
@@ -81,9 +85,7 @@ class Trial:
         for case in cases:
             keys: dict[Side, Any] = {}
             for side in self._sides[case]:
-                ran, programs = found.get(side.build, ("", {}))
-                program = programs.get(case)
-                keys[side] = (side.python, ran, program) if program else (side.build, case)
+                keys[side] = side.python, found.get((side.build, case), (side.build, case))
             self._group(case, keys)
             if (twin := firsts.setdefault((case.benchmark, *keys.items()), case)) != case:
                 self._twins[case] = twin
@@ -128,7 +130,9 @@ class Trial:
         taken.take([side for own in self._sides.values() for side in own], self._peak_bytes)
         self._peak_bytes = taken.peak_bytes
         hosted = collections.Counter(side for _, side in jobs)
-        needy = {job[0] for job, reply in taken.endings.items() if reply.status == NEEDS_THE_BUILD}
+        refused = [job for job, reply in taken.endings.items() if reply.status == NEEDS_THE_BUILD]
+        # Only the first in a process is known to need the build. The others are asked again.
+        needy = set({side: case for case, side in reversed(refused)}.values())
         # A failure in a shared process may be another case's doing.
         crowded = {
             case
@@ -139,7 +143,7 @@ class Trial:
         for case in needy:
             self._group_by_build(case)
             self.rows[case].clear()
-        again = needy | crowded
+        again = {case for case, _ in refused} | crowded
         for case in {case for case, _ in jobs} - again:
             self.rows[case][number] = {s: x for (c, s), x in taken.values.items() if c == case}
             self.seconds[case] += (

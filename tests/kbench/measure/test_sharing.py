@@ -85,6 +85,18 @@ def test_a_compiled_call_is_shared_only_where_nothing_that_it_ran_has_changed(be
     shared = {name: trial.groups[native][sides[name]] is sides["base"] for name in EDITS}
     assert shared == {name: edit[-1] for name, edit in EDITS.items()}
     assert (trial.twin(default), trial.twin(xla)) == (native, xla)
+    assert trial.groups[xla][sides["the native library"]] is sides["base"]
+    assert trial.groups[xla][sides["a data file"]] is not sides["base"]
+
+
+def test_a_baseline_is_one_group_though_it_shares_a_process_with_the_kernel(bench, sides):
+    ours, theirs = (
+        case_of(f"sparse.Eager.time_{x}to_completion", "matvec") for x in ("", "baseline_")
+    )
+    wanted = dict.fromkeys((ours, theirs), (sides["base"], sides["a comment"]))
+    trial = Trial(bench, wanted)
+    trial.take_set(wanted, 0)
+    assert [len(trial.readings(case)[0]) for case in (ours, theirs)] == [2, 1]
 
 
 def test_a_default_that_falls_back_is_measured_on_its_own(bench, sides, tmp_path):
@@ -152,12 +164,14 @@ def test_a_build_is_its_files_but_not_its_readme_or_where_its_wheel_lay(tmp_path
 
 
 @pytest.mark.slow
-def test_real_asv_sees_a_change_in_cpp_alone_and_one_in_what_importing_does(scratch):
+def test_real_asv_sees_a_change_in_a_cpp_header_alone_and_one_in_what_importing_does(scratch):
     shutil.copytree(ROOT / "kernellib", scratch.path / "kernellib", dirs_exist_ok=True)
-    good = scratch.commit("good")
     source = scratch.path / "kernellib/ops/argreduce/native.cc"
-    slowed = source.read_text().replace("return WithThreads(", "usleep(5000); return WithThreads(")
-    source.write_text(f"#include <unistd.h>\n{slowed}")
+    tunable = source.read_text().replace("return WithThreads(", "PAUSE; return WithThreads(")
+    source.write_text(f'#include <unistd.h>\n#include "tuning.h"\n{tunable}')
+    source.with_name("tuning.h").write_text("#define PAUSE\n")
+    good = scratch.commit("good")
+    source.with_name("tuning.h").write_text("#define PAUSE usleep(5000)\n")
     in_cpp = scratch.commit("C++")
     git(scratch.path, "checkout", good, "kernellib")
     on_import = scratch.commit(
