@@ -3,6 +3,7 @@
 from kernellib import sparse
 from kernellib.backends.errors import UnsupportedError
 from kernellib.backends.explain import explain
+from kernellib.backends.ffi import native_targets, scratch_bytes
 from kernellib.backends.modes import debug_checks, interpret
 from kernellib.backends.selection import Choice
 from kernellib.ops.argreduce.api import argmax, argmin
@@ -19,10 +20,12 @@ __all__ = [
     "explain",
     "grouped_matmul",
     "interpret",
+    "native_targets",
     "paged_write",
     "paged_write_slots",
     "prepare_paged_write",
     "rope",
+    "scratch_bytes",
     "segmented_matmul",
     "sparse",
 ]

@@ -1,5 +1,6 @@
 """Argument checks that every op shares."""
 
+import functools
 import operator
 from collections.abc import Callable, Mapping
 from typing import Any, TypeAlias
@@ -18,33 +19,59 @@ FLOATS = tuple(map(np.dtype, (jnp.float32, jnp.bfloat16, jnp.float16, jnp.float6
 INTEGERS = tuple(np.dtype(f"{kind}{size}") for kind in "iu" for size in (1, 2, 4, 8))
 
 
-def as_array(name: str, value: Any) -> Operand:
-    """Leaves host data on the host, where it can be checked without a stall."""
-    if isinstance(value, jax.Array):
-        return value
+def _on_host(name: str, value: Any) -> Operand:
+    if type(value) not in (np.ndarray, int) and any(map(np.ma.is_masked, jax.tree.leaves(value))):
+        raise ValueError(f"{name} has masked elements, and JAX has no masks; fill them first")
     try:
         array = np.asarray(value)
     except jax.errors.TracerArrayConversionError:
-        return jnp.asarray(value)
+        return jnp.asarray(jax.tree.map(lambda leaf: _as_element(name, leaf), value))
     except ValueError as error:
         raise ValueError(f"{name} must be a rectangular array: {error}") from None
+    if array.dtype.kind in "fO" and not isinstance(value, np.ndarray):
+        # NumPy makes floats or objects of Python's integers where no integer type holds them all.
+        leaves = jax.tree.leaves(value)
+        if leaves and all(isinstance(leaf, int) for leaf in leaves):
+            raise ValueError(f"{name} must fit 64-bit integers, got {max(leaves, key=abs):#x}")
     if not (jnp.issubdtype(array.dtype, jnp.number) or array.dtype == bool):
         raise TypeError(f"{name} must be an array of numbers, got {type(value).__name__}")
     return array
 
 
+def _as_element(name: str, value: Any) -> Any:
+    as_array(name, value)
+    return value
+
+
+def _require_fit(name: str, dtype: np.dtype, array: np.ndarray, hint: str = "") -> None:
+    """JAX would narrow a wider type by wrapping it."""
+    if (lost := array.astype(dtype) != array).any():
+        kind = f"{8 * dtype.itemsize}-bit {'unsigned ' * (dtype.kind == 'u')}integers"
+        raise ValueError(f"{name} must fit {kind}{hint}, got {array[lost].flat[0]}")
+
+
+def as_array(name: str, value: Any) -> Operand:
+    """Leaves host data on the host, where it can be checked without a stall."""
+    if isinstance(value, jax.Array):
+        return value
+    array = _on_host(name, value)
+    if (
+        array.dtype.kind in "iu"
+        and (held := jax.dtypes.canonicalize_dtype(array.dtype)) != array.dtype
+    ):
+        _require_fit(name, held, np.asarray(array), " outside 64-bit mode")
+    return array
+
+
 def as_indices(name: str, value: Any) -> Operand:
-    array = as_array(name, value)
+    array = value if isinstance(value, jax.Array) else _on_host(name, value)
+    if array.dtype == np.int32:
+        return array
     on_host = isinstance(array, np.ndarray)
     if not jnp.issubdtype(array.dtype, jnp.integer) and not (on_host and array.size == 0):
         raise TypeError(f"{name} must hold integers, got {array.dtype}")
-    if not isinstance(array, np.ndarray) or array.dtype == np.int32:
-        return array
-    # JAX would narrow a wider type by wrapping it.
-    narrow = array.astype(np.int32)
-    if (lost := narrow != array).any():
-        raise ValueError(f"{name} must fit 32-bit integers, got {array[lost].flat[0]}")
-    return narrow
+    check_values(functools.partial(_require_fit, name, np.dtype(np.int32)), array)
+    return array.astype(np.int32) if on_host else array
 
 
 def may_check_values(*indices: Operand | None) -> bool:

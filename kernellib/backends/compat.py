@@ -5,9 +5,12 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 import jax
-from jax._src import config, core, dispatch
+from jax._src import array, config, core, dispatch
 from jax.extend.core import Primitive
 from jax.sharding import AbstractMesh
+
+# `type(x) is DeviceArray` is cheaper than `isinstance(x, jax.Array)`.
+DeviceArray = array.ArrayImpl
 
 
 def require_devices_when_lowering(primitive: Primitive) -> None:

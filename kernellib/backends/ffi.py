@@ -17,7 +17,7 @@ import numpy as np
 
 from kernellib.backends.errors import UnsupportedError
 
-INSTRUCTION_SETS = ("portable", "avx2", "avx512")
+INSTRUCTION_SETS = ("portable", "avx2", "avx512", "avx512_bf16")
 _loading = threading.Lock()
 
 
@@ -40,12 +40,17 @@ def _open() -> ctypes.CDLL:
     return library
 
 
+def _handlers(library: ctypes.CDLL) -> list[str]:
+    library.kernellib_handler_names.restype = ctypes.c_char_p
+    return library.kernellib_handler_names().decode().split()
+
+
 def _register(library: ctypes.CDLL) -> None:
     # A handler that is refused while the back end starts takes the back end down with it.
     # Once it has started, a refusal is an ordinary exception.
     jax.local_devices(backend="cpu")
-    library.kernellib_handler_names.restype = ctypes.c_char_p
-    for name in library.kernellib_handler_names().decode().split():
+    library.kernellib_scratch_bytes.restype = ctypes.c_int64
+    for name in _handlers(library):
         jax.ffi.register_ffi_target(name, jax.ffi.pycapsule(getattr(library, name)), platform="cpu")
 
 
@@ -88,7 +93,7 @@ def _choose(library: ctypes.CDLL, name: str) -> int:
 
 
 def instruction_sets() -> tuple[str, ...]:
-    """Those that this CPU has; the last is the default."""
+    """Those that this CPU has."""
     return _available(_library())
 
 
@@ -100,6 +105,19 @@ def instruction_set(name: str) -> Iterator[None]:
         yield
     finally:
         _library().kernellib_exchange_isa(previous)
+
+
+def native_targets() -> list[str]:
+    """Registers the native kernels with XLA, and gives the names of their custom calls.
+
+    `jax.export` needs the names, and a process that runs an exported program needs the kernels.
+    """
+    return _handlers(_library())
+
+
+def scratch_bytes() -> int:
+    """All the scratch memory that native kernels have taken so far, which XLA does not see."""
+    return _library().kernellib_scratch_bytes()
 
 
 def call(

@@ -2,6 +2,7 @@
 
 import abc
 import dataclasses
+import warnings
 from collections.abc import Callable, Sequence
 from types import ModuleType
 from typing import Any, ClassVar, TypeAlias
@@ -10,6 +11,7 @@ import jax
 import jax.numpy as jnp
 
 from kernellib.backends.checks import Tiles
+from kernellib.backends.levels import Level
 from kernellib.backends.options import KernelOptions
 from kernellib.backends.selection import check_implementation
 from kernellib.backends.sharding import Arrays, Dims, Split
@@ -27,6 +29,8 @@ class Request:
 
     def __post_init__(self) -> None:
         check_implementation(self.implementation)
+        if self.tiles and self.implementation in ("xla", "native"):
+            warnings.warn(f"{self.implementation} has no tiles, and ignores them", stacklevel=1)
 
 
 @dataclasses.dataclass(frozen=True)
@@ -41,6 +45,11 @@ class Op(abc.ABC):
     kernel: ClassVar[str]
     linear_in: ClassVar[tuple[tuple[int, ...], ...]] = ()
     """The groups of operands in which the results are linear."""
+    pulled_back_by_apply: ClassVar[tuple[int, ...]] = ()
+    """Operands whose cotangent is one `apply` of all the others, at most rearranged. Under `vmap`
+    the kernel can then sum it."""
+    weights: ClassVar[tuple[int, ...]] = ()
+    """Linear operands whose gradient is to be sharded as they are."""
 
     @property
     def name(self) -> str:
@@ -70,10 +79,30 @@ class Op(abc.ABC):
         """For an op that picks elements and is not linear: the tangents of its first results."""
         return []
 
+    def jvp(
+        self, apply: Apply, operands: Arrays, results: Arrays, tangents: Sequence[Any]
+    ) -> Arrays:
+        """The tangents of the first results, from those of the operands outside `linear_in`.
+
+        `tangents` has `None` for any other operand, and for one that does not vary.
+        """
+        given = self.selected_tangents(results, tangents)
+        if any(jnp.issubdtype(result.dtype, jnp.inexact) for result in results[len(given) :]):
+            varied = [i for i, tangent in enumerate(tangents) if tangent is not None]
+            raise TypeError(
+                f"{self.name} is not differentiable in operand {varied[0]}: "
+                "name it in linear_in, or define jvp"
+            )
+        return given
+
     def vmap(
         self, apply: Apply, operands: Arrays, axes: Sequence[int | None]
     ) -> tuple[Arrays, Sequence[int]] | None:
-        """Folds a mapped axis into one kernel call. With `None`, the kernel runs in a loop."""
+        """Folds a mapped axis into one kernel call. With `None`, `fold` is tried."""
+        return None
+
+    def fold(self, apply: Apply, operands: Arrays, level: Level) -> Arrays | None:
+        """As `vmap`, but on one shard, so it may merge axes. With `None`, a loop runs."""
         return None
 
     def call(self, module: ModuleType, operands: Arrays, **options: KernelOptions) -> Any:

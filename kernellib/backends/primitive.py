@@ -4,9 +4,9 @@ An op stays one equation through `grad` and `vmap`. Its implementation is chosen
 is lowered, since only then is the platform known, and so only that one is ever traced.
 """
 
+import contextlib
 import dataclasses
 import functools
-import math
 from collections.abc import Sequence
 from types import ModuleType
 from typing import Any
@@ -20,8 +20,10 @@ from jax.interpreters import ad, batching, mlir
 
 from kernellib.backends import compat, modes, sharding
 from kernellib.backends.errors import UnsupportedError
+from kernellib.backends.levels import Level
 from kernellib.backends.op import Apply, Op, Request
 from kernellib.backends.options import KernelOptions
+from kernellib.backends.placement import placed_like
 from kernellib.backends.selection import TUNED, Choice, select
 from kernellib.backends.sharding import Arrays, Dims, Split
 
@@ -32,35 +34,59 @@ compat.require_devices_when_lowering(kernel_p)
 
 @dataclasses.dataclass(frozen=True)
 class Call:
-    """An op with its request. Operands and results have `batch_rank` more axes than the op's."""
+    """An op with its request, and with the axes that `vmap` has added, outermost first."""
 
     op: Op
     request: Request
     interpret: bool
-    batch_rank: int = 0
+    levels: tuple[Level, ...] = ()
+    # For each enclosing `vmap`, innermost first: whether its level is to be summed.
+    to_sum: tuple[bool, ...] = ()
 
-    def element(self, operand: Any) -> jax.ShapeDtypeStruct:
-        return jax.ShapeDtypeStruct(operand.shape[self.batch_rank :], operand.dtype)
+    def elements(self, operands: Sequence[Any]) -> list[jax.ShapeDtypeStruct]:
+        types = [jax.ShapeDtypeStruct(x.shape, x.dtype) for x in operands]
+        return functools.reduce(lambda types, level: level.without(types), self.levels, types)
+
+    def results(self, operands: Sequence[Any]) -> list[jax.ShapeDtypeStruct]:
+        results, batch = self.op.results(*self.elements(operands)), []
+        for level in self.levels:
+            batch += [] if level.summed else [level.size(operands)]
+            operands = level.without(operands)
+        return [jax.ShapeDtypeStruct((*batch, *x.shape), x.dtype) for x in results]
 
     def dims(self, operands: Sequence[Any]) -> Dims:
-        leading = tuple(f"mapped{axis}" for axis in range(self.batch_rank))
-        return self.op.dims(*map(self.element, operands)).behind(leading)
-
-    def mapped(self, function: Any) -> Any:
-        for _ in range(self.batch_rank):
-            function = jax.vmap(function)
-        return function
+        dims = self.op.dims(*self.elements(operands))
+        for number, level in reversed(list(enumerate(self.levels))):
+            dims = dims.behind(f"mapped{number}", level.operands, not level.summed)
+        return dims
 
     def apply(self, op: Op, *operands: jax.Array) -> Arrays:
         # Tiles are named for one kernel, and a gradient may use another.
         request = (
             self.request if type(op) is type(self.op) else Request(self.request.implementation)
         )
-        return _bind(Call(op, request, self.interpret), operands)
+        return _bind(Call(op, request, self.interpret, to_sum=self.to_sum), operands)
 
     def on_shard(self, split: Split, operands: Arrays) -> Arrays:
-        apply: Apply = self.apply
-        return self.mapped(lambda *xs: self.op.on_shard(apply, split, xs))(*operands)
+        labels = {f"mapped{number}": level for number, level in enumerate(self.levels)}
+        if split.keys() <= labels.keys() and any(level.summed for level in self.levels):
+            results = _bind(self, operands)
+        else:
+            run: Any = functools.partial(self.op.on_shard, self.apply, split)
+            for level in reversed(self.levels):
+                run = functools.partial(level.loop, run) if level.summed else level.vmap(run)
+            results = run(list(operands))
+        axes = sum((split.get(label, ()) for label, x in labels.items() if x.summed), ())
+        return lax.psum(results, axes) if axes else results
+
+    def _over_levels(self, run: Apply, levels: Sequence[Level], operands: Arrays) -> Arrays:
+        if not levels:
+            return run(self.op, *operands)
+        if not levels[1:] and all(x.size for x in operands):
+            with contextlib.suppress(UnsupportedError):  # It may still serve each element.
+                if folded := self.op.fold(run, operands, levels[0]):
+                    return folded
+        return levels[0].loop(functools.partial(self._over_levels, run, levels[1:]), operands)
 
     def run(self, platform: str, operands: Arrays, spread: bool = False) -> tuple[Arrays, Choice]:
         """Traces the implementation. `spread`: the compiler is yet to partition the operands."""
@@ -70,15 +96,11 @@ class Call:
                 raise UnsupportedError(
                     "libtpu cannot partition a kernel; use shard_map or a mesh with explicit axes"
                 )
-            run = functools.partial(self.op.run, module)
-            if implementation.startswith("mosaic"):
-                options = KernelOptions(self.interpret, self.request.tiles)
-                run = functools.partial(run, options=options)
-            if not self.batch_rank:
-                return run(operands)
-            batch = operands[0].shape[: self.batch_rank]
-            flat = [x.reshape(math.prod(batch), *self.element(x).shape) for x in operands]
-            return [x.reshape(*batch, *x.shape[1:]) for x in lax.map(run, flat)]
+            options = {"options": KernelOptions(self.interpret, self.request.tiles)}
+            options = options if implementation.startswith("mosaic") else {}
+            return self._over_levels(
+                lambda op, *arrays: op.run(module, arrays, **options), self.levels, operands
+            )
 
         op, requested = self.op, self.request.implementation
         return select(op.name, op.package, requested, platform, self.interpret, attempt)
@@ -117,12 +139,12 @@ def _abstract_eval(*operands: Any, call: Call) -> tuple[list[Any], Any]:
     replicated = first.sharding.update(spec=jax.P())
     results = [
         jax.core.ShapedArray(
-            first.shape[: call.batch_rank] + result.shape,
+            result.shape,
             result.dtype,
             sharding=replicated,
             manual_axis_type=first.mat,
         )
-        for result in call.op.results(*map(call.element, operands))
+        for result in call.results(operands)
     ]
     return results, _interpreter_effects() if call.interpret else frozenset()
 
@@ -138,15 +160,9 @@ def _eager(*operands: jax.Array, call: Call) -> Arrays:
         return _compiled(call, *operands)
 
 
-def _is_partitioned_later(context: Any) -> bool:
-    if isinstance(context, mlir.SPMDAxisContext):
-        return set(context.manual_axes) != set(context.mesh.axis_names)
-    return isinstance(context, mlir.ShardingContext) and context.num_devices > 1
-
-
 def _lower(platform: str, ctx: mlir.LoweringRuleContext, *values: Any, call: Call) -> Any:
     def traced(*operands: jax.Array) -> Arrays:
-        spread = _is_partitioned_later(ctx.module_context.axis_context)
+        spread = sharding.is_partitioned_later(ctx.module_context.axis_context)
         if not spread or platform == "tpu":  # libtpu has no custom partitioning.
             return call.run(platform, operands, spread)[0]
         # A refusal raised from inside the compiler would lose its type.
@@ -161,44 +177,70 @@ def _lower(platform: str, ctx: mlir.LoweringRuleContext, *values: Any, call: Cal
     return results
 
 
-def _or_none(tangent: Any) -> jax.Array | None:
-    return None if isinstance(tangent, ad.Zero) else tangent
+def _own_tangents(call: Call, primals: Arrays, results: Arrays, tangents: Sequence[Any]) -> Arrays:
+    rule: Any = functools.partial(call.op.jvp, call.apply)
+    for level in reversed(call.levels):
+        rule = jax.vmap(rule, (level.axes, 0, level.axes))
+    return rule(list(primals), results, tangents)
 
 
 def _jvp(primals: Arrays, tangents: Sequence[Any], *, call: Call) -> tuple[Arrays, Sequence[Any]]:
-    results = _bind(call, primals)
-    terms = []
+    results, terms = _bind(call, primals), []
+    moving = {i for i, tangent in enumerate(tangents) if not isinstance(tangent, ad.Zero)}
+    moving = {i for i in moving if tangents[i].dtype != jax.float0}
     for group in call.op.linear_in:
-        if not all(isinstance(tangents[i], ad.Zero) for i in group):
+        if moving.intersection(group):
             varied = {i: ad.instantiate_zeros(tangents[i]) for i in group}
+            varied |= {i: placed_like(varied[i], primals[i]) for i in call.op.weights if i in group}
             terms.append(_bind(call, [varied.get(i, x) for i, x in enumerate(primals)]))
-    if not terms:
-        given = call.mapped(call.op.selected_tangents)(results, [*map(_or_none, tangents)])
-        zeros = [ad.Zero(jax.typeof(result).to_tangent_aval()) for result in results]
-        return results, [*given, *zeros[len(given) :]]
-    return results, [functools.reduce(jnp.add, parts) for parts in zip(*terms, strict=True)]
+    if others := moving.difference(*call.op.linear_in):
+        own = [tangent if i in others else None for i, tangent in enumerate(tangents)]
+        terms.append(_own_tangents(call, primals, results, own))
+    sums = []
+    for i, result in enumerate(results):
+        parts = [term[i] for term in terms if i < len(term)]
+        zero = ad.Zero(jax.typeof(result).to_tangent_aval())
+        sums.append(functools.reduce(jnp.add, parts) if parts else zero)
+    return results, sums
 
 
 def _transpose(cotangents: Sequence[Any], *operands: Any, call: Call) -> Sequence[Any]:
-    wanted = {i: call.element(x.aval) for i, x in enumerate(operands) if ad.is_undefined_primal(x)}
+    wanted = [i for i, x in enumerate(operands) if ad.is_undefined_primal(x)]
+    types = call.elements([x.aval if i in wanted else x for i, x in enumerate(operands)])
+    levels = call.levels[::-1]
+    # An operand that is not mapped gets one gradient, and never one for each element.
+    in_kernel = len(wanted) == 1 and wanted[0] in call.op.pulled_back_by_apply
+    to_sum = tuple(in_kernel and not level.operands[wanted[0]] for level in levels)
+    apply = dataclasses.replace(call, to_sum=to_sum if any(to_sum) else ()).apply
 
-    def transpose(cotangents: Arrays, known: Sequence[Any]) -> list[Any]:
-        merged = [wanted.get(i, operand) for i, operand in enumerate(known)]
-        pulled_back = call.op.transpose(call.apply, cotangents, merged)
-        return [x if i in wanted else None for i, x in enumerate(pulled_back)]
+    def transpose(cotangents: Arrays, known: Sequence[Any]) -> Arrays:
+        merged = [types[i] if i in wanted else operand for i, operand in enumerate(known)]
+        pulled_back = call.op.transpose(apply, cotangents, merged)
+        return [pulled_back[i] for i in wanted]
 
+    def over(level: Level, summed: bool, inner: Any, *args: Any) -> Arrays:
+        axes = None if level.summed else 0, level.axes
+        found = jax.vmap(inner, axes, None if summed else 0)(*args)
+        pairs = zip(wanted, found, strict=True)
+        return [x if summed or x is None or level.operands[i] else x.sum(0) for i, x in pairs]
+
+    rule: Any = transpose
+    for level, summed in zip(levels, to_sum, strict=True):
+        rule = functools.partial(over, level, summed, rule)
     known = [None if i in wanted else operand for i, operand in enumerate(operands)]
-    return call.mapped(transpose)([ad.instantiate_zeros(x) for x in cotangents], known)
+    found = dict(zip(wanted, rule([*map(ad.instantiate_zeros, cotangents)], known), strict=True))
+    return [found.get(i) for i in range(len(operands))]
 
 
 def _vmap(operands: Arrays, axes: Sequence[int | None], *, call: Call) -> tuple[Arrays, Any]:
-    if not call.batch_rank and (folded := call.op.vmap(call.apply, operands, axes)):
+    if not (call.levels or call.to_sum) and (folded := call.op.vmap(call.apply, operands, axes)):
         return folded
-    pairs = list(zip(operands, axes, strict=True))
-    size = next(operand.shape[axis] for operand, axis in pairs if axis is not None)
-    stacked = [batching.bdim_at_front(operand, axis, size) for operand, axis in pairs]
-    results = _bind(dataclasses.replace(call, batch_rank=call.batch_rank + 1), stacked)
-    return results, [0] * len(results)
+    level = Level(tuple(axis is not None for axis in axes), any(call.to_sum[:1]))
+    pairs = zip(operands, axes, strict=True)
+    leading = [x if axis is None else jnp.moveaxis(x, axis, 0) for x, axis in pairs]
+    call = dataclasses.replace(call, levels=(level, *call.levels), to_sum=call.to_sum[1:])
+    results = _bind(call, leading)
+    return results, [None if level.summed else 0] * len(results)
 
 
 for _platform in TUNED:

@@ -28,17 +28,27 @@ Isa BestIsa() {
   // Every CPU with AVX2 and FMA also has F16C.
   if (!__builtin_cpu_supports("avx2") || !__builtin_cpu_supports("fma")) return Isa::kPortable;
 #if defined(KL_EMULATE_AVX512)
-  return Isa::kAvx512;
+  return Isa::kAvx512Bf16;
 #endif
   const bool has_avx512 = __builtin_cpu_supports("avx512f") && __builtin_cpu_supports("avx512bw") &&
                           __builtin_cpu_supports("avx512dq") && __builtin_cpu_supports("avx512vl");
-  return has_avx512 ? Isa::kAvx512 : Isa::kAvx2;
+  if (!has_avx512) return Isa::kAvx2;
+  return __builtin_cpu_supports("avx512bf16") ? Isa::kAvx512Bf16 : Isa::kAvx512;
 #else
   return Isa::kPortable;
 #endif
 }
 
-std::atomic<Isa> current_isa{BestIsa()};
+Isa DefaultIsa() {
+#if defined(__x86_64__)
+  // The bfloat16 dot product has been shown to pay only on AMD's cores.
+  if (BestIsa() == Isa::kAvx512Bf16 && !__builtin_cpu_is("amd")) return Isa::kAvx512;
+#endif
+  return BestIsa();
+}
+
+std::atomic<Isa> current_isa{DefaultIsa()};
+std::atomic<int64_t> scratch_bytes{0};
 
 std::string& HandlerNames() {
   static std::string names;
@@ -121,6 +131,8 @@ void PrepareOutput([[maybe_unused]] void* data, [[maybe_unused]] int64_t bytes) 
 #endif
 }
 
+void CountScratch(int64_t bytes) { scratch_bytes.fetch_add(bytes, std::memory_order_relaxed); }
+
 void Zero(const Threads& threads, void* data, int64_t bytes) {
   const int64_t tasks = threads.TasksFor(bytes);
   threads.Run(tasks, [&](int64_t task) {
@@ -131,6 +143,7 @@ void Zero(const Threads& threads, void* data, int64_t bytes) {
 
 KL_EXPORT const char* kernellib_jaxlib_version() { return KL_JAXLIB_VERSION; }
 KL_EXPORT const char* kernellib_handler_names() { return HandlerNames().c_str(); }
+KL_EXPORT int64_t kernellib_scratch_bytes() { return scratch_bytes; }
 KL_EXPORT int kernellib_best_isa() { return static_cast<int>(BestIsa()); }
 KL_EXPORT int kernellib_exchange_isa(int isa) {
   return static_cast<int>(current_isa.exchange(std::min(static_cast<Isa>(isa), BestIsa())));

@@ -24,7 +24,7 @@
 
 namespace kernellib {
 
-enum class Isa { kPortable, kAvx2, kAvx512 };
+enum class Isa { kPortable, kAvx2, kAvx512, kAvx512Bf16 };
 Isa CurrentIsa();
 
 struct BFloat16 {
@@ -74,17 +74,21 @@ void PrepareOutput(void* data, int64_t bytes);
 // Zeroes a buffer, on several threads if it is large.
 void Zero(const Threads& threads, void* data, int64_t bytes);
 
+// XLA's figures of memory cannot see scratch, so its bytes are added up here.
+void CountScratch(int64_t bytes);
+
 // Uninitialised memory, aligned to a cache line.
 template <class T>
 class Scratch {
  public:
   explicit Scratch(int64_t count)
-      : data_(static_cast<T*>(::operator new(count * sizeof(T), std::align_val_t{64}))) {
+      : data_(static_cast<T*>(::operator new (count * sizeof(T), std::align_val_t{64}))) {
     PrepareOutput(data_, count * sizeof(T));
+    CountScratch(count * sizeof(T));
   }
   Scratch(const Scratch&) = delete;
   Scratch& operator=(const Scratch&) = delete;
-  ~Scratch() { ::operator delete(data_, std::align_val_t{64}); }
+  ~Scratch() { ::operator delete (data_, std::align_val_t{64}); }
   T* data() const { return data_; }
 
  private:
@@ -96,7 +100,7 @@ class Scratch {
 // Calls the function of that name in the namespace of the current instruction set.
 #if defined(__x86_64__)
 #define KL_DISPATCH(...)                                                        \
-  (::kernellib::CurrentIsa() == ::kernellib::Isa::kAvx512 ? avx512::__VA_ARGS__ \
+  (::kernellib::CurrentIsa() >= ::kernellib::Isa::kAvx512 ? avx512::__VA_ARGS__ \
    : ::kernellib::CurrentIsa() == ::kernellib::Isa::kAvx2 ? avx2::__VA_ARGS__   \
                                                           : portable::__VA_ARGS__)
 #else

@@ -10,6 +10,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import lax
 from jax.experimental.custom_partitioning import custom_partitioning
+from jax.interpreters import mlir
 from jax.sharding import AbstractMesh, Mesh, NamedSharding, PartitionSpec
 
 from kernellib.backends import compat
@@ -26,14 +27,28 @@ class Dims:
 
     operands: tuple[Labels, ...]
     results: tuple[Labels, ...]
+    # Where shardings disagree, this operand stays where it lies. A negative one is a result.
+    stays: int = 0
 
-    def behind(self, leading: Labels) -> "Dims":
-        return Dims(*(tuple(leading + x for x in side) for side in (self.operands, self.results)))
+    def behind(self, label: str, operands: Sequence[bool], results: bool) -> "Dims":
+        """With one more leading dimension in those operands, and perhaps in the results."""
+        pairs = zip(self.operands, operands, strict=True)
+        return Dims(
+            tuple((label,) * has + labels for labels, has in pairs),
+            tuple((label,) * results + labels for labels in self.results),
+            self.stays,
+        )
 
-    def split(self, mesh: Mesh | AbstractMesh, operands: Sequence[Any]) -> Split:
-        """The mesh axes over which each label is cut. Where operands disagree, the first wins."""
+    def split(
+        self, mesh: Mesh | AbstractMesh, operands: Sequence[Any], results: Sequence[Any] = ()
+    ) -> Split:
+        """The mesh axes over which each label is cut. After `stays`, the first operand wins."""
         split: dict[str, MeshAxes] = {}
-        for labels, operand in zip(self.operands, operands, strict=True):
+        arrays = list(zip(self.operands, operands, strict=True))
+        known = arrays + list(zip(self.results, results, strict=False))
+        for labels, operand in (
+            [known[self.stays], *arrays] if results or self.stays > 0 else arrays
+        ):
             spec = getattr(operand.sharding, "spec", ())
             for label, size, entry in zip(labels, operand.shape, spec, strict=False):
                 if label is None or label in split or entry is None:
@@ -68,15 +83,25 @@ def partition_explicit(
     on_shard: Callable[[Split, Arrays], Arrays], dims: Dims, mesh: AbstractMesh, operands: Arrays
 ) -> Arrays:
     """For meshes with explicit axes, where shardings are part of the operands' types."""
-    split = dims.split(mesh, [jax.typeof(operand) for operand in operands])
+    types = [jax.typeof(operand) for operand in operands]
+    split = dims.split(mesh, types)
+    # The results lie as the first operand does, even where that has to move.
+    outputs = _shardings(mesh, dims.results, dataclasses.replace(dims, stays=0).split(mesh, types))
     inputs = _shardings(mesh, dims.operands, split)
     with jax.sharding.use_abstract_mesh(mesh):
-        return jax.shard_map(
+        results = jax.shard_map(
             lambda *shards: tuple(on_shard(split, shards)),
             in_specs=tuple(sharding.spec for sharding in inputs),
             out_specs=tuple(sharding.spec for sharding in _shardings(mesh, dims.results, split)),
             axis_names=compat.mappable_explicit_axes(mesh),
         )(*jax.reshard(tuple(operands), inputs))
+        return jax.reshard(results, outputs) if dims.stays > 0 else results
+
+
+def is_partitioned_later(context: Any) -> bool:
+    if isinstance(context, mlir.SPMDAxisContext):
+        return set(context.manual_axes) != set(context.mesh.axis_names)
+    return isinstance(context, mlir.ShardingContext) and context.num_devices > 1
 
 
 def partition_auto(
@@ -84,8 +109,8 @@ def partition_auto(
 ) -> Arrays:
     """For the other meshes, where only the compiler learns the shardings."""
 
-    def partition(mesh: Mesh, arguments: Any, _: Any) -> tuple[Any, ...]:
-        split = dims.split(mesh, arguments)
+    def partition(mesh: Mesh, arguments: Any, results: Any) -> tuple[Any, ...]:
+        split = dims.split(mesh, arguments, results)
         return (
             mesh,
             lambda *shards: tuple(on_shard(split, shards)),

@@ -39,19 +39,29 @@ def fromdense(
     x = checks.as_array("x", x)
     return_count = checks.as_flag("return_count", return_count)
     if nse is None:
-        nse = _known(_fromdense(x, 0, implementation)[2])
+        nse = _count(x, _fromdense(x, 0, implementation)[2])
         if nse is None:
             raise ValueError("nse is required when x is traced, since it sets the result's shape")
     nse = checks.as_integer("nse", nse)
     data, indices, count = _fromdense(x, nse, implementation)
-    if (needed := _known(count)) is not None and needed > nse:
-        raise ValueError(f"nse={nse} is too small: x has {needed} nonzero elements")
+    if (needed := _count(x, count)) is not None:
+        _require_room(nse, needed)
+    elif not return_count:
+        checks.check_values(functools.partial(_require_room, nse), count)
     matrix = formats.make_bcoo(data, indices, x.shape)
     return (matrix, count) if return_count else matrix
 
 
-def _known(count: jax.Array) -> int | None:
-    return None if isinstance(count, jax.core.Tracer) else int(count)
+def _require_room(nse: int, needed: Any) -> None:
+    if needed > nse:
+        raise ValueError(f"nse={nse} is too small: x has {needed} nonzero elements")
+
+
+def _count(x: checks.Operand, count: jax.Array) -> int | None:
+    known = None if isinstance(count, jax.core.Tracer) else int(count)
+    if known == checks.INT32_MAX < x.size:  # The kernel's count stops there.
+        raise ValueError("x must have fewer than 2**31 - 1 nonzero elements")
+    return known
 
 
 @functools.partial(jax.jit, static_argnums=(1, 2), inline=True)

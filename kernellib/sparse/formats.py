@@ -32,7 +32,7 @@ def check_extents(name: str, shape: tuple[int, ...]) -> None:
         raise ValueError(f"each axis of {name} must be shorter than 2**31, got {shape}")
 
 
-def buffers(m: Any) -> tuple[jax.Array, ...]:
+def buffers(m: Any) -> tuple[checks.Operand, ...]:
     """`(data, indices)` of a BCOO, or `(data, indices, indptr)` of a BCSR."""
     if isinstance(m, _jax_sparse().BCOO):
         arrays: tuple[jax.Array, ...] = m.data, m.indices
@@ -43,7 +43,7 @@ def buffers(m: Any) -> tuple[jax.Array, ...]:
     if m.n_dense:
         raise ValueError(f"m must have no dense dimensions, got n_dense={m.n_dense}")
     checks.check_values(functools.partial(_check_indices, m.shape[m.n_batch :]), *arrays[1:])
-    return arrays
+    return checks.as_array("m.data", arrays[0]), *arrays[1:]
 
 
 def _check_indices(shape: tuple[int, ...], indices: np.ndarray, *indptr: np.ndarray) -> None:
@@ -63,9 +63,13 @@ def over_batch(
     check_extents("m", shape)
     arrays = arrays[0], *map(checks.saturate_int32, arrays[1:])
     function = functools.partial(function, shape[rank:])
-    for _ in range(rank):
-        function = jax.vmap(function)
-    return function(*(jnp.broadcast_to(x, shape[:rank] + x.shape[rank:]) for x in arrays))
+    for axis in reversed(range(rank)):
+        # A buffer of length 1 along a batch axis serves all of it.
+        axes = tuple(0 if x.shape[axis] == shape[axis] else None for x in arrays)
+        function = jax.vmap(function, axes, axis_size=shape[axis])
+    return function(
+        *(x.squeeze([i for i in range(rank) if x.shape[i] != shape[i]]) for x in arrays)
+    )
 
 
 def coordinates(columns: jax.Array, indptr: jax.Array) -> jax.Array:

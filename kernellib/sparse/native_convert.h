@@ -1,9 +1,8 @@
 // Between dense and coordinate form. Included once for each instruction set.
 
-// Counts the nonzero elements in [begin, end), and lists the places of the first `most`.
-template <class I>
-int64_t FindNonzeros(const I* x, I mask, int64_t begin, int64_t end, int64_t most,
-                     std::vector<int64_t>& places) {
+// Counts the nonzero elements in [begin, end), and calls visit(number, place) for the first `most`.
+template <class I, class Visit>
+int64_t FindNonzeros(const I* x, I mask, int64_t begin, int64_t end, int64_t most, Visit visit) {
   int64_t count = 0, at = begin;
   // A batch of lane masks is gathered without a branch, since where nonzeros lie is unpredictable.
   constexpr int64_t kBatch = 64;
@@ -26,13 +25,13 @@ int64_t FindNonzeros(const I* x, I mask, int64_t begin, int64_t end, int64_t mos
     for (int64_t group = 0; group < found; ++group) {
       uint64_t lanes = groups[group].lanes;
       for (; lanes && count < most; lanes &= lanes - 1, ++count) {
-        places.push_back(groups[group].at + __builtin_ctzll(lanes));
+        visit(count, groups[group].at + __builtin_ctzll(lanes));
       }
       count += __builtin_popcountll(lanes);
     }
   }
   for (; at < end; ++at) {
-    if ((x[at] & mask) && count++ < most) places.push_back(at);
+    if ((x[at] & mask) && count++ < most) visit(count - 1, at);
   }
   return count;
 }
@@ -44,14 +43,18 @@ int64_t FromDense(const Threads& threads, const I* x, I mask, Shape shape, int64
   const int64_t rank = shape.size();
   int64_t size = 1;
   for (const int64_t extent : shape) size *= extent;
-  const int64_t tasks = threads.TasksFor(size * sizeof(I));
-  std::vector<std::vector<int64_t>> places(tasks);
+  const int64_t tasks =
+      std::max(threads.TasksFor(size * sizeof(I)), CeilDiv(size, int64_t{1} << 32));
+  // Each task notes where its nonzeros lie, up to twice its share. One with more searches again.
+  const int64_t noted = std::min({nse, CeilDiv(size, tasks), 2 * nse / tasks + 256});
+  const Scratch<uint32_t> offsets(tasks * noted);
   std::vector<int64_t> starts(tasks + 1);
   threads.Run(tasks, [&](int64_t task) {
-    std::vector<int64_t> mine;  // Growing it in place would share a cache line with other tasks.
-    starts[task + 1] = FindNonzeros(x, mask, PartStart(size, tasks, task),
-                                    PartStart(size, tasks, task + 1), nse, mine);
-    places[task] = std::move(mine);
+    const int64_t begin = PartStart(size, tasks, task);
+    uint32_t* mine = offsets.data() + task * noted;
+    starts[task + 1] =
+        FindNonzeros(x, mask, begin, PartStart(size, tasks, task + 1), noted,
+                     [=](int64_t number, int64_t place) { mine[number] = place - begin; });
   });
   for (int64_t task = 0; task < tasks; ++task) starts[task + 1] += starts[task];
   const int64_t stored = std::min(starts[tasks], nse);
@@ -60,10 +63,11 @@ int64_t FromDense(const Threads& threads, const I* x, I mask, Shape shape, int64
   threads.Run(writers, [&](int64_t writer) {
     const int64_t last = PartStart(tasks, writers, writer + 1), width = shape.back();
     for (int64_t task = PartStart(tasks, writers, writer); task < last; ++task) {
+      const int64_t first = starts[task], count = std::min(starts[task + 1], stored) - first;
+      const int64_t begin = PartStart(size, tasks, task);
       int64_t row_start = -width;
-      for (int64_t entry = starts[task]; entry < std::min(starts[task + 1], stored); ++entry) {
-        const int64_t place = places[task][entry - starts[task]];
-        int32_t* index = indices + entry * rank;
+      const auto write = [&](int64_t number, int64_t place) {
+        int32_t* index = indices + (first + number) * rank;
         if (place < row_start + width) {
           for (int64_t axis = 0; axis < rank - 1; ++axis) index[axis] = index[axis - rank];
         } else {
@@ -73,7 +77,14 @@ int64_t FromDense(const Threads& threads, const I* x, I mask, Shape shape, int64
             index[axis] = row % shape[axis];
         }
         index[rank - 1] = place - row_start;
-        data[entry] = x[place];
+        data[first + number] = x[place];
+      };
+      if (count > noted) {
+        FindNonzeros(x, mask, begin, PartStart(size, tasks, task + 1), count, write);
+        continue;
+      }
+      for (int64_t number = 0; number < count; ++number) {
+        write(number, begin + offsets.data()[task * noted + number]);
       }
     }
   });

@@ -90,6 +90,7 @@ class CooMatmul(Op):
     package = "kernellib.sparse"
     kernel = "coo_matmul"
     linear_in = ((0,), (1,))
+    pulled_back_by_apply = (1,)
 
     rows: int
 

@@ -51,7 +51,8 @@ def _search(
 
 def _sum_into(shape: tuple[int, ...], terms: jax.Array, indices: jax.Array) -> jax.Array:
     at = jnp.zeros(shape, terms.dtype).at[jnp.unstack(indices, axis=1)]
-    return at.add(terms, mode="drop", wrap_negative_indices=False)
+    add = at.max if terms.dtype == bool else at.add
+    return add(terms, mode="drop", wrap_negative_indices=False)
 
 
 def todense(data: jax.Array, indices: jax.Array, *, shape: tuple[int, ...]) -> jax.Array:

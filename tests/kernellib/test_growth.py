@@ -1,4 +1,4 @@
-"""Work and memory, as the compiler reports them. `kbench peers --growth` measures the time."""
+"""Memory, as the compiler and the native kernels count it. `kbench peers --growth` has time."""
 
 import jax
 import numpy as np
@@ -6,6 +6,7 @@ import pytest
 from jax.experimental.sparse import BCOO
 
 import kernellib as kl
+from tests.kernellib.backends.test_selection import python
 
 
 def floats(*shape):
@@ -55,7 +56,29 @@ def test_ten_times_the_size_needs_at_most_ten_times_the_memory(name, cpu_impleme
     def needed(factor):
         function, *arguments = GROWING[name](factor)
         jitted = jax.jit(lambda *args: function(*args, implementation=cpu_implementation))
-        memory = jitted.lower(*arguments).compile().memory_analysis()
-        return memory.temp_size_in_bytes + memory.output_size_in_bytes
+        compiled, before = jitted.lower(*arguments).compile(), kl.scratch_bytes()
+        jax.block_until_ready(compiled(*(np.ones(x.shape, x.dtype) for x in arguments)))
+        memory = compiled.memory_analysis()
+        return memory.temp_size_in_bytes + memory.output_size_in_bytes + kl.scratch_bytes() - before
 
     assert needed(10) <= 10 * needed(1) + 4096  # Buffers are padded for alignment.
+
+
+RESIDENT = """
+import resource, jax, jax.numpy as jnp, kernellib as kl
+convert = jax.jit(lambda x: kl.sparse.fromdense(x, 10**7, implementation="native"))
+x = jnp.ones((10**4, 10**4), jnp.int8).block_until_ready()
+compiled = convert.lower(x).compile()
+before = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss
+m = jax.block_until_ready(compiled(x))
+print(1024 * (resource.getrusage(resource.RUSAGE_SELF).ru_maxrss - before), kl.scratch_bytes())
+print(*m.indices[-1].tolist())
+"""
+
+
+def test_the_scratch_of_fromdense_follows_its_result():
+    grown, scratch, *last = map(int, python(RESIDENT).stdout.split())
+    result = 9 * 10**7
+    assert 0 < scratch < result
+    assert grown < 2 * result
+    assert last == [999, 9999]

@@ -36,6 +36,9 @@ def check_table(pool: Pool, keys_shape: Any, table: Any, offsets: Any, lengths: 
     checks.check_values(_check_offsets, offsets)
     if lengths is not None:
         checks.check_values(functools.partial(_check_lengths, seq), lengths)
+        for name, known, other in (("offsets", offsets, lengths), ("lengths", lengths, offsets)):
+            if isinstance(known, np.ndarray) and not isinstance(other, np.ndarray):
+                _check_within(name, capacity, known)
     lengths = np.array(seq) if lengths is None else lengths
     checks.check_values(functools.partial(_check_ends, capacity), offsets, lengths)
 
@@ -55,6 +58,13 @@ def _check_offsets(offsets: np.ndarray) -> None:
 def _check_lengths(seq: int, lengths: np.ndarray) -> None:
     if (wrong := (lengths < 0) | (lengths > seq)).any():
         raise ValueError(f"lengths must be from 0 to seq={seq}, got {lengths[wrong].flat[0]}")
+
+
+def _check_within(name: str, capacity: int, values: np.ndarray) -> None:
+    if values.size and values.max() > capacity:
+        raise ValueError(
+            f"{name} has {values.max()}, but page_table covers only {capacity} positions"
+        )
 
 
 def _check_ends(capacity: int, offsets: np.ndarray, lengths: np.ndarray) -> None:

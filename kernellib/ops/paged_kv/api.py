@@ -8,7 +8,7 @@ import jax
 import numpy as np
 from jax.typing import ArrayLike
 
-from kernellib.backends import checks, compat, primitive
+from kernellib.backends import checks, compat, modes, primitive
 from kernellib.backends.op import Request
 from kernellib.backends.selection import Implementation
 from kernellib.ops.paged_kv import addressing
@@ -18,6 +18,8 @@ from kernellib.ops.paged_kv.rules import WriteByTable, WriteSlots
 Layout: TypeAlias = Literal["heads_first", "pages_first"]
 Indices: TypeAlias = ArrayLike | Sequence[Any]
 Pools: TypeAlias = tuple[jax.Array, jax.Array]
+
+_NAMES = "key_pages", "value_pages", "keys", "values", "page_table", "offsets"
 
 
 def paged_write(
@@ -60,15 +62,8 @@ def paged_write(
     >>> print(kl.paged_write(*pools, new, new, page_table=[1, 0], offsets=1)[0].ravel())
     [9. 0. 0. 5.]
     """
-    arrays = _as_arrays(key_pages, value_pages, keys, values)
-    table = checks.as_indices("page_table", page_table)
-    starts = checks.as_indices("offsets", offsets)
-    counts = None if lengths is None else checks.as_indices("lengths", lengths)
-    if checks.may_check_values(table, starts, counts):
-        pool = check_operands(*arrays, layout, "batch", "kv_heads", "seq", "head_dim")
-        addressing.check_table(pool, arrays[2].shape, table, starts, counts)
-    write = _writer(_write_by_table, layout, implementation, checks.as_tiles(tiles))
-    return write(*arrays, table, starts, counts)
+    operands = _checked(layout, key_pages, value_pages, keys, values, page_table, offsets, lengths)
+    return _writer(_write_by_table, layout, implementation, checks.as_tiles(tiles))(*operands)
 
 
 def paged_write_slots(
@@ -123,8 +118,8 @@ def prepare_paged_write(
     """Compiles `paged_write` for these arguments, given as arrays or `ShapeDtypeStruct`s.
 
     Nothing is written or donated here. The result takes the same six positional arguments, and
-    `lengths=` if that was given. It checks no index values: those out of range are skipped. It has
-    the methods of a `jax.stages.Compiled`, such as `memory_analysis`.
+    `lengths=` if that was given. Indices out of range are skipped, unless `debug_checks` is on. It
+    has the methods of a `jax.stages.Compiled`, such as `memory_analysis`.
 
     >>> import jax.numpy as jnp, kernellib as kl
     >>> pools = jnp.zeros((1, 2, 2, 1)), jnp.zeros((1, 2, 2, 1))
@@ -136,18 +131,29 @@ def prepare_paged_write(
     [1. 0. 1. 1.]
     """
     given = key_pages, value_pages, keys, values, page_table, offsets
-    names = "key_pages", "value_pages", "keys", "values", "page_table", "offsets"
-    arguments = [_as_example(name, value) for name, value in zip(names, given, strict=True)]
+    arguments = [_as_example(name, value) for name, value in zip(_NAMES, given, strict=True)]
     keywords = {} if lengths is None else {"lengths": _as_example("lengths", lengths)}
     write = _writer(_write_by_table, layout, implementation, checks.as_tiles(tiles))
     compiled = write.lower(*arguments, **keywords).compile()
-    prepared = _Prepared(compat.direct_call(compiled))
+    prepared = _Prepared(_call_prepared, compat.direct_call(compiled), layout)
     prepared.compiled = compiled
     return prepared
 
 
+def _call_prepared(write: Callable[..., Pools], layout: str, *args: Any, **lengths: Any) -> Pools:
+    # JAX would wrap the host's wide integers, and take a list for a tree.
+    for arg in (*args, *lengths.values()) if lengths else args:
+        if type(arg) is not compat.DeviceArray and not (type(arg) is int and abs(arg) < 2**31):
+            args = (*map(_as_example, _NAMES, args), *args[len(_NAMES) :])
+            lengths = {name: _as_example(name, value) for name, value in lengths.items()}
+            break
+    if len(args) == len(_NAMES) and (args[0] is args[1] or modes.is_debugging()):
+        _checked(layout, *args, lengths.get("lengths"))
+    return write(*args, **lengths)
+
+
 class _Prepared(functools.partial):
-    """A call with no Python frame of its own, and the attributes of the compiled program."""
+    """A call with the attributes of the compiled program."""
 
     compiled: jax.stages.Compiled
 
@@ -156,7 +162,23 @@ class _Prepared(functools.partial):
 
 
 def _as_example(name: str, value: Any) -> Any:
-    return value if isinstance(value, jax.ShapeDtypeStruct | int) else checks.as_array(name, value)
+    if isinstance(value, jax.ShapeDtypeStruct):
+        return value
+    array = checks.as_array(name, value)
+    return value if isinstance(value, int) else array
+
+
+def _checked(layout: str, *operands: Any) -> tuple[Any, ...]:
+    """`paged_write`'s arrays, with `lengths` last."""
+    key_pages, value_pages, keys, values, page_table, offsets, lengths = operands
+    arrays = _as_arrays(key_pages, value_pages, keys, values)
+    table = checks.as_indices("page_table", page_table)
+    starts = checks.as_indices("offsets", offsets)
+    counts = None if lengths is None else checks.as_indices("lengths", lengths)
+    if checks.may_check_values(table, starts, counts):
+        pool = check_operands(*arrays, layout, "batch", "kv_heads", "seq", "head_dim")
+        addressing.check_table(pool, arrays[2].shape, table, starts, counts)
+    return *arrays, table, starts, counts
 
 
 def _as_arrays(

@@ -50,8 +50,10 @@ ffi::Error PagedWrite(ffi::ThreadPool pool, Input, Input, Input keys, Input valu
                       ffi::RemainingArgs vectors, bool heads_first, Output key_pages,
                       Output value_pages) {
   const int64_t heads = keys.dimensions()[1], seq = keys.dimensions()[2];
-  const int64_t pages = key_pages->dimensions()[heads_first ? 1 : 0];
-  const int64_t page_size = key_pages->dimensions()[heads_first ? 2 : 1];
+  // Whatever axes lead those of a page count as more pages.
+  const auto shape = key_pages->dimensions();
+  const int64_t page_size = shape[shape.size() - (heads_first ? 2 : 3)];
+  const int64_t pages = key_pages->element_count() / (heads * page_size * shape.back());
   const int64_t row_bytes = keys.dimensions()[3] * ffi::ByteWidth(keys.element_type());
   const int64_t head_stride = (heads_first ? pages * page_size : 1) * row_bytes;
   const int64_t slot_stride = (heads_first ? 1 : heads) * row_bytes;

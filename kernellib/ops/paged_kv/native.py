@@ -5,6 +5,8 @@ import jax
 from kernellib.backends import ffi
 from kernellib.backends.errors import UnsupportedError
 
+TAKES_STACKS = True
+
 
 def write_unchecked(
     key_pages: jax.Array, *operands: jax.Array, layout: str, consecutive: bool

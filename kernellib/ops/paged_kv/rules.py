@@ -9,6 +9,8 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
+from kernellib.backends.checks import INT32_MAX
+from kernellib.backends.levels import Level
 from kernellib.backends.op import Apply, Op
 from kernellib.backends.options import KernelOptions
 from kernellib.backends.sharding import Arrays, Dims, Split, shard_start
@@ -60,6 +62,25 @@ class WriteSlots(Op):
         slots = self.slots(whole, operands) - shard_start(axes, mine.slots)
         return apply(WriteSlots(self.layout), *operands[:4], slots)
 
+    def fold(self, apply: Apply, operands: Arrays, level: Level) -> Arrays | None:
+        """Mapped pools are the pages of one pool, which is written in place."""
+        size, types = level.size(operands), level.without(operands)
+        pool = self.pool(types)
+        # With the heads in front of the pages, each head has to pass for a pool of its own.
+        heads = pool.kv_heads if self.layout == "heads_first" else 1
+        if level.summed or not all(level.operands[:2]) or size * heads * pool.slots > INT32_MAX:
+            return None
+
+        def tokens_and_slots(arrays: Arrays) -> Arrays:
+            return [*arrays[2:4], self.slots(pool, arrays)]
+
+        *tokens, slots = level.vmap(tokens_and_slots)(list(operands))
+        starts = (np.arange(size * heads, dtype=np.int32) * pool.slots).reshape(size, 1, heads, 1)
+        slots = jnp.where(slots[:, :, None] < 0, -1, slots[:, :, None] + starts)
+        tokens = [x.reshape(-1, pool.kv_heads // heads, *x.shape[3:]) for x in tokens]
+        slots = slots.reshape(len(tokens[0]), -1)
+        return apply(WriteStacked(self.layout), *operands[:2], *tokens, slots)
+
     def on_empty(self, *operands: jax.Array) -> Arrays:
         return operands[:2]
 
@@ -98,3 +119,17 @@ class WriteByTable(WriteSlots):
 
     def slots(self, pool: Pool, operands: Sequence[Any]) -> jax.Array:
         return addressing.slots_from_table(pool, operands[2].shape[2], *operands[4:])
+
+
+@dataclasses.dataclass(frozen=True)
+class WriteStacked(WriteSlots):
+    """What `fold` runs: the pools' leading axes, beyond the tokens' heads, count as more pages."""
+
+    def call(self, module: ModuleType, operands: Arrays, **options: KernelOptions) -> Any:
+        # The CPU's compiler would copy a pool that is reshaped around a kernel.
+        if hasattr(module, "TAKES_STACKS"):
+            return super().call(module, operands, **options)
+        shape = operands[0].shape
+        merged = (1, -1, *shape[-2:]) if self.layout == "heads_first" else (-1, *shape[-3:])
+        pools = [x.reshape(merged) for x in operands[:2]]
+        return [x.reshape(shape) for x in super().call(module, [*pools, *operands[2:]], **options)]

@@ -8,7 +8,6 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jax.interpreters import batching
 from jax.typing import ArrayLike
 
 from kernellib.backends import checks, primitive
@@ -16,14 +15,14 @@ from kernellib.backends.op import Apply, Op, Request
 from kernellib.backends.selection import Implementation
 from kernellib.backends.sharding import Arrays, Dims
 from kernellib.ops.rope.rotation import Rotation
-from kernellib.ops.rope.scaling import Scaling, freeze, frequencies_and_gain
+from kernellib.ops.rope.scaling import Scaling, freeze, frequencies_and_gain, turning_features
 
 
 def rope(
     x: ArrayLike,
     positions: ArrayLike | Sequence[Any] | None = None,
     *,
-    theta: float = 10000.0,
+    theta: float | None = None,
     interleaved: bool = True,
     seq_axis: int = -2,
     feature_axis: int = -1,
@@ -38,12 +37,13 @@ def rope(
       x: floats, such as `[batch, heads, seq, features]`.
       positions: integers, `[seq]` or `[batch, seq]` with batch as axis 0 of `x`. By default
         `0..seq-1`.
-      theta: the base of the frequencies.
+      theta: the base of the frequencies, by default the `rope_theta` of `scaling`, or 10,000.
       interleaved: a pair is features `(2i, 2i+1)` if true, else `(i, i + rotary_dim/2)`.
       seq_axis: the axis of `x` that positions run along.
       feature_axis: the axis of `x` that holds the pairs.
-      rotary_dim: how many features turn, by default all. The rest pass through.
-      scaling: a Hugging Face `rope_scaling` mapping of type linear, llama3 or yarn.
+      rotary_dim: how many features turn, by default the `partial_rotary_factor` of `scaling`,
+        or all. The rest pass through.
+      scaling: a Hugging Face `rope_parameters` mapping of type default, linear, llama3 or yarn.
       implementation: `None` takes the tuned kernel where it serves, and XLA elsewhere.
       tiles: tile sizes by name, for a Mosaic kernel.
 
@@ -57,8 +57,7 @@ def rope(
     return _rope(
         checks.as_array("x", x),
         None if positions is None else checks.as_indices("positions", positions),
-        freeze(scaling, theta),
-        float(theta),
+        *freeze(scaling, theta),
         checks.as_flag("interleaved", interleaved),
         checks.as_integer("seq_axis", seq_axis),
         checks.as_integer("feature_axis", feature_axis),
@@ -88,7 +87,7 @@ def _rope(
     if seq_axis == feature_axis:
         raise ValueError(f"seq_axis and feature_axis must differ, but both are axis {seq_axis}")
     features = x.shape[feature_axis]
-    rotary_dim = features if rotary_dim is None else rotary_dim
+    rotary_dim = turning_features(features, rotary_dim, scaling)
     if rotary_dim % 2 or not 0 <= rotary_dim <= features:
         raise ValueError(
             f"rotary_dim must be even and at most the {features} features of x, got {rotary_dim}"
@@ -106,6 +105,8 @@ def _checked_positions(
 ) -> jax.Array:
     seq = shape[seq_axis]
     if positions is None:
+        if seq > checks.INT32_MAX:
+            raise ValueError(f"x must be shorter than 2**31 along seq_axis, got {shape}")
         return jnp.arange(seq, dtype=np.int32)
     allowed = [(seq,), (shape[0], seq)] if seq_axis and feature_axis else [(seq,)]
     if positions.shape == (1, seq):
@@ -125,6 +126,7 @@ class Rope(Op):
     package = "kernellib.ops.rope"
     kernel = "rope"
     linear_in = ((0,),)
+    pulled_back_by_apply = (0,)
 
     rotation: Rotation
 
@@ -142,16 +144,16 @@ class Rope(Op):
 
     def vmap(
         self, apply: Apply, operands: Arrays, axes: Sequence[int | None]
-    ) -> tuple[Arrays, Sequence[int]]:
+    ) -> tuple[Arrays, Sequence[int]] | None:
         (x, positions), (x_axis, positions_axis) = operands, axes
+        if x_axis is None:
+            return None
         if positions_axis is None:
-            assert x_axis is not None
             axis = positions.ndim - 1
             x = jnp.moveaxis(x, x_axis, axis)
         else:
             axis = 0
-            positions = jnp.moveaxis(positions, positions_axis, 0)
-            x = batching.bdim_at_front(x, x_axis, len(positions))
+            x, positions = jnp.moveaxis(x, x_axis, 0), jnp.moveaxis(positions, positions_axis, 0)
         old = self.rotation
         new = dataclasses.replace(old, seq_axis=old.seq_axis + 1, feature_axis=old.feature_axis + 1)
         return apply(Rope(new), x, positions), [axis]

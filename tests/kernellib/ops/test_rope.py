@@ -155,7 +155,7 @@ def test_zero_sized(implementation, shape):
         ({"scaling": {"rope_type": "dynamic"}}, ValueError, "rope_type must be one of.*dynamic"),
         ({"scaling": {"rope_type": "yarn", "factor": 2}}, ValueError, "needs.*original_max"),
         ({"scaling": {"type": "linear", "factor": -1}}, ValueError, "factor.*must be positive"),
-        ({"scaling": YARN | {"rope_theta": 5e5}}, ValueError, "rope_theta=500000.0, but theta"),
+        ({"scaling": YARN | {"rope_theta": 5e5}, "theta": 1e4}, ValueError, "500000.0, but theta"),
         ({"implementation": "cuda"}, ValueError, "implementation must be None or one of"),
         ({"tiles": {"rows": 0}}, ValueError, "tiles must be positive"),
     ],
