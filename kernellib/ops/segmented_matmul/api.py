@@ -2,6 +2,7 @@
 
 import dataclasses
 import functools
+import warnings
 from collections.abc import Mapping, Sequence
 from typing import Any
 
@@ -14,9 +15,8 @@ from jax.typing import ArrayLike, DTypeLike
 from kernellib.backends import checks, primitive
 from kernellib.backends.op import Request
 from kernellib.backends.selection import Implementation
+from kernellib.ops.segmented_matmul.precision import Precision, as_precision, resolve
 from kernellib.ops.segmented_matmul.rules import GroupedMatmul, Product, SegmentedMatmul
-
-_NAMED_PRECISIONS = ("high", "highest", "tensorfloat32", "float32")
 
 
 def segmented_matmul(
@@ -24,7 +24,7 @@ def segmented_matmul(
     rhs: ArrayLike,
     segment_sizes: ArrayLike | Sequence[int],
     *,
-    precision: lax.Precision | str | None = None,
+    precision: Precision | str = None,
     preferred_element_type: DTypeLike | None = None,
     implementation: Implementation | None = None,
     tiles: Mapping[str, int] | None = None,
@@ -38,7 +38,8 @@ def segmented_matmul(
       lhs: floats, `[m, k]`.
       rhs: floats, `[k, n]`.
       segment_sizes: integers, `[segments]`, that sum to at most `k`.
-      precision: as in `jnp.matmul`. The native kernel always has full precision.
+      precision: as in `jnp.matmul`. The native kernel always has full precision, so a dot
+        algorithm that rounds the operands takes XLA.
       preferred_element_type: the result's dtype, by default the operands'.
       implementation: `None` takes the tuned kernel where it serves, and XLA elsewhere.
       tiles: tile sizes by name, for a Mosaic kernel.
@@ -51,7 +52,7 @@ def segmented_matmul(
     [2. 0. 1.]
     """
     options = precision, preferred_element_type, implementation, tiles
-    return _product(SegmentedMatmul, lhs, rhs, segment_sizes, *options)
+    return _product(SegmentedMatmul, lhs, rhs, segment_sizes, False, *options)
 
 
 def grouped_matmul(
@@ -59,19 +60,21 @@ def grouped_matmul(
     rhs: ArrayLike,
     group_sizes: ArrayLike | Sequence[int],
     *,
-    precision: lax.Precision | str | None = None,
+    transpose_rhs: bool = False,
+    precision: Precision | str = None,
     preferred_element_type: DTypeLike | None = None,
     implementation: Implementation | None = None,
     tiles: Mapping[str, int] | None = None,
 ) -> jax.Array:
     """Multiplies each group of consecutive rows by its own matrix, as `lax.ragged_dot` does.
 
-    Rows past the last group are zeros. The keywords are those of `segmented_matmul`.
+    Rows past the last group are zeros. The other keywords are those of `segmented_matmul`.
 
     Args:
       lhs: floats, `[m, k]`.
       rhs: floats, `[groups, k, n]`.
       group_sizes: integers, `[groups]`, that sum to at most `m`.
+      transpose_rhs: `rhs` is `[groups, n, k]`, as checkpoints store it.
 
     Returns:
       `[m, n]`.
@@ -81,7 +84,8 @@ def grouped_matmul(
     [5. 7. 0.]
     """
     options = precision, preferred_element_type, implementation, tiles
-    return _product(GroupedMatmul, lhs, rhs, group_sizes, *options)
+    transposed = checks.as_flag("transpose_rhs", transpose_rhs)
+    return _product(GroupedMatmul, lhs, rhs, group_sizes, transposed, *options)
 
 
 @dataclasses.dataclass(frozen=True)
@@ -109,6 +113,7 @@ def _product(
     lhs: Any,
     rhs: Any,
     sizes: Any,
+    transposed: bool,
     precision: Any,
     out_dtype: Any,
     implementation: Any,
@@ -121,32 +126,22 @@ def _product(
     checks.require_rank(about.name, sizes, "segments")
     checks.check_values(functools.partial(about.check, lhs.shape), sizes)
     if out_dtype is not None:
+        is_named = out_dtype is not float
         out_dtype = checks.as_dtype("preferred_element_type", out_dtype)
-    options = _as_precision(precision), out_dtype, implementation, checks.as_tiles(tiles)
-    return _jitted(lhs, rhs, sizes, kind, *options)
+        if is_named and out_dtype == np.float64 != jax.dtypes.canonicalize_dtype(out_dtype):
+            warnings.warn("the result is float32, since float64 needs 64-bit mode", stacklevel=3)
+    options = as_precision(precision), out_dtype, implementation, checks.as_tiles(tiles)
+    return _jitted(lhs, rhs, sizes, kind, transposed, *options)
 
 
-def _as_precision(precision: Any) -> lax.Precision | None:
-    if precision is None:
-        return None
-    # A pair has one entry for each operand; the higher serves both.
-    entries = precision if isinstance(precision, tuple) else (precision,)
-    try:
-        return max(map(lax.Precision, entries), key=lambda entry: entry.value)
-    except (TypeError, ValueError):
-        raise ValueError(
-            f"precision must be None, 'default', 'high', 'highest' or a lax.Precision, "
-            f"got {precision!r}"
-        ) from None
-
-
-@functools.partial(jax.jit, static_argnums=range(3, 8), inline=True)
+@functools.partial(jax.jit, static_argnums=range(3, 9), inline=True)
 def _jitted(
     lhs: jax.Array,
     rhs: jax.Array,
     sizes: jax.Array,
     kind: type[Product],
-    precision: lax.Precision | None,
+    transposed: bool,
+    precision: Precision,
     out_dtype: np.dtype | None,
     implementation: str | None,
     tiles: checks.Tiles,
@@ -155,9 +150,10 @@ def _jitted(
     checks.require_float("lhs", lhs.dtype)
     checks.require_float("rhs", rhs.dtype)
     leading = (len(sizes), lhs.shape[1]) if kind is GroupedMatmul else (lhs.shape[1],)
-    if rhs.shape[:-1] != leading:
+    if (rhs.shape[:1] + rhs.shape[2:] if transposed else rhs.shape[:-1]) != leading:
+        axes = [leading[0], "n", leading[-1]] if transposed else [*leading, "n"]
         raise ValueError(
-            f"rhs must have shape ({', '.join(map(str, leading))}, n) for lhs of shape "
+            f"rhs must have shape ({', '.join(map(str, axes))}) for lhs of shape "
             f"{lhs.shape} and {len(sizes)} {about.name}, got {rhs.shape}"
         )
     if lhs.shape[about.axis] > checks.INT32_MAX:
@@ -167,11 +163,8 @@ def _jitted(
     checks.require_float("preferred_element_type", out_dtype)
     if out_dtype == np.float64:
         dtype = out_dtype
-    default_precision = jax.config.values["jax_default_matmul_precision"]
-    if precision is None and default_precision in _NAMED_PRECISIONS:
-        precision = lax.Precision(default_precision)
     bounds = _bounds(sizes, lhs.shape[about.axis])
-    op = kind(precision, out_dtype)
+    op = kind(resolve(precision, dtype), out_dtype, transposed)
     return primitive.apply(op, request, lhs.astype(dtype), rhs.astype(dtype), bounds)[0]
 
 

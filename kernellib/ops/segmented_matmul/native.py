@@ -1,4 +1,4 @@
-"""The products on the CPU, with a packed micro-kernel that widens 16-bit floats as it packs."""
+"""The products on the CPU, which read either layout where it lies."""
 
 import jax
 import numpy as np
@@ -6,14 +6,21 @@ from jax import lax
 
 from kernellib.backends import ffi
 
+TAKES_TRANSPOSES = True
+
 
 def _product(
-    handler: str, shape: tuple[int, ...], operands: list[jax.Array], out_dtype: np.dtype
+    handler: str,
+    shape: tuple[int, ...],
+    operands: list[jax.Array],
+    out_dtype: np.dtype,
+    transposed: bool,
 ) -> jax.Array:
     # The kernel stores either the operands' dtype or that of its sums.
     dtype = operands[0].dtype
     stored = dtype if dtype in (out_dtype, np.float64) else np.float32
-    return ffi.call(handler, jax.ShapeDtypeStruct(shape, stored), operands).astype(out_dtype)
+    result = jax.ShapeDtypeStruct(shape, stored)
+    return ffi.call(handler, result, operands, transposed=transposed).astype(out_dtype)
 
 
 def segmented_matmul(
@@ -21,11 +28,12 @@ def segmented_matmul(
     rhs: jax.Array,
     bounds: jax.Array,
     *,
+    transposed: bool = False,
     precision: lax.Precision | None,
     out_dtype: np.dtype,
 ) -> jax.Array:
-    shape = len(bounds) - 1, len(lhs), rhs.shape[1]
-    return _product("segmented_matmul", shape, [lhs, rhs, bounds], out_dtype)
+    shape = len(bounds) - 1, lhs.shape[transposed], rhs.shape[1]
+    return _product("segmented_matmul", shape, [lhs, rhs, bounds], out_dtype, transposed)
 
 
 def grouped_matmul(
@@ -33,7 +41,9 @@ def grouped_matmul(
     rhs: jax.Array,
     bounds: jax.Array,
     *,
+    transposed: bool = False,
     precision: lax.Precision | None,
     out_dtype: np.dtype,
 ) -> jax.Array:
-    return _product("grouped_matmul", (len(lhs), rhs.shape[2]), [lhs, rhs, bounds], out_dtype)
+    shape = len(lhs), rhs.shape[1 if transposed else 2]
+    return _product("grouped_matmul", shape, [lhs, rhs, bounds], out_dtype, transposed)

@@ -1,16 +1,23 @@
 """Gradients and sharding of the two products, each of which is part of the other's gradient."""
 
+import abc
 import dataclasses
 from collections.abc import Sequence
-from typing import Any
+from types import ModuleType
+from typing import Any, ClassVar
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import lax
 
+from kernellib.backends.checks import INT32_MAX
+from kernellib.backends.errors import UnsupportedError
+from kernellib.backends.levels import Level
 from kernellib.backends.op import Apply, Op
-from kernellib.backends.sharding import Arrays, Dims, Split, shard_start
+from kernellib.backends.options import KernelOptions
+from kernellib.backends.sharding import Arrays, Dims, MeshAxes, Split, shard_start
+from kernellib.ops.segmented_matmul.precision import Algorithm, Precision
 
 
 @dataclasses.dataclass(frozen=True)
@@ -19,9 +26,25 @@ class Product(Op):
 
     package = "kernellib.ops.segmented_matmul"
     linear_in = ((0,), (1,))
+    pulled_back_by_apply = (0, 1)
+    # The operand whose last two axes `transposed` swaps.
+    swappable: ClassVar[int]
+    # The dimensions whose shards each give a part of a sum.
+    summed_labels: ClassVar[tuple[str, ...]]
 
-    precision: lax.Precision | None
+    precision: Precision
     out_dtype: np.dtype
+    transposed: bool = False
+
+    def call(self, module: ModuleType, operands: Arrays, **options: KernelOptions) -> Any:
+        if isinstance(self.precision, Algorithm) and not hasattr(module, "TAKES_ALGORITHMS"):
+            raise UnsupportedError(f"it has no dot algorithm {self.precision} for these operands")
+        kernel = getattr(module, self.kernel)
+        keywords = {"precision": self.precision, "out_dtype": self.out_dtype, **options}
+        if hasattr(module, "TAKES_TRANSPOSES"):
+            return kernel(*operands, transposed=self.transposed, **keywords)
+        swapped = self.swappable if self.transposed else None
+        return kernel(*(x.mT if i == swapped else x for i, x in enumerate(operands)), **keywords)
 
     def on_shard(self, apply: Apply, split: Split, operands: Arrays) -> Arrays:
         lhs, rhs, bounds = operands
@@ -29,26 +52,27 @@ class Product(Op):
         if axes := split.get("cut"):
             length = lhs.shape[labels.index("cut")]
             bounds = jnp.clip(bounds - shard_start(axes, length), 0, length)
-        summed = split.get(labels[1] or "", ()) + split.get("groups", ())
-        if not summed:
-            return apply(self, lhs, rhs, bounds)
-        wide = self if self.out_dtype.itemsize >= 4 else type(self)(self.precision, np.dtype("f4"))
+        summed = sum((split.get(label, ()) for label in self.summed_labels), ())
+        is_narrow = summed and self.out_dtype.itemsize < 4
+        op = dataclasses.replace(self, out_dtype=np.dtype("f4")) if is_narrow else self
         if axes := split.get("groups"):
-            # The rows before this device's groups must give zeros, so roll them to the end.
-            mine = lax.dynamic_slice_in_dim(bounds, shard_start(axes, len(rhs)), len(rhs) + 1)
-            (part,) = apply(wide, jnp.roll(lhs, -mine[0], 0), rhs, mine - mine[0])
-            part = jnp.roll(part, mine[0], 0)
+            part = op.on_own_groups(apply, lhs, rhs, _own_bounds(bounds, axes))
         else:
-            (part,) = apply(wide, lhs, rhs, bounds)
-        return [lax.psum(part, summed).astype(self.out_dtype)]
+            (part,) = apply(op, lhs, rhs, bounds)
+        return [lax.psum(part, summed).astype(self.out_dtype) if summed else part]
+
+    @abc.abstractmethod
+    def on_own_groups(self, apply: Apply, lhs: Any, rhs: Any, bounds: jax.Array) -> jax.Array:
+        """For bounds that need not start at 0: what lies before them is rolled to the end."""
 
     def pull_back(
-        self, apply: Apply, kind: type["Product"], like: Any, lhs: Any, rhs: Any, bounds: jax.Array
+        self, apply: Apply, kind: type["Product"], transposed: bool, like: Any, *operands: Any
     ) -> jax.Array:
         """A cotangent for the operand `like`, from arrays whose dtypes may differ."""
+        lhs, rhs, bounds = operands
         dtype = lhs.dtype if lhs.dtype == rhs.dtype else max(np.dtype("f4"), lhs.dtype, key=_width)
         dtype = max(dtype, rhs.dtype, key=_width)
-        op = kind(self.precision, like.dtype)
+        op = kind(self.precision, like.dtype, transposed)
         return apply(op, lhs.astype(dtype), rhs.astype(dtype), bounds)[0]
 
 
@@ -56,42 +80,88 @@ def _width(dtype: np.dtype) -> int:
     return dtype.itemsize
 
 
+def _own_bounds(bounds: jax.Array, axes: MeshAxes) -> jax.Array:
+    groups = (len(bounds) - 1) // lax.axis_size(axes)
+    return lax.dynamic_slice_in_dim(bounds, shard_start(axes, groups), groups + 1)
+
+
+def _interleaved(x: jax.Array) -> jax.Array:
+    """`[batch, rows, columns]` as one matrix, in which each row is followed by its like."""
+    return x.swapaxes(0, 1).reshape(-1, x.shape[2])
+
+
 @dataclasses.dataclass(frozen=True)
 class SegmentedMatmul(Product):
     kernel = "segmented_matmul"
+    swappable = 0
+    summed_labels = ("cut",)
 
     def results(self, *operands: Any) -> Sequence[jax.ShapeDtypeStruct]:
         lhs, rhs, bounds = operands
-        shape = bounds.shape[0] - 1, lhs.shape[0], rhs.shape[1]
+        shape = bounds.shape[0] - 1, lhs.shape[self.transposed], rhs.shape[1]
         return [jax.ShapeDtypeStruct(shape, self.out_dtype)]
 
     def dims(self, *operands: Any) -> Dims:
-        return Dims((("m", "cut"), ("cut", "n"), (None,)), ((None, "m", "n"),))
+        lhs = ("cut", "m") if self.transposed else ("m", "cut")
+        # Transposed, it gives the gradient of weights.
+        stays = -1 if self.transposed else 0
+        return Dims((lhs, ("cut", "n"), (None,)), (("groups", "m", "n"),), stays)
+
+    def on_own_groups(self, apply: Apply, lhs: Any, rhs: Any, bounds: jax.Array) -> jax.Array:
+        lhs = jnp.roll(lhs, -bounds[0], 0 if self.transposed else 1)
+        return apply(self, lhs, jnp.roll(rhs, -bounds[0], 0), bounds - bounds[0])[0]
+
+    def fold(self, apply: Apply, operands: Arrays, level: Level) -> Arrays | None:
+        lhs, rhs, bounds = operands
+        if level != Level((True, True, False), True) or len(rhs) * rhs.shape[1] > INT32_MAX:
+            return None
+        op, tall = dataclasses.replace(self, transposed=True), lhs if self.transposed else lhs.mT
+        return apply(op, _interleaved(tall), _interleaved(rhs), bounds * len(rhs))
 
     def transpose(self, apply: Apply, cotangents: Arrays, operands: Sequence[Any]) -> Sequence[Any]:
         (cotangent,), (lhs, rhs, bounds) = cotangents, operands
         if isinstance(lhs, jax.ShapeDtypeStruct):
-            return (
-                self.pull_back(apply, GroupedMatmul, lhs, rhs, cotangent.mT, bounds).T,
-                None,
-                None,
-            )
-        return None, self.pull_back(apply, GroupedMatmul, rhs, lhs.T, cotangent, bounds), None
+            tall = self.pull_back(apply, GroupedMatmul, True, lhs, rhs, cotangent, bounds)
+            return tall if self.transposed else tall.T, None, None
+        tall = lhs if self.transposed else lhs.T
+        return None, self.pull_back(apply, GroupedMatmul, False, rhs, tall, cotangent, bounds), None
 
 
 @dataclasses.dataclass(frozen=True)
 class GroupedMatmul(Product):
     kernel = "grouped_matmul"
+    weights = (1,)
+    swappable = 1
+    summed_labels = ("k", "groups")
 
     def results(self, *operands: Any) -> Sequence[jax.ShapeDtypeStruct]:
         lhs, rhs, _ = operands
-        return [jax.ShapeDtypeStruct((lhs.shape[0], rhs.shape[2]), self.out_dtype)]
+        shape = lhs.shape[0], rhs.shape[1 if self.transposed else 2]
+        return [jax.ShapeDtypeStruct(shape, self.out_dtype)]
 
     def dims(self, *operands: Any) -> Dims:
-        return Dims((("cut", "k"), ("groups", "k", "n"), (None,)), (("cut", "n"),))
+        rhs = ("groups", "n", "k") if self.transposed else ("groups", "k", "n")
+        return Dims((("cut", "k"), rhs, (None,)), (("cut", "n"),), stays=1)
+
+    def on_own_groups(self, apply: Apply, lhs: Any, rhs: Any, bounds: jax.Array) -> jax.Array:
+        (part,) = apply(self, jnp.roll(lhs, -bounds[0], 0), rhs, bounds - bounds[0])
+        return jnp.roll(part, bounds[0], 0)
+
+    def fold(self, apply: Apply, operands: Arrays, level: Level) -> Arrays | None:
+        lhs, rhs, bounds = operands
+        if level != Level((True, False, False)) or len(lhs) * lhs.shape[1] > INT32_MAX:
+            return None
+        (rows,) = apply(self, _interleaved(lhs), rhs, bounds * len(lhs))
+        return [rows.reshape(lhs.shape[1], len(lhs), -1).swapaxes(0, 1)]
 
     def transpose(self, apply: Apply, cotangents: Arrays, operands: Sequence[Any]) -> Sequence[Any]:
         (cotangent,), (lhs, rhs, bounds) = cotangents, operands
         if isinstance(lhs, jax.ShapeDtypeStruct):
-            return self.pull_back(apply, GroupedMatmul, lhs, cotangent, rhs.mT, bounds), None, None
-        return None, self.pull_back(apply, SegmentedMatmul, rhs, lhs.T, cotangent, bounds), None
+            back = not self.transposed
+            return (
+                self.pull_back(apply, GroupedMatmul, back, lhs, cotangent, rhs, bounds),
+                None,
+                None,
+            )
+        pair = (cotangent, lhs) if self.transposed else (lhs, cotangent)
+        return None, self.pull_back(apply, SegmentedMatmul, True, rhs, *pair, bounds), None

@@ -9,6 +9,9 @@ import jax.numpy as jnp
 import numpy as np
 from jax import lax
 
+from kernellib.ops.segmented_matmul.precision import Precision
+
+TAKES_TRANSPOSES = TAKES_ALGORITHMS = True
 _SHORTEST_WINDOW = 16
 _LONGEST_WINDOW = 512
 
@@ -32,8 +35,9 @@ class _Windows:
         return start, (indices >= first) & (indices < self.bounds[segment + 1])
 
 
-def _dot(lhs: jax.Array, rhs: jax.Array, precision: lax.Precision | None) -> jax.Array:
-    return lax.dot(lhs, rhs, precision=precision, preferred_element_type=_sum_dtype(lhs))
+def _dot(lhs: jax.Array, rhs: jax.Array, axes: tuple[int, int], precision: Precision) -> jax.Array:
+    numbers = ((axes[0],), (axes[1],)), ((), ())
+    return lax.dot_general(lhs, rhs, numbers, precision, _sum_dtype(lhs))
 
 
 def _sum_dtype(operand: jax.Array) -> type:
@@ -45,19 +49,21 @@ def segmented_matmul(
     rhs: jax.Array,
     bounds: jax.Array,
     *,
-    precision: lax.Precision | None,
+    transposed: bool = False,
+    precision: Precision,
     out_dtype: np.dtype,
 ) -> jax.Array:
-    windows = _Windows(bounds, len(rhs))
+    windows, cut = _Windows(bounds, len(rhs)), 0 if transposed else 1
 
     def product(segment: jax.Array) -> jax.Array:
         def add_window(window: jax.Array, total: jax.Array) -> jax.Array:
             start, own = windows.locate(segment, window)
-            left = jnp.where(own[None], lax.dynamic_slice_in_dim(lhs, start, windows.size, 1), 0)
+            left = lax.dynamic_slice_in_dim(lhs, start, windows.size, cut)
+            left = jnp.where(jnp.expand_dims(own, 1 - cut), left, 0)
             right = jnp.where(own[:, None], lax.dynamic_slice_in_dim(rhs, start, windows.size), 0)
-            return total + _dot(left, right, precision)
+            return total + _dot(left, right, (cut, 0), precision)
 
-        zeros = jnp.zeros((len(lhs), rhs.shape[1]), _sum_dtype(lhs))
+        zeros = jnp.zeros((lhs.shape[1 - cut], rhs.shape[1]), _sum_dtype(lhs))
         total = lax.fori_loop(np.int32(0), windows.count(segment), add_window, zeros)
         return total.astype(out_dtype)
 
@@ -69,20 +75,22 @@ def grouped_matmul(
     rhs: jax.Array,
     bounds: jax.Array,
     *,
-    precision: lax.Precision | None,
+    transposed: bool = False,
+    precision: Precision,
     out_dtype: np.dtype,
 ) -> jax.Array:
-    windows = _Windows(bounds, len(lhs))
+    windows, depth = _Windows(bounds, len(lhs)), 1 if transposed else 0
 
     def fill_group(group: jax.Array, out: jax.Array) -> jax.Array:
         def fill_window(window: jax.Array, out: jax.Array) -> jax.Array:
             start, own = windows.locate(group, window)
-            rows = _dot(lax.dynamic_slice_in_dim(lhs, start, windows.size), rhs[group], precision)
+            rows = lax.dynamic_slice_in_dim(lhs, start, windows.size)
+            rows = _dot(rows, rhs[group], (1, depth), precision)
             kept = lax.dynamic_slice_in_dim(out, start, windows.size)
             merged = jnp.where(own[:, None], rows.astype(out_dtype), kept)
             return lax.dynamic_update_slice_in_dim(out, merged, start, 0)
 
         return lax.fori_loop(np.int32(0), windows.count(group), fill_window, out)
 
-    zeros = jnp.zeros((len(lhs), rhs.shape[2]), out_dtype)
+    zeros = jnp.zeros((len(lhs), rhs.shape[2 - depth]), out_dtype)
     return lax.fori_loop(np.int32(0), np.int32(len(rhs)), fill_group, zeros)

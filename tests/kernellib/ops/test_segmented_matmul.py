@@ -1,3 +1,5 @@
+import functools
+
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -72,6 +74,38 @@ def test_every_cpu_path_matches_float64(cpu_path, call):
 def test_products_of_many_blocks(cpu_path, op, others, dtype):
     sizes = [1111, 0, 7, 481]
     check(cpu_path, op, *operands(op, 1600, others, 4, dtype), sizes)
+
+
+def check_both_layouts_and_their_gradients(implementation, lhs, rhs, sizes):
+    cotangent = normal((len(lhs), rhs.shape[2]), lhs.dtype, 3)
+    expected = (
+        reference.grouped_matmul(lhs, rhs, sizes),
+        reference.grouped_matmul(cotangent, rhs.swapaxes(1, 2), sizes),
+        reference.segmented_matmul(lhs.T, cotangent, sizes),
+    )
+    for transposed in (False, True):
+        options = {"transpose_rhs": transposed, "precision": "highest"}
+        product = functools.partial(
+            kl.grouped_matmul, group_sizes=sizes, implementation=implementation, **options
+        )
+        out, pull_back = jax.vjp(product, lhs, rhs.swapaxes(1, 2) if transposed else rhs)
+        of_lhs, of_rhs = pull_back(cotangent)
+        found = out, of_lhs, of_rhs.mT if transposed else of_rhs
+        for actual, wanted, terms in zip(found, expected, (*rhs.shape[1:], len(lhs)), strict=True):
+            assert_close(actual, wanted, 1e-6 * (10 + terms))
+
+
+@pytest.mark.parametrize("others", [(33, 131), (1101, 67), (261, 1101)])
+@pytest.mark.parametrize("dtype", FLOATS[:2])
+def test_few_and_many_rows_in_both_layouts(cpu_path, others, dtype):
+    sizes = [1, 0, 2, 3, 4, 5, 6, 7, 8, 9, 13, 25, 49]
+    lhs, rhs = operands("grouped_matmul", sum(sizes) + 2, others, len(sizes), dtype)
+    check_both_layouts_and_their_gradients(cpu_path, lhs, rhs, sizes)
+
+
+def test_both_layouts_on_every_implementation(implementation):
+    lhs, rhs = operands("grouped_matmul", 11, (5, 6), 3, jnp.bfloat16)
+    check_both_layouts_and_their_gradients(implementation, lhs, rhs, [3, 0, 7])
 
 
 @pytest.mark.parametrize("op", OPS)
@@ -156,6 +190,7 @@ def test_new_sizes_do_not_compile(cpu_implementation, caplog):
         (0, {"sizes": [1.0, 2.0]}, TypeError, "segment_sizes must hold integers"),
         (0, {"sizes": 4}, ValueError, r"segment_sizes must have shape \[segments\]"),
         (1, {"sizes": [1, 1, 1]}, ValueError, r"rhs must have shape \(3, 2, n\)"),
+        (1, {"transpose_rhs": True}, ValueError, r"rhs must have shape \(2, n, 2\)"),
         (0, {"rhs": np.ones((5, 3))}, ValueError, r"rhs must have shape \(4, n\).*got \(5, 3\)"),
         (0, {"lhs": np.ones(4)}, ValueError, r"lhs must have shape \[m, k\]"),
         (0, {"lhs": np.ones((2, 4), int)}, TypeError, "lhs must be float32"),

@@ -1,0 +1,123 @@
+// How the operands' elements become the lanes that are multiplied. Included once for each
+// instruction set. Whatever lies past `depth` or `lines` loads as zeros, and is never read.
+
+// Into the L2 cache, which can wait for far more lines at once than L1. The address is never read,
+// so it may lie past the array.
+KL_INLINE void FetchFromMemory(const void* base, int64_t bytes) {
+  __builtin_prefetch(reinterpret_cast<const void*>(reinterpret_cast<uintptr_t>(base) + bytes), 0,
+                     2);
+}
+
+// The lanes of 2 * kLanes neighbouring lines, at one depth.
+template <class Lane>
+struct TwoVectors {
+  Vec<Lane> left, right;
+};
+
+// A lane holds one element, in the type of the sums.
+template <class T>
+struct Widened {
+  using Element = T;
+  using Lane = Wide<T>;
+  static constexpr int64_t kDepth = 1;
+
+  static KL_INLINE Vec<Lane> Along(const T* from, int64_t depth) { return LoadFirst(from, depth); }
+
+  static KL_INLINE TwoVectors<Lane> Across(const T* from, int64_t, int64_t, int64_t lines) {
+    constexpr int64_t kHalf = kLanes<Lane>;
+    return {LoadFirst(from, lines),
+            lines > kHalf ? LoadFirst(from + kHalf, lines - kHalf) : Vec<Lane>{}};
+  }
+};
+
+// Alternate lanes of the first or second halves of two vectors.
+template <size_t kHalf>
+struct Zipped {
+  static constexpr int Of(size_t lane, size_t lanes) {
+    return lane / 2 + kHalf * lanes / 2 + lane % 2 * lanes;
+  }
+};
+
+// A lane holds two bfloat16 of neighbouring depths, which one instruction multiplies and sums.
+struct Paired {
+  using Element = BFloat16;
+  using Lane = uint32_t;
+  static constexpr int64_t kDepth = 2;
+
+  static KL_INLINE Words Along(const BFloat16* from, int64_t depth) {
+    if (__builtin_expect(depth >= kLanes<uint16_t>, 1)) return LoadBytes<Words>(from);
+#if KL_X86_BITS == 512
+    return (Words)_mm512_maskz_loadu_epi16((1u << depth) - 1, from);
+#else
+    Words padded{};
+    __builtin_memcpy(&padded, from, depth * sizeof *from);
+    return padded;
+#endif
+  }
+
+  static KL_INLINE TwoVectors<Lane> Across(const BFloat16* from, int64_t stride, int64_t depth,
+                                           int64_t lines) {
+    const auto even = (Vec<uint16_t>)Along(from, lines);
+    const auto odd = (Vec<uint16_t>)(depth > 1 ? Along(from + stride, lines) : Words{});
+    return {(Words)Shuffle<Zipped<0>>(even, odd), (Words)Shuffle<Zipped<1>>(even, odd)};
+  }
+};
+
+template <class V>
+KL_INLINE void AddProducts(V& sums, V a, V b) {
+  sums += a * b;
+}
+
+KL_INLINE void AddProducts(Vec<float>& sums, Words a, Words b) {
+#if KL_X86_BITS == 512
+  // Assembly, because its intrinsic would need every kernel compiled for one more target.
+  Vec<float> copy = sums;  // Or GCC keeps the caller's array of sums in memory.
+  asm("vdpbf16ps %2, %1, %0" : "+v"(copy) : "v"(a), "v"(b));
+  sums = copy;
+#else
+  sums += (Vec<float>)(a & 0xffff0000) * (Vec<float>)(b & 0xffff0000);
+  sums += (Vec<float>)(a << 16) * (Vec<float>)(b << 16);
+#endif
+}
+
+template <class Lane, class Out>
+KL_INLINE void StoreSums(Out* to, Vec<Wide<Out>> left, Vec<Wide<Out>> right) {
+#if KL_X86_BITS == 512
+  if constexpr (std::is_same_v<Lane, Paired::Lane> && std::is_same_v<Out, BFloat16>) {
+    Words both;
+    asm("vcvtne2ps2bf16 %1, %2, %0" : "=v"(both) : "v"(left), "v"(right));
+    return StoreBytes(to, both);
+  }
+#endif
+  Store(to, left);
+  Store(to + kLanes<Wide<Out>>, right);
+}
+
+// Lane j of vector i changes places with lane i of vector j.
+template <class V, int kCount>
+KL_INLINE void Transpose(V (&square)[kCount]) {
+#pragma GCC unroll 4
+  for (int done = 1; done < kCount; done *= 2) {
+    V zipped[kCount];
+#pragma GCC unroll 8
+    for (int i = 0; i < kCount / 2; ++i) {
+      zipped[2 * i] = Shuffle<Zipped<0>>(square[i], square[i + kCount / 2]);
+      zipped[2 * i + 1] = Shuffle<Zipped<1>>(square[i], square[i + kCount / 2]);
+    }
+#pragma GCC unroll 16
+    for (int i = 0; i < kCount; ++i) square[i] = zipped[i];
+  }
+}
+
+// Lays contiguous lines out as rows of lanes, padded with zeros to whole vectors.
+template <class Lanes>
+void PackLines(const typename Lanes::Element* from, int64_t stride, int64_t lines, int64_t depth,
+               typename Lanes::Lane* to, int64_t to_stride) {
+  constexpr int64_t kStep = kLanes<typename Lanes::Lane> * Lanes::kDepth;
+  for (int64_t line = 0; line < lines; ++line) {
+    for (int64_t k = 0; k < depth; k += kStep) {
+      StoreBytes(to + line * to_stride + k / Lanes::kDepth,
+                 Lanes::Along(from + line * stride + k, depth - k));
+    }
+  }
+}
