@@ -23,7 +23,7 @@ from kbench.harness import (
     to_completion,
 )
 from kbench.harness.data import expected, inputs, on_device
-from kbench.harness.workload import BASELINE, nbytes, normal, rounding
+from kbench.harness.workload import BASELINE, nbytes, normal, require_within_limits, rounding
 
 # With more, an eager call's time is the kernel's, which has series of its own.
 MOST_EAGER_ENTRIES = 100_000
@@ -124,6 +124,10 @@ class FromdenseWorkload(SparseWorkload):
 
 class TodenseWorkload(SparseWorkload):
     op = "todense"
+
+    def validate(self) -> None:
+        super().validate()
+        require_within_limits("the result", (self.rows, self.columns))
 
     def arguments(self) -> tuple[Spec, ...]:
         return self.buffers()

@@ -10,7 +10,7 @@ import numpy as np
 from jax import lax
 
 from kbench.harness import FloatDType, KernelBenchmark, Size, Spec, Workload, kl
-from kbench.harness.workload import BASELINE, Count, normal, rounding
+from kbench.harness.workload import BASELINE, Count, normal, require_within_limits, rounding
 
 # On a CPU, ragged_dot_general multiplies all of k for every segment. Past this, that takes seconds.
 LARGE_RAGGED_FLOPS = 2 * 10**10
@@ -54,6 +54,10 @@ class SegmentedWorkload(RaggedWorkload):
 
     m: Size
 
+    def validate(self) -> None:
+        super().validate()
+        require_within_limits("the result", (len(self.sizes), self.m, self.n))
+
     def arguments(self) -> tuple[Spec, ...]:
         k = sum(self.lengths)
         sizes = Spec((len(self.sizes),), "int32")
@@ -93,6 +97,10 @@ class GroupedWorkload(RaggedWorkload):
     op = "grouped_matmul"
 
     k: Size
+
+    def validate(self) -> None:
+        super().validate()
+        require_within_limits("the result", (sum(self.lengths), self.n))
 
     def arguments(self) -> tuple[Spec, ...]:
         groups = len(self.sizes)

@@ -4,7 +4,7 @@ import functools
 import os
 from typing import Any, ClassVar
 
-from kbench.harness import Benchmark, Skip, Workload, series
+from kbench.harness import Benchmark, Skip, Workload, series, versioning
 from kbench.harness.benchmark import SERIES
 from kbench.harness.errors import MeasurementError
 from kbench.harness.workload import UNMEASURED
@@ -14,9 +14,28 @@ from ..sparse import SparseWorkload
 from . import gpu, tpu, worker
 from .figures import Figures, Job, Outcome
 
+# The workloads' code whose results are stored under a parameter that does not name it.
+_UNNAMED_CODE = {
+    "7c84ce36c0f8",  # argmax
+    "b3a5dc2268c7",  # argmin
+    "db5e645545db",  # paged_write
+    "eb004514132d",  # rope
+    "a29e2de7d4f9",  # decode_step
+    "69336b710728",  # segmented_matmul
+    "50fefd7191c6",  # grouped_matmul
+}
+
+
+def _parameter(workload: Workload) -> str:
+    """The series' versions cannot cover the code of each op, so an edit to it changes this."""
+    code = versioning.fingerprint(type(workload), UNMEASURED.__contains__)
+    plain = f"{workload.op}.{workload.parameter}"
+    return plain if code in _UNNAMED_CODE else workload.qualified_parameter
+
+
 # Sparse ops have no Mosaic kernels. Large cases are in: compiling allocates nothing.
 _WORKLOADS: dict[str, Workload] = {
-    f"{workload.op}.{workload.parameter}": workload
+    _parameter(workload): workload
     for workload in workloads.load()
     if not isinstance(workload, SparseWorkload)
 }

@@ -5,6 +5,7 @@ import functools
 import os
 import shutil
 import tempfile
+import zlib
 from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any
@@ -23,6 +24,10 @@ def recipe(cls: type[Workload]) -> str:
     return versioning.digest((versioning.fingerprint(cls), shared, np.__version__))
 
 
+def _checksums(paths: Sequence[Path]) -> bytes:
+    return repr([zlib.crc32(np.memmap(path, mode="r").data) for path in paths]).encode()
+
+
 def _cached(
     workload: Workload, part: str, make: Callable[[], Sequence[np.ndarray]], **options: Any
 ) -> list[np.ndarray]:
@@ -31,11 +36,11 @@ def _cached(
         return list(make())
     home = Path(root, workload.name, part)
     folder = home / versioning.digest((workload.parameter, recipe(type(workload))))
-    try:
-        count = int((folder / "count").read_text())
-        return [np.asarray(np.load(folder / f"{i}.npy", **options)) for i in range(count)]
-    except (OSError, ValueError, EOFError):
-        shutil.rmtree(home, ignore_errors=True)  # Damaged, or made by an older recipe.
+    with contextlib.suppress(OSError, ValueError):
+        paths = sorted(folder.glob("*.npy"), key=lambda path: int(path.stem))
+        if (folder / "checksums").read_bytes() == _checksums(paths):
+            return [np.asarray(np.load(path, **options)) for path in paths]
+    shutil.rmtree(home, ignore_errors=True)  # Damaged, or made by an older recipe.
     arrays = list(make())
     with contextlib.suppress(OSError):  # Without room for the cache, a run is only slower.
         _store(folder, [x.view(f"u{x.itemsize}") for x in arrays] if part == "inputs" else arrays)
@@ -47,12 +52,13 @@ def _store(folder: Path, arrays: Sequence[np.ndarray]) -> None:
     with tempfile.TemporaryDirectory(dir=folder.parent) as scratch:
         partial = Path(scratch, "partial")
         partial.mkdir()
-        for i, array in enumerate(arrays):
-            with open(partial / f"{i}.npy", "wb") as file:
+        paths = [partial / f"{i}.npy" for i in range(len(arrays))]
+        for path, array in zip(paths, arrays, strict=True):
+            with open(path, "wb") as file:
                 np.save(file, array)
                 file.flush()
                 os.fsync(file.fileno())  # Or the kernel would write it out during a timing.
-        (partial / "count").write_text(str(len(arrays)))
+        (partial / "checksums").write_bytes(_checksums(paths))
         partial.rename(folder)
 
 

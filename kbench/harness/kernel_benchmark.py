@@ -11,6 +11,7 @@ import jax
 from . import data, device_time, devices, manifest, memory, timing
 from .benchmark import SERIES, Benchmark, series
 from .errors import MeasurementError, Skip
+from .library import kl
 from .workload import BASELINE, DEFAULT, UNMEASURED, Workload
 
 # The platform that each of kernellib's implementations runs on. None: all.
@@ -65,7 +66,13 @@ class KernelBenchmark(Benchmark, abc.ABC):
     param_names = ("workload", "implementation")
     shared_axes = ("implementation",)
     # Compiling comes last, as it empties JAX's caches. A peak needs a process of its own.
-    together = ("time_to_completion", "time_on_device", "track_call_bytes", "time_compile")
+    together = (
+        "time_to_completion",
+        "time_on_device",
+        "track_call_bytes",
+        "track_scratch_bytes",
+        "time_compile",
+    )
     timeout = 1200
     unversioned = Benchmark.unversioned | UNMEASURED
     workloads: dict[str, Workload]
@@ -89,6 +96,8 @@ class KernelBenchmark(Benchmark, abc.ABC):
             method.implementation_platforms = IMPLEMENTATIONS  # The plugin saves a fork by it.
             if name == "track_ratio_to_baseline":
                 method.params = [list(cls.workloads), list(IMPLEMENTATIONS)]
+            elif name == "track_scratch_bytes":
+                method.params = [list(cls.workloads), ["native"]]
 
     def device_count(self, workload: str, implementation: str) -> int:
         require_runnable(self.workloads[workload], implementation)  # Before JAX starts.
@@ -147,6 +156,14 @@ class KernelBenchmark(Benchmark, abc.ABC):
     def track_call_bytes(self, workload: str, implementation: str) -> int:
         """The compiler's temporaries, and the outputs that do not reuse a donated argument."""
         return memory.call_bytes(self.compiled)
+
+    @series(label="scratch memory of the native kernels", unit="bytes")
+    def track_scratch_bytes(self, workload: str, implementation: str) -> int:
+        """What one call takes outside XLA, where the compiler's figures cannot see it."""
+        before = kl.scratch_bytes()
+        args = data.on_device(self.workload, *_shared_arguments(self.workload))
+        jax.block_until_ready(self.compiled(*args))
+        return kl.scratch_bytes() - before
 
     @series(label="peak memory of the device", unit="bytes", accelerator_only=True)
     def track_device_peak_bytes(self, workload: str, implementation: str) -> int:

@@ -14,10 +14,11 @@ from pathlib import Path
 from typing import Annotated, Any, Literal, TypeVar
 
 from .errors import ManifestError
-from .workload import Workload
+from .workload import MOST_ELEMENTS, Workload, require_within_limits
 
 AnyWorkload = TypeVar("AnyWorkload", bound=Workload)
 
+MOST_BYTES, MOST_NESTING, MOST_DIGITS = 1 << 20, 32, 100
 _KINDS = {int: "a whole number", float: "a number", bool: "true or false", str: "a quoted string"}
 
 
@@ -33,9 +34,12 @@ def __getattr__(name: str) -> Path:
 
 def _decode(path: Path) -> str:
     try:
-        data = path.read_bytes()
+        with path.open("rb") as file:
+            data = file.read(MOST_BYTES + 1)
     except OSError as error:
         raise ManifestError(f"{path}: {error.strerror}") from None
+    if len(data) > MOST_BYTES:
+        raise ManifestError(f"{path.name}: it is larger than the limit of {MOST_BYTES:,} bytes")
     utf16 = data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
     try:
         text = data.decode("utf-16" if utf16 else "utf-8-sig")
@@ -45,17 +49,40 @@ def _decode(path: Path) -> str:
     return re.sub(r"\r+\n?", "\n", text)
 
 
+def _last_entry(text: str) -> str:
+    headers = re.findall(r"^[ \t]*(\[[\w.-]{1,200}\])", text, re.MULTILINE)
+    return f" {headers[-1]}:" if headers else ""
+
+
+def _require_readable(path: Path, text: str) -> None:
+    """Past these limits tomllib fails without saying where, or takes minutes."""
+    depth = 0
+    for token in re.finditer(r"""#.*|"[^"\n]*"|'[^'\n]*'|[][{}]|[\w.-]+""", text):
+        word, complaint = token[0], ""
+        depth += (word in "[{") - (word in "]}")
+        if word[0] in "#\"'":
+            continue
+        if max(depth, word.count(".")) > MOST_NESTING:
+            complaint = f"it is nested deeper than the limit of {MOST_NESTING}"
+        elif word.lstrip("-")[:1].isdigit() and len(word) > MOST_DIGITS:
+            complaint = f"a number is longer than the limit of {MOST_DIGITS} digits"
+        if complaint:
+            before = text[: token.start()]
+            line = before.count("\n") + 1
+            raise ManifestError(f"{path.name}:{_last_entry(before)} line {line}: {complaint}")
+
+
 @functools.cache
 def read(path: Path | None = None) -> dict[str, Any]:
     path = path or path_in()
     text = _decode(path)
+    _require_readable(path, text)
     try:
         return tomllib.loads(text)
     except tomllib.TOMLDecodeError as error:
         line = re.search(r"at line (\d+)", str(error))
         before = text.split("\n")[: int(line[1]) if line else None]
-        headers = re.findall(r"^\s*(\[[\w.-]+\])", "\n".join(before), re.MULTILINE)
-        entry = f" {headers[-1]}:" if headers else ""
+        entry = _last_entry("\n".join(before))
         shown = f": {before[-1].strip()[:80]!r}" if line else ""  # repr shows invisible characters.
         raise ManifestError(f"{path.name}:{entry} {error}{shown}") from None
 
@@ -69,6 +96,8 @@ def unknown(kind: str, name: str, known: Iterable[str]) -> str:
 
 def _convert(key: str, value: Any, kind: Any) -> Any:
     origin, arguments = typing.get_origin(kind), typing.get_args(kind)
+    if kind is int and type(value) is int and abs(value) > MOST_ELEMENTS:
+        raise ValueError(f"{key} is {value:,}; the limit is {MOST_ELEMENTS:,}")
     if origin is Literal:
         if value not in arguments:
             raise ValueError(f"{key} is {value!r}; it must be one of {', '.join(arguments)}")
@@ -100,6 +129,8 @@ def _build(cls: type[AnyWorkload], label: str, entry: Any) -> AnyWorkload:
             raise ValueError(f"{key} is missing")
     workload = cls(label=label, **{key: _convert(key, entry[key], kinds[key]) for key in entry})
     workload.validate()
+    for number, argument in enumerate(workload.arguments()):
+        require_within_limits(f"argument {number}", argument.shape)
     return workload
 
 

@@ -29,6 +29,7 @@ BASELINE, DEFAULT = "baseline", "default"
 UNMEASURED = frozenset(
     {"reference", "tolerance", "comparable", "flops", "bytes_moved", "validate", "is_large"}
 )
+MOST_AXES, MOST_ELEMENTS = 16, 2**34  # Of any one array.
 _CHUNK = 1 << 16  # Elements compared at a time, so that the temporaries stay in cache.
 
 
@@ -196,6 +197,13 @@ def _first_mismatch(
 def normal(rng: np.random.Generator, spec: Spec) -> np.ndarray:
     values = rng.standard_normal(spec.shape, np.float32)
     return (values * 20 if jnp.issubdtype(spec.dtype, jnp.integer) else values).astype(spec.dtype)
+
+
+def require_within_limits(name: str, shape: Sequence[int]) -> None:
+    if len(shape) > MOST_AXES:
+        raise ValueError(f"{name} has {len(shape)} axes; the limit is {MOST_AXES}")
+    if (size := math.prod(shape)) > MOST_ELEMENTS:
+        raise ValueError(f"{name} has {size:,} elements; the limit is {MOST_ELEMENTS:,}")
 
 
 def nbytes(spec: Any) -> int:

@@ -47,7 +47,27 @@ def test_line_ends_and_byte_order_marks_change_nothing(tmp_path, encoding, line_
         (POOL + "tokens = 9", "[paged_write.a]: 1 sequences of 9 tokens do not fit"),
         (ROPE.encode() + "# é".encode("cp1252"), "line 4 is not UTF-8"),
         ("", "there are no workloads"),
+        (
+            ROPE + "theta = " + "[" * 2000,
+            "[rope.a]: line 4: it is nested deeper than the limit of 32",
+        ),
+        (ROPE + "theta = " + "{a=" * 2000, "nested deeper than the limit of 32"),
+        (ROPE + "a." * 100_000 + "a = 1", "nested deeper than the limit of 32"),
+        (
+            ROPE + "theta = " + "9" * 401,
+            "[rope.a]: line 4: a number is longer than the limit of 100",
+        ),
+        (ROPE + "seq_axis = -" + "9" * 5000, "a number is longer than the limit of 100"),
+        (ROPE.replace("2, 4", "1000000, 1000000"), "[rope.a]: argument 0 has 1,000,000,000,000 el"),
+        (
+            ROPE.replace("2, 4", "2, 1000000000000"),
+            "shape[1] is 1,000,000,000,000; the limit is 17,",
+        ),
+        (ROPE.replace("2, 4", "1, " * 70 + "4"), "argument 0 has 71 axes; the limit is 16"),
+        ("[todense.a]\nrows = 1000000\ncolumns = 1000000\nentries = 1", "the result has 1,000,"),
+        (ROPE + "#" * 2**20, "larger than the limit of 1,048,576 bytes"),
     ],
+    ids=lambda value: repr(value[-40:]),
 )
 def test_a_mistake_is_one_line(tmp_path, content, message):
     with pytest.raises(ManifestError) as caught:

@@ -94,6 +94,23 @@ def test_the_default_suite_has_no_static_series():
         }
 
 
+def test_an_edit_to_a_workloads_code_starts_new_static_series_for_that_op_alone(tmp_path):
+    for folder in ("benchmarks", "kbench"):
+        shutil.copytree(ROOT / folder, tmp_path / folder)
+
+    def parameters():
+        command = [
+            sys.executable,
+            "-c",
+            "import benchmarks.static.series as s; print(*s._WORKLOADS)",
+        ]
+        return set(subprocess.check_output(command, cwd=tmp_path, text=True).split())
+
+    before, source = parameters(), tmp_path / "benchmarks/kernels/rope.py"
+    source.write_text(source.read_text().replace("kl.rope(", "2 * kl.rope("))
+    assert {name.partition(".")[0] for name in before - parameters()} == {"rope", "decode_step"}
+
+
 def test_the_static_configuration_builds_as_the_default_does_and_stores_apart():
     default, static = (
         json.loads((ROOT / name).read_text()) for name in ("asv.conf.json", "asv.static.conf.json")

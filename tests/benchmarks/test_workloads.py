@@ -74,6 +74,19 @@ def test_cached_data_is_the_workloads_own(tmp_path, monkeypatch):
     np.testing.assert_array_equal(data.inputs(workload)[0], x)
 
 
+@pytest.mark.parametrize("part", ["inputs", "expected"])
+def test_cached_data_that_is_damaged_inside_is_made_again(tmp_path, monkeypatch, part):
+    monkeypatch.setenv("KBENCH_DATA_CACHE", str(tmp_path))
+    workload = TINY["rope"]
+    data.expected(workload, data.inputs(workload))
+    (stored,) = tmp_path.glob(f"*/{part}/*/0.npy")
+    sound = stored.read_bytes()
+    stored.write_bytes(sound[:-20] + bytes(16) + sound[-4:])
+    host = data.inputs(workload)
+    workload.check(workload.baseline(*host), data.expected(workload, host), "baseline")
+    assert stored.read_bytes() == sound
+
+
 @pytest.mark.parametrize("name", jax_internals.PLACES)
 def test_jax_still_has_each_private_name(name):
     assert getattr(jax_internals, name) is not None
