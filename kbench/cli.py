@@ -1,11 +1,12 @@
 """The `kbench` command. Only the chosen subcommand is imported, as `peers` must run without asv."""
 
 import argparse
-import errno
 import importlib
 import sys
+import traceback
 from collections.abc import Sequence
 
+from . import safeguards
 from .errors import KbenchError
 
 # Each is a module of this package with `add_arguments(parser)` and `main(args) -> int`.
@@ -17,7 +18,7 @@ COMMANDS = {
     "report": "publish asv's site, and the report page beside it",
 }
 BENCH_EXTRA = ("asv", "asv_runner", "jinja2", "matplotlib", "rich", "virtualenv")
-WRONG_USE, INTERRUPTED = 2, 130
+WRONG_USE, ENDS_A_BISECTION, INTERRUPTED = 2, 128, 130
 
 
 def _dispatch(argv: Sequence[str]) -> int:
@@ -44,15 +45,24 @@ def _dispatch(argv: Sequence[str]) -> int:
 
 
 def main(argv: Sequence[str] | None = None) -> int:
+    argv = sys.argv[1:] if argv is None else argv
+    trouble = ENDS_A_BISECTION if "--bisect" in argv else WRONG_USE
+    safeguards.prepare_process()
     try:
-        return _dispatch(sys.argv[1:] if argv is None else argv)
+        return _dispatch(argv)
     except KeyboardInterrupt:
         print("kbench: interrupted", file=sys.stderr)
         return INTERRUPTED
+    except SystemExit as exit_:  # argparse's is WRONG_USE.
+        raise SystemExit(trouble if exit_.code == WRONG_USE else exit_.code) from None
     except Exception as error:
         # The suite's own error is told by name, since importing it would import JAX.
-        expected = isinstance(error, KbenchError) or type(error).__name__ == "ManifestError"
-        if not expected and getattr(error, "errno", None) not in (errno.ENOSPC, errno.EDQUOT):
-            raise
-        print(f"kbench: {error}", file=sys.stderr)
-        return WRONG_USE
+        if isinstance(error, KbenchError) or type(error).__name__ == "ManifestError":
+            print(f"kbench: {error}", file=sys.stderr)
+        elif safeguards.is_a_full_disk(error):
+            print("kbench: the disk is full", file=sys.stderr)
+        elif isinstance(error, PermissionError):
+            print(f"kbench: {error.filename}: {error.strerror}", file=sys.stderr)
+        else:
+            traceback.print_exc()
+        return trouble  # Python's own status, 1, would be taken for a regression.

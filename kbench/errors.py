@@ -1,5 +1,9 @@
-"""The error that kbench shows as one line, without a traceback."""
+"""The errors that kbench shows as one line, without a traceback."""
 
 
 class KbenchError(Exception):
     """Something that the user has to mend. The message says what."""
+
+
+class NothingMatches(KbenchError):
+    """The patterns select no case."""

@@ -27,9 +27,8 @@ def require_git() -> str:
 
 
 def git(repo: Path, *args: str) -> str:
-    done = subprocess.run(
-        [require_git(), "-C", str(repo), *args], capture_output=True, text=True, errors="replace"
-    )
+    command = [require_git(), "-C", str(repo), *args]
+    done = subprocess.run(command, capture_output=True, encoding="utf-8", errors="replace")
     if done.returncode:
         lines = done.stderr.strip().splitlines() or [f"exit status {done.returncode}"]
         cause = next((line for line in lines if line.startswith("fatal: ")), lines[-1])
@@ -121,6 +120,9 @@ def clone(url: str, parent: Path) -> Path:
         git(parent, "clone", "--quiet", "--", url, partial.name)
         git(partial, "checkout", "--quiet", "--detach")
         partial.rename(target)
+    if Path(git(target, "rev-parse", "--show-toplevel")) != target.resolve():
+        # git would take the repository around it for the one to fetch into.
+        raise KbenchError(f"{target} is no longer a clone; move it away")
     git(target, "fetch", "--force", "--tags", "origin", "+refs/heads/*:refs/heads/*")
     git(target, "fetch", "origin", "HEAD")
     git(target, "checkout", "--quiet", "--detach", "FETCH_HEAD")

@@ -14,6 +14,7 @@ from .asv_bridge.progress import notify
 from .errors import KbenchError
 
 DEFAULT_RANGE = "HEAD~3..HEAD"
+NOTHING_MEASURED = 3
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -44,13 +45,17 @@ def _run(conf: Any, args: argparse.Namespace, flags: list[str]) -> int:
     if not (args.range or all(name.startswith("existing-") for name in environments)):
         args.range = DEFAULT_RANGE
     spec = args.range
-    if not (commits := commands.commits_to_run(conf, args)):
-        raise KbenchError(f"there are no commits in {spec}")
+    commits = commands.commits_to_run(conf, args)
     # The journal holds when the run began, which each of its results records.
     journal = _journal(conf, environments, spec if spec == "NEW" else commits, flags)
     if journal.exists():
         notify("Resuming: what this command has stored is kept")
         began, *commits = journal.read_text().split()
+    elif not commits:
+        if spec != "NEW":
+            raise KbenchError(f"there are no commits in {spec}")
+        print("There is no new commit to measure.")
+        return 0
     else:
         began = str(round(1000 * time.time()))
         journal.parent.mkdir(parents=True, exist_ok=True)
@@ -61,9 +66,13 @@ def _run(conf: Any, args: argparse.Namespace, flags: list[str]) -> int:
     journal.unlink()
     if "failures" not in found:  # It was only to discover.
         return 0
+    troubles = [*found["failures"], *found["losses"]]
+    if not (found["has_results"] or any(troubles)):
+        print("Nothing was measured.")
+        return NOTHING_MEASURED
     published = report.write(conf) if found["saved"] else None
-    print("", *summary.lines(found["commits"], found["failures"], published), sep="\n")
-    return 1 if any(found["failures"]) else 0
+    print("", *summary.lines(found["commits"], troubles, published), sep="\n")
+    return 1 if any(troubles) else 0
 
 
 def main(args: argparse.Namespace) -> int:

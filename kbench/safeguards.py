@@ -3,20 +3,44 @@
 import contextlib
 import errno
 import fcntl
+import io
 import os
 import shutil
+import signal
+import sys
 import tempfile
 from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Any
 
+from . import sweeper
 from .errors import KbenchError
+from .settings import variables
 
 # Not in $TMPDIR, which differs between the users and the CI jobs of one machine.
 DEFAULT_LOCK = "/tmp/kbench.lock"
 LEAST_FREE_BYTES = 500 << 20
+FULL_DISK = (errno.ENOSPC, errno.EDQUOT)
+# What `git rev-parse --local-env-vars` lists, less those that only carry configuration.
+OF_A_GIT_HOOK = (
+    *("GIT_DIR", "GIT_WORK_TREE", "GIT_IMPLICIT_WORK_TREE", "GIT_COMMON_DIR", "GIT_INDEX_FILE"),
+    *("GIT_OBJECT_DIRECTORY", "GIT_ALTERNATE_OBJECT_DIRECTORIES", "GIT_QUARANTINE_PATH"),
+    *("GIT_GRAFT_FILE", "GIT_SHALLOW_FILE", "GIT_REPLACE_REF_BASE", "GIT_PREFIX", "GIT_CONFIG"),
+)
 
 _holding = False
+
+
+def prepare_process() -> None:
+    """What every command needs before it does anything."""
+    # With these set, asv's checkouts would be made in the user's own index and tree.
+    for name in OF_A_GIT_HOOK:
+        os.environ.pop(name, None)
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="backslashreplace")
+    for number in (signal.SIGTERM, signal.SIGHUP):
+        if signal.getsignal(number) == signal.SIG_DFL:
+            signal.signal(number, lambda number, _: sys.exit(128 + number))
 
 
 def _open_lock() -> int:
@@ -32,12 +56,12 @@ def _open_lock() -> int:
 
 @contextlib.contextmanager
 def machine_to_ourselves(notify: Callable[[str], None]) -> Iterator[None]:
-    """Waits for any other run on this machine. The kernel frees the lock of a killed process."""
+    """Waits for any other run on this machine, and lets none begin until this one is swept up."""
     global _holding
     if _holding:
         yield
         return
-    lock = _open_lock()
+    lock, usual = _open_lock(), tempfile.tempdir
     try:
         try:
             fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
@@ -45,9 +69,14 @@ def machine_to_ourselves(notify: Callable[[str], None]) -> Iterator[None]:
             notify("Waiting for another benchmark run on this machine to finish")
             fcntl.flock(lock, fcntl.LOCK_EX)
         _holding = True
-        yield
+        with (
+            sweeper.leaving_nothing(lock) as folder,
+            variables(TMPDIR=folder, **{sweeper.MARK: folder}),
+        ):
+            tempfile.tempdir = folder
+            yield
     finally:
-        _holding = False
+        _holding, tempfile.tempdir = False, usual
         os.close(lock)
 
 
@@ -62,6 +91,12 @@ def require_disk_space(folder: Path) -> None:
             )
 
 
+def is_a_full_disk(error: BaseException) -> bool:
+    if isinstance(error, shutil.Error):  # `copytree` keeps only the text of its errors.
+        return any(os.strerror(number) in str(error) for number in FULL_DISK)
+    return getattr(error, "errno", None) in FULL_DISK
+
+
 def write_atomically(write: Callable[..., Any], path: Any, *args: Any, **kwargs: Any) -> None:
     """`write(path, ...)`, such that the file is always either the old one or the whole new one."""
     target = Path(os.path.realpath(path))
@@ -70,7 +105,7 @@ def write_atomically(write: Callable[..., Any], path: Any, *args: Any, **kwargs:
         write(str(partial), *args, **kwargs)
         partial.replace(target)
     except OSError as error:
-        if error.errno in (errno.ENOSPC, errno.EDQUOT):
+        if is_a_full_disk(error):
             raise KbenchError(f"the disk is full, so {path} was left as it was") from None
         raise
     finally:

@@ -77,6 +77,8 @@ class Builder:
         if not self.env.can_install_project():
             return Side(title, self._python, self._variables, commit)
         link = self._links / commit
+        if link.exists() and content_digest(link.resolve()) != link.resolve().name:
+            shutil.rmtree(link.resolve())  # It is damaged, which is not the commit's doing.
         if not link.exists():
             safeguards.require_disk_space(self._folder)
             with contextlib.suppress(util.ProcessError):

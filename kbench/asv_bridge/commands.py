@@ -2,7 +2,6 @@
 
 import argparse
 import contextlib
-import os
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any
@@ -18,7 +17,7 @@ from asv.plugin_manager import plugin_manager
 from asv.repo import get_repo
 
 from .. import history
-from ..errors import KbenchError
+from ..errors import KbenchError, NothingMatches
 from ..measure.cases import Case
 from . import patches, suite
 from .options import Options, choose_commits
@@ -54,9 +53,6 @@ def speak(verbose: bool = False) -> None:
 def project(config: Path) -> Iterator[Config]:
     """asv's configuration, in its folder and with its plugins. asv's errors become kbench's."""
     history.require_git()
-    # A git hook sets these, and asv's checkouts would then be made in the user's own tree.
-    for name in ("GIT_DIR", "GIT_WORK_TREE", "GIT_INDEX_FILE"):
-        os.environ.pop(name, None)
     speak()
     try:
         with contextlib.chdir(config.parent):
@@ -107,5 +103,5 @@ def discover(
     """The cases that match, from the suite as it imports beside the first commit that lets it."""
     benchmarks = Benchmarks.discover(conf, get_repo(conf), [env], commits, regex=patterns)
     if not (cases := suite.selected(benchmarks)):
-        raise KbenchError(f"no benchmark matches {' or '.join(map(repr, patterns or ['']))}")
+        raise NothingMatches(f"no benchmark matches {' or '.join(map(repr, patterns or ['']))}")
     return cases

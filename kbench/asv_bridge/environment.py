@@ -1,18 +1,21 @@
 """asv's virtualenv environments, with the right JAX in them and labels that say what ran."""
 
 import functools
+import itertools
 import os
 import re
 import subprocess
 from collections.abc import Callable, Iterator
+from pathlib import Path
 from typing import Any
 
 from asv import util
 from asv.console import log
 from asv.plugins.virtualenv import Virtualenv
 
-from .. import hardware, settings
+from .. import hardware, safeguards, settings
 from ..errors import KbenchError
+from ..measure.processes import ending
 
 # asv would install the newest, and its timing rules differ between releases.
 ASV_RUNNER = "asv_runner==0.3.2"
@@ -20,6 +23,10 @@ BUILD_TOOLS = ("setuptools>=70.1",)
 OLDEST_JAX = (0, 7, 0)
 FIRST_JAX_WITHOUT_PYTHON_311 = (0, 11, 0)
 NEWER_PYTHONS = ("3.12", "3.13", "3.14")
+SHORTAGE = re.compile(
+    "No space left|Disk quota exceeded|Cannot allocate memory|out of memory|Killed signal"
+)
+LONGEST_CAUSE = 200
 
 PYTHON, JAX = ("python", None), ("req", "jax")
 Entries = dict[tuple[str, str | None], str]
@@ -77,10 +84,65 @@ def with_labels(parse_entries: Callable[[Entries], Any], entries: Entries) -> An
     return python, requirements, variables
 
 
+def build_cause(output: str) -> str:
+    """A shortage, the compiler's first error, Python's last, or else the last line."""
+    lines = [line.strip() for line in output.strip().splitlines()]
+    shortages = filter(SHORTAGE.search, lines)
+    compilers = (x for x in lines if re.search(r":\d+: (fatal )?error: |undefined reference", x))
+    pythons = (x for x in lines[::-1] if re.match(r"[\w.]+(Error|Exception)\b", x))
+    return next(itertools.chain(shortages, compilers, pythons, lines[-1:]), "")[:LONGEST_CAUSE]
+
+
+class DoesNotBuild(util.ProcessError):
+    def __str__(self) -> str:
+        return f"{self.args[0][:8]} does not build: {self.stderr}"
+
+
 class JaxVirtualenv(Virtualenv):
     """Installs JAX once, with its extra: asv's own parser reads `jax[cuda13]` as `jax==13`."""
 
     tool_name = "virtualenv"
+
+    @functools.cached_property
+    def unbuilt(self) -> dict[str, str]:
+        """Why each commit that has failed to build did so."""
+        return {}
+
+    def run_executable(self, executable: str, args: list[str], **kwargs: Any) -> Any:
+        """asv would print all the output of a command that fails."""
+        return super().run_executable(executable, args, **{"display_error": False} | kwargs)
+
+    def install_project(self, conf: Any, repo: Any, commit: str) -> None:
+        """Gives a failure in one line, and never lays the machine's trouble on the commit."""
+        if commit in self.unbuilt:
+            raise DoesNotBuild([commit], 1, "", self.unbuilt[commit])
+        was_cached = self._cache.get_cache_dir(commit) is not None
+        try:
+            return super().install_project(conf, repo, commit)
+        except util.ProcessError as error:
+            failure = error
+        if was_cached:  # The wheel may be damaged.
+            self._cache._remove_cache_dir(commit)
+            return self.install_project(conf, repo, commit)
+        safeguards.require_disk_space(Path(self._path))
+        output = f"{failure.stdout}\n{failure.stderr}"
+        saved = Path(self._path, "failed-builds", f"{commit[:8]}.log")
+        saved.parent.mkdir(exist_ok=True)
+        safeguards.write_text(saved, output)
+        stopped = failure.retcode < 0 and failure.retcode != util.TIMEOUT_RETCODE
+        if stopped or Path(failure.args[0]).name == "git" or SHORTAGE.search(output):
+            cause = ending(failure.retcode) if stopped else build_cause(output)
+            raise KbenchError(f"this machine could not build {commit[:8]}: {cause}; see {saved}")
+        self.unbuilt[commit] = build_cause(output) or str(failure)
+        log.error(f"{commit[:8]} does not build: {self.unbuilt[commit]}; see {saved}")
+        raise DoesNotBuild([commit], 1, "", self.unbuilt[commit])
+
+    def _setup(self) -> None:
+        try:
+            super()._setup()
+        except util.ProcessError as error:
+            cause = build_cause(f"{error.stdout}\n{error.stderr}")
+            raise KbenchError(f"could not make the environment {self.name}: {cause}") from None
 
     def _install_requirements(self) -> None:
         extra = self.build_env_vars.get("KBENCH_JAX_EXTRA")
@@ -128,10 +190,10 @@ class JaxVirtualenv(Virtualenv):
             return super().run(args, env=variables, **kwargs)
         self._require_the_accelerator(variables)
         try:
-            return super().run(args, env=variables, display_error=False, **kwargs)
+            return super().run(args, env=variables, **kwargs)
         except util.ProcessError as error:
             # asv would answer by building other commits, although the suite is the same for all.
             if mistake := re.search(r"^\S*ManifestError: (.*)", error.stderr, re.MULTILINE):
                 raise KbenchError(mistake[1]) from None
-            log.error(error.stderr)
+            log.error(f"{error.stderr}\n{ending(error.retcode)}".strip())
             raise

@@ -19,7 +19,7 @@ from ..measure import builds, records, stopping
 from ..measure.builds import Side
 from ..measure.cases import Case, families
 from ..measure.history import Plan, Terms, measure
-from ..measure.records import Result
+from ..measure.records import NO_BUILD, Result
 from ..measure.sets import Bench, mode_for
 from . import suite
 from .building import Builder
@@ -29,7 +29,6 @@ from .storage import ResultFile
 
 # How many stored commits are searched for controls, and how many of them may be built.
 NEIGHBOURS, MOST_CONTROLS = 50, 4
-NO_BUILD = "does not build"
 QUICK = {"number": 1, "repeat": 1, "warmup_time": 0}
 
 
@@ -52,6 +51,7 @@ class Measurement:
         self._platform = env.env_vars.get("KBENCH_DEVICE", "cpu")
         self.files: dict[str, ResultFile] = {}
         self.failures: dict[str, dict[str, str]] = collections.defaultdict(dict)
+        self.losses: dict[str, dict[str, str]] = collections.defaultdict(dict)
         self.cases = suite.selected(benchmarks)
         for about in benchmarks.values():
             own = self._attributes.get("timeout") or about.get("timeout")
@@ -83,11 +83,14 @@ class Measurement:
         for commit in reversed(self._commits):
             started = time.monotonic()
             if self._side(commit) is None:
-                self.failures[commit][""] = NO_BUILD
-                log.error(f"{commit[:8]} {NO_BUILD}")
+                cause = getattr(self.builder.env, "unbuilt", {}).get(commit)
+                self.failures[commit][""] = f"{NO_BUILD}: {cause}" if cause else NO_BUILD
             self._file(commit).results.set_build_duration(time.monotonic() - started)
             for case in set(self.cases) - self.wanted.keys():
                 self._file(commit).put(case, Result(math.nan), self._run, 0.0)
+
+    def has_results(self, commits: Sequence[str]) -> bool:
+        return any(self._file(commit).get(case) for commit in commits for case in self.wanted)
 
     def _side(self, commit: str) -> Side | None:
         if commit not in self._sides:
@@ -176,9 +179,12 @@ class Measurement:
             by_commit = {side.commit: result for side, result in results.items()}
             seconds = trial.seconds[case] / len(self.wanted[case])
             for commit in self.wanted[case]:
-                result = by_commit.get(commit, Result(None))
+                result = by_commit.get(commit) or Result(None, cause=self.failures[commit][""])
                 if result.value is None and commit in by_commit:
                     self.failures[commit][case.name] = result.cause
+                elif result.is_lost:
+                    if not any(case.name in each for each in self.losses.values()):
+                        self.losses[commit][case.name] = f"lost: {result.cause}"
                 elif self._options.profile and result.record and not plans[case].operands:
                     profile = trial.profile(case, self._sides[commit])  # type: ignore[arg-type]
                     result = dataclasses.replace(result, profile=profile)

@@ -74,7 +74,7 @@ def choose_commits(conf: Any, repo: Any, options: Options) -> list[str]:
 def _listed(repo: Any, name: str) -> Iterator[str]:
     if name != "-" and not Path(name).is_file():
         raise util.UserError(f'Requested commit hash file "{name}" is not a file')
-    for word in (sys.stdin.read() if name == "-" else Path(name).read_text()).split():
+    for word in (sys.stdin.read() if name == "-" else Path(name).read_text("utf-8-sig")).split():
         try:
             yield repo.get_hash_from_name(word)
         except NoSuchNameError:

@@ -4,17 +4,20 @@ import contextlib
 import functools
 import os
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from pathlib import Path
+from types import SimpleNamespace
 from typing import Any
 
 import asv
 import asv.commands.asv_profiling
 import asv.commands.compare
 import asv.commands.find
+import asv.commands.rm
 import asv.environment
 import asv.runner
 from asv import util
+from asv.asv_profiling import ProfilerGui
 from asv.benchmarks import Benchmarks
 from asv.commands.publish import Publish
 from asv.commands.run import Run
@@ -24,8 +27,9 @@ from asv.plugins.git import Git
 from asv.plugins.virtualenv import Virtualenv
 from asv.results import Results
 
-from .. import history, safeguards
+from .. import history, safeguards, sweeper
 from ..errors import KbenchError
+from ..settings import variables
 from . import environment, running, site, storage, suite, tables
 from .progress import notify
 from .wrapping import Original, wrap, wrapped
@@ -71,6 +75,10 @@ def _run_command(run: Original, conf: Any, args: Any, **options: Any) -> Any:
         raise util.UserError(str(error)) from None
     except KeyboardInterrupt:
         raise util.UserError("Interrupted.") from None
+    except OSError as error:
+        if safeguards.is_a_full_disk(error):
+            raise util.UserError("the disk is full") from None
+        raise
 
 
 def _commits_of_range(_: Original, repo: Any, spec: str) -> list[str]:
@@ -92,8 +100,30 @@ def _find(find: Original, conf: Any, *args: Any, **options: Any) -> Any:
 
 
 def _profile(profile: Original, conf: Any, *args: Any, **options: Any) -> Any:
-    with wrapped((asv.commands.asv_profiling, "run_benchmarks", running.OneCommitAtATime(conf))):
+    def open_viewer(open_viewer: Original, *args: Any) -> Any:
+        with variables(**{sweeper.MARK: ""}):  # A browser that it starts is the user's.
+            return open_viewer(*args)
+
+    with wrapped(
+        (asv.commands.asv_profiling, "run_benchmarks", running.OneCommitAtATime(conf)),
+        *((x, "open_profiler_gui", open_viewer) for x in util.iter_subclasses(ProfilerGui)),
+    ):
         return profile(conf, *args, **options)
+
+
+def _remove(remove: Original, *args: Any, **options: Any) -> Any:
+    """asv's would crash on `python=`, and on a key that some file lacks."""
+
+    def with_python(results: Original, *args: Any) -> Iterator[Results]:
+        for each in results(*args):
+            each.env = SimpleNamespace(python=each._python)
+            yield each
+
+    with wrapped(
+        (asv.commands.rm, "iter_results", with_python),
+        (asv.commands.rm, "fnmatchcase", lambda match, x, y: x is not None and match(str(x), y)),
+    ):
+        return remove(*args, **options)
 
 
 PATCHES: list[tuple[Any, str, Callable[..., Any]]] = [
@@ -103,6 +133,7 @@ PATCHES: list[tuple[Any, str, Callable[..., Any]]] = [
     (Run, "run", running.run),
     (asv.commands.find.Find, "run", _find),
     (asv.commands.asv_profiling.Profile, "run", _profile),
+    (asv.commands.rm.Rm, "run", _remove),
     (Publish, "run", site.publish),
     (Results, "save", storage.save),
     (Results, "get_result_value", storage.values_without_false_failures),
@@ -122,6 +153,7 @@ PATCHES: list[tuple[Any, str, Callable[..., Any]]] = [
 def apply() -> None:
     if asv.__version__ != SUPPORTED_ASV:
         raise util.UserError(f"kbench needs asv {SUPPORTED_ASV}, and this is {asv.__version__}")
+    safeguards.prepare_process()
     Virtualenv.tool_name = "plain-virtualenv"  # Leaves the name to JaxVirtualenv.
     asv.runner.BENCHMARK_RUN_SCRIPT = str(
         Path(__file__).absolute().with_name("discovery_script.py")

@@ -59,10 +59,12 @@ class Progress:
         if failed := [side for side, result in ran.items() if result.value is None]:
             where = (failed[0].commit or "this commit")[:8] + (" and later" if failed[1:] else "")
             notes.append(f"failed at {where}: {cause_in(ran[failed[0]].cause)[:200]}")
-        if ran:
-            value = util.human_value(list(ran.values())[-1].value, case.unit)
-            line = f"{self._prefix()} {case.name}  {'; '.join([value, *notes])}"
-            (log.error if failed else log.info)(line)
+        lost = [side for side, result in results.items() if result.is_lost]
+        notes += [f"lost at {x.commit[:8]}: {results[x].cause[:200]}" for x in lost[:1]]
+        values = [util.human_value(x.value, case.unit) for x in ran.values()]
+        if ran or lost:
+            line = f"{self._prefix()} {case.name}  {'; '.join([*values[-1:], *notes])}"
+            (log.error if failed or lost else log.info)(line)
         if self._show_stderr:
             texts = (
                 f"{x.output}{f'skipped {case.name}: ' if x.is_skipped else ''}{x.cause}".strip()

@@ -14,7 +14,7 @@ from asv.config import Config
 from asv.results import Results
 
 from ..errors import KbenchError
-from ..measure.records import Record
+from ..measure.records import NO_BUILD, Record
 
 # The site's filters take these names, in place of `env-KBENCH_DEVICE` and the like.
 FILTER_NAMES = {
@@ -42,12 +42,17 @@ Benchmark = dict[str, Any]
 
 @dataclasses.dataclass(frozen=True)
 class Case:
-    """One benchmark with one set of parameters. A failed one has no value."""
+    """One benchmark with one set of parameters."""
 
     benchmark: str
     params: tuple[str, ...]  # As asv stores them: each is a repr.
     value: float | None
     stats: dict[str, Any]
+    status: str = ""  # Of one with no value: failed, lost or unbuilt.
+
+    @property
+    def cause(self) -> str:
+        return self.stats.get("cause", "")
 
     @property
     def record(self) -> Record | None:
@@ -62,7 +67,7 @@ class Stored:
     problems: list[str] = dataclasses.field(default_factory=list)
 
     def cases(self, results: Results) -> Iterator[Case]:
-        """What was measured or failed, of the cases that the suite still has."""
+        """What was measured, failed or is lost, of the cases that the suite still has."""
         for name in sorted(results.get_result_keys(self.benchmarks)):
             stored, current = results.get_result_params(name), self.benchmarks[name]["params"]
             known = set(itertools.product(*current))
@@ -72,8 +77,17 @@ class Stored:
                 results.get_result_stats(name, stored),
                 strict=True,
             ):
-                if params in known and not (value is not None and math.isnan(value)):
+                if params not in known:
+                    continue
+                cause = (stats or {}).get("cause", "")
+                if value is None:
+                    # Before causes were stored, only a duration told that a benchmark had run.
+                    unbuilt = cause.startswith(NO_BUILD) or results.duration.get(name) is None
+                    yield Case(name, params, None, stats or {}, "unbuilt" if unbuilt else "failed")
+                elif not math.isnan(value):
                     yield Case(name, params, value, stats or {})
+                elif cause:
+                    yield Case(name, params, None, stats, "lost")
 
 
 def _require(condition: object, complaint: str) -> None:
@@ -102,8 +116,11 @@ def _check_benchmark(results: Results, name: str) -> None:
             _require(finite, f"a result of {name} is not a finite number")
     stats = results._stats[name]
     _require(stats is None or len(stats) == count, f"{name} needs {count} statistics")
-    numbers = (value for each in stats or () for key, value in each.items() if key != "record")
-    _require(all(map(_is_number, numbers)), f"a statistic of {name} is not a number")
+    for key, value in (item for each in stats or () for item in each.items()):
+        if key == "cause":
+            _require(isinstance(value, str), f"a cause of {name} is not text")
+        elif key != "record":
+            _require(_is_number(value), f"a statistic of {name} is not a number")
     for record in filter(None, map(Record.of, stats or ())):
         _require(record.is_sound, f"a record of {name} is malformed")
     version = results.benchmark_version[name]

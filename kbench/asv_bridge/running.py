@@ -43,8 +43,11 @@ def _prepare_all(
 
     if parallel == 1:
         return prepare(measurements)
-    with ThreadPoolExecutor(parallel if parallel > 0 else os.cpu_count()) as pool:
+    pool = ThreadPoolExecutor(parallel if parallel > 0 else os.cpu_count())
+    try:
         list(pool.map(prepare, by_folder.values()))
+    finally:
+        pool.shutdown(wait=False, cancel_futures=True)  # An interrupt does not wait for builds.
 
 
 def run(_: Any, conf: Any, **flags: Any) -> int | None:
@@ -84,11 +87,12 @@ def run(_: Any, conf: Any, **flags: Any) -> int | None:
         Measurement(conf, env, vars(machine), benchmarks, options, began) for env in environments
     ]
     work = len(commits) * sum(weight(case) for each in measurements for case in each.cases)
-    progress = Progress(work, options.show_stderr)
+    progress, has_results = Progress(work, options.show_stderr), False
     for stretch in util.iter_chunks(commits, COMMITS_AT_ONCE):
         _prepare_all(measurements, stretch, options.parallel)
         for each in measurements:
             each.measure(progress, len(stretch))
+            has_results |= each.has_results(stretch)
             for commit in stretch if options.durations else ():
                 spent = Show._get_durations([("", each.files[commit].results)], benchmarks)
                 log.info(Run.format_durations(spent["", each.builder.env.name], options.durations))
@@ -96,13 +100,17 @@ def run(_: Any, conf: Any, **flags: Any) -> int | None:
             each.builder.prune()
     if not any(each.wanted for each in measurements):
         notify(f"This machine's {environment.device().platform} can run none of these cases")
+    elif not has_results:
+        notify("Every case was skipped; --show-stderr gives the reasons")
     options._returns.update(
         benchmarks=benchmarks,
         environments=environments,
         machine_params=vars(machine),
         commits=commits,
+        has_results=has_results,
         saved=any(each.saves for each in measurements),
         failures=[each.failures for each in measurements],
+        losses=[each.losses for each in measurements],
     )
     return 2 if any(each.failures for each in measurements) else None
 

@@ -26,6 +26,7 @@ from ..errors import KbenchError
 from ..measure.cases import case_name
 from . import results, steps
 from .results import Benchmark, Stored
+from .site_folder import staged
 from .wrapping import Original, wrapped
 
 LABEL_SCRIPT = Path(__file__).with_name("labels.js")
@@ -160,18 +161,6 @@ def link_to_report(report: Path) -> None:
     _insert(report.with_name("index.html"), item, before='<li id="nav-li-graphdisplay">')
 
 
-def _require_replaceable(conf: Config) -> None:
-    """asv deletes the folder first, whatever is in it."""
-    folder = Path(conf.html_dir)
-    if not folder.exists():
-        return
-    names = {path.name for path in folder.iterdir()} if folder.is_dir() else {folder.name}
-    if names and not names & {"asv.js", "swallow.png"}:
-        raise KbenchError(f"{folder} is not an asv site, and publishing would delete it")
-    if ".git" in names or Path(conf.results_dir).resolve().is_relative_to(folder.resolve()):
-        raise KbenchError(f"{folder} holds a repository or the results; publishing would delete it")
-
-
 def _require_commits_on_a_branch(conf: Config, stored: Stored) -> None:
     """After a rebase, asv would replace a good site with an empty one."""
     repo, measured = get_repo(conf), {each.commit_hash for each in stored.results}
@@ -181,8 +170,7 @@ def _require_commits_on_a_branch(conf: Config, stored: Stored) -> None:
 
 
 def build(conf: Config, range_spec: str | list[str] | None = None, pull: bool = True) -> Stored:
-    """Writes asv's site, and returns the results that it shows."""
-    _require_replaceable(conf)
+    """Writes asv's site, in a folder that `staged` gave, and returns the results that it shows."""
     commits = range_spec
     if isinstance(range_spec, str):
         commits = get_repo(conf).get_hashes_from_range(range_spec)
@@ -204,4 +192,5 @@ def build(conf: Config, range_spec: str | list[str] | None = None, pull: bool = 
 
 def publish(_: Callable[..., Any], conf: Config, *args: Any, **kwargs: Any) -> None:
     """What the plugin puts in the place of `asv publish`."""
-    build(conf, *args, **kwargs)
+    with staged(conf):
+        build(conf, *args, **kwargs)

@@ -1,6 +1,7 @@
 """The engine's results in asv's files.
 
 Each result's record is one more column of statistics, `stats_record`, which asv reads as it is.
+So is `stats_cause`, which says why a case failed or, beside a NaN, why it is lost.
 """
 
 import base64
@@ -19,13 +20,14 @@ from asv.runner import _combine_profile_data
 from asv_runner.statistics import compute_stats
 
 from .. import safeguards
-from ..measure.cases import Case
+from ..measure.cases import Case, cause_in
 from ..measure.records import Record, Result, quantile
 
-STATISTICS = ("ci_99_a", "ci_99_b", "q_25", "q_75", "number", "repeat", "record")
+STATISTICS = ("ci_99_a", "ci_99_b", "q_25", "q_75", "number", "repeat", "record", "cause")
 COLUMNS = ("result", "params", "version", "started_at", "duration", "samples", "profile")
 # Among a file's durations while a run has yet to finish its commit.
 UNFINISHED = "<unfinished>"
+LONGEST_CAUSE = 200
 
 
 def save(_: Callable[..., Any], results: Results, folder: str) -> None:
@@ -64,6 +66,8 @@ def values_without_false_failures(
 
 
 def _statistics(result: Result) -> dict[str, Any] | None:
+    if result.value is None or result.is_lost:
+        return {"cause": cause_in(result.cause)[:LONGEST_CAUSE] or "unknown"}
     if not (result.samples and result.record):
         return None
     samples, record = result.samples, result.record

@@ -64,10 +64,14 @@ class Workers:
                 self._importing.add(server)
         return self._servers[key]
 
+    def wait_for_imports(self) -> None:
+        """All of them: none may be at work beside a timing."""
+        while self._importing:
+            self._importing.pop().receive(SERVER_SECONDS)
+
     def start(self, side: Side, number: int) -> Child:
         server = self.launch(side, number)
-        while self._importing:  # All of them: none may be at work beside a timing.
-            self._importing.pop().receive(SERVER_SECONDS)
+        self.wait_for_imports()
         places = self._root, server.folder, self._caches
         if server.connection.closed:  # The suite crashed it. A fork will show which case does.
             self._preimports = False

@@ -69,6 +69,10 @@ def _by_case(rows: Iterable[Row]) -> dict[tuple[Any, ...], Row]:
     }
 
 
+def _of_a_measurement(stats: dict[str, Any] | None) -> dict[str, Any] | None:
+    return stats if stats and "cause" not in stats else None
+
+
 def print_table(
     print_table: Original,
     conf: Any,
@@ -86,18 +90,21 @@ def print_table(
         for given, commit in ((resultset_1, hash_1), (resultset_2, hash_2))
     ]
     tables: list[list[Row]] = [[], []]
-    breaks = 0
+    breaks, lost = 0, []
     for key in sides[0].keys() | sides[1].keys():
         name, case, *where = key
         found = [side.get(key, (math.nan, None, None, None)) for side in sides]
         ran = [value == value for value, *_ in found]
+        if ran == [True, False] and (cause := (found[1][1] or {}).get("cause")):
+            lost.append(f"\n  {case_name(name, case)}: {cause}")
+            found[1] = None, *found[1][1:]  # asv would pass over a case that is skipped.
         origins = {records.origin(Record.of(stats)) for _, stats, *_ in found}
         apart = all(ran) and None not in (found[0][0], found[1][0]) and len(origins) > 1
         breaks += apart
         for number, (value, stats, samples, version) in enumerate(found):
             if any(ran) and sides[number]:
                 version = f"{version} {number}" if apart else version
-                axes = [[text] for text in case]
+                axes, stats = [[text] for text in case], _of_a_measurement(stats)
                 tables[number].append((name, axes, [value], [stats], [samples], version, *where))
     status = print_table(
         conf, hash_1, hash_2, *args, resultset_1=tables[0], resultset_2=tables[1], **options
@@ -107,6 +114,8 @@ def print_table(
             f"\nx: {breaks} results lie across a break, as no control joins their runs. "
             "`asv continuous` measures both commits together."
         )
+    if lost:
+        color_print(f"\nThese show as failed because they are lost:{''.join(sorted(lost))}")
     return status
 
 
@@ -116,13 +125,16 @@ def show_records(
     """With --details, how each result was measured."""
     name, params = benchmark["name"], benchmark["params"]
     stats = results._stats[name]
-    results._stats[name] = stats and [each or None for each in stats]  # Or they print as failed.
+    results._stats[name] = stats and list(map(_of_a_measurement, stats))  # Or they print as failed.
     show(machine, results, benchmark, show_details)
+    results._stats[name] = stats
     for case, each in zip(
         itertools.product(*params), results.get_result_stats(name, params), strict=True
     ):
         if show_details and (record := Record.of(each)):
             color_print(f"  {case_name(name, case)}: {describe(each['repeat'], record)}")
+        elif each and "cause" in each:
+            color_print(f"  {case_name(name, case)}: {each['cause']}")
 
 
 def describe(replicates: int, record: Record) -> str:

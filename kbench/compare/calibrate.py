@@ -69,9 +69,9 @@ def _command(folder: Path, *words: str, statuses: Sequence[int] = (0,)) -> str:
         env=os.environ | {"KBENCH_REMEASURE": "1"},
         stdout=subprocess.PIPE,
         stderr=subprocess.STDOUT,
-        text=True,
+        encoding="utf-8",
     )
-    with (folder / "commands.log").open("a") as log:
+    with (folder / "commands.log").open("a", encoding="utf-8") as log:
         log.write(done.stdout)
     if done.returncode not in statuses:
         raise KbenchError(f"`{' '.join(words[:3])}` failed; see {log.name}")
@@ -156,7 +156,7 @@ def _compare(folder: Path) -> dict[str, Any]:
         "-b",
         COMPARED,
         f"--json={details}",
-        statuses=(0, 1),
+        statuses=(0, 1, 3),
     )
     document = json.loads(details.read_text())
     verdicts = collections.Counter(result["verdict"] for result in document["results"])
@@ -184,6 +184,11 @@ def table(folder: Path) -> str:
 
 def _set_up(folder: Path) -> None:
     """Builds the environment and all the commits."""
+    log = folder / "commands.log"
+    if not log.exists() and any((folder / name).exists() for name in ("repo", "runs")):
+        raise KbenchError(f"{folder} holds files that the calibration would replace")
+    folder.mkdir(parents=True, exist_ok=True)
+    log.touch()
     (folder / "ready").unlink(missing_ok=True)
     shutil.rmtree(folder / "runs", ignore_errors=True)
     (folder / "runs").mkdir(parents=True)
@@ -226,6 +231,7 @@ def main(argv: Sequence[str] | None = None) -> int:
     )
     parser.add_argument("--runs", type=int, help="how often to run each trial (default: once)")
     args = parser.parse_args(argv)
+    safeguards.prepare_process()
     try:
         calibrate(args.folder.resolve(), args.phase, args.runs)
     except KeyboardInterrupt:

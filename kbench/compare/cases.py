@@ -28,7 +28,7 @@ class Pair:
 class Ending:
     """Why a case has no ratio."""
 
-    verdict: str  # skipped or failed
+    verdict: str  # skipped, lost or failed
     at: str  # A, B or both
     cause: str
 
@@ -48,11 +48,16 @@ class Finding:
 
     @property
     def is_regression(self) -> bool:
-        return (
-            self.ending.at == "B"
-            if self.verdict == "failed" and self.ending
-            else self.verdict == "slower"
-        )
+        if self.ending:
+            return self.verdict != "skipped" and self.ending.at == "B"
+        return self.verdict == "slower"
+
+    @property
+    def was_never_judged(self) -> bool:
+        """It could run, but it failed on both sides or has too few pairs for any verdict."""
+        if self.ending:
+            return self.verdict == "failed" and self.ending.at == "both"
+        return self.verdict == "unsure" and len(self.pairs) < verdicts.LOOKS[0]
 
     @property
     def may_repeat(self) -> bool:

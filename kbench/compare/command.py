@@ -5,6 +5,7 @@ import contextlib
 import math
 import os
 import sys
+from collections.abc import Sequence
 from pathlib import Path
 from time import monotonic
 from typing import Any
@@ -12,15 +13,16 @@ from typing import Any
 from .. import history, safeguards
 from ..arguments import add_selection
 from ..asv_bridge import building, commands, suite
-from ..errors import KbenchError
+from ..errors import KbenchError, NothingMatches
 from ..measure.builds import Side, sharing_is_on
 from ..measure.sets import Bench, mode_for
 from . import cases
 from .output import Report
 from .rounds import Comparison
 
-NOTHING_SLOWER, REGRESSION, DOES_NOT_BUILD = 0, 1, 125
-LEAST_BUDGET_SECONDS, BUDGET_SECONDS_FOR_A_CASE = 170, 2
+# git bisect skips a commit at 125.
+NOTHING_SLOWER, REGRESSION, NOT_JUDGED, DOES_NOT_BUILD = 0, 1, 3, 125
+LEAST_BUDGET_SECONDS, BUDGET_SECONDS_FOR_A_CASE = 170, 5
 
 
 def _positive(text: str) -> float:
@@ -51,8 +53,9 @@ def _file(text: str) -> Path:
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.epilog = (
-        "Exits 0 with nothing slower, 1 on a regression or a benchmark that fails only at B, "
-        "2 on wrong use, and 125 when a commit does not build."
+        "Exits 0 with nothing slower; 1 when a case is slower, lost, or fails only at B; 2 on "
+        "wrong use or kbench's own trouble; 3 when a case was never judged, or none matched; and "
+        "125 when a commit does not build."
     )
     add = parser.add_argument
     add("a", metavar="A", help="the commit to compare against")
@@ -73,6 +76,12 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         type=_positive,
         help=f"the time for measuring (default: {BUDGET_SECONDS_FOR_A_CASE} for each case, "
         f"and at least {LEAST_BUDGET_SECONDS})",
+    )
+    add("--allow-lost", action="store_true", help="pass a case that runs at A and not at B")
+    add(
+        "--bisect",
+        action="store_true",
+        help="for `git bisect run`: doubt exits 125, and kbench's own trouble 128",
     )
     add(
         "--whole-processes",
@@ -137,12 +146,25 @@ def _compare(conf: Any, args: argparse.Namespace) -> Report:
             workers.close()
         for side in (a, b):
             workers.launch(side, number - 1)
+        workers.wait_for_imports()
 
     started = monotonic()
     with contextlib.closing(suite.Workers(conf, {})) as workers:
         bench = Bench(workers.start, "processes" if args.whole_processes else mode_for(platform))
         Comparison(bench, [a, b], args.threshold, share, before_round).run(findings, budget)
+    if any(finding.verdict == "failed" for finding in findings):
+        safeguards.require_disk_space(Path(conf.env_dir))  # Then the commit is not to blame.
     return Report(a.title, b.title, args.threshold, round(monotonic() - started, 1), findings)
+
+
+def exit_status(findings: Sequence[cases.Finding], allow_lost: bool, bisect: bool) -> int:
+    if any(x.is_regression and not (allow_lost and x.verdict == "lost") for x in findings):
+        return REGRESSION
+    verdicts = {finding.verdict for finding in findings}
+    unjudged = verdicts == {"skipped"} or any(x.was_never_judged for x in findings)
+    if bisect and (unjudged or verdicts & {"unsure", "failed"}):
+        return DOES_NOT_BUILD
+    return NOT_JUDGED if unjudged else NOTHING_SLOWER
 
 
 def main(args: argparse.Namespace) -> int:
@@ -153,13 +175,19 @@ def main(args: argparse.Namespace) -> int:
             contextlib.redirect_stdout(sys.stderr),
             commands.project(config) as conf,
         ):
+            safeguards.require_disk_space(Path(conf.env_dir))
             report = _compare(conf, args)
     except DoesNotBuild as error:
         _notify(f"kbench: {error}")
         return DOES_NOT_BUILD
+    except NothingMatches as error:
+        if args.bisect:
+            raise
+        _notify(f"kbench: {error}")
+        return NOT_JUDGED
     if args.json:
         safeguards.write_text(args.json, report.json())
     if args.markdown:
         safeguards.write_text(args.markdown, report.markdown())
     report.print()
-    return REGRESSION if any(case.is_regression for case in report.cases) else NOTHING_SLOWER
+    return exit_status(report.cases, args.allow_lost, args.bisect)

@@ -17,8 +17,14 @@ from ..measure.cases import cause_in
 from .cases import Finding
 
 JSON_VERSION = 1
-ORDER = ("failed", "slower", "unsure", "faster", "same", "skipped")
-STYLES = {"failed": "bold red", "slower": "red", "unsure": "yellow", "faster": "green"}
+ORDER = ("failed", "lost", "slower", "unsure", "faster", "same", "skipped")
+STYLES = {
+    "failed": "bold red",
+    "lost": "red",
+    "slower": "red",
+    "unsure": "yellow",
+    "faster": "green",
+}
 HEADINGS = ("verdict", "B/A", "interval", "A", "B", "benchmark")
 # A table is filled up to this many rows with cases that did not change.
 SHORT_TABLE = 12
@@ -121,6 +127,10 @@ class Report:
         text = ", ".join(f"{counts[verdict]} {verdict}" for verdict in ORDER if counts[verdict])
         hidden = f"; {len(self.cases) - rows} not shown" if rows < len(self.cases) else ""
         text += f" (threshold {100 * self.threshold:g}%, {self.seconds:.0f} s{hidden})."
+        if unjudged := sum(finding.was_never_judged for finding in self.cases):
+            text += f" {unjudged} could not be judged."
+        elif counts["skipped"] == len(self.cases):
+            text += " Nothing was judged."
         if counts["unsure"]:
             text += " To settle more, raise `--budget` or narrow `-b`."
         return text

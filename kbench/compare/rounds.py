@@ -29,7 +29,9 @@ class Comparison:
             doubtful = {case for case, finding in by_case.items() if finding.verdict == "unsure"}
             if not doubtful or monotonic() > deadline:
                 break
-            self.before_round(number + 1, len(doubtful), deadline - monotonic())
+            seconds_left = deadline - monotonic()
+            self.before_round(number + 1, len(doubtful), seconds_left)
+            deadline = monotonic() + seconds_left  # Starting interpreters is not measuring.
             for family in random.sample(every, len(every)):
                 cases = [case for case in family if case in doubtful]
                 if not cases or monotonic() > deadline:
@@ -51,12 +53,15 @@ class Comparison:
         if ended:
             verdict = "failed" if any(x.status == "failed" for x in ended.values()) else "skipped"
             at = [name for name, reply in ended.items() if reply.status == verdict]
+            if verdict == "skipped" and at == ["B"]:
+                verdict = "lost"
             finding.ending = Ending(verdict, "both" if at[1:] else at[0], ended[at[-1]].value)
             return
         a, b = (trial.groups[case][side] for side in self.sides)
         row = trial.readings(case)[number]
         if not all(isinstance(value, int | float) for value in row.values()):
-            finding.ending = Ending("skipped", "both", "its value is not a number")
+            where = ("lost", "B") if isinstance(row[a], int | float) else ("skipped", "both")
+            finding.ending = Ending(*where, "its value is not a number")
             return
         finding.shared = a is b
         finding.pairs.append(Pair(row[a], row[b]))

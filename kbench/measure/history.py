@@ -159,9 +159,10 @@ class Series:
         groups, by_group, found = self._groups, self._by_group(), {}
         for side in (side for side in self.plan.sides if side is not self.plan.control):
             if ending := self._ending(side):
-                result = Result(
-                    math.nan if ending.status == "skipped" else None, cause=ending.value
-                )
+                skipped = ending.status == "skipped"
+                earlier = self.plan.sides[: self.plan.sides.index(side)]
+                lost = skipped and not all(map(self._ending, earlier))
+                result = Result(math.nan if skipped else None, cause=ending.value, is_lost=lost)
             else:
                 shared = list(groups.values()).count(groups[side]) > 1
                 result = joining.with_record(by_group[groups[side]], shared=shared)

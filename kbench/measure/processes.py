@@ -6,6 +6,7 @@ A request names a method of the child's own object. A `Server` is a new interpre
 import contextlib
 import ctypes
 import dataclasses
+import faulthandler
 import functools
 import gc
 import os
@@ -70,6 +71,7 @@ def _fork(connection: Connection, start: Callable[[], Any], log: Path | None = N
         if pid := os.fork():
             return pid
         try:
+            signal.signal(signal.SIGTERM, signal.SIG_DFL)
             if _prctl:
                 _prctl(_PR_SET_PDEATHSIG, signal.SIGKILL)
             if log:
@@ -77,6 +79,7 @@ def _fork(connection: Connection, start: Callable[[], Any], log: Path | None = N
                 output = os.open(log, os.O_WRONLY | os.O_CREAT | os.O_APPEND)
                 os.dup2(output, 1)
                 os.dup2(output, 2)
+                faulthandler.enable(2, all_threads=False)
             _answer(connection, start)
         except BaseException:
             traceback.print_exc()
@@ -95,11 +98,20 @@ def _reap(pid: int) -> int:
     return os.waitstatus_to_exitcode(os.waitpid(pid, 0)[1])
 
 
+def ending(code: int) -> str:
+    how = f"died of {signal.Signals(-code).name}" if code < 0 else f"exited with status {code}"
+    return f"the process {how}"
+
+
 class Child:
     """Once it has died or been silent for too long, every request gets that as its reply."""
 
     def __init__(
-        self, connection: Connection, pid: int, reap: Callable[[], int], log: Path | None = None
+        self,
+        connection: Connection,
+        pid: int,
+        reap: Callable[[], int | None],
+        log: Path | None = None,
     ) -> None:
         self.connection, self.pid, self._reap, self._log = connection, pid, reap, log
         self._ending = Reply("failed", "the process has ended")
@@ -130,10 +142,9 @@ class Child:
             self._ending = Reply("failed", "the process timed out")
         except (EOFError, ConnectionError):
             last_words, code = self.output()[-LAST_WORDS:], self.close()
-            how = f"exited with status {code}"
-            if code < 0:
-                how = f"died of {signal.Signals(-code).name}"
-            self._ending = Reply("failed", f"{last_words}\nthe process {how}".strip())
+            if code is None:  # It died with its server, which runs no commit's code.
+                raise KbenchError("the fork server was killed; is memory short?") from None
+            self._ending = Reply("failed", f"{last_words}\n{ending(code)}".strip())
         return self._ending
 
     def ask(self, timeout: float | None, *request: Any) -> Reply:
@@ -148,8 +159,8 @@ class Child:
         self._read += len(new)
         return new.decode(errors="replace")
 
-    def close(self) -> int:
-        """Ends it and all that it started, and returns its exit code."""
+    def close(self) -> int | None:
+        """Ends it and all that it started, and returns its exit code, if that is known."""
         if self.connection.closed:
             return 0
         code = self._reap()
@@ -247,9 +258,9 @@ class Server(Child):
         if not (reply := self.receive(SERVER_SECONDS)).ok:
             raise KbenchError(f"the fork server failed: {reply.value.splitlines()[-1]}")
 
-        def reap() -> int:
+        def reap() -> int | None:
             _kill(reply.value)
             reaped = self.ask(SERVER_SECONDS, "reap", reply.value)
-            return reaped.value if reaped.ok else 0
+            return reaped.value if reaped.ok else None
 
         return Child(ours, reply.value, reap, log)

@@ -12,6 +12,8 @@ from scipy import special
 METHOD = 2
 # The origin of results that no control can join, such as those of `--python=same`.
 UNPAIRED = "unpaired"
+# The cause of every failure at a commit that does not build begins with this.
+NO_BUILD = "does not build"
 # asv's own two-sided risk of calling two results different.
 RISK = 0.002
 
@@ -63,6 +65,7 @@ class Result:
     calls: int = 1  # In one turn.
     record: Record | None = None
     cause: str = ""  # Of a failure or a skip.
+    is_lost: bool = False  # Skipped, although an earlier commit ran it.
     output: str = ""
     profile: bytes | None = None
 

@@ -66,7 +66,7 @@ def from_pairs(logs: Sequence[float], threshold: float, cases: int, last: bool =
 
     False alarms add up over the cases, so that interval decides whether anything has changed.
     To put a ratio on the wrong side of the threshold is one case's error, so a narrower one, at
-    that case's own risk, decides the side. The interval of a `same` ends at the threshold.
+    that case's own risk, decides the side. So the interval of a `same` may pass the threshold.
     """
     if len(logs) < 2 or not all(map(math.isfinite, logs)):
         return Estimate(*_ratios(statistics.median_low(logs), -math.inf, math.inf), "unsure")
@@ -78,6 +78,4 @@ def from_pairs(logs: Sequence[float], threshold: float, cases: int, last: bool =
     verdict = _verdict(centre - narrow, centre + narrow, margin)
     if len(logs) < LOOKS[0] or (verdict != "same" and low <= 0 <= high):
         verdict = "unsure"
-    if verdict == "same":
-        low, high = max(low, -margin), min(high, margin)
     return Estimate(*_ratios(centre, low, high), verdict)

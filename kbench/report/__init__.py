@@ -19,7 +19,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         "--config", metavar="FILE", help="by default the asv.conf.json here or above"
     )
     parser.add_argument(
-        "-o", "--html-dir", metavar="DIR", help="replace this folder, not the configured html_dir"
+        "-o", "--html-dir", metavar="DIR", help="publish here, not in the configured html_dir"
     )
 
 
@@ -38,9 +38,10 @@ class Published:
 
 
 def write(conf: Any, range_spec: str | None = None) -> Published:
-    report, environments = page.write(conf, site.build(conf, range_spec, pull=False))
-    site.link_to_report(report)
-    return Published(report.resolve(), environments)
+    with site.staged(conf):
+        report, environments = page.write(conf, site.build(conf, range_spec, pull=False))
+        site.link_to_report(report)
+    return Published(Path(conf.html_dir, report.name).resolve(), environments)
 
 
 def publish(conf: Any, range_spec: str | None = None) -> Path:

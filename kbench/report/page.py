@@ -69,13 +69,13 @@ def _changes(environment: Environment) -> list[Change]:
     return changes
 
 
-def _failing(environment: Environment) -> list[tuple[Series, Commit]]:
-    """The series whose last result is a failure, each with the commit at which that began."""
-    failing = []
+def _ending_in(status: str, environment: Environment) -> list[tuple[Series, Commit]]:
+    """The series whose last result has that status, each with the commit at which that began."""
+    found = []
     for _, each in sorted(environment.series.items()):
-        if failed := list(itertools.takewhile(lambda p: p.case.value is None, each.points[::-1])):
-            failing.append((each, failed[-1].commit))
-    return failing
+        if last := list(itertools.takewhile(lambda p: p.case.status == status, each.points[::-1])):
+            found.append((each, last[-1].commit))
+    return found
 
 
 def _section(environment: Environment) -> dict[str, object]:
@@ -93,7 +93,9 @@ def _section(environment: Environment) -> dict[str, object]:
         "standing": sum(len(change.standing) for change in changes),
         "breaks": collections.Counter(c for x in environment.series.values() for c in x.breaks()),
         "roofs_for": lambda kernel: roofline.roofs_for(kernel, environment),
-        "failing": _failing(environment),
+        "failing": _ending_in("failed", environment),
+        "lost": _ending_in("lost", environment),
+        "unbuilt": environment.unbuilt,
     }
 
 

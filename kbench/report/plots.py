@@ -111,8 +111,9 @@ def rates(kernel: Kernel, commits: Sequence[Commit]) -> str | None:
     places = {commit: x for x, commit in enumerate(commits)}
     for implementation, series in kernel.rated.items():
         colour = COLOURS.get(implementation, OTHER_BASELINE)
-        x = [places[point.commit] for point in series.points]
-        y = [point.gbps or math.nan for point in series.points]
+        points = sorted([*series.points, *series.gaps], key=lambda point: point.commit)
+        x = [places[point.commit] for point in points]
+        y = [point.gbps or math.nan for point in points]
         style = "o-" if sum(map(math.isfinite, y)) <= MOST_MARKERS else "-"
         axes.plot(x, y, style, color=colour, ms=3.5, lw=1.2, zorder=2 + (implementation in TUNED))
         if failed := [places[point.commit] for point in series.points if point.case.value is None]:

@@ -14,6 +14,7 @@ from ..asv_bridge.commands import repository
 from ..asv_bridge.results import Benchmark, Case, Stored
 from ..asv_bridge.steps import Reading
 from ..measure.cases import case_name
+from ..measure.records import NO_BUILD
 from .counts import Count, Counts
 
 # Labels that every environment's name has. Others are added where they tell two apart.
@@ -68,6 +69,8 @@ class Series:
     labels: Mapping[str, str | None]
     threshold: float
     points: list[Point] = dataclasses.field(default_factory=list)
+    # At commits that do not build, which say nothing of this series.
+    gaps: list[Point] = dataclasses.field(default_factory=list)
 
     @property
     def name(self) -> str:
@@ -137,6 +140,9 @@ class Environment:
     labels: dict[str, str | None]
     name: str = ""
     commits: set[Commit] = dataclasses.field(default_factory=set)
+    unbuilt: dict[Commit, str] = dataclasses.field(
+        default_factory=dict
+    )  # With the cause, if known.
     series: dict[tuple[str, tuple[str, ...]], Series] = dataclasses.field(default_factory=dict)
 
 
@@ -199,7 +205,12 @@ def collect(conf: Any, stored: Stored, counts: Counts) -> tuple[list[Environment
                 series = Series(benchmark, case.params, environment.labels, threshold)
                 environment.series[case.benchmark, case.params] = series
             key = case.benchmark, results.benchmark_version[case.benchmark], *case.params[:1]
-            series.points.append(Point(commit, case, counts.get(key)))  # type: ignore[arg-type]
+            point = Point(commit, case, counts.get(key))  # type: ignore[arg-type]
+            (series.gaps if case.status == "unbuilt" else series.points).append(point)
+            if case.status == "unbuilt":
+                environment.unbuilt[commit] = case.cause.removeprefix(NO_BUILD).lstrip(": ")
+    for each in environments.values():
+        each.series = {key: series for key, series in each.series.items() if series.points}
     found = sorted(environments.values(), key=lambda each: -max(each.commits).position)
     _name(found)
     strays = {results.commit_hash[:8] for results in stored.results} - {

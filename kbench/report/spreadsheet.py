@@ -11,6 +11,7 @@ COLUMNS = (
     *("benchmark", "params", "status", "value", "unit", "q25", "q75", "tflop_per_s", "gb_per_s"),
     *("raw_value", "shared", "replicates", "smallest_visible_change", "origin"),
 )
+STATUSES = {"": "ok", "failed": "failed", "unbuilt": "failed", "lost": "lost"}
 
 
 def _inert(cell: object) -> object:
@@ -26,11 +27,11 @@ def _rows(environment: Environment) -> Iterator[Sequence[object]]:
     where = [*map(environment.labels.get, NAMING_LABELS), environment.name]
     for _, series in sorted(environment.series.items()):
         params = " ".join(f"{name}={value}" for name, value in series.readable_params.items())
-        for point in series.points:
+        for point in sorted([*series.points, *series.gaps], key=lambda point: point.commit):
             commit, case, record = point.commit, point.case, point.case.record
             yield (
                 *(commit.hash, commit.date.isoformat(), commit.subject, *where),
-                *(series.name, params, "failed" if case.value is None else "ok", case.value),
+                *(series.name, params, STATUSES[case.status], case.value),
                 *(series.benchmark["unit"], case.stats.get("q_25"), case.stats.get("q_75")),
                 *(point.tflops, point.gbps, point.raw),
                 *(

@@ -37,3 +37,15 @@ def test_a_crash_and_a_refusal(scratch):
     assert outcome("Argmin.time_to_completion", "xla") == "failed"
     assert outcome("Argmin.time_to_completion", "baseline") == "measured"
     assert outcome("Argmin.time_to_completion", "mosaic_tpu") == "skipped"
+
+
+def test_a_wrong_result_fails_the_time_and_no_other_series(scratch):
+    commit = scratch.commit("wrong", "argmax = argmin")
+    scratch.run_here("--quick", "-b", r"Argmax\..*'vocabulary_f32.*'xla'", expect=2)
+    (results,) = scratch.results(commit)
+    names = "time_to_completion", "time_compile", "track_call_bytes", "peakmem_process"
+    found = [
+        cases(results, f"kernels.argreduce.Argmax.{x}")["vocabulary_f32", "xla"] for x in names
+    ]
+    assert found[0] is None
+    assert min(found[1:]) > 0

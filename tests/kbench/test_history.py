@@ -70,7 +70,7 @@ def test_results_of_the_released_method_get_a_break_and_no_step(toy):
     toy.run("asv", "run", "ALL")
     for path in (toy.path / ".asv/results").glob("*/*-*.json"):
         text = json.loads(path.read_text())
-        assert text["result_columns"].pop() == "stats_record"
+        del text["result_columns"][text["result_columns"].index("stats_record") :]
         path.write_text(json.dumps(text))
     new = [toy.step(size=9), toy.step(a=1.3, size=9)]
     assert "2 series have a break" in toy.run("kbench", "run", "HEAD~2..HEAD", LOAD=5)

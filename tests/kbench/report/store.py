@@ -61,7 +61,9 @@ class Store:
     def save_benchmarks(self):
         (self.results / "benchmarks.json").write_text(json.dumps(self.benchmarks | {"version": 2}))
 
-    def add(self, index, values, machine="desk", jax="0.10.2", cpu="Fast 9", **variables):
+    def add(
+        self, index, values, machine="desk", jax="0.10.2", cpu="Fast 9", built=True, **variables
+    ):
         """`values[name, *params]`, with workloads by their labels. None fails; others skip."""
         details = Machine()
         vars(details).update(machine=machine, cpu=cpu)
@@ -77,7 +79,8 @@ class Store:
             keys = ((name, *(p.strip("'").partition("@")[0] for p in case)) for case in cases)
             row = [values.get(key, math.nan) for key in keys]
             nothing = [None] * len(row)
-            results.add_result(benchmark, BenchmarkResult(row, nothing, nothing, 0, "", None))
+            result = BenchmarkResult(row, nothing, nothing, 0, "", None)
+            results.add_result(benchmark, result, duration=1.0 if built else None)
         results.save(str(self.results))
         return self.results / machine / f"{self.commits[index][:8]}-{environment}.json"
 

@@ -197,3 +197,20 @@ def test_only_lost_commits_is_one_line(tmp_path):
 )
 def test_quantities(value, unit, text):
     assert page.quantity(value, unit) == text
+
+
+def test_a_commit_that_does_not_build_is_a_gap(tmp_path):
+    store, sound = Store(tmp_path), {(TIME, *NATIVE): 0.001, (TIME, *BASELINE): 0.004}
+    # As 18a9f2b stored it: every case failed, those that the machine cannot run too.
+    never = [("rows_f32", "mosaic_tpu"), ("rows_bf16", "native")]
+    store.add(0, sound)
+    store.add(1, {(TIME, *case): None for case in (NATIVE, BASELINE, *never)}, built=False)
+    markup, _ = publish(store)
+    assert "Second , which does not build" in " ".join(text_of(markup).replace(",", " ,").split())
+    store.add(2, sound)
+    markup, _ = publish(store)
+    assert "0 failing" in text_of(markup)
+    assert "Second does not build, and leaves a gap" in text_of(markup)
+    (kernel,) = roofline.kernels(environments(store)[0])
+    assert (kernel.implementation, kernel.speed_up("native")) == ("native", 4)
+    assert "The rates of" in markup

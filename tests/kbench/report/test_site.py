@@ -1,13 +1,16 @@
+import errno
 import json
 import os
 import random
+import shutil
 import subprocess
 import sys
 import urllib.parse
 
 import pytest
 
-from kbench.asv_bridge import site
+from kbench import cli
+from kbench.asv_bridge import commands, site
 from kbench.errors import KbenchError
 from tests.kbench.report.store import BASELINE, BYTES, MARKUP, NATIVE, ROOT, TIME, Store
 
@@ -139,17 +142,62 @@ def test_a_range_leaves_out_other_commits(store):
     assert list(store.published("index.json")["revision_to_hash"].values()) == store.commits[2:]
 
 
-@pytest.mark.parametrize(
-    "names", [["thesis.tex"], ["index.html"], ["asv.js", "swallow.png", ".git"]]
-)
-def test_a_folder_of_other_files_is_not_deleted(store, names):
-    store.add(0, ONE)
-    store.html.mkdir()
+MINE = ["CNAME", ".git/HEAD", ".nojekyll", "notes/thesis.tex", "graphs/mine.png"]
+
+
+def put(store, names):
     for name in names:
+        (store.html / name).parent.mkdir(parents=True, exist_ok=True)
         (store.html / name).write_text("mine")
-    with pytest.raises(KbenchError, match="would delete it"):
-        site.build(store.conf)
-    assert (store.html / names[0]).read_text() == "mine"
+
+
+def files(store):
+    return {path: path.read_bytes() for path in store.html.rglob("*") if path.is_file()}
+
+
+def test_publishing_replaces_only_what_it_made(store):
+    gone = store.add(0, ONE, machine="gone")
+    put(store, MINE)
+    site.publish(None, store.conf)
+    assert list(store.html.glob("graphs/**/machine-gone"))
+    shutil.rmtree(gone.parent)
+    store.add(0, ONE)
+    site.publish(None, store.conf)
+    assert not list(store.html.glob("graphs/**/machine-gone"))
+    assert [(store.html / name).read_text() for name in MINE] == ["mine"] * len(MINE)
+
+
+def test_a_site_from_before_the_listing_is_replaced_and_keeps_the_users_files(store):
+    store.add(0, ONE)
+    put(store, ["asv.js", "index.html", "graphs/stale.json", "report.html", "CNAME"])
+    site.publish(None, store.conf)
+    assert [path.name for path, text in files(store).items() if text == b"mine"] == ["CNAME"]
+
+
+def test_a_file_in_the_way_stops_publishing_and_is_kept(store):
+    store.add(0, ONE)
+    put(store, ["index.html"])
+    with pytest.raises(KbenchError, match=r"would overwrite .*index\.html"):
+        site.publish(None, store.conf)
+    assert list(files(store).values()) == [b"mine"]
+
+
+@pytest.mark.parametrize("as_copied", [False, True])
+def test_a_full_disk_is_one_line_and_leaves_the_old_site(store, monkeypatch, capsys, as_copied):
+    def fail(*args, **options):
+        error = OSError(errno.ENOSPC, os.strerror(errno.ENOSPC))
+        raise shutil.Error([("a", "b", str(error))]) if as_copied else error
+
+    store.add(0, ONE)
+    site.publish(None, store.conf)
+    before = files(store)
+    monkeypatch.setattr(shutil, "copyfile", fail)
+    monkeypatch.chdir(ROOT)
+    monkeypatch.setattr(commands.plugin_manager, "import_plugin", lambda name: None)
+    monkeypatch.setattr(commands.patches, "apply", lambda: None)
+    assert cli.main(["report", "--config", str(store.config)]) == 2
+    assert capsys.readouterr().err == "kbench: the disk is full\n"
+    assert files(store) == before
 
 
 def test_the_command_finds_the_configuration_above_and_fails_in_one_line(store):

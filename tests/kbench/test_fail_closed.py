@@ -1,0 +1,172 @@
+"""What was not measured is never fine, and kbench's own trouble is never a commit's."""
+
+import contextlib
+import json
+import shutil
+import time
+from types import SimpleNamespace
+
+import pytest
+
+from kbench import cli
+from kbench.compare import cases, command, rounds
+from kbench.measure import verdicts
+from kbench.measure.cases import Case
+from tests.kbench.scratch import ROOT
+from tests.kbench.toy import SIZE, WORK
+
+SKIPPING = """
+class Op:
+    def setup(self):
+        if os.environ.get("NO_OP") or not hasattr(toy, "op"):
+            raise NotImplementedError("this commit has no op")
+    def track_it(self):
+        return 1
+"""
+CONF = SimpleNamespace(env_dir=".")
+OP = "suite.Op.track_it"
+
+
+@pytest.fixture
+def losing(toy):
+    """The first commit has the op, and the second does not."""
+    toy.append("benchmarks/suite.py", SKIPPING)
+    toy.step()
+    toy.append("toy/__init__.py", "op = 1\n")
+    return toy.commit("has it"), toy.step()
+
+
+def test_compare_fails_on_a_lost_case(toy, losing):
+    compare = "kbench", "compare", *losing, "-b", OP
+    assert "at B: this commit has no op" in toy.run(*compare, "--json=out.json", expect=1)
+    (result,) = json.loads((toy.path / "out.json").read_text())["results"]
+    assert (result["verdict"], result["at"]) == ("lost", "B")
+    toy.run(*compare, "--allow-lost")
+    assert "Nothing was judged" in toy.run(*compare, NO_OP=1, expect=3)
+
+
+@pytest.mark.slow
+def test_a_run_the_tables_and_the_site_say_what_is_lost(toy, losing):
+    toy.run("asv", "run", f"{losing[0]}^!", "-b", OP)
+    output = toy.run("kbench", "run", "HEAD^!", "-b", OP, expect=1)
+    assert f"commit {losing[1][:8]}: {OP}: lost: this commit has no op" in output
+    assert toy.marks(*losing) == {OP: "!"}
+    assert "this commit has no op" in toy.run("asv", "show", "HEAD")
+    assert "1 lost" in (toy.path / ".asv/html/report.html").read_text("utf-8")
+    assert '"lost"' in (toy.path / ".asv/html/results.csv").read_text("utf-8")
+    # What the control cannot run either is the machine's doing.
+    assert "Nothing was measured" in toy.run("kbench", "run", "HEAD^!", "-b", OP, NO_OP=1, expect=3)
+
+
+def test_compare_never_passes_what_it_has_not_judged(toy):
+    toy.step(), toy.step(a=1.01)
+    compare = "kbench", "compare", "HEAD^", "HEAD"
+    assert "could not be judged" in toy.run(*compare, "--budget=0.001", expect=3)
+    toy.run(*compare, "--budget=0.001", "--bisect", expect=125)
+    assert "no benchmark matches" in toy.run(*compare, "-b", "nonesuch", expect=3)
+    toy.run(*compare, "-b", "nonesuch", "--bisect", expect=128)
+
+
+def finding(verdict, pairs=4, at=None):
+    estimate = verdicts.Estimate(1, 1, 1, verdict)
+    ending = at and cases.Ending(verdict, at, "")
+    return cases.Finding(Case("a"), [cases.Pair(1, 1)] * pairs, estimate=estimate, ending=ending)
+
+
+@pytest.mark.parametrize(
+    ("other", "status", "in_a_bisection"),
+    [
+        (finding("faster"), 0, 0),
+        (finding("skipped", at="A"), 0, 0),
+        (finding("unsure"), 0, 125),
+        (finding("failed", at="A"), 0, 125),
+        (finding("unsure", pairs=3), 3, 125),
+        (finding("failed", at="both"), 3, 125),
+        (finding("failed", at="B"), 1, 1),
+        (finding("lost", at="B"), 1, 1),
+        (finding("slower"), 1, 1),
+    ],
+)
+def test_exit_statuses(other, status, in_a_bisection):
+    found = [command.exit_status([finding("same"), other], False, x) for x in (False, True)]
+    assert found == [status, in_a_bisection]
+
+
+@pytest.mark.parametrize(("flags", "status"), [([], 2), (["--bisect"], 128)])
+def test_kbenchs_own_trouble_is_no_regression(flags, status, monkeypatch, tmp_path, capsys):
+    monkeypatch.chdir(ROOT)
+    monkeypatch.setattr(command.commands, "project", lambda _: contextlib.nullcontext(CONF))
+    monkeypatch.setenv("KBENCH_LOCK", str(tmp_path / "lock"))
+    with pytest.raises(SystemExit, match=str(status)):
+        cli.main(["compare", "HEAD", "--budget=never", *flags])
+    monkeypatch.setattr(shutil, "disk_usage", lambda _: SimpleNamespace(free=0))
+    assert cli.main(["compare", "HEAD", *flags]) == status
+    assert "is full" in capsys.readouterr().err
+    monkeypatch.setattr(command, "main", lambda _: 1 / 0)
+    assert cli.main(["compare", "HEAD", *flags]) == status
+
+
+def test_start_up_is_not_charged_to_the_budget(monkeypatch):
+    taken = []
+    trial = SimpleNamespace(take_set=lambda wanted, number: taken.append(number))
+    monkeypatch.setattr(rounds, "Trial", lambda *_: trial)
+    monkeypatch.setattr(rounds.Comparison, "_look", lambda *_: None)
+    monkeypatch.setattr(rounds, "LOOKS", (2,))
+    comparison = rounds.Comparison(None, [], 0.05, before_round=lambda *_: time.sleep(0.6))
+    comparison.run([cases.Finding(Case("a"))], budget=0.5)
+    assert taken == [0, 1]
+
+
+def test_the_interval_of_a_same_is_not_cut():
+    estimate = verdicts.from_pairs([0.03, 0.02, 0.04, 0.03, 0.025, 0.035], 0.05, cases=1000)
+    assert estimate.verdict == "same"
+    assert estimate.high > 1.05
+    assert estimate.low * estimate.high == pytest.approx(estimate.ratio**2)
+
+
+@pytest.mark.slow
+def test_a_build_that_fails_takes_one_line_and_leaves_a_gap(toy):
+    toy.step()
+    script = (toy.path / "install.py").read_text()
+    toy.append("install.py", "print('noise\\n' * 300, \"a.cc:3:9: error: expected ';'\"); 1 / 0\n")
+    broken = toy.commit("no semicolon")
+    (toy.path / "install.py").write_text(script)
+    toy.step()
+    output = toy.run("kbench", "run", "ALL", expect=1)
+    assert f"commit {broken[:8]}: does not build: a.cc:3:9: error: expected ';'" in output
+    assert "noise" not in output
+    page = (toy.path / ".asv/html/report.html").read_text("utf-8")
+    assert "0 failing" in page
+    assert "leaves a gap. <bdi>a.cc:3:9: error" in page
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    "trouble", ["import os; os.kill(os.getpid(), 9)", "exit('cc1plus: out of memory allocating')"]
+)
+def test_a_build_that_the_machine_stops_is_not_stored(toy, trouble):
+    toy.append("install.py", f"{trouble}\n")
+    commit = toy.step()
+    assert "this machine could not build" in toy.run("kbench", "run", "HEAD^!", expect=2)
+    assert not toy.results(commit)
+
+
+@pytest.mark.slow
+def test_a_damaged_build_is_made_again(toy):
+    commit = toy.step(size=4242)
+    toy.run("asv", "run", "HEAD^!", "-b", SIZE)
+    (link,) = toy.shared.glob(f"env/*/builds/commits/*/{commit}")
+    (link / "toy/__init__.py").write_bytes(bytes(16))
+    toy.run("asv", "run", "HEAD^!", "-b", WORK)
+    assert toy.stored(commit)[0] > 0
+
+
+@pytest.mark.slow
+def test_a_crash_on_import_is_named(toy):
+    toy.step()
+    toy.append("toy/__init__.py", "import ctypes; ctypes.string_at(1)\n")
+    toy.commit("crashes")
+    assert "died of SIGSEGV" in toy.run("kbench", "run", "HEAD^!", expect=2)
+    assert "at B: the process died of SIGSEGV" in toy.run(
+        "kbench", "compare", "HEAD^", "HEAD", "-b", SIZE, expect=1
+    )
