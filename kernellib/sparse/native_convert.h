@@ -46,7 +46,7 @@ int64_t FromDense(const Threads& threads, const I* x, I mask, Shape shape, int64
   const int64_t tasks =
       std::max(threads.TasksFor(size * sizeof(I)), CeilDiv(size, int64_t{1} << 32));
   // Each task notes where its nonzeros lie, up to twice its share. One with more searches again.
-  const int64_t noted = std::min({nse, CeilDiv(size, tasks), 2 * nse / tasks + 256});
+  const int64_t noted = std::min(CeilDiv(size, tasks), 2 * nse / tasks + 32);
   const Scratch<uint32_t> offsets(tasks * noted);
   std::vector<int64_t> starts(tasks + 1);
   threads.Run(tasks, [&](int64_t task) {
