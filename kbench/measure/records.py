@@ -14,8 +14,9 @@ METHOD = 2
 UNPAIRED = "unpaired"
 # The cause of every failure at a commit that does not build begins with this.
 NO_BUILD = "does not build"
-# asv's own two-sided risk of calling two results different.
-RISK = 0.002
+# The two-sided risk of calling two results different. At asv's own 0.2%, a run of a thousand
+# comparisons would expect two false flags.
+RISK = 0.0002
 
 
 @dataclasses.dataclass(frozen=True)

@@ -47,7 +47,7 @@ def times_are_settled(fit: Fit[Side], a: Side, b: Side, seconds: float, allowed:
     if gap < CLOSE and bound < SUSPECT:
         return True
     if sets >= SETS_FOR_A_CHANGE:
-        changed = gap > quantile(fit.freedom, RISK / 20) * error and gap - 3 * error > FACTOR
+        changed = gap > quantile(fit.freedom, RISK / 2) * error and gap - 3 * error > FACTOR
         if changed or error < PRECISE or seconds > SECONDS_OF_A_SUSPECT:
             return True
     close = gap < CLOSE and fit.freedom > 1 and gap + error < FACTOR
