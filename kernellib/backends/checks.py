@@ -143,9 +143,9 @@ def as_tiles(tiles: Mapping[str, int] | None) -> Tiles:
     return tuple(sorted(sizes.items()))
 
 
-def require_float(name: str, dtype: np.dtype) -> None:
+def require_float(name: str, dtype: np.dtype, hint: str = "") -> None:
     if dtype not in FLOATS:
-        raise TypeError(f"{name} must be float32, bfloat16, float16 or float64, got {dtype}")
+        raise TypeError(f"{name} must be float32, bfloat16, float16 or float64, got {dtype}{hint}")
 
 
 def require_rank(name: str, array: Operand, *axes: str) -> None:

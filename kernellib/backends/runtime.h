@@ -33,6 +33,12 @@ struct BFloat16 {
 struct Float16 {
   uint16_t bits;
 };
+struct Float8E4M3 {  // The kind with no infinity.
+  uint8_t bits;
+};
+struct Float8E5M2 {
+  uint8_t bits;
+};
 
 // The type in which sums of T are kept.
 template <class T>
@@ -82,13 +88,13 @@ template <class T>
 class Scratch {
  public:
   explicit Scratch(int64_t count)
-      : data_(static_cast<T*>(::operator new (count * sizeof(T), std::align_val_t{64}))) {
+      : data_(static_cast<T*>(::operator new(count * sizeof(T), std::align_val_t{64}))) {
     PrepareOutput(data_, count * sizeof(T));
     CountScratch(count * sizeof(T));
   }
   Scratch(const Scratch&) = delete;
   Scratch& operator=(const Scratch&) = delete;
-  ~Scratch() { ::operator delete (data_, std::align_val_t{64}); }
+  ~Scratch() { ::operator delete(data_, std::align_val_t{64}); }
   T* data() const { return data_; }
 
  private:

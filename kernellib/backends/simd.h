@@ -88,6 +88,16 @@ KL_INLINE V Shuffle(V a, V b) {
   return ShuffleLanes<Source>(a, b, std::make_index_sequence<sizeof a / sizeof a[0]>{});
 }
 
+// Lane i of the result is lane `lanes[i]`, which may be known only at run time.
+template <class V>
+KL_INLINE V Permute(V vector, V lanes) {
+#if defined(__clang__)
+  return __builtin_shufflevector(vector, lanes);
+#else
+  return __builtin_shuffle(vector, lanes);
+#endif
+}
+
 KL_INLINE Words Widen(HalfWords halves) {
 #if KL_X86_BITS == 512
   return (Words)_mm512_cvtepu16_epi32((__m256i)halves);
@@ -162,14 +172,23 @@ KL_INLINE void Store(Float16* to, Vec<float> values) {
 #endif
 }
 
+#include "kernellib/backends/simd_bytes.h"
+
+KL_INLINE uint64_t FirstBits(int64_t count) { return count > 0 ? ~0ull >> (64 - count) : 0; }
+
 // The first `count` lanes only, which may be all of them. The other lanes load as zeros.
 
 template <class T>
 KL_INLINE Vec<Wide<T>> LoadFirst(const T* from, int64_t count) {
   if (__builtin_expect(count >= kLanes<Wide<T>>, 1)) return Load(from);
+#if KL_X86_BITS == 512
+  const __m512i padded = _mm512_maskz_loadu_epi8(FirstBits(count * sizeof(T)), from);
+  return Load(reinterpret_cast<const T*>(&padded));
+#else
   T padded[kLanes<Wide<T>>] = {};
   if (count > 0) __builtin_memcpy(padded, from, count * sizeof(T));
   return Load(padded);
+#endif
 }
 
 template <class T>
@@ -177,7 +196,15 @@ KL_INLINE void StoreFirst(T* to, Vec<Wide<T>> values, int64_t count) {
   if (__builtin_expect(count >= kLanes<Wide<T>>, 1)) return Store(to, values);
   T padded[kLanes<Wide<T>>];
   Store(padded, values);
+#if KL_X86_BITS == 512
+  // A load wider than the store before it would stall.
+  const uint64_t mask = FirstBits(count * sizeof(T));
+  if constexpr (sizeof padded == 16) _mm_mask_storeu_epi8(to, mask, LoadBytes<__m128i>(padded));
+  if constexpr (sizeof padded == 32) _mm256_mask_storeu_epi8(to, mask, LoadBytes<__m256i>(padded));
+  if constexpr (sizeof padded == 64) _mm512_mask_storeu_epi8(to, mask, LoadBytes<__m512i>(padded));
+#else
   if (count > 0) __builtin_memcpy(to, padded, count * sizeof(T));
+#endif
 }
 
 // One bit for each lane of a comparison's result.

@@ -82,6 +82,41 @@ def grouped_matmul(lhs, rhs, sizes):
     return out
 
 
+def dequantised(rhs, scales):
+    return wide(rhs) * np.repeat(wide(scales), rhs.shape[1] // scales.shape[1], axis=1)
+
+
+def among_zeros(rhs, offset, groups):
+    """All the groups' weights, of which `rhs` holds those from `offset` on."""
+    every = np.zeros((groups, *rhs.shape[1:]))
+    for held, matrix in enumerate(wide(rhs)):
+        if 0 <= offset + held < groups:
+            every[offset + held] = matrix
+    return every
+
+
+def mrope(x, positions, streams, interleaved=True, **options):
+    """Each pair as the plain rope of its own stream's positions turns it."""
+    turned = np.stack([rope(x, own, interleaved=interleaved, **options) for own in positions])
+    axis = options.get("feature_axis", -1)
+    own = np.repeat(streams, 2) if interleaved else np.tile(streams, 2)
+    own = np.pad(own, (0, x.shape[axis] - len(own)))
+    by_feature = np.moveaxis(turned, axis % x.ndim + 1, 1)
+    return np.moveaxis(by_feature[own, np.arange(len(own))], 0, axis)
+
+
+def quantise(tokens, scale, dtype):
+    """Heads are axis 1. The division is float32's, and its rounding NumPy's."""
+    scale = np.float32(scale).reshape(-1, *[1] * (tokens.ndim - 2))
+    with np.errstate(all="ignore"):
+        x = np.asarray(tokens).astype(np.float32) / scale
+    if np.dtype(dtype).kind in "iu":
+        limits = np.iinfo(dtype)
+        return np.clip(np.rint(np.nan_to_num(x)), limits.min, limits.max).astype(dtype)
+    most = np.float32(jnp.finfo(dtype).max)
+    return np.clip(x, -most, most).astype(dtype)
+
+
 def write_slots(pool, tokens, slots, layout="heads_first"):
     pool = np.array(pool)
     by_page = pool if layout == "pages_first" else np.moveaxis(pool, 0, 2)

@@ -15,6 +15,7 @@ from jax.typing import ArrayLike, DTypeLike
 from kernellib.backends import checks, primitive
 from kernellib.backends.op import Request
 from kernellib.backends.selection import Implementation
+from kernellib.ops.segmented_matmul import quantised
 from kernellib.ops.segmented_matmul.precision import Precision, as_precision, resolve
 from kernellib.ops.segmented_matmul.rules import GroupedMatmul, Product, SegmentedMatmul
 
@@ -52,7 +53,7 @@ def segmented_matmul(
     [2. 0. 1.]
     """
     options = precision, preferred_element_type, implementation, tiles
-    return _product(SegmentedMatmul, lhs, rhs, segment_sizes, False, *options)
+    return _product(SegmentedMatmul, lhs, rhs, segment_sizes, None, None, False, *options)
 
 
 def grouped_matmul(
@@ -61,6 +62,8 @@ def grouped_matmul(
     group_sizes: ArrayLike | Sequence[int],
     *,
     transpose_rhs: bool = False,
+    group_offset: ArrayLike | None = None,
+    rhs_scales: ArrayLike | None = None,
     precision: Precision | str = None,
     preferred_element_type: DTypeLike | None = None,
     implementation: Implementation | None = None,
@@ -75,6 +78,11 @@ def grouped_matmul(
       rhs: floats, `[groups, k, n]`.
       group_sizes: integers, `[groups]`, that sum to at most `m`.
       transpose_rhs: `rhs` is `[groups, n, k]`, as checkpoints store it.
+      group_offset: an integer, which may be known only at run time. `rhs` then holds only some of
+        the groups, from this one on, and the rows of the others are zeros.
+      rhs_scales: floats, `[groups, k_blocks, n]` in either layout, for an int8 or float8 `rhs`. The
+        weights are `rhs * scale`, over equal blocks of `k`. The result has the dtype of `lhs`, and
+        is differentiable in `lhs` alone.
 
     Returns:
       `[m, n]`.
@@ -85,7 +93,9 @@ def grouped_matmul(
     """
     options = precision, preferred_element_type, implementation, tiles
     transposed = checks.as_flag("transpose_rhs", transpose_rhs)
-    return _product(GroupedMatmul, lhs, rhs, group_sizes, transposed, *options)
+    offset = None if group_offset is None else checks.as_indices("group_offset", group_offset)
+    scales = None if rhs_scales is None else checks.as_array("rhs_scales", rhs_scales)
+    return _product(GroupedMatmul, lhs, rhs, group_sizes, offset, scales, transposed, *options)
 
 
 @dataclasses.dataclass(frozen=True)
@@ -113,6 +123,8 @@ def _product(
     lhs: Any,
     rhs: Any,
     sizes: Any,
+    offset: checks.Operand | None,
+    scales: checks.Operand | None,
     transposed: bool,
     precision: Any,
     out_dtype: Any,
@@ -125,20 +137,35 @@ def _product(
     checks.require_rank("lhs", lhs, "m", "k")
     checks.require_rank(about.name, sizes, "segments")
     checks.check_values(functools.partial(about.check, lhs.shape), sizes)
+    if offset is not None:
+        if offset.ndim:
+            raise ValueError(f"group_offset must be a scalar, got shape {offset.shape}")
+        checks.require_rank("rhs", rhs, "groups", *("nk" if transposed else "kn"))
+        checks.check_values(functools.partial(_check_offset, len(rhs), len(sizes)), offset)
     if out_dtype is not None:
         is_named = out_dtype is not float
         out_dtype = checks.as_dtype("preferred_element_type", out_dtype)
         if is_named and out_dtype == np.float64 != jax.dtypes.canonicalize_dtype(out_dtype):
             warnings.warn("the result is float32, since float64 needs 64-bit mode", stacklevel=3)
     options = as_precision(precision), out_dtype, implementation, checks.as_tiles(tiles)
-    return _jitted(lhs, rhs, sizes, kind, transposed, *options)
+    return _jitted(lhs, rhs, sizes, offset, scales, kind, transposed, *options)
 
 
-@functools.partial(jax.jit, static_argnums=range(3, 9), inline=True)
+def _check_offset(held: int, groups: int, offset: np.ndarray) -> None:
+    if (wrong := (offset < 0) | (offset > groups - held)).any():
+        raise ValueError(
+            f"group_offset is {offset[wrong].flat[0]}, so the {held} groups of rhs do not lie "
+            f"among the {groups} of group_sizes"
+        )
+
+
+@functools.partial(jax.jit, static_argnums=range(5, 11), inline=True)
 def _jitted(
     lhs: jax.Array,
     rhs: jax.Array,
     sizes: jax.Array,
+    offset: jax.Array | None,
+    scales: jax.Array | None,
     kind: type[Product],
     transposed: bool,
     precision: Precision,
@@ -148,8 +175,11 @@ def _jitted(
 ) -> jax.Array:
     request, about = Request(implementation, tiles), _SIZES[kind]
     checks.require_float("lhs", lhs.dtype)
-    checks.require_float("rhs", rhs.dtype)
-    leading = (len(sizes), lhs.shape[1]) if kind is GroupedMatmul else (lhs.shape[1],)
+    if scales is None:
+        hint = "; quantised weights need rhs_scales" if kind is GroupedMatmul else ""
+        checks.require_float("rhs", rhs.dtype, hint)
+    groups = len(sizes) if offset is None else min(len(rhs), len(sizes))
+    leading = (groups, lhs.shape[1]) if kind is GroupedMatmul else (lhs.shape[1],)
     if (rhs.shape[:1] + rhs.shape[2:] if transposed else rhs.shape[:-1]) != leading:
         axes = [leading[0], "n", leading[-1]] if transposed else [*leading, "n"]
         raise ValueError(
@@ -158,14 +188,26 @@ def _jitted(
         )
     if lhs.shape[about.axis] > checks.INT32_MAX:
         raise ValueError(f"lhs must be shorter than 2**31 along the cut axis, got {lhs.shape}")
-    dtype = jnp.result_type(lhs, rhs)
+    dtype = jnp.result_type(lhs, rhs) if scales is None else lhs.dtype
     out_dtype = dtype if out_dtype is None else jax.dtypes.canonicalize_dtype(out_dtype)
     checks.require_float("preferred_element_type", out_dtype)
     if out_dtype == np.float64:
         dtype = out_dtype
     bounds = _bounds(sizes, lhs.shape[about.axis])
-    op = kind(resolve(precision, dtype), out_dtype, transposed)
-    return primitive.apply(op, request, lhs.astype(dtype), rhs.astype(dtype), bounds)[0]
+    if offset is not None:
+        bounds = _bounds_from(offset, groups, bounds)
+    lhs, fields = lhs.astype(dtype), (resolve(precision, dtype), out_dtype, transposed)
+    if scales is None:
+        return primitive.apply(kind(*fields), request, lhs, rhs.astype(dtype), bounds)[0]
+    quantised.check_operands(rhs, scales, transposed)
+    scales = scales.astype(np.float64 if dtype == np.float64 else np.float32)
+    return primitive.apply(quantised.ScaledMatmul(*fields), request, lhs, rhs, bounds, scales)[0]
+
+
+def _bounds_from(offset: jax.Array, groups: int, bounds: jax.Array) -> jax.Array:
+    """The bounds of `groups` groups from `offset` on. One that does not exist has no rows."""
+    first = jnp.clip(checks.saturate_int32(offset), -groups, len(bounds))
+    return bounds[jnp.clip(first + jnp.arange(groups + 1, dtype=np.int32), 0, len(bounds) - 1)]
 
 
 def _bounds(sizes: jax.Array, length: int) -> jax.Array:

@@ -17,6 +17,7 @@ from jax.experimental import pallas as pl
 from jax.typing import DTypeLike
 
 from kernellib.backends import gpu
+from kernellib.backends.errors import UnsupportedError
 from kernellib.backends.gpu import plgpu
 from kernellib.backends.options import KernelOptions
 
@@ -32,18 +33,43 @@ class _Tiles:
     stages: int
 
 
+@dataclasses.dataclass(frozen=True)
+class _Side:
+    """An operand, and the row and column of its tile at each step, as the product sees them."""
+
+    ref: Any
+    place: Callable[[jax.Array], tuple[Any, Any]]
+    transposed: bool = False
+
+    def spec(self, shape: tuple[int, int]) -> Any:
+        order = -1 if self.transposed else 1
+        return plgpu.BlockSpec(
+            shape[::order],
+            lambda step: self.place(step)[::order],
+            transforms=_swizzled(self.ref.dtype),
+            # A buffer is refilled one step late, when the product that reads it has been awaited.
+            delay_release=1,
+        )
+
+    def view(self, tile: Any) -> Any:
+        return tile.transpose((1, 0)) if self.transposed else tile
+
+
 def segmented_matmul(
     lhs: jax.Array,
     rhs: jax.Array,
     bounds: jax.Array,
     *,
+    transposed: bool = False,
     precision: lax.Precision | None,
     out_dtype: DTypeLike,
     options: KernelOptions,
 ) -> jax.Array:
     del precision  # Products of 16-bit floats are exact, and their sums are float32.
-    (m, _), n, segments = lhs.shape, rhs.shape[1], bounds.size - 1
-    lhs, rhs, out, tiles = _prepare(lhs, rhs, (segments,), out_dtype, options)
+    m, n, segments = lhs.shape[transposed], rhs.shape[1], bounds.size - 1
+    lhs, rhs = _pad(lhs, _ATOM_ROWS), _pad(rhs, _ATOM_ROWS if transposed else _ATOM_COLUMNS)
+    out = jax.ShapeDtypeStruct((segments, lhs.shape[transposed], rhs.shape[1]), out_dtype)
+    tiles = _tiles(lhs, out, options)
 
     def kernel(block: list[jax.Array], *refs: Any) -> None:
         bounds_ref, lhs_ref, rhs_ref, out_ref = refs
@@ -60,15 +86,15 @@ def segmented_matmul(
             @pl.when((offset < start) | (end - offset < tiles.k))
             def clear() -> None:
                 # Both sides, since zero times a neighbour's NaN is still NaN.
-                for tile, axis in ((lhs_tile, 1), (rhs_tile, 0)):
+                for tile, axis in ((lhs_tile, 0 if transposed else 1), (rhs_tile, 0)):
                     k = gpu.iota(tile.shape, axis, plgpu.Layout.WGMMA)
                     inside = (k >= start - offset) & (k < end - offset)
                     tile[...] = lax.select(inside, tile[...], jnp.zeros(tile.shape, tile.dtype))
                 plgpu.commit_smem()
 
         product = _product(
-            (lhs_ref, lambda step: (i, first + step)),
-            (rhs_ref, lambda step: (first + step, j)),
+            _Side(lhs_ref, lambda step: (i, first + step), transposed),
+            _Side(rhs_ref, lambda step: (first + step, j)),
             steps,
             tiles,
             clear_outside,
@@ -86,13 +112,18 @@ def grouped_matmul(
     rhs: jax.Array,
     bounds: jax.Array,
     *,
+    transposed: bool = False,
     precision: lax.Precision | None,
     out_dtype: DTypeLike,
     options: KernelOptions,
 ) -> jax.Array:
     del precision
-    (m, _), (groups, _, n) = lhs.shape, rhs.shape
-    lhs, rhs, out, tiles = _prepare(lhs, rhs, (), out_dtype, options)
+    m, groups, n = len(lhs), len(rhs), rhs.shape[2 - transposed]
+    lhs, rhs = _pad(lhs, _ATOM_ROWS), _pad(rhs, _ATOM_COLUMNS)
+    out = jax.ShapeDtypeStruct((len(lhs), rhs.shape[2 - transposed]), out_dtype)
+    tiles = _tiles(lhs, out, options)
+    # The rows before the first group count as one more.
+    bounds = jnp.pad(bounds, (1, 0))
 
     def kernel(block: list[jax.Array], *refs: Any) -> None:
         bounds_ref, lhs_ref, rhs_ref, out_ref = refs
@@ -102,14 +133,17 @@ def grouped_matmul(
         @pl.when(start < end)
         def multiply() -> None:
             # A row of the product depends on one row of lhs, so a neighbour's rows are harmless
-            # until the store. The rows past the last group take no steps, and so are zeros.
-            top = _atom_of(start)
+            # until the store. The rows of no group take no steps, and so are zeros.
+            top, matrix = (
+                _atom_of(start),
+                lax.min(lax.max(group, np.int32(1)), np.int32(groups)) - 1,
+            )
             steps = lax.select(
-                group < groups, np.int32(pl.cdiv(lhs.shape[1], tiles.k)), np.int32(0)
+                group == matrix + 1, np.int32(pl.cdiv(lhs.shape[1], tiles.k)), np.int32(0)
             )
             product = _product(
-                (lhs_ref.at[pl.ds(top, tiles.m)], lambda step: (0, step)),
-                (rhs_ref.at[group], lambda step: (step, j)),
+                _Side(lhs_ref.at[pl.ds(top, tiles.m)], lambda step: (0, step)),
+                _Side(rhs_ref.at[matrix], lambda step: (step, j), transposed),
                 steps,
                 tiles,
             ).astype(out.dtype)
@@ -120,39 +154,32 @@ def grouped_matmul(
                 lambda: _store_rows(product, out_ref, top, start, end, columns),
             )
 
-    grid = (m // tiles.m + groups + 1, pl.cdiv(n, tiles.n))
+    grid = (m // tiles.m + groups + 2, pl.cdiv(n, tiles.n))
     run = gpu.launch(kernel, name="grouped_matmul", grid=grid, out_type=out, options=options)
     return run(bounds, lhs, rhs)[:m, :n].astype(out_dtype)
 
 
-def _prepare(
-    lhs: jax.Array,
-    rhs: jax.Array,
-    leading: tuple[int, ...],
-    out_dtype: DTypeLike,
-    options: KernelOptions,
-) -> tuple[jax.Array, jax.Array, jax.ShapeDtypeStruct, _Tiles]:
-    """The operands in whole atoms, the kernel's output, and its tiles."""
+def scaled_matmul(*operands: jax.Array, **keywords: Any) -> jax.Array:
+    raise UnsupportedError("it takes no quantised weights")
+
+
+def _tiles(lhs: jax.Array, out: jax.ShapeDtypeStruct, options: KernelOptions) -> _Tiles:
     gpu.require(options, lhs, generations=(gpu.HOPPER,))
     gpu.require_dtype("lhs", lhs.dtype, ("bfloat16", "float16"))
-    gpu.require_dtype("the result", out_dtype, ("float32", "bfloat16", "float16"))
-    lhs = _pad(lhs, (_ATOM_ROWS, _ATOM_COLUMNS))
-    rhs = _pad(rhs, (_ATOM_COLUMNS, _ATOM_COLUMNS))
-    m, n = lhs.shape[0], rhs.shape[-1]
-    out = jax.ShapeDtypeStruct((*leading, m, n), out_dtype)
+    gpu.require_dtype("the result", out.dtype, ("float32", "bfloat16", "float16"))
+    m, n = out.shape[-2:]
     sizes = gpu.tile_sizes(options, m=128 if m > 64 else 64, n=min(n, 128), k=64, stages=3)
     for name in "mnk":
         if sizes[name] % 64:
             raise ValueError(f"tiles[{name!r}] is {sizes[name]}, but it must be a multiple of 64")
     if sizes["stages"] < 2:
         raise ValueError(f"tiles['stages'] is {sizes['stages']}, but it must be at least 2")
-    return lhs, rhs, out, _Tiles(**sizes)
+    return _Tiles(**sizes)
 
 
-def _pad(array: jax.Array, multiples: tuple[int, int]) -> jax.Array:
-    extra = [
-        (0, -size % multiple) for size, multiple in zip(array.shape[-2:], multiples, strict=True)
-    ]
+def _pad(array: jax.Array, rows: int) -> jax.Array:
+    """To whole atoms, and to a multiple of `rows`."""
+    extra = [(0, -array.shape[-2] % rows), (0, -array.shape[-1] % _ATOM_COLUMNS)]
     return jnp.pad(array, [(0, 0)] * (array.ndim - 2) + extra) if np.any(extra) else array
 
 
@@ -189,30 +216,26 @@ def _swizzled(dtype: DTypeLike) -> tuple[Any, ...]:
 
 
 def _product(
-    lhs: tuple[Any, Callable[[jax.Array], Any]],
-    rhs: tuple[Any, Callable[[jax.Array], Any]],
+    lhs: _Side,
+    rhs: _Side,
     steps: jax.Array,
     tiles: _Tiles,
     amend: Callable[[jax.Array, Any, Any], None] | None = None,
 ) -> jax.Array:
-    """The sum over `steps` of products of tiles. Each side is a ref and its tile at each step."""
-    specs = [
-        # A buffer is refilled one step late, when the product that reads it has been awaited.
-        plgpu.BlockSpec(shape, index, transforms=_swizzled(ref.dtype), delay_release=1)
-        for shape, (ref, index) in (((tiles.m, tiles.k), lhs), ((tiles.k, tiles.n), rhs))
-    ]
+    """The sum over `steps` of products of tiles."""
+    specs = [lhs.spec((tiles.m, tiles.k)), rhs.spec((tiles.k, tiles.n))]
 
     def accumulate(total: Any) -> jax.Array:
         def multiply(step: tuple[jax.Array], lhs_tile: Any, rhs_tile: Any) -> None:
             if amend:
                 amend(step[0], lhs_tile, rhs_tile)
-            plgpu.wgmma(total, lhs_tile, rhs_tile)
+            plgpu.wgmma(total, lhs.view(lhs_tile), rhs.view(rhs_tile))
             plgpu.wgmma_wait(1)
 
         pipeline = plgpu.emit_pipeline(
             multiply, grid=(steps,), in_specs=specs, max_concurrent_steps=tiles.stages
         )
-        pipeline(lhs[0], rhs[0])
+        pipeline(lhs.ref, rhs.ref)
         return total[...]
 
     return pl.run_scoped(accumulate, plgpu.ACC((tiles.m, tiles.n), np.float32))

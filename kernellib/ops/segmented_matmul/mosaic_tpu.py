@@ -20,8 +20,11 @@ from jax.typing import DTypeLike
 from kernellib.backends import tpu
 from kernellib.backends.errors import UnsupportedError
 from kernellib.backends.options import KernelOptions
+from kernellib.ops.segmented_matmul import mosaic_tpu_kernels as kernels
 
 _DTYPES = (np.float32, jnp.bfloat16)
+_QUANTISED = (np.int8, jnp.float8_e4m3fn, jnp.float8_e5m2)
+_MOST_BLOCKS_IN_A_REGISTER = 8  # Each costs a product of its own.
 _MAX_VISITS = 2**16  # Up to three int32 for each, in 1 MiB of scalar memory.
 _LARGE_VMEM = 48 * tpu.MIB
 
@@ -31,17 +34,19 @@ def segmented_matmul(
     rhs: jax.Array,
     bounds: jax.Array,
     *,
+    transposed: bool = False,
     precision: lax.Precision | None,
     out_dtype: DTypeLike,
     options: KernelOptions,
 ) -> jax.Array:
-    (m, k), n, segments = lhs.shape, rhs.shape[1], bounds.size - 1
+    order = -1 if transposed else 1
+    (m, k), n, segments = lhs.shape[::order], rhs.shape[1], bounds.size - 1
     side = 1024 if _has_large_vmem() else 512
     tm, tk, tn = _tiles(options, m=(m, side), k=(k, 512), n=(n, side))
     # An empty segment is visited too, to write its zeros.
     count, segment, tile = _visits(bounds, k, tk, at_least=1)
     return _call(
-        _segmented_kernel,
+        functools.partial(kernels.segmented, transposed=transposed),
         lhs,
         rhs,
         name="segmented_matmul",
@@ -51,7 +56,7 @@ def segmented_matmul(
         grid=(pl.cdiv(m, tm), pl.cdiv(n, tn), count),
         dynamic_limit=tile.size,
         in_specs=[
-            pl.BlockSpec((tm, tk), lambda i, j, v, _, segment, tile: (i, tile[v])),
+            pl.BlockSpec((tm, tk)[::order], lambda i, j, v, _, __, tile: (i, tile[v])[::order]),
             pl.BlockSpec((tk, tn), lambda i, j, v, _, segment, tile: (tile[v], j)),
         ],
         out_specs=pl.BlockSpec((None, tm, tn), lambda i, j, v, _, segment, __: (segment[v], i, j)),
@@ -65,44 +70,82 @@ def grouped_matmul(
     lhs: jax.Array,
     rhs: jax.Array,
     bounds: jax.Array,
-    *,
+    *scales: jax.Array,
+    transposed: bool = False,
+    blocks: kernels.Blocks | None = None,
     precision: lax.Precision | None,
     out_dtype: DTypeLike,
     options: KernelOptions,
 ) -> jax.Array:
-    m, (groups, k, n) = lhs.shape[0], rhs.shape
+    order = -1 if transposed else 1
+    m, groups, (k, n) = len(lhs), len(rhs), rhs.shape[1:][::order]
     # With all of k in one tile, a group's matrix is fetched once however many rows it has.
     side = 1024 if _has_large_vmem() else 512
     tm, tk, tn = _tiles(options, m=(m, 512), k=(k, side * 4 // lhs.dtype.itemsize), n=(n, side))
     depth = pl.cdiv(k, tk)
-    # The rows past the last group are one more group, which is visited only to write its zeros.
-    bounds = jnp.append(bounds, np.int32(m))
+    # The rows before the first group and past the last are two more, visited only to write zeros.
+    bounds = jnp.pad(bounds, 1, constant_values=(0, m))
     count, group, tile = _visits(bounds, m, tm, at_least=0)
 
+    def matrix_and_step(group: Any, d: Any) -> tuple:
+        # Those two name their neighbours' blocks at every step, so nothing is fetched for them.
+        step = jnp.where(group == 0, 0, jnp.where(group > groups, depth - 1, d))
+        return jnp.clip(group - 1, 0, groups - 1), step
+
     def lhs_block(j: Any, v: Any, d: Any, bounds: Any, group: Any, tile: Any) -> tuple:
-        # That group names the same blocks at every step, so they are not fetched again.
-        last_tile = lax.div(jnp.maximum(bounds[groups] - 1, 0), tm)
-        return jnp.minimum(tile[v], last_tile), jnp.where(group[v] < groups, d, depth - 1)
+        first, last = lax.div(bounds[1], tm), lax.div(jnp.maximum(bounds[groups + 1] - 1, 0), tm)
+        return jnp.minimum(jnp.maximum(tile[v], first), last), matrix_and_step(group[v], d)[1]
 
     def rhs_block(j: Any, v: Any, d: Any, bounds: Any, group: Any, tile: Any) -> tuple:
-        return jnp.minimum(group[v], groups - 1), jnp.where(group[v] < groups, d, depth - 1), j
+        matrix, step = matrix_and_step(group[v], d)
+        return matrix, *(step, j)[::order]
 
+    def scales_block(j: Any, v: Any, d: Any, bounds: Any, group: Any, tile: Any) -> tuple:
+        matrix, step = matrix_and_step(group[v], d)
+        return matrix, 0, step if blocks and blocks.backward else j
+
+    specs = [pl.BlockSpec((tm, tk), lhs_block), pl.BlockSpec((None, *(tk, tn)[::order]), rhs_block)]
+    if blocks:
+        specs.append(
+            pl.BlockSpec((None, blocks.count, tk if blocks.backward else tn), scales_block)
+        )
     return _call(
-        functools.partial(_grouped_kernel, groups=groups, k=k),
+        functools.partial(
+            kernels.grouped, transposed=transposed, blocks=blocks, groups=groups, k=k
+        ),
         lhs,
         rhs,
+        *scales,
         name="grouped_matmul",
         prefetch=(bounds, group, tile),
         out_shape=jax.ShapeDtypeStruct((m, n), out_dtype),
         out_tile=(tm, tn),
         grid=(pl.cdiv(n, tn), count, depth),
         dynamic_limit=tile.size,
-        in_specs=[pl.BlockSpec((tm, tk), lhs_block), pl.BlockSpec((None, tk, tn), rhs_block)],
+        in_specs=specs,
         out_specs=pl.BlockSpec((tm, tn), lambda j, v, d, _, group, tile: (tile[v], j)),
         semantics=("parallel", "arbitrary", "arbitrary"),
         precision=precision,
         options=options,
     )
+
+
+def scaled_matmul(
+    lhs: jax.Array,
+    rhs: jax.Array,
+    bounds: jax.Array,
+    scales: jax.Array,
+    *,
+    backward: bool,
+    **keywords: Any,
+) -> jax.Array:
+    tpu.require_dtype("rhs", rhs.dtype, _QUANTISED)
+    blocks = kernels.Blocks(scales.shape[1], rhs.size // scales.size, backward)
+    if blocks.in_a_register > _MOST_BLOCKS_IN_A_REGISTER:
+        raise UnsupportedError(
+            f"scales over blocks of {blocks.size} would each cost a product {tpu.LANES} deep"
+        )
+    return grouped_matmul(lhs, rhs, bounds, scales, blocks=blocks, **keywords)
 
 
 def _has_large_vmem() -> bool:
@@ -148,8 +191,7 @@ def _visits(
 def _call(
     kernel: Callable[..., None],
     lhs: jax.Array,
-    rhs: jax.Array,
-    *,
+    *operands: jax.Array,
     precision: lax.Precision | None,
     out_shape: jax.ShapeDtypeStruct,
     out_tile: tuple[int, int],
@@ -159,117 +201,25 @@ def _call(
     tpu.require_dtype("the result", out_shape.dtype, _DTYPES)
     # The matrix units multiply float32 either as bfloat16 or exactly; there is nothing between.
     is_fast = lhs.dtype != np.float32 or precision in (None, lax.Precision.DEFAULT)
-    dot = functools.partial(
-        lax.dot,
-        precision=lax.Precision.DEFAULT if is_fast else lax.Precision.HIGHEST,
-        preferred_element_type=np.float32,
-    )
+    precision = lax.Precision.DEFAULT if is_fast else lax.Precision.HIGHEST
+
+    def dot(left: jax.Array, right: jax.Array, axes: tuple[int, int]) -> jax.Array:
+        numbers = ((axes[0],), (axes[1],)), ((), ())
+        return lax.dot_general(left, right, numbers, precision, np.float32)
+
+    moved: list[Any] = [lhs, *operands, out_shape]
     sums = pltpu.VMEM(out_tile, np.dtype(np.float32))
     return tpu.call(
         functools.partial(kernel, dot=dot),
         lhs,
-        rhs,
+        *operands,
         out_shape=out_shape,
         scratch_shapes=[] if out_shape.dtype == np.float32 else [sums],
         vmem_limit=_LARGE_VMEM if _has_large_vmem() else None,
         cost=pl.CostEstimate(
-            flops=2 * lhs.size * rhs.shape[-1],
+            flops=2 * lhs.size * out_shape.shape[-1],
             transcendentals=0,
-            bytes_accessed=sum(x.size * x.dtype.itemsize for x in (lhs, rhs, out_shape)),
+            bytes_accessed=sum(x.size * x.dtype.itemsize for x in moved),
         ),
         **rest,
     )
-
-
-def _segmented_kernel(
-    bounds: tpu.Ref,
-    segments: tpu.Ref,
-    tiles: tpu.Ref,
-    lhs: tpu.Ref,
-    rhs: tpu.Ref,
-    out: tpu.Ref,
-    scratch: tpu.Ref | None = None,
-    *,
-    dot: Callable[..., jax.Array],
-) -> None:
-    sums = out if scratch is None else scratch
-    visit, size = pl.program_id(2), rhs.shape[0]
-    segment, origin = segments[visit], tiles[visit] * size
-    start, stop = bounds[segment] - origin, bounds[segment + 1] - origin
-
-    @pl.when(start >= 0)
-    def _() -> None:
-        sums[...] = jnp.zeros(sums.shape, np.float32)
-
-    def add(part: Any, keep: Callable[[jax.Array, int], jax.Array]) -> None:
-        sums[...] += dot(keep(lhs[:, part], 1), keep(rhs[part, :], 0))
-
-    _cover(start, stop, size, add)
-    _store_when(stop <= size, scratch, out)
-
-
-def _grouped_kernel(
-    bounds: tpu.Ref,
-    group_of: tpu.Ref,
-    tiles: tpu.Ref,
-    lhs: tpu.Ref,
-    rhs: tpu.Ref,
-    out: tpu.Ref,
-    scratch: tpu.Ref | None = None,
-    *,
-    dot: Callable[..., jax.Array],
-    groups: int,
-    k: int,
-) -> None:
-    sums = out if scratch is None else scratch
-    visit, depth, (size, tk) = pl.program_id(1), pl.program_id(2), lhs.shape
-    group, origin = group_of[visit], tiles[visit] * size
-    start, stop = bounds[group] - origin, bounds[group + 1] - origin
-
-    @pl.when((start <= 0) & (depth == 0))
-    def _() -> None:
-        sums[...] = jnp.zeros(sums.shape, np.float32)
-
-    def add(part: Any, keep: Callable[[jax.Array, int], jax.Array]) -> None:
-        left, right = lhs[part, :], rhs[...]
-        if k % tk:
-            left = _between(0, k - depth * tk, left, 1)
-            right = _between(0, k - depth * tk, right, 0)
-        # A row of the product depends on its own row of lhs alone, so it is enough to drop it.
-        sums[part, :] += keep(dot(left, right), 0)
-
-    _cover(start, jnp.where(group < groups, stop, start), size, add)
-    ends_tile = (stop >= size) | (visit == pl.num_programs(1) - 1)
-    _store_when(ends_tile & (depth == pl.num_programs(2) - 1), scratch, out)
-
-
-def _cover(start: jax.Array, stop: jax.Array, size: int, add: Callable[..., None]) -> None:
-    """Calls `add(part, keep)` on parts of a tile of `size` that cover its share of `start:stop`.
-
-    `keep(x, axis)` zeroes whatever in that part lies outside the range.
-    """
-    is_whole = (start <= 0) & (stop >= size)
-    pl.when(is_whole)(lambda: add(slice(None), lambda x, axis: x))
-
-    @pl.when(~is_whole & (stop > start))
-    def _() -> None:
-        strip = 2 * tpu.LANES if size % (2 * tpu.LANES) == 0 else tpu.LANES
-
-        @pl.loop(lax.div(jnp.maximum(start, 0), strip), pl.cdiv(jnp.minimum(stop, size), strip))
-        def _(index: jax.Array) -> None:
-            origin = pl.multiple_of(index * strip, strip)
-            add(pl.ds(origin, strip), functools.partial(_between, start - origin, stop - origin))
-
-
-def _between(start: Any, stop: Any, x: jax.Array, axis: int) -> jax.Array:
-    place = tpu.iota(x.shape, axis)
-    return jnp.where((place >= start) & (place < stop), x.astype(np.float32), 0).astype(x.dtype)
-
-
-def _store_when(condition: jax.Array, scratch: tpu.Ref | None, out: tpu.Ref) -> None:
-    """Rounds the finished sums, unless they were made in `out` itself."""
-    if scratch is not None:
-
-        @pl.when(condition)
-        def _() -> None:
-            out[...] = scratch[...].astype(out.dtype)

@@ -7,10 +7,14 @@
 namespace kernellib {
 namespace {
 
+int64_t FirstBound(const Indices& bounds, int64_t length) {
+  return std::clamp<int64_t>(bounds.typed_data()[0], 0, length);
+}
+
 // Calls visit(segment, begin, end) with bounds that never fall and never pass `length`.
 template <class Visit>
 int64_t ForEachSegment(const Indices& bounds, int64_t length, Visit visit) {
-  int64_t begin = 0;
+  int64_t begin = FirstBound(bounds, length);
   for (size_t segment = 0; segment + 1 < bounds.element_count(); ++segment) {
     const int64_t end = std::clamp<int64_t>(bounds.typed_data()[segment + 1], begin, length);
     visit(int64_t(segment), begin, end);
@@ -19,7 +23,12 @@ int64_t ForEachSegment(const Indices& bounds, int64_t length, Visit visit) {
   return begin;
 }
 
-ffi::Error Multiply(const Threads& threads, const Input& lhs, const Input& rhs, const Input& out,
+Weights AsWeights(const Input& rhs, bool transposed) {
+  return {Data<char>(rhs), int64_t(ffi::ByteWidth(rhs.element_type())),
+          Layout{rhs.dimensions().back(), transposed}};
+}
+
+ffi::Error Multiply(const Threads& threads, const Input& lhs, const Weights& rhs, const Input& out,
                     const Layouts& layouts, std::vector<Block> products) {
   double work = 0;
   for (const Block& product : products) work += product.Work();
@@ -29,7 +38,7 @@ ffi::Error Multiply(const Threads& threads, const Input& lhs, const Input& rhs, 
   return WithFloatType(lhs.element_type(), [&](auto element) {
     using T = decltype(element);
     const auto run = [&](auto* to) {
-      KL_DISPATCH(Multiply(threads, workers, tasks, layouts, Data<T>(lhs), Data<T>(rhs), to));
+      KL_DISPATCH(Multiply(threads, workers, tasks, layouts, Data<T>(lhs), rhs, to));
     };
     out.element_type() == lhs.element_type() ? run(Data<T>(out)) : run(Data<Wide<T>>(out));
   });
@@ -44,22 +53,41 @@ ffi::Error SegmentedMatmul(ffi::ThreadPool pool, Input lhs, Input rhs, Indices b
     ForEachSegment(bounds, k, [&](int64_t segment, int64_t begin, int64_t end) {
       products.push_back({layouts.lhs.At(0, begin), begin * n, segment * m * n, m, end - begin, n});
     });
-    return Multiply(threads, lhs, rhs, *out, layouts, std::move(products));
+    return Multiply(threads, lhs, AsWeights(rhs, false), *out, layouts, std::move(products));
+  });
+}
+
+ffi::Error MultiplyGroups(ffi::ThreadPool& pool, const Input& lhs, const Weights& rhs,
+                          const Indices& bounds, const Input& out) {
+  return WithThreads(pool, [&](const Threads& threads) {
+    const int64_t m = lhs.dimensions()[0], k = lhs.dimensions()[1], n = out.dimensions()[1];
+    std::vector<Block> products;
+    const int64_t used = ForEachSegment(bounds, m, [&](int64_t group, int64_t begin, int64_t end) {
+      if (end > begin) products.push_back({begin * k, group * k * n, begin * n, end - begin, k, n});
+    });
+    // The rows of no group are products of no depth.
+    if (const int64_t before = FirstBound(bounds, m)) products.push_back({0, 0, 0, before, 0, n});
+    if (used < m) products.push_back({0, 0, used * n, m - used, 0, n});
+    return Multiply(threads, lhs, rhs, out, {{k, true}, rhs.layout, n}, std::move(products));
   });
 }
 
 ffi::Error GroupedMatmul(ffi::ThreadPool pool, Input lhs, Input rhs, Indices bounds,
                          bool transposed, Output out) {
-  return WithThreads(pool, [&](const Threads& threads) {
-    const int64_t m = lhs.dimensions()[0], k = lhs.dimensions()[1], n = out->dimensions()[1];
-    const Layouts layouts{{k, true}, {rhs.dimensions()[2], transposed}, n};
-    std::vector<Block> products;
-    const int64_t used = ForEachSegment(bounds, m, [&](int64_t group, int64_t begin, int64_t end) {
-      if (end > begin) products.push_back({begin * k, group * k * n, begin * n, end - begin, k, n});
-    });
-    if (used < m) products.push_back({0, 0, used * n, m - used, 0, n});
-    return Multiply(threads, lhs, rhs, *out, layouts, std::move(products));
-  });
+  return MultiplyGroups(pool, lhs, AsWeights(rhs, transposed), bounds, *out);
+}
+
+ffi::Error ScaledMatmul(ffi::ThreadPool pool, Input lhs, Input rhs, Indices bounds,
+                        ffi::Buffer<ffi::F32> scales, bool transposed, bool backward, Output out) {
+  Weights weights = AsWeights(rhs, transposed);
+  weights.quantised = rhs.element_type() == ffi::S8         ? Quantised::kInt8
+                      : rhs.element_type() == ffi::F8E4M3FN ? Quantised::kE4M3
+                                                            : Quantised::kE5M2;
+  const bool cuts_rows = transposed == backward;
+  const int64_t blocks = scales.dimensions()[1];
+  weights.scales = {scales.typed_data(), blocks, scales.dimensions()[2],
+                    rhs.dimensions()[cuts_rows ? 1 : 2] / blocks, cuts_rows};
+  return MultiplyGroups(pool, lhs, weights, bounds, *out);
 }
 
 }  // namespace
@@ -68,5 +96,13 @@ KL_HANDLER(segmented_matmul, SegmentedMatmul,
            .Arg<Input>().Arg<Input>().Arg<Indices>().Attr<bool>("transposed").Ret<Input>());
 KL_HANDLER(grouped_matmul, GroupedMatmul,
            .Arg<Input>().Arg<Input>().Arg<Indices>().Attr<bool>("transposed").Ret<Input>());
+KL_HANDLER(scaled_matmul, ScaledMatmul,
+           .Arg<Input>()
+               .Arg<Input>()
+               .Arg<Indices>()
+               .Arg<ffi::Buffer<ffi::F32>>()
+               .Attr<bool>("transposed")
+               .Attr<bool>("backward")
+               .Ret<Input>());
 
 }  // namespace kernellib

@@ -1,12 +1,13 @@
 """The products on the CPU, which read either layout where it lies."""
 
 import jax
+import jax.numpy as jnp
 import numpy as np
 from jax import lax
 
-from kernellib.backends import ffi
+from kernellib.backends import checks, ffi
 
-TAKES_TRANSPOSES = True
+_QUANTISED = tuple(map(np.dtype, (np.int8, jnp.float8_e4m3fn, jnp.float8_e5m2)))
 
 
 def _product(
@@ -14,13 +15,13 @@ def _product(
     shape: tuple[int, ...],
     operands: list[jax.Array],
     out_dtype: np.dtype,
-    transposed: bool,
+    **flags: bool,
 ) -> jax.Array:
     # The kernel stores either the operands' dtype or that of its sums.
     dtype = operands[0].dtype
     stored = dtype if dtype in (out_dtype, np.float64) else np.float32
     result = jax.ShapeDtypeStruct(shape, stored)
-    return ffi.call(handler, result, operands, transposed=transposed).astype(out_dtype)
+    return ffi.call(handler, result, operands, None, **flags).astype(out_dtype)
 
 
 def segmented_matmul(
@@ -33,7 +34,7 @@ def segmented_matmul(
     out_dtype: np.dtype,
 ) -> jax.Array:
     shape = len(bounds) - 1, lhs.shape[transposed], rhs.shape[1]
-    return _product("segmented_matmul", shape, [lhs, rhs, bounds], out_dtype, transposed)
+    return _product("segmented_matmul", shape, [lhs, rhs, bounds], out_dtype, transposed=transposed)
 
 
 def grouped_matmul(
@@ -46,4 +47,23 @@ def grouped_matmul(
     out_dtype: np.dtype,
 ) -> jax.Array:
     shape = len(lhs), rhs.shape[1 if transposed else 2]
-    return _product("grouped_matmul", shape, [lhs, rhs, bounds], out_dtype, transposed)
+    return _product("grouped_matmul", shape, [lhs, rhs, bounds], out_dtype, transposed=transposed)
+
+
+def scaled_matmul(
+    lhs: jax.Array,
+    rhs: jax.Array,
+    bounds: jax.Array,
+    scales: jax.Array,
+    *,
+    transposed: bool,
+    backward: bool,
+    precision: lax.Precision | None,
+    out_dtype: np.dtype,
+) -> jax.Array:
+    ffi.require_dtype(rhs.dtype, _QUANTISED)
+    ffi.require_dtype(lhs.dtype, checks.FLOATS[:3])
+    shape, operands = (len(lhs), rhs.shape[1 if transposed else 2]), [lhs, rhs, bounds, scales]
+    return _product(
+        "scaled_matmul", shape, operands, out_dtype, transposed=transposed, backward=backward
+    )

@@ -15,6 +15,47 @@ struct Layout {
   }
 };
 
+enum class Quantised { kNo, kInt8, kE4M3, kE5M2 };
+
+// A matrix has [blocks, stride] of them. The blocks cut its rows or its columns, as it lies.
+struct Scales {
+  const float* data = nullptr;
+  int64_t blocks = 1, stride = 0, block_size = 1;
+  bool blocks_cut_rows = true;
+  uint64_t reciprocal = UINT64_MAX / block_size;
+
+  int64_t BlockOf(int64_t index) const { return __uint128_t(index + 1) * reciprocal >> 64; }
+};
+
+// rhs from some element on, which lies at `row` and `column` of its matrix.
+struct Weights {
+  const char* data;
+  int64_t element_bytes;
+  Layout layout;
+  Quantised quantised = Quantised::kNo;
+  Scales scales = {};
+  int64_t row = 0, column = 0;
+
+  // From the start of rhs.
+  Weights AtOffset(int64_t offset) const {
+    Weights moved = *this;
+    moved.data += offset * element_bytes;
+    if (quantised == Quantised::kNo) return moved;
+    const int64_t count = scales.blocks * scales.stride, size = count * scales.block_size;
+    moved.scales.data += offset / size * count;
+    moved.row = offset % size / layout.stride, moved.column = offset % layout.stride;
+    return moved;
+  }
+
+  Weights From(int64_t line, int64_t k) const {
+    Weights moved = *this;
+    moved.data += layout.At(line, k) * element_bytes;
+    moved.row += layout.lines_are_contiguous ? line : k;
+    moved.column += layout.lines_are_contiguous ? k : line;
+    return moved;
+  }
+};
+
 struct Layouts {
   Layout lhs, rhs;
   int64_t out_stride;

@@ -1,9 +1,44 @@
 // Runs the blocks of a product. Included once for each instruction set.
 
 #include "kernellib/ops/segmented_matmul/native_lanes.h"
+#include "kernellib/ops/segmented_matmul/native_weights.h"
 #include "kernellib/ops/segmented_matmul/native_packing.h"
 #include "kernellib/ops/segmented_matmul/native_packed.h"
 #include "kernellib/ops/segmented_matmul/native_streamed.h"
+
+// All that depends on the dtype of rhs, so that it is not compiled again for each dtype of lhs.
+template <class Lane>
+struct Readers {
+  Packer<Lane> pack;
+  void (*stream)(const Stream<Lane>&, const Weights&);
+
+  template <class Reader>
+  static Readers Of() {
+    return {PackPanels<Reader>, StreamWeights<Reader>};
+  }
+};
+
+template <class Q>
+Readers<float> ScaledReaders(const Scales& scales) {
+  switch (SpreadOf(scales)) {
+    case Spread::kContiguous:
+      return Readers<float>::Of<Scaled<Q, Spread::kContiguous>>();
+    case Spread::kOne:
+      return Readers<float>::Of<Scaled<Q, Spread::kOne>>();
+    default:  // Rare and slow in any case, so it is not worth the code that streams.
+      return {PackPanels<Scaled<Q, Spread::kScattered>>, nullptr};
+  }
+}
+
+template <class Lanes>
+Readers<typename Lanes::Lane> ReadersOf(const Weights& rhs) {
+  if constexpr (std::is_same_v<typename Lanes::Lane, float>) {
+    if (rhs.quantised == Quantised::kInt8) return ScaledReaders<int8_t>(rhs.scales);
+    if (rhs.quantised == Quantised::kE4M3) return ScaledReaders<Float8E4M3>(rhs.scales);
+    if (rhs.quantised == Quantised::kE5M2) return ScaledReaders<Float8E5M2>(rhs.scales);
+  }
+  return Readers<typename Lanes::Lane>::template Of<Plain<Lanes>>();
+}
 
 template <class Lanes>
 constexpr int64_t RowStride(int64_t depth) {
@@ -12,13 +47,13 @@ constexpr int64_t RowStride(int64_t depth) {
 
 template <class Lanes, class Out>
 void MultiplyStreamed(const Block& block, const Layouts& layouts,
-                      const typename Lanes::Element* lhs, const typename Lanes::Element* rhs,
-                      Out* out, typename Lanes::Lane* rows, Wide<Out>* sums) {
-  const Stream<Lanes> stream{rows,   RowStride<Lanes>(block.k), rhs,     layouts.rhs.stride,
-                             sums,   SumsStride(block.n),       block.m, block.k,
-                             block.n};
+                      const typename Lanes::Element* lhs, const Weights& rhs,
+                      Readers<typename Lanes::Lane> readers, Out* out, typename Lanes::Lane* rows,
+                      Wide<Out>* sums) {
+  const Stream<typename Lanes::Lane> stream{
+      rows, RowStride<Lanes>(block.k), sums, SumsStride(block.n), block.m, block.k, block.n};
   PackLines<Lanes>(lhs, layouts.lhs.stride, block.m, block.k, rows, stream.row_stride);
-  layouts.rhs.lines_are_contiguous ? StreamColumns(stream) : StreamRows(stream);
+  readers.stream(stream, rhs);
   for (int64_t row = 0; row < block.m; ++row) {
     for (int64_t column = 0; column < block.n; column += kLanes<Wide<Out>>) {
       StoreFirst(out + row * layouts.out_stride + column,
@@ -29,13 +64,14 @@ void MultiplyStreamed(const Block& block, const Layouts& layouts,
 
 template <class Lanes, class Out>
 void MultiplyBlocks(const Threads& threads, int64_t workers, const std::vector<Block>& blocks,
-                    const Layouts& layouts, const typename Lanes::Element* lhs,
-                    const typename Lanes::Element* rhs, Out* out) {
+                    const Layouts& layouts, const typename Lanes::Element* lhs, const Weights& rhs,
+                    Out* out) {
   using Lane = typename Lanes::Lane;
   using W = Wide<Out>;
+  const Readers<Lane> readers = ReadersOf<Lanes>(rhs);
   int64_t most_rows = 0, most_panels = 0, most_sums = 0;
   for (const Block& block : blocks) {
-    const bool streamed = block.IsStreamed(layouts);
+    const bool streamed = readers.stream && block.IsStreamed(layouts);
     if (streamed) {
       most_rows = std::max(most_rows, block.m * RowStride<Lanes>(block.k));
     } else {
@@ -60,12 +96,12 @@ void MultiplyBlocks(const Threads& threads, int64_t workers, const std::vector<B
         for (int64_t row = 0; row < block.m; ++row) {
           std::memset(to + row * layouts.out_stride, 0, block.n * sizeof(Out));
         }
-      } else if (block.IsStreamed(layouts)) {
-        MultiplyStreamed<Lanes>(block, layouts, lhs + block.lhs, rhs + block.rhs, to, rows.data(),
-                                sums.data());
+      } else if (readers.stream && block.IsStreamed(layouts)) {
+        MultiplyStreamed<Lanes>(block, layouts, lhs + block.lhs, rhs.AtOffset(block.rhs), readers,
+                                to, rows.data(), sums.data());
       } else {
-        MultiplyPacked<Lanes>(block, layouts, lhs + block.lhs, rhs + block.rhs, to, rows.data(),
-                              panels.data(), sums.data());
+        MultiplyPacked<Lanes>(block, layouts, lhs + block.lhs, rhs.AtOffset(block.rhs),
+                              readers.pack, to, rows.data(), panels.data(), sums.data());
       }
     }
   });
@@ -73,9 +109,9 @@ void MultiplyBlocks(const Threads& threads, int64_t workers, const std::vector<B
 
 template <class T, class Out>
 void Multiply(const Threads& threads, int64_t workers, const std::vector<Block>& blocks,
-              const Layouts& layouts, const T* lhs, const T* rhs, Out* out) {
+              const Layouts& layouts, const T* lhs, const Weights& rhs, Out* out) {
   if constexpr (kVectorBytes == 64 && std::is_same_v<T, BFloat16>) {
-    if (CurrentIsa() == Isa::kAvx512Bf16) {
+    if (CurrentIsa() == Isa::kAvx512Bf16 && rhs.quantised == Quantised::kNo) {
       return MultiplyBlocks<Paired>(threads, workers, blocks, layouts, lhs, rhs, out);
     }
   }

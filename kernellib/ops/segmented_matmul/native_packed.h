@@ -16,12 +16,12 @@ struct Upcoming {
   const char* run = nullptr;
   int64_t stride = 0, runs = 0, bytes = 0, offset = 0, lines_at_once = 0;
 
-  template <class T>
-  static Upcoming Of(const T* from, Layout layout, int64_t lines, int64_t depth, int64_t fetches) {
+  static Upcoming Of(const void* from, int64_t element_bytes, Layout layout, int64_t lines,
+                     int64_t depth, int64_t fetches) {
     if (!layout.lines_are_contiguous) std::swap(lines, depth);
-    const int64_t bytes = depth * sizeof(T);
-    return {reinterpret_cast<const char*>(from),
-            layout.stride * int64_t(sizeof(T)),
+    const int64_t bytes = depth * element_bytes;
+    return {static_cast<const char*>(from),
+            layout.stride * element_bytes,
             lines,
             bytes,
             0,
@@ -110,8 +110,9 @@ void MultiplyStrip(const Lane* strip, const Lane* panels, int64_t depth,
 
 template <class Lanes, class Out>
 void MultiplyPacked(const Block& block, const Layouts& layouts, const typename Lanes::Element* lhs,
-                    const typename Lanes::Element* rhs, Out* out, typename Lanes::Lane* strips,
-                    typename Lanes::Lane* panels, Wide<typename Lanes::Element>* sums) {
+                    const Weights& rhs, Packer<typename Lanes::Lane> pack, Out* out,
+                    typename Lanes::Lane* strips, typename Lanes::Lane* panels,
+                    Wide<typename Lanes::Element>* sums) {
   using Lane = typename Lanes::Lane;
   using W = Wide<typename Lanes::Element>;
   // Sums that are not final stay wide: in the output itself if that is wide enough.
@@ -134,17 +135,14 @@ void MultiplyPacked(const Block& block, const Layouts& layouts, const typename L
     }
     for (int64_t column = 0; column < block.n; column += width) {
       const int64_t columns = std::min(width, block.n - column);
-      (layouts.rhs.lines_are_contiguous ? PackPanelsAlong<Lanes>
-                                        : PackPanelsAcross<Lanes>)(rhs + layouts.rhs.At(column, k),
-                                                                   layouts.rhs.stride, columns,
-                                                                   depth, panels);
+      pack(rhs.From(column, k), columns, depth, panels);
       const int64_t tiles = CeilDiv(columns, kTileColumns<Lane>);
       const int64_t next_column = column + width < block.n ? column + width : 0;
       const int64_t next_k = next_column ? k : k + step;
       Upcoming next;
       if (next_k < block.k) {
         next = Upcoming::Of(
-            rhs + layouts.rhs.At(next_column, next_k), layouts.rhs,
+            rhs.From(next_column, next_k).data, rhs.element_bytes, layouts.rhs,
             std::min(width, block.n - next_column), std::min(step, block.k - next_k),
             std::max<int64_t>(block.m / kTileRows, 1) * tiles * CeilDiv(lanes, kDepthOfAFetch));
       }
@@ -157,8 +155,9 @@ void MultiplyPacked(const Block& block, const Layouts& layouts, const typename L
         if (column == 0 && layouts.lhs.lines_are_contiguous) {
           PackStrip<Lanes>(lhs + layouts.lhs.At(row, k), layouts.lhs.stride, rows, depth, strip);
           if (rows > kTileRows) {
-            next_rows = Upcoming::Of(lhs + layouts.lhs.At(row + kTileRows, k), layouts.lhs,
-                                     std::min<int64_t>(kTileRows, rows - kTileRows), depth, tiles);
+            next_rows =
+                Upcoming::Of(lhs + layouts.lhs.At(row + kTileRows, k), sizeof *lhs, layouts.lhs,
+                             std::min<int64_t>(kTileRows, rows - kTileRows), depth, tiles);
           }
         }
         W* tile_sums = step < block.k ? sums + row * sums_stride + column : nullptr;

@@ -58,23 +58,22 @@ void PackStripsAcross(const typename Lanes::Element* from, int64_t stride, int64
   }
 }
 
-template <class Lanes>
-void PackPanelsAcross(const typename Lanes::Element* from, int64_t stride, int64_t columns,
-                      int64_t depth, typename Lanes::Lane* panels) {
-  using Lane = typename Lanes::Lane;
-  const int64_t panel_depth = PanelDepth<Lane>(CeilDiv(depth, Lanes::kDepth));
+template <class Reader>
+void PackPanelsAcross(const Reader rhs, int64_t columns, int64_t depth,
+                      typename Reader::Lane* panels) {
+  using Lane = typename Reader::Lane;
+  const int64_t panel_depth = PanelDepth<Lane>(CeilDiv(depth, Reader::kDepth));
   // A few rows at a time: reads stay sequential, and each panel gets whole cache lines in a run.
   constexpr int64_t kGroup = 8;
   for (int64_t first = 0; first < depth; first += kGroup) {
     const int64_t last = std::min(first + kGroup, depth);
     for (int64_t column = 0; column < columns; column += kTileColumns<Lane>) {
-      Lane* to = panels + column * panel_depth + first / Lanes::kDepth * kTileColumns<Lane>;
-      for (int64_t k = first; k < last; k += Lanes::kDepth, to += kTileColumns<Lane>) {
-        if (k + kGroup < depth) __builtin_prefetch(from + (k + kGroup) * stride + column);
-        if (Lanes::kDepth > 1 && k + kGroup + 1 < depth)
-          __builtin_prefetch(from + (k + kGroup + 1) * stride + column);
-        const auto both =
-            Lanes::Across(from + k * stride + column, stride, depth - k, columns - column);
+      Lane* to = panels + column * panel_depth + first / Reader::kDepth * kTileColumns<Lane>;
+      for (int64_t k = first; k < last; k += Reader::kDepth, to += kTileColumns<Lane>) {
+        if (k + kGroup < depth) __builtin_prefetch(rhs.data + (k + kGroup) * rhs.stride + column);
+        if (Reader::kDepth > 1 && k + kGroup + 1 < depth)
+          __builtin_prefetch(rhs.data + (k + kGroup + 1) * rhs.stride + column);
+        const auto both = rhs.Across(k, column, depth - k, columns - column);
         StoreBytes(to, both.left);
         StoreBytes(to + kLanes<Lane>, both.right);
       }
@@ -82,12 +81,12 @@ void PackPanelsAcross(const typename Lanes::Element* from, int64_t stride, int64
   }
 }
 
-template <class Lanes>
-void PackPanelsAlong(const typename Lanes::Element* from, int64_t stride, int64_t columns,
-                     int64_t depth, typename Lanes::Lane* panels) {
-  using Lane = typename Lanes::Lane;
-  constexpr int64_t kSide = kLanes<Lane>, kStep = kSide * Lanes::kDepth;
-  const int64_t panel_depth = PanelDepth<Lane>(CeilDiv(depth, Lanes::kDepth));
+template <class Reader>
+void PackPanelsAlong(const Reader rhs, int64_t columns, int64_t depth,
+                     typename Reader::Lane* panels) {
+  using Lane = typename Reader::Lane;
+  constexpr int64_t kSide = kLanes<Lane>, kStep = kSide * Reader::kDepth;
+  const int64_t panel_depth = PanelDepth<Lane>(CeilDiv(depth, Reader::kDepth));
   for (int64_t column = 0; column < RoundUp(columns, 2 * kSide); column += kSide) {
     Lane* to = panels + column / (2 * kSide) * 2 * kSide * panel_depth + column % (2 * kSide);
     for (int64_t k = 0; k < depth; k += kStep, to += kSide * 2 * kSide) {
@@ -100,15 +99,23 @@ void PackPanelsAlong(const typename Lanes::Element* from, int64_t stride, int64_
         for (int lane = 0; lane < kSide; ++lane) StoreBytes(to + lane * 2 * kSide, square[lane]);
       };
       if (column + kSide <= columns && k + kStep <= depth) {
-        transpose(
-            [&](int line) { return Lanes::Along(from + (column + line) * stride + k, kStep); });
+        transpose([&](int line) { return rhs.Along(column + line, k, kStep); });
         continue;
       }
       Vec<Lane> edge[kSide] = {};
       for (int64_t line = 0; line < std::min(kSide, columns - column); ++line) {
-        edge[line] = Lanes::Along(from + (column + line) * stride + k, depth - k);
+        edge[line] = rhs.Along(column + line, k, depth - k);
       }
       transpose([&](int line) { return edge[line]; });
     }
   }
+}
+
+template <class Lane>
+using Packer = void (*)(const Weights& rhs, int64_t columns, int64_t depth, Lane* panels);
+
+template <class Reader>
+void PackPanels(const Weights& rhs, int64_t columns, int64_t depth, typename Reader::Lane* panels) {
+  rhs.layout.lines_are_contiguous ? PackPanelsAlong(Reader(rhs), columns, depth, panels)
+                                  : PackPanelsAcross(Reader(rhs), columns, depth, panels);
 }

@@ -1,13 +1,11 @@
 // Products of a few rows, which read rhs once, where it lies. Included once for each instruction
 // set. `rows` are those of lhs, as PackLines leaves them.
 
-template <class Lanes>
+template <class Lane>
 struct Stream {
-  const typename Lanes::Lane* rows;
+  const Lane* rows;
   int64_t row_stride;
-  const typename Lanes::Element* rhs;
-  int64_t rhs_stride;
-  Wide<typename Lanes::Element>* sums;
+  Wide<Lane>* sums;
   int64_t sums_stride, m, k, n;
 };
 
@@ -26,19 +24,16 @@ KL_INLINE void StoreAlternateSums(W* to, typename VectorOf<W, kBytes>::type vect
 constexpr int kDottedRows = kVectorBytes == 64 ? 6 : 3, kDottedColumns = 4;
 
 // Contiguous columns: a dot product for each output, with the lanes along the depth.
-template <int kRows, class Lanes>
-__attribute__((noinline)) void DotColumns(const Stream<Lanes>& stream, int64_t first_row,
-                                          int64_t first_column) {
-  using Lane = typename Lanes::Lane;
-  using T = typename Lanes::Element;
-  using W = Wide<T>;
-  constexpr int64_t kStep = kLanes<Lane> * Lanes::kDepth;
-  const T* columns[kDottedColumns];
+template <int kRows, class Reader, class Lane>
+__attribute__((noinline)) void DotColumns(const Stream<Lane>& stream, const Reader& rhs,
+                                          int64_t first_row, int64_t first_column) {
+  using W = Wide<Lane>;
+  constexpr int64_t kStep = kLanes<Lane> * Reader::kDepth;
+  int64_t columns[kDottedColumns];
   for (int column = 0; column < kDottedColumns; ++column) {
-    columns[column] =
-        stream.rhs + std::min(first_column + column, stream.n - 1) * stream.rhs_stride;
+    columns[column] = std::min(first_column + column, stream.n - 1);
   }
-  const int64_t ahead = kDottedColumns * stream.rhs_stride * sizeof(T);
+  const int64_t ahead = kDottedColumns * rhs.stride * sizeof *rhs.data;
   const Lane* rows = stream.rows + first_row * stream.row_stride;
   Vec<W> sums[kRows][kDottedColumns] = {};
   const auto add = [&](int64_t k, int64_t depth) __attribute__((always_inline)) {
@@ -49,8 +44,8 @@ __attribute__((noinline)) void DotColumns(const Stream<Lanes>& stream, int64_t f
     }
 #pragma GCC unroll 4
     for (int column = 0; column < kDottedColumns; ++column) {
-      FetchFromMemory(columns[column] + k, ahead);
-      const Vec<Lane> b = Lanes::Along(columns[column] + k, depth);
+      FetchFromMemory(rhs.data + columns[column] * rhs.stride + k, ahead);
+      const Vec<Lane> b = rhs.Along(columns[column], k, depth);
 #pragma GCC unroll 6
       for (int row = 0; row < kRows; ++row) AddProducts(sums[row][column], a[row], b);
     }
@@ -71,49 +66,48 @@ __attribute__((noinline)) void DotColumns(const Stream<Lanes>& stream, int64_t f
   }
 }
 
-template <class Lanes, int kRows = kDottedRows>
-KL_INLINE void DotColumnsOf(int64_t rows, const Stream<Lanes>& stream, int64_t row,
-                            int64_t column) {
+template <int kRows, class Reader, class Lane>
+KL_INLINE void DotColumnsOf(int64_t rows, const Stream<Lane>& stream, const Reader& rhs,
+                            int64_t row, int64_t column) {
   if constexpr (kRows > 1) {
-    if (rows < kRows) return DotColumnsOf<Lanes, kRows - 1>(rows, stream, row, column);
+    if (rows < kRows) return DotColumnsOf<kRows - 1>(rows, stream, rhs, row, column);
   }
-  DotColumns<kRows>(stream, row, column);
+  DotColumns<kRows>(stream, rhs, row, column);
 }
 
-template <class Lanes>
-void StreamColumns(const Stream<Lanes>& stream) {
+template <class Reader, class Lane>
+void StreamColumns(const Stream<Lane>& stream, const Reader rhs) {
   const int64_t height = CeilDiv(stream.m, CeilDiv(stream.m, kDottedRows));
   for (int64_t column = 0; column < stream.n; column += kDottedColumns) {
     for (int64_t row = 0; row < stream.m; row += height) {
-      DotColumnsOf(std::min(height, stream.m - row), stream, row, column);
+      DotColumnsOf<kDottedRows>(std::min(height, stream.m - row), stream, rhs, row, column);
     }
   }
 }
 
 // Contiguous rows of rhs: kGroup lanes of depth are added to the sums, which stay in the cache.
-template <int kGroup, class Lanes>
-KL_INLINE void AddRows(const Stream<Lanes> stream, int64_t k, int64_t depth, int64_t column,
-                       int64_t columns) {
-  using Lane = typename Lanes::Lane;
-  using T = typename Lanes::Element;
-  using W = Wide<T>;
-  const int64_t ahead = kGroup * Lanes::kDepth * stream.rhs_stride * sizeof(T);
+template <int kGroup, class Reader, class Lane>
+KL_INLINE void AddRows(const Stream<Lane>& stream, const Reader& rhs, int64_t k, int64_t depth,
+                       int64_t column, int64_t columns) {
+  using W = Wide<Lane>;
+  const int64_t row_bytes = rhs.stride * sizeof *rhs.data;
+  const int64_t ahead = kGroup * Reader::kDepth * row_bytes;
   TwoVectors<Lane> b[kGroup];
-  const T* from = stream.rhs + k * stream.rhs_stride + column;
 #pragma GCC unroll 8
   for (int lane = 0; lane < kGroup; ++lane) {
-    const T* line = from + lane * Lanes::kDepth * stream.rhs_stride;
-    b[lane] = Lanes::Across(line, stream.rhs_stride, depth, columns);
+    const int64_t row = k + lane * Reader::kDepth;
+    const auto* line = rhs.data + row * rhs.stride + column;
+    b[lane] = rhs.Across(row, column, depth, columns);
     FetchFromMemory(line, ahead);
-    if (Lanes::kDepth > 1) FetchFromMemory(line, ahead + stream.rhs_stride * sizeof(T));
-    if (2 * kLanes<Lane> * sizeof(T) > 64) FetchFromMemory(line, ahead + 64);
+    if (Reader::kDepth > 1) FetchFromMemory(line, ahead + row_bytes);
+    if (2 * kLanes<Lane> * sizeof *line > 64) FetchFromMemory(line, ahead + 64);
   }
   for (int64_t row = 0; row < stream.m; ++row) {
     W* to = stream.sums + row * stream.sums_stride + column;
     Vec<W> left = Load(to), right = Load(to + kLanes<W>);
 #pragma GCC unroll 8
     for (int lane = 0; lane < kGroup; ++lane) {
-      const Vec<Lane> a = Splat(stream.rows[row * stream.row_stride + k / Lanes::kDepth + lane]);
+      const Vec<Lane> a = Splat(stream.rows[row * stream.row_stride + k / Reader::kDepth + lane]);
       AddProducts(left, a, b[lane].left);
       AddProducts(right, a, b[lane].right);
     }
@@ -122,21 +116,27 @@ KL_INLINE void AddRows(const Stream<Lanes> stream, int64_t k, int64_t depth, int
   }
 }
 
-template <class Lanes>
-void StreamRows(const Stream<Lanes> stream) {
-  constexpr int64_t kGroup = kVectorBytes == 64 ? 8 : 4, kStep = kGroup * Lanes::kDepth;
-  constexpr int64_t kColumns = 2 * kLanes<typename Lanes::Lane>;
+template <class Reader, class Lane>
+void StreamRows(const Stream<Lane> stream, const Reader rhs) {
+  constexpr int64_t kGroup = kVectorBytes == 64 ? 8 : 4, kStep = kGroup * Reader::kDepth;
+  constexpr int64_t kColumns = 2 * kLanes<Lane>;
   std::memset(stream.sums, 0, stream.m * stream.sums_stride * sizeof *stream.sums);
   const int64_t deep = stream.k / kStep * kStep, wide = stream.n / kColumns * kColumns;
   for (int64_t k = 0; k < deep; k += kStep) {
     for (int64_t column = 0; column < wide; column += kColumns) {
-      AddRows<kGroup>(stream, k, kStep, column, kColumns);
+      AddRows<kGroup>(stream, rhs, k, kStep, column, kColumns);
     }
-    if (wide < stream.n) AddRows<kGroup>(stream, k, kStep, wide, stream.n - wide);
+    if (wide < stream.n) AddRows<kGroup>(stream, rhs, k, kStep, wide, stream.n - wide);
   }
-  for (int64_t k = deep; k < stream.k; k += Lanes::kDepth) {
+  for (int64_t k = deep; k < stream.k; k += Reader::kDepth) {
     for (int64_t column = 0; column < stream.n; column += kColumns) {
-      AddRows<1>(stream, k, stream.k - k, column, stream.n - column);
+      AddRows<1>(stream, rhs, k, stream.k - k, column, stream.n - column);
     }
   }
+}
+
+template <class Reader>
+void StreamWeights(const Stream<typename Reader::Lane>& stream, const Weights& rhs) {
+  rhs.layout.lines_are_contiguous ? StreamColumns(stream, Reader(rhs))
+                                  : StreamRows(stream, Reader(rhs));
 }

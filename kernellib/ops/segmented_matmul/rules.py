@@ -1,6 +1,5 @@
 """Gradients and sharding of the two products, each of which is part of the other's gradient."""
 
-import abc
 import dataclasses
 from collections.abc import Sequence
 from types import ModuleType
@@ -22,32 +21,26 @@ from kernellib.ops.segmented_matmul.precision import Algorithm, Precision
 
 @dataclasses.dataclass(frozen=True)
 class Product(Op):
-    """Operands: `lhs`, `rhs`, and int32 bounds that start at 0, never fall and stay in range."""
+    """Operands: `lhs`, `rhs`, and int32 bounds that never fall and stay in range."""
 
     package = "kernellib.ops.segmented_matmul"
-    linear_in = ((0,), (1,))
-    pulled_back_by_apply = (0, 1)
-    # The operand whose last two axes `transposed` swaps.
-    swappable: ClassVar[int]
+    linear_in: ClassVar[tuple[tuple[int, ...], ...]] = ((0,), (1,))
+    pulled_back_by_apply: ClassVar[tuple[int, ...]] = (0, 1)
     # The dimensions whose shards each give a part of a sum.
     summed_labels: ClassVar[tuple[str, ...]]
 
     precision: Precision
     out_dtype: np.dtype
+    # The last two axes are swapped: of lhs in the segmented product, of rhs in the grouped one.
     transposed: bool = False
 
     def call(self, module: ModuleType, operands: Arrays, **options: KernelOptions) -> Any:
         if isinstance(self.precision, Algorithm) and not hasattr(module, "TAKES_ALGORITHMS"):
             raise UnsupportedError(f"it has no dot algorithm {self.precision} for these operands")
-        kernel = getattr(module, self.kernel)
-        keywords = {"precision": self.precision, "out_dtype": self.out_dtype, **options}
-        if hasattr(module, "TAKES_TRANSPOSES"):
-            return kernel(*operands, transposed=self.transposed, **keywords)
-        swapped = self.swappable if self.transposed else None
-        return kernel(*(x.mT if i == swapped else x for i, x in enumerate(operands)), **keywords)
+        return super().call(module, operands, **options)
 
     def on_shard(self, apply: Apply, split: Split, operands: Arrays) -> Arrays:
-        lhs, rhs, bounds = operands
+        lhs, rhs, bounds, *scales = operands
         labels = self.dims(*operands).operands[0]
         if axes := split.get("cut"):
             length = lhs.shape[labels.index("cut")]
@@ -56,14 +49,9 @@ class Product(Op):
         is_narrow = summed and self.out_dtype.itemsize < 4
         op = dataclasses.replace(self, out_dtype=np.dtype("f4")) if is_narrow else self
         if axes := split.get("groups"):
-            part = op.on_own_groups(apply, lhs, rhs, _own_bounds(bounds, axes))
-        else:
-            (part,) = apply(op, lhs, rhs, bounds)
+            bounds = _own_bounds(bounds, axes)
+        (part,) = apply(op, lhs, rhs, bounds, *scales)
         return [lax.psum(part, summed).astype(self.out_dtype) if summed else part]
-
-    @abc.abstractmethod
-    def on_own_groups(self, apply: Apply, lhs: Any, rhs: Any, bounds: jax.Array) -> jax.Array:
-        """For bounds that need not start at 0: what lies before them is rolled to the end."""
 
     def pull_back(
         self, apply: Apply, kind: type["Product"], transposed: bool, like: Any, *operands: Any
@@ -93,7 +81,6 @@ def _interleaved(x: jax.Array) -> jax.Array:
 @dataclasses.dataclass(frozen=True)
 class SegmentedMatmul(Product):
     kernel = "segmented_matmul"
-    swappable = 0
     summed_labels = ("cut",)
 
     def results(self, *operands: Any) -> Sequence[jax.ShapeDtypeStruct]:
@@ -106,10 +93,6 @@ class SegmentedMatmul(Product):
         # Transposed, it gives the gradient of weights.
         stays = -1 if self.transposed else 0
         return Dims((lhs, ("cut", "n"), (None,)), (("groups", "m", "n"),), stays)
-
-    def on_own_groups(self, apply: Apply, lhs: Any, rhs: Any, bounds: jax.Array) -> jax.Array:
-        lhs = jnp.roll(lhs, -bounds[0], 0 if self.transposed else 1)
-        return apply(self, lhs, jnp.roll(rhs, -bounds[0], 0), bounds - bounds[0])[0]
 
     def fold(self, apply: Apply, operands: Arrays, level: Level) -> Arrays | None:
         lhs, rhs, bounds = operands
@@ -130,12 +113,11 @@ class SegmentedMatmul(Product):
 @dataclasses.dataclass(frozen=True)
 class GroupedMatmul(Product):
     kernel = "grouped_matmul"
-    weights = (1,)
-    swappable = 1
+    weights: ClassVar[tuple[int, ...]] = (1,)
     summed_labels = ("k", "groups")
 
     def results(self, *operands: Any) -> Sequence[jax.ShapeDtypeStruct]:
-        lhs, rhs, _ = operands
+        lhs, rhs, *_ = operands
         shape = lhs.shape[0], rhs.shape[1 if self.transposed else 2]
         return [jax.ShapeDtypeStruct(shape, self.out_dtype)]
 
@@ -143,15 +125,11 @@ class GroupedMatmul(Product):
         rhs = ("groups", "n", "k") if self.transposed else ("groups", "k", "n")
         return Dims((("cut", "k"), rhs, (None,)), (("cut", "n"),), stays=1)
 
-    def on_own_groups(self, apply: Apply, lhs: Any, rhs: Any, bounds: jax.Array) -> jax.Array:
-        (part,) = apply(self, jnp.roll(lhs, -bounds[0], 0), rhs, bounds - bounds[0])
-        return jnp.roll(part, bounds[0], 0)
-
     def fold(self, apply: Apply, operands: Arrays, level: Level) -> Arrays | None:
-        lhs, rhs, bounds = operands
-        if level != Level((True, False, False)) or len(lhs) * lhs.shape[1] > INT32_MAX:
+        lhs, rhs, bounds, *scales = operands
+        if level.summed or any(level.operands[1:]) or len(lhs) * lhs.shape[1] > INT32_MAX:
             return None
-        (rows,) = apply(self, _interleaved(lhs), rhs, bounds * len(lhs))
+        (rows,) = apply(self, _interleaved(lhs), rhs, bounds * len(lhs), *scales)
         return [rows.reshape(lhs.shape[1], len(lhs), -1).swapaxes(0, 1)]
 
     def transpose(self, apply: Apply, cotangents: Arrays, operands: Sequence[Any]) -> Sequence[Any]:

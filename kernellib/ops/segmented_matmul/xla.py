@@ -4,6 +4,8 @@ A window lies in one segment, and whatever else it covers is replaced by zeros. 
 less than one window, which is about as long as the average segment.
 """
 
+from collections.abc import Callable
+
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -11,7 +13,7 @@ from jax import lax
 
 from kernellib.ops.segmented_matmul.precision import Precision
 
-TAKES_TRANSPOSES = TAKES_ALGORITHMS = True
+TAKES_ALGORITHMS = True
 _SHORTEST_WINDOW = 16
 _LONGEST_WINDOW = 512
 
@@ -79,18 +81,75 @@ def grouped_matmul(
     precision: Precision,
     out_dtype: np.dtype,
 ) -> jax.Array:
-    windows, depth = _Windows(bounds, len(lhs)), 1 if transposed else 0
+    depth = 1 if transposed else 0
+
+    def product(rows: jax.Array, group: jax.Array) -> jax.Array:
+        return _dot(rows, rhs[group], (1, depth), precision)
+
+    return _by_group(product, lhs, bounds, rhs.shape[2 - depth], out_dtype)
+
+
+def scaled_matmul(
+    lhs: jax.Array,
+    rhs: jax.Array,
+    bounds: jax.Array,
+    scales: jax.Array,
+    *,
+    transposed: bool,
+    backward: bool,
+    precision: Precision,
+    out_dtype: np.dtype,
+) -> jax.Array:
+    """Only one slab of one group's weights is ever dequantised."""
+    (_, blocks, n), columns = scales.shape, rhs.shape[1 if transposed else 2]
+    width = min(n, max(_SHORTEST_WINDOW, min(n // 8, _LONGEST_WINDOW)))
+
+    def slab(group: jax.Array, start: jax.Array) -> jax.Array:
+        def cut(array: jax.Array, axis: int) -> jax.Array:
+            starts, sizes = [group, 0 * group, 0 * group], [1, *array.shape[1:]]
+            starts[axis], sizes[axis] = start.astype(group.dtype), width
+            return jnp.moveaxis(lax.dynamic_slice(array, starts, sizes), axis, 2)[0]
+
+        weights = cut(rhs, 2 if transposed == backward else 1).astype(scales.dtype)
+        return (weights.reshape(blocks, -1, width) * cut(scales, 2)[:, None]).reshape(-1, width)
+
+    def product(rows: jax.Array, group: jax.Array) -> jax.Array:
+        rows = rows.astype(scales.dtype)
+
+        def add_slab(index: jax.Array, total: jax.Array) -> jax.Array:
+            start = jnp.minimum(index * width, n - width)
+            if not backward:
+                part = _dot(rows, slab(group, start), (1, 0), precision)
+                return lax.dynamic_update_slice_in_dim(total, part, start, 1)
+            is_new = start + jnp.arange(width, dtype=np.int32) >= index * width
+            own = jnp.where(is_new[None], lax.dynamic_slice_in_dim(rows, start, width, 1), 0)
+            return total + _dot(own, slab(group, start), (1, 1), precision)
+
+        zeros = jnp.zeros((len(rows), columns), scales.dtype)
+        return lax.fori_loop(np.int32(0), np.int32(-(-n // width)), add_slab, zeros)
+
+    return _by_group(product, lhs, bounds, columns, out_dtype)
+
+
+def _by_group(
+    product: Callable[[jax.Array, jax.Array], jax.Array],
+    lhs: jax.Array,
+    bounds: jax.Array,
+    columns: int,
+    out_dtype: np.dtype,
+) -> jax.Array:
+    """`product(rows, group)` for every window of rows."""
+    windows = _Windows(bounds, len(lhs))
 
     def fill_group(group: jax.Array, out: jax.Array) -> jax.Array:
         def fill_window(window: jax.Array, out: jax.Array) -> jax.Array:
             start, own = windows.locate(group, window)
-            rows = lax.dynamic_slice_in_dim(lhs, start, windows.size)
-            rows = _dot(rows, rhs[group], (1, depth), precision)
+            rows = product(lax.dynamic_slice_in_dim(lhs, start, windows.size), group)
             kept = lax.dynamic_slice_in_dim(out, start, windows.size)
             merged = jnp.where(own[:, None], rows.astype(out_dtype), kept)
             return lax.dynamic_update_slice_in_dim(out, merged, start, 0)
 
         return lax.fori_loop(np.int32(0), windows.count(group), fill_window, out)
 
-    zeros = jnp.zeros((len(lhs), rhs.shape[2 - depth]), out_dtype)
-    return lax.fori_loop(np.int32(0), np.int32(len(rhs)), fill_group, zeros)
+    zeros = jnp.zeros((len(lhs), columns), out_dtype)
+    return lax.fori_loop(np.int32(0), np.int32(len(bounds) - 1), fill_group, zeros)

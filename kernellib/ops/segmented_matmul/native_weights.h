@@ -1,0 +1,80 @@
+// Reads rhs as lanes. Included once for each instruction set. Places are rows and columns from the
+// first element on, as they lie in memory.
+
+template <class Lanes>
+struct Plain {
+  using Element = typename Lanes::Element;
+  using Lane = typename Lanes::Lane;
+  static constexpr int64_t kDepth = Lanes::kDepth;
+
+  const Element* data;
+  int64_t stride;
+
+  explicit Plain(const Weights& weights)
+      : data(reinterpret_cast<const Element*>(weights.data)), stride(weights.layout.stride) {}
+
+  KL_INLINE Vec<Lane> Along(int64_t row, int64_t column, int64_t depth) const {
+    return Lanes::Along(data + row * stride + column, depth);
+  }
+
+  KL_INLINE TwoVectors<Lane> Across(int64_t row, int64_t column, int64_t depth,
+                                    int64_t lines) const {
+    return Lanes::Across(data + row * stride + column, stride, depth, lines);
+  }
+};
+
+// The scales of neighbouring columns that may lie in several blocks.
+__attribute__((noinline)) inline Vec<float> GatherScales(const Scales scales, int64_t row,
+                                                         int64_t column, int64_t count) {
+  Vec<float> gathered{};
+  for (int64_t lane = 0; lane < std::min(count, kLanes<float>); ++lane) {
+    gathered[lane] = scales.data[scales.BlockOf(column + lane) * scales.stride + row];
+  }
+  return gathered;
+}
+
+// How the scales of one vector of weights lie.
+enum class Spread { kContiguous, kOne, kScattered };
+
+inline Spread SpreadOf(const Scales& scales) {
+  if (scales.blocks_cut_rows) return Spread::kContiguous;
+  const bool is_aligned = scales.blocks == 1 || scales.block_size % kLanes<float> == 0;
+  return is_aligned ? Spread::kOne : Spread::kScattered;
+}
+
+// Dequantises in registers, to float32.
+template <class Q, Spread kSpread>
+struct Scaled {
+  using Element = Q;
+  using Lane = float;
+  static constexpr int64_t kDepth = 1;
+
+  const Q* data;
+  int64_t stride, first_row, first_column;
+  Scales scales;
+
+  explicit Scaled(const Weights& weights)
+      : data(reinterpret_cast<const Q*>(weights.data)),
+        stride(weights.layout.stride),
+        first_row(weights.row),
+        first_column(weights.column),
+        scales(weights.scales) {}
+
+  KL_INLINE Vec<float> Along(int64_t row, int64_t column, int64_t count) const {
+    const Vec<float> values = LoadFirst(data + row * stride + column, count);
+    row += first_row, column += first_column;
+    if constexpr (kSpread == Spread::kContiguous) {
+      return values * LoadFirst(scales.data + scales.BlockOf(row) * scales.stride + column, count);
+    } else if constexpr (kSpread == Spread::kOne) {
+      return values * scales.data[scales.BlockOf(column) * scales.stride + row];
+    } else {
+      return values * GatherScales(scales, row, column, count);
+    }
+  }
+
+  KL_INLINE TwoVectors<float> Across(int64_t row, int64_t column, int64_t, int64_t lines) const {
+    constexpr int64_t kHalf = kLanes<float>;
+    return {Along(row, column, lines),
+            lines > kHalf ? Along(row, column + kHalf, lines - kHalf) : Vec<float>{}};
+  }
+};

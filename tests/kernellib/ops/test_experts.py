@@ -1,0 +1,167 @@
+"""grouped_matmul with only some of the groups' weights, and with quantised ones."""
+
+import functools
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import pytest
+
+import kernellib as kl
+from tests.kernellib import reference
+from tests.kernellib.reference import FLOATS, assert_close, normal, wide
+
+QUANTISED = [np.dtype(t) for t in (np.int8, jnp.float8_e4m3fn, jnp.float8_e5m2)]
+SIZES = [3, 0, 140, 7, 2]
+
+
+@pytest.mark.parametrize("transposed", [False, True])
+def test_held_groups_and_their_gradients(implementation, transposed):
+    lhs, cotangent = normal((155, 5), jnp.bfloat16), normal((155, 6), jnp.bfloat16, 1)
+    rhs = normal((2, 5, 6), jnp.bfloat16, 2)
+
+    @jax.jit
+    def everything(lhs, offset):
+        options = {"transpose_rhs": transposed, "implementation": implementation}
+        out, pull_back = jax.vjp(
+            lambda a, b: kl.grouped_matmul(a, b, SIZES, group_offset=offset, **options),
+            lhs,
+            rhs.swapaxes(1, 2) if transposed else rhs,
+        )
+        of_lhs, of_rhs = pull_back(cotangent)
+        return out, of_lhs, of_rhs.mT if transposed else of_rhs
+
+    for offset in (0, 3):
+        every, poisoned = reference.among_zeros(rhs, offset, len(SIZES)), lhs.copy()
+        poisoned[: sum(SIZES[:offset])] = poisoned[sum(SIZES[: offset + 2]) :] = np.nan
+        expected = (
+            reference.grouped_matmul(lhs, every, SIZES),
+            reference.grouped_matmul(cotangent, every.swapaxes(1, 2), SIZES),
+            reference.segmented_matmul(lhs.T, cotangent, SIZES)[offset : offset + 2],
+        )
+        for actual, wanted in zip(everything(poisoned, offset), expected, strict=True):
+            assert_close(actual, wanted, 1e-4)
+
+
+@pytest.mark.parametrize("offset", [-(2**31), -1, 4, 5, 2**31 - 1])
+def test_groups_that_do_not_exist_have_no_rows(cpu_implementation, offset):
+    lhs, rhs = normal((155, 5)), normal((2, 5, 6), seed=1)
+    product = functools.partial(kl.grouped_matmul, lhs, rhs, SIZES)
+    out = product(group_offset=jnp.int32(offset), implementation=cpu_implementation)
+    every = reference.among_zeros(rhs, offset, len(SIZES))
+    assert_close(out, reference.grouped_matmul(lhs, every, SIZES), 1e-5)
+    with kl.debug_checks(), pytest.raises(ValueError, match=f"group_offset is {offset}"):
+        product(group_offset=jnp.int32(offset))
+
+
+def quantised_weights(groups, k, blocks, n, dtype):
+    values = np.clip(normal((groups, k, n), seed=2) * 50, -128, 127).astype(dtype)
+    return values, np.exp(normal((groups, blocks, n), seed=3) / 2) / 50
+
+
+def check_quantised(implementation, sizes, k, blocks, n, dtype, lhs_dtype=np.float32, **options):
+    rows = sum(sizes) + 2
+    lhs, cotangent = normal((rows, k), lhs_dtype), normal((rows, n), lhs_dtype, 1)
+    rhs, scales = quantised_weights(len(sizes), k, blocks, n, dtype)
+    weights = reference.dequantised(rhs, scales)
+    options |= {"rhs_scales": scales, "precision": "highest", "implementation": implementation}
+    for transposed in (False, True):
+        product = functools.partial(
+            kl.grouped_matmul,
+            rhs=rhs.swapaxes(1, 2) if transposed else rhs,
+            group_sizes=sizes,
+            transpose_rhs=transposed,
+            **options,
+        )
+        out, pull_back = jax.vjp(product, lhs)
+        assert out.dtype == lhs.dtype
+        assert_close(out, reference.grouped_matmul(lhs, weights, sizes), 2e-6 * (10 + k))
+        expected = reference.grouped_matmul(cotangent, weights.swapaxes(1, 2), sizes)
+        assert_close(*pull_back(cotangent), expected, 2e-6 * (10 + n))
+
+
+@pytest.mark.parametrize(
+    ("k", "blocks", "n", "dtype", "lhs_dtype"),
+    [
+        (261, 1, 1101, QUANTISED[0], FLOATS[1]),
+        (1120, 35, 67, QUANTISED[1], FLOATS[0]),
+        (35, 5, 131, QUANTISED[2], FLOATS[2]),
+    ],
+)
+def test_quantised_weights_for_few_and_many_rows(cpu_path, k, blocks, n, dtype, lhs_dtype):
+    check_quantised(cpu_path, [1, 0, 2, 3, 4, 5, 6, 13, 49], k, blocks, n, dtype, lhs_dtype)
+
+
+@pytest.mark.parametrize("implementation", ["mosaic_tpu"], indirect=True)
+@pytest.mark.parametrize(
+    ("k", "blocks", "dtype"),
+    [(5, 1, QUANTISED[0]), (384, 3, QUANTISED[1]), (280, 7, QUANTISED[2])],
+)
+def test_quantised_weights_over_several_tiles(implementation, k, blocks, dtype):
+    check_quantised(implementation, [3, 4], k, blocks, 130, dtype, tiles={"k": 256, "n": 128})
+
+
+@pytest.mark.parametrize("implementation", ["mosaic_tpu", "mosaic_gpu"], indirect=True)
+def test_quantised_weights_are_declined_with_the_reason(implementation):
+    reason = {"mosaic_tpu": "blocks of 2 would", "mosaic_gpu": "no quantised weights"}
+    with pytest.raises(kl.UnsupportedError, match=reason[implementation]):
+        check_quantised(implementation, [3], 256, 128, 4, np.int8)
+
+
+@pytest.mark.parametrize("dtype", QUANTISED)
+def test_every_quantised_value_is_read_exactly(cpu_path, dtype):
+    values = np.arange(256, dtype=np.uint8).view(dtype).reshape(1, 1, 256)
+    scales = np.full((1, 1, 256), 3, np.float32)
+    out = kl.grouped_matmul([[1.0]], values, [1], rhs_scales=scales, implementation=cpu_path)
+    with np.errstate(invalid="ignore"):
+        np.testing.assert_array_equal(wide(out), 3 * wide(values[0]))
+
+
+def test_other_kinds_of_float8_take_xla():
+    check_quantised(None, [3, 4], 8, 2, 4, jnp.float8_e4m3fnuz)
+
+
+@pytest.mark.parametrize("dtype", [jnp.bfloat16, np.int8])
+@pytest.mark.parametrize("transposed", [False, True])
+def test_no_call_or_gradient_copies_the_weights(cpu_implementation, dtype, transposed):
+    spec, (groups, k, n) = jax.ShapeDtypeStruct, (128, 2048, 768)
+    rhs = spec((groups, n, k) if transposed else (groups, k, n), dtype)
+    scales = spec((groups, 16, n), np.float32) if dtype == np.int8 else None
+
+    def loss(lhs, rhs, sizes, scales):
+        options = {"transpose_rhs": transposed, "implementation": cpu_implementation}
+        return kl.grouped_matmul(lhs, rhs, sizes, rhs_scales=scales, **options).sum()
+
+    gradients = jax.jit(jax.value_and_grad(loss, (0, 1) if scales is None else 0))
+    args = spec((256, k), jnp.bfloat16), rhs, spec((groups,), np.int32), scales
+    temporaries = gradients.lower(*args).compile().memory_analysis().temp_size_in_bytes
+    assert temporaries < rhs.size * rhs.dtype.itemsize / 8
+
+
+def test_quantised_weights_have_no_gradient():
+    rhs, scales = quantised_weights(1, 4, 2, 3, np.int8)
+    with pytest.raises(TypeError, match="differentiable in lhs alone"):
+        jax.grad(lambda s: kl.grouped_matmul(normal((2, 4)), rhs, [2], rhs_scales=s).sum())(scales)
+
+
+@pytest.mark.parametrize(
+    ("changes", "error", "message"),
+    [
+        ({"rhs_scales": None}, TypeError, "got int8; quantised weights need rhs_scales"),
+        ({"rhs": np.ones((2, 4, 3), np.float32)}, TypeError, "rhs must be int8 or float8"),
+        ({"rhs_scales": np.ones((2, 2, 3), int)}, TypeError, "rhs_scales must be float32"),
+        ({"rhs_scales": np.ones((2, 3, 3))}, ValueError, "where k_blocks divides k=4"),
+        ({"rhs_scales": np.ones((2, 3))}, ValueError, r"must have shape \(2, k_blocks, 3\)"),
+        ({"group_offset": 2}, ValueError, "is 2, so the 2 groups of rhs do not lie among the 3"),
+        ({"group_offset": -1}, ValueError, "group_offset is -1"),
+        ({"group_offset": 2**32}, ValueError, "group_offset must fit 32-bit"),
+        ({"group_offset": 1.0}, TypeError, "group_offset must hold integers"),
+        ({"group_offset": [1]}, ValueError, "group_offset must be a scalar"),
+        ({"group_offset": None}, ValueError, r"rhs must have shape \(3, 4, n\)"),
+    ],
+)
+def test_bad_input(changes, error, message):
+    rhs, scales = quantised_weights(2, 4, 2, 3, np.int8)
+    given = {"rhs": rhs, "group_sizes": [1, 1, 1], "rhs_scales": scales, "group_offset": 1}
+    with pytest.raises(error, match=message):
+        kl.grouped_matmul(normal((3, 4)), **given | changes)
