@@ -107,7 +107,9 @@ def test_the_tables_are_right_at_every_angle():
     positions = np.r_[0:4096, 2**20 - 4096 : 2**20, -(2**31), 2**31 - 1].astype(np.int32)
     frequencies = (1.0, -0.37, 1e-4, 0.0)
     angles = positions[:, None] * np.array([frequencies])
-    errors = np.abs(np.array(_cos_sin(positions, frequencies)) - [np.cos(angles), np.sin(angles)])
+    errors = np.abs(
+        np.array(_cos_sin(positions[:, None], frequencies)) - [np.cos(angles), np.sin(angles)]
+    )
     assert errors.max() < 1e-6
 
 

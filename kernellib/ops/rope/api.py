@@ -1,7 +1,6 @@
 """Rotary position embedding."""
 
 import dataclasses
-import functools
 from collections.abc import Mapping, Sequence
 from typing import Any
 
@@ -14,8 +13,9 @@ from kernellib.backends import checks, primitive
 from kernellib.backends.op import Apply, Op, Request
 from kernellib.backends.selection import Implementation
 from kernellib.backends.sharding import Arrays, Dims
+from kernellib.ops.rope.parameters import Scaling, freeze
 from kernellib.ops.rope.rotation import Rotation
-from kernellib.ops.rope.scaling import Scaling, freeze, frequencies_and_gain, turning_features
+from kernellib.ops.rope.scaling import frequencies_and_gain, mrope_streams, turning_features
 
 
 def rope(
@@ -28,6 +28,8 @@ def rope(
     feature_axis: int = -1,
     rotary_dim: int | None = None,
     scaling: Mapping[str, Any] | None = None,
+    seq_len: int | None = None,
+    in_place: bool = False,
     implementation: Implementation | None = None,
     tiles: Mapping[str, int] | None = None,
 ) -> jax.Array:
@@ -36,14 +38,18 @@ def rope(
     Args:
       x: floats, such as `[batch, heads, seq, features]`.
       positions: integers, `[seq]` or `[batch, seq]` with batch as axis 0 of `x`. By default
-        `0..seq-1`.
+        `0..seq-1`. With an `mrope_section` in `scaling`, also `[3, batch, seq]`.
       theta: the base of the frequencies, by default the `rope_theta` of `scaling`, or 10,000.
       interleaved: a pair is features `(2i, 2i+1)` if true, else `(i, i + rotary_dim/2)`.
       seq_axis: the axis of `x` that positions run along.
       feature_axis: the axis of `x` that holds the pairs.
       rotary_dim: how many features turn, by default the `partial_rotary_factor` of `scaling`,
         or all. The rest pass through.
-      scaling: a Hugging Face `rope_parameters` mapping of type default, linear, llama3 or yarn.
+      scaling: a transformers `rope_parameters` mapping of type default, linear, dynamic, llama3,
+        yarn, longrope, proportional or mrope. Add the model's `max_position_embeddings` to it
+        where the type needs that.
+      seq_len: the last position plus one, known when tracing. dynamic and longrope need it.
+      in_place: the result takes the buffer of `x`, which outside `jit` is donated.
       implementation: `None` takes the tuned kernel where it serves, and XLA elsewhere.
       tiles: tile sizes by name, for a Mosaic kernel.
 
@@ -54,20 +60,21 @@ def rope(
     >>> print("%.3f %.3f" % tuple(kl.rope(jnp.array([[1.0, 0.0]]), [257])[0]))
     0.819 -0.573
     """
-    return _rope(
+    in_place = checks.as_flag("in_place", in_place)
+    return _JITTED[in_place](
         checks.as_array("x", x),
         None if positions is None else checks.as_indices("positions", positions),
-        *freeze(scaling, theta),
+        *freeze(scaling, theta, seq_len),
         checks.as_flag("interleaved", interleaved),
         checks.as_integer("seq_axis", seq_axis),
         checks.as_integer("feature_axis", feature_axis),
         None if rotary_dim is None else checks.as_integer("rotary_dim", rotary_dim),
+        in_place,
         implementation,
         checks.as_tiles(tiles),
     )
 
 
-@functools.partial(jax.jit, static_argnums=range(2, 10), inline=True)
 def _rope(
     x: jax.Array,
     positions: jax.Array | None,
@@ -77,6 +84,7 @@ def _rope(
     seq_axis: int,
     feature_axis: int,
     rotary_dim: int | None,
+    in_place: bool,
     implementation: str | None,
     tiles: checks.Tiles,
 ) -> jax.Array:
@@ -92,12 +100,26 @@ def _rope(
         raise ValueError(
             f"rotary_dim must be even and at most the {features} features of x, got {rotary_dim}"
         )
-    positions = _checked_positions(positions, x.shape, seq_axis, feature_axis)
+    given: list[jax.Array | None] = [positions]
+    if "mrope_section" in dict(scaling) and positions is not None and positions.ndim == 3:
+        if len(positions) != 3:
+            raise ValueError(f"positions must have shape [3, batch, seq], got {positions.shape}")
+        given = list(positions)
+    checked = [_checked_positions(own, x.shape, seq_axis, feature_axis) for own in given]
     if rotary_dim == 0:
         return x
     frequencies, gain = frequencies_and_gain(theta, rotary_dim, scaling)
-    rotation = Rotation(frequencies, gain, interleaved, seq_axis, feature_axis)
-    return primitive.apply(Rope(rotation), request, x, positions)[0]
+    streams = mrope_streams(rotary_dim, scaling)
+    # Text has one position for all three streams.
+    streams = streams if checked[1:] else ()
+    rotation = Rotation(frequencies, gain, interleaved, seq_axis, feature_axis, streams, in_place)
+    return primitive.apply(Rope(rotation), request, x, *checked)[0]
+
+
+_JITTED = [
+    jax.jit(_rope, static_argnums=range(2, 11), donate_argnums=donated, inline=True)
+    for donated in ((), (0,))
+]
 
 
 def _checked_positions(
@@ -121,7 +143,7 @@ def _checked_positions(
 
 @dataclasses.dataclass(frozen=True)
 class Rope(Op):
-    """Operands: `x`, and int32 positions whose shape is some leading axes of `x`, then `seq`."""
+    """Operands: `x`, and each stream's int32 positions: some leading axes of `x`, then `seq`."""
 
     package = "kernellib.ops.rope"
     kernel = "rope"
@@ -134,26 +156,30 @@ class Rope(Op):
         return operands[:1]
 
     def dims(self, *operands: Any) -> Dims:
-        x, positions = operands
+        x, *positions = operands
         labels = tuple(None if i == self.rotation.feature_axis else f"x{i}" for i in range(x.ndim))
-        shared = (*labels[: positions.ndim - 1], labels[self.rotation.seq_axis])
-        return Dims((labels, shared), (labels,))
+        shared = (*labels[: positions[0].ndim - 1], labels[self.rotation.seq_axis])
+        return Dims((labels, *[shared] * len(positions)), (labels,))
 
     def transpose(self, apply: Apply, cotangents: Arrays, operands: Sequence[Any]) -> Sequence[Any]:
-        return *apply(Rope(self.rotation.transposed()), cotangents[0], operands[1]), None
+        op, positions = Rope(self.rotation.transposed()), operands[1:]
+        return *apply(op, cotangents[0], *positions), *[None] * len(positions)
 
     def vmap(
         self, apply: Apply, operands: Arrays, axes: Sequence[int | None]
     ) -> tuple[Arrays, Sequence[int]] | None:
-        (x, positions), (x_axis, positions_axis) = operands, axes
+        # The streams are rows of one array, so they are mapped alike.
+        (x, *positions), (x_axis, positions_axis, *_) = operands, axes
         if x_axis is None:
             return None
         if positions_axis is None:
-            axis = positions.ndim - 1
+            axis = positions[0].ndim - 1
             x = jnp.moveaxis(x, x_axis, axis)
         else:
             axis = 0
-            x, positions = jnp.moveaxis(x, x_axis, 0), jnp.moveaxis(positions, positions_axis, 0)
+            x, *positions = (
+                jnp.moveaxis(a, i or 0, 0) for a, i in zip(operands, axes, strict=True)
+            )
         old = self.rotation
         new = dataclasses.replace(old, seq_axis=old.seq_axis + 1, feature_axis=old.feature_axis + 1)
-        return apply(Rope(new), x, positions), [axis]
+        return apply(Rope(new), x, *positions), [axis]

@@ -7,6 +7,7 @@ in several heads, so no table of them is ever stored.
 import dataclasses
 import functools
 import math
+from collections.abc import Sequence
 from typing import Any
 
 import jax
@@ -24,7 +25,7 @@ _DTYPES = ("float32", "bfloat16", "float16")
 
 
 def rope(
-    x: jax.Array, positions: jax.Array, *, rotation: Rotation, options: KernelOptions
+    x: jax.Array, *positions: jax.Array, rotation: Rotation, options: KernelOptions
 ) -> jax.Array:
     gpu.require(options, x)
     gpu.require_dtype("x", x.dtype, _DTYPES)
@@ -34,44 +35,56 @@ def rope(
         gpu.require_small(x, "the last axis is neither the sequence nor the features")
         axes, last = (seq_axis, feature_axis), (x.ndim - 2, x.ndim - 1)
         moved = dataclasses.replace(rotation, seq_axis=last[0], feature_axis=last[1])
-        out = rope(jnp.moveaxis(x, axes, last), positions, rotation=moved, options=options)
+        out = rope(jnp.moveaxis(x, axes, last), *positions, rotation=moved, options=options)
         return jnp.moveaxis(out, last, axes)
     if rotation.interleaved and features % 2:
         gpu.require_small(x, f"interleaved pairs need an even number of features, not {features}")
         padded = jnp.pad(x, [(0, int(axis == feature_axis)) for axis in range(x.ndim)])
-        out = rope(padded, positions, rotation=rotation, options=options)
+        out = rope(padded, *positions, rotation=rotation, options=options)
         return lax.slice_in_dim(out, 0, features, axis=feature_axis)
     return _rotate(x, positions, rotation, options)
 
 
 def _rotate(
-    x: jax.Array, positions: jax.Array, rotation: Rotation, options: KernelOptions
+    x: jax.Array, positions: Sequence[jax.Array], rotation: Rotation, options: KernelOptions
 ) -> jax.Array:
     plan, positions = make_plan(x, positions, rotation, options)
-    frequencies = rotation.frequencies
+    frequencies, streams = rotation.frequencies, np.array(rotation.streams, np.int32)
     if plan.partner == "neighbour":
         # Every feature has its own angle, and the first of a pair takes the sine's minus sign.
         frequencies = tuple(signed for f in frequencies for signed in (-f, f))
+        streams = streams.repeat(2)
 
     def lined(array: Any, axes: tuple[int, ...], *leading: int) -> Any:
         return array.reshape(*leading, -1, *plan.tile[2 : 1 + len(axes)])
 
     run = gpu.launch(
-        functools.partial(_kernel, plan, rotation.gain),
+        functools.partial(_kernel, plan, rotation),
         name="rope",
         grid=(plan.batch, plan.outer, plan.seq, plan.inner),
-        out_type=jax.ShapeDtypeStruct(plan.shape, x.dtype),
+        out_type=() if rotation.in_place else jax.ShapeDtypeStruct(plan.shape, x.dtype),
         options=options,
         approx_math=True,  # Angles are within a turn, where the hardware's sine is accurate.
-        unsafe_no_auto_barriers=True,  # Nothing is both read and written.
+        # In place, a spare thread could otherwise read what the one that it repeats has written.
+        unsafe_no_auto_barriers=not rotation.in_place or math.prod(plan.tile[:2]) == gpu.THREADS,
     )
-    turns = (lined(part, plan.feature_axes) for part in fixed_point_turns(frequencies))
-    out = run(x.reshape(plan.shape), lined(positions, plan.seq_axes, plan.batch), *turns)
-    return out.reshape(x.shape)
+    by_feature = [*fixed_point_turns(frequencies), *([streams] if rotation.streams else [])]
+    lines = [lined(own, plan.seq_axes, plan.batch) for own in positions]
+    lines += [lined(part, plan.feature_axes) for part in by_feature]
+    if not rotation.in_place:
+        return run(*lines, x.reshape(plan.shape)).reshape(x.shape)
+
+    @pl.run_state
+    def update(x_ref: Any) -> None:
+        run(*lines, x_ref)
+
+    return update(x.reshape(plan.shape)).reshape(x.shape)
 
 
-def _kernel(plan: Plan, gain: float, block: list[jax.Array], *refs: Any) -> None:
-    x_ref, positions_ref, whole_ref, fraction_ref, out_ref = refs
+def _kernel(plan: Plan, rotation: Rotation, block: list[jax.Array], *refs: Any) -> None:
+    count = 3 if rotation.streams else 1
+    positions_refs, (whole_ref, fraction_ref) = refs[:count], refs[count : count + 2]
+    x_ref, out_ref = refs[-1 if rotation.in_place else -2], refs[-1]
     row, outer, first_position, inner = block
     own_seq, layout = pl.ds(first_position, plan.seq.size), plan.threads.split_layout
     turning, still = plan.turning, plan.still
@@ -101,11 +114,15 @@ def _kernel(plan: Plan, gain: float, block: list[jax.Array], *refs: Any) -> None
         # Every load is issued before the first store, which the compiler cannot move them past.
         loaded = [[gpu.load(x_ref.at[place], layout) for place in side] for side in sides]
         own = pl.ds(start, turning.size)
+        positions, *others = (line(ref.at[row, own_seq], plan.seq_axes) for ref in positions_refs)
+        for stream, other in enumerate(others, 1):
+            is_own = line(refs[count + 2].at[own], plan.feature_axes) == np.int32(stream)
+            positions = lax.select(is_own, other, positions)
         cos, sin = _cos_sin(
-            line(positions_ref.at[row, own_seq], plan.seq_axes),
+            positions,
             line(whole_ref.at[own], plan.feature_axes),
             line(fraction_ref.at[own], plan.feature_axes),
-            gain,
+            rotation.gain,
         )
         for head in range(len(sides[0])):
             a, *partner = (side[head].astype(np.float32) for side in loaded)
@@ -123,7 +140,7 @@ def _kernel(plan: Plan, gain: float, block: list[jax.Array], *refs: Any) -> None
             gpu.store(out_ref.at[place], tile)
 
     gpu.repeat(pl.cdiv(*turning), rotate)
-    if still:
+    if still and not rotation.in_place:
         gpu.repeat(pl.cdiv(still, turning.size), copy)
 
 

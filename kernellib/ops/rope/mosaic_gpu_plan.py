@@ -2,6 +2,7 @@
 
 import dataclasses
 import math
+from collections.abc import Sequence
 from typing import Literal
 
 import jax
@@ -59,17 +60,23 @@ class Plan:
 
 
 def make_plan(
-    x: jax.Array, positions: jax.Array, rotation: Rotation, options: KernelOptions
-) -> tuple[Plan, jax.Array]:
+    x: jax.Array, positions: Sequence[jax.Array], rotation: Rotation, options: KernelOptions
+) -> tuple[Plan, Sequence[jax.Array]]:
     """The plan, and the positions that go with it. x ends with its sequence or its features."""
     first, last = sorted((rotation.seq_axis, rotation.feature_axis))
     features, seq = x.shape[rotation.feature_axis], x.shape[rotation.seq_axis]
-    batch = math.prod(positions.shape[:-1])
-    outer = math.prod(x.shape[positions.ndim - 1 : first])
+    batch = math.prod(positions[0].shape[:-1])
+    outer = math.prod(x.shape[positions[0].ndim - 1 : first])
     inner = math.prod(x.shape[first + 1 : last])
     turning, still = len(rotation.frequencies), features - rotation.rotary_dim
     feature_minor = last == rotation.feature_axis or seq * inner == 1
     partner: Literal["neighbour", "second_half", "second_plane"] = "second_half"
+
+    def cover(rows: int, columns: int, vector: int, widest: int = gpu.THREADS) -> gpu.Threads:
+        if rotation.in_place:
+            # Tiles must divide the axes, since an overlap would be turned twice.
+            rows, columns = rows & -rows, columns & -columns
+        return gpu.Threads.covering(rows, columns, vector, widest)
 
     if feature_minor:
         # A decode step has too few positions in a sequence to fill a tile: find rows elsewhere.
@@ -78,20 +85,23 @@ def make_plan(
         if outer == 1:
             batch, seq = 1, batch * seq
         if seq < _SHORT_SEQUENCE:
-            positions = positions.reshape(batch, 1, seq, 1)
-            positions = jnp.broadcast_to(positions, (batch, outer, seq, inner))
-            batch, outer, seq, inner = 1, 1, positions.size, 1
+            rows = batch, outer, seq, inner
+            positions = [jnp.broadcast_to(p.reshape(batch, 1, seq, 1), rows) for p in positions]
+            batch, outer, seq, inner = 1, 1, math.prod(rows), 1
         if rotation.interleaved:
             partner, turning = "neighbour", rotation.rotary_dim
         vector = gpu.vector_length(x.dtype, turning, still)
-        threads = gpu.Threads.covering(seq, min(turning, still or turning), vector)
+        threads = cover(
+            seq, turning if rotation.in_place else min(turning, still or turning), vector
+        )
         features, turning, still = features // vector, turning // vector, still // vector
         seq_tile, feature_tile = threads.rows, threads.columns
     else:
         if rotation.interleaved:
             partner, features, still = "second_plane", features // 2, still // 2
         vector = gpu.vector_length(x.dtype, seq)
-        threads = gpu.Threads.covering(min(turning, still or turning), seq, vector, widest=16)
+        down = turning if rotation.in_place else min(turning, still or turning)
+        threads = cover(down, seq, vector, widest=16)
         seq //= vector
         feature_tile, seq_tile = threads.rows, threads.columns
     threads.require_busy(x)
@@ -100,6 +110,7 @@ def make_plan(
     sharing = inner if inner > 1 else outer
     usual = math.gcd(sharing, 4, gpu.floor_power_of_two(blocks // gpu.BUSY_BLOCKS))
     heads = min(gpu.tile_sizes(options, heads=usual)["heads"], sharing)
+    heads = math.gcd(heads, sharing) if rotation.in_place else heads
     plan = Plan(
         batch=batch,
         outer=gpu.Tiled(outer, 1 if inner > 1 else heads),

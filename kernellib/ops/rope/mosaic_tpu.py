@@ -6,6 +6,8 @@ again for each head.
 
 import functools
 import math
+from collections.abc import Sequence
+from typing import Any
 
 import jax
 import jax.numpy as jnp
@@ -17,13 +19,13 @@ from jax.experimental.pallas import tpu as pltpu
 from kernellib.backends import tpu
 from kernellib.backends.errors import UnsupportedError
 from kernellib.backends.options import KernelOptions
-from kernellib.ops.rope.rotation import Rotation, fixed_point_turns
+from kernellib.ops.rope.rotation import Rotation, by_column, fixed_point_turns
 
 _ELEMENTS = 2**18
 
 
 def rope(
-    x: jax.Array, positions: jax.Array, *, rotation: Rotation, options: KernelOptions
+    x: jax.Array, *positions: jax.Array, rotation: Rotation, options: KernelOptions
 ) -> jax.Array:
     tpu.require_dtype("x", x.dtype, (np.float32, jnp.bfloat16))
     features = x.shape[rotation.feature_axis]
@@ -53,6 +55,8 @@ def rope(
             lambda *ids: [0 if flag else ids[loops.index(a)] for a, flag in enumerate(broadcast)],
         )
 
+    # The interpreter pads an array to whole blocks, and fails to trim one that is aliased.
+    can_alias = not (options.interpret and np.mod(x.shape, block).any())
     whole = spec([False] * x.ndim)
     rotated = tpu.call(
         functools.partial(_kernel, rotation=rotation, axis=axis, features=features),
@@ -64,6 +68,7 @@ def rope(
         grid=[pl.cdiv(x.shape[a], block[a]) for a in loops],
         in_specs=[whole, spec(shared), spec(shared)],
         out_specs=whole,
+        aliases={0: 0} if rotation.in_place and can_alias else None,
         semantics=["parallel"] * x.ndim,
         options=options,
     )
@@ -71,15 +76,19 @@ def rope(
 
 
 def _tables(
-    shape: tuple[int, ...], positions: jax.Array, rotation: Rotation
+    shape: tuple[int, ...], streams: Sequence[jax.Array], rotation: Rotation
 ) -> tuple[jax.Array, ...]:
     """Each feature's cosine and signed sine, in arrays that broadcast against `shape`."""
-    pairs = np.asarray(rotation.frequencies)
+
+    def by_feature(first: Any, second: Any) -> np.ndarray:
+        both = np.stack([first, second], axis=1 if rotation.interleaved else 0).ravel()
+        return np.pad(both, (0, shape[rotation.feature_axis] - both.size))
+
     # The first of a pair takes minus the sine, which is the sine of minus the angle.
-    signed = np.stack([-pairs, pairs], axis=1 if rotation.interleaved else 0).ravel()
-    signed = np.pad(signed, (0, shape[rotation.feature_axis] - signed.size))
+    signed = by_feature(np.negative(rotation.frequencies), rotation.frequencies)
+    positions = by_column(streams, by_feature(rotation.streams, rotation.streams).tolist())
     tables = (table * rotation.gain for table in _cos_sin(positions, tuple(signed)))
-    axes = (*range(positions.ndim - 1), rotation.seq_axis, rotation.feature_axis)
+    axes = (*range(positions.ndim - 2), rotation.seq_axis, rotation.feature_axis)
     others = [axis for axis in range(len(shape)) if axis not in axes]
     return tuple(lax.expand_dims(table.transpose(np.argsort(axes)), others) for table in tables)
 
@@ -89,7 +98,7 @@ def _cos_sin(positions: jax.Array, frequencies: tuple[float, ...]) -> tuple[jax.
 
     XLA's sine spends most of its code on huge angles, and was longer than the kernel it feeds.
     """
-    positions, leading = positions[..., None], range(positions.ndim)
+    leading = range(positions.ndim - 1)
     whole, fraction = (lax.expand_dims(part, leading) for part in fixed_point_turns(frequencies))
     phase = positions * whole + (positions.astype(np.float32) * fraction).astype(np.int32)
     # Doubling drops a half turn, which leaves an angle within 90 degrees and changes both signs.

@@ -30,25 +30,30 @@ KL_INLINE void SetLane(CosSin<double>& to, int lane, double angle, double gain) 
   to.sin[lane] = std::sin(angle) * gain;
 }
 
-// One position, and a vector of pairs from `pair` on.
+// One token, and a vector of pairs from `pair` on.
 template <class W>
-KL_INLINE CosSin<W> AcrossPairs(const Rotation& r, int32_t position, int64_t pair) {
+KL_INLINE CosSin<W> AcrossPairs(const Rotation& r, int64_t token, int64_t pair) {
   if constexpr (std::is_same_v<W, float>) {
-    return FromPhase(Splat<uint32_t>(position), LoadBytes<Words>(&r.whole_turns[pair]),
+    Words positions = Splat<uint32_t>(r.positions[0][token]);
+    for (uint32_t stream = 1; !r.streams.empty() && stream < 3; ++stream) {
+      const Words own = Splat<uint32_t>(r.positions[stream][token]);
+      positions = LoadBytes<Words>(&r.streams[pair]) == stream ? own : positions;
+    }
+    return FromPhase(positions, LoadBytes<Words>(&r.whole_turns[pair]),
                      Load(&r.fraction_turns[pair]), r.gain);
   } else {
     CosSin<W> result{};
     for (int lane = 0; lane < std::min(kLanes<W>, r.pairs - pair); ++lane) {
-      SetLane(result, lane, position * r.frequencies[pair + lane], r.gain);
+      SetLane(result, lane, r.PositionsOf(pair + lane)[token] * r.frequencies[pair + lane], r.gain);
     }
     return result;
   }
 }
 
-// One pair, and a vector of the `count` positions from `positions` on.
+// One pair, and a vector of the `count` tokens from `token` on.
 template <class W>
-KL_INLINE CosSin<W> AcrossPositions(const Rotation& r, const int32_t* positions, int64_t count,
-                                    int64_t pair) {
+KL_INLINE CosSin<W> AcrossPositions(const Rotation& r, int64_t token, int64_t count, int64_t pair) {
+  const int32_t* positions = r.PositionsOf(pair) + token;
   if constexpr (std::is_same_v<W, float>) {
     const Words bits = (Words)LoadFirst(reinterpret_cast<const float*>(positions), count);
     return FromPhase(bits, Splat(r.whole_turns[pair]), Splat(r.fraction_turns[pair]), r.gain);

@@ -54,9 +54,9 @@ KL_INLINE void RotateNeighbours(const T* x, T* out, const W* cos, const W* sin, 
 }
 
 template <class W>
-void FillTableRow(const Rotation& r, int32_t position, W* cos, W* sin) {
+void FillTableRow(const Rotation& r, int64_t token, W* cos, W* sin) {
   for (int64_t pair = 0; pair < r.pairs; pair += kLanes<W>) {
-    const auto [c, s] = AcrossPairs<W>(r, position, pair);
+    const auto [c, s] = AcrossPairs<W>(r, token, pair);
     if (r.interleaved) {
       Store(cos + 2 * pair, Shuffle<Zip<0>>(c, c));
       Store(cos + 2 * pair + kLanes<W>, Shuffle<Zip<1>>(c, c));
@@ -69,14 +69,20 @@ void FillTableRow(const Rotation& r, int32_t position, W* cos, W* sin) {
   }
 }
 
-// A part of one batch entry: `outers` blocks from x on, and positions from `begin` to `end`.
+// A part of one batch entry, whose first token is `token`: `outers` blocks from x on, and
+// positions from `begin` to `end`.
 template <class T>
 struct Part {
   const T* x;
   T* out;
-  const int32_t* positions;
-  int64_t outers, begin, end;
+  int64_t token, outers, begin, end;
 };
+
+// For the features that do not turn.
+template <class T>
+KL_INLINE void PassThrough(const T* x, T* out, int64_t begin, int64_t end) {
+  if (end > begin && x != out) std::copy(x + begin, x + end, out + begin);
+}
 
 template <class T>
 void RotateFeatureMinor(const Rotation& r, const Part<T>& part) {
@@ -89,7 +95,7 @@ void RotateFeatureMinor(const Rotation& r, const Part<T>& part) {
     const int64_t count = std::min(tile, part.end - first);
     for (int64_t i = 0; i < count; ++i) {
       W* cos = table.data() + 2 * i * width;
-      FillTableRow(r, part.positions[first + i], cos, cos + width);
+      FillTableRow(r, part.token + first + i, cos, cos + width);
     }
     for (int64_t outer = 0; outer < part.outers; ++outer) {
       const int64_t start = (outer * r.seq + first) * middle * features;
@@ -103,7 +109,7 @@ void RotateFeatureMinor(const Rotation& r, const Part<T>& part) {
           } else {
             RotateRuns(x, out, pairs, cos, cos + width, pairs);
           }
-          if (features > 2 * pairs) std::copy(x + 2 * pairs, x + features, out + 2 * pairs);
+          PassThrough(x, out, 2 * pairs, features);
         }
       }
     }
@@ -121,7 +127,7 @@ void RotateSeqMinor(const Rotation& r, const Part<T>& part) {
     for (int64_t first = part.begin; first < part.end; first += kTile) {
       const int64_t count = std::min(kTile, part.end - first);
       for (int64_t i = 0; i < count; i += kLanes<W>) {
-        const auto [c, s] = AcrossPositions<W>(r, part.positions + first + i, count - i, pair);
+        const auto [c, s] = AcrossPositions<W>(r, part.token + first + i, count - i, pair);
         Store(cos + i, c);
         Store(sin + i, s);
       }
@@ -136,15 +142,51 @@ void RotateSeqMinor(const Rotation& r, const Part<T>& part) {
   for (int64_t outer = 0; outer < part.outers; ++outer) {
     for (int64_t at = 2 * r.pairs * feature; at < block; at += r.seq) {
       const int64_t start = outer * block + at;
-      std::copy(part.x + start + part.begin, part.x + start + part.end,
-                part.out + start + part.begin);
+      PassThrough(part.x, part.out, start + part.begin, start + part.end);
     }
+  }
+}
+
+// Neither axis is contiguous, so each run of `inner` elements has one angle.
+template <class T>
+void RotateInnerRuns(const Rotation& r, const Part<T>& part) {
+  using W = Wide<T>;
+  const int64_t block = r.seq * r.middle * r.features * r.inner;
+  const int64_t row = (r.seq_minor ? r.seq : r.features) * r.inner;
+  const int64_t feature = r.seq_minor ? r.middle * row : r.inner;
+  const int64_t position = r.seq_minor ? r.inner : r.middle * row;
+  const int64_t apart = (r.interleaved ? 1 : r.pairs) * feature;
+  for (int64_t i = part.begin; i < part.end; ++i) {
+    const auto each_row = [&](auto visit) {
+      for (int64_t outer = 0; outer < part.outers; ++outer) {
+        for (int64_t j = 0; j < r.middle; ++j) visit(outer * block + i * position + j * row);
+      }
+    };
+    for (int64_t first = 0; first < r.pairs; first += kLanes<W>) {
+      const CosSin<W> angles = AcrossPairs<W>(r, part.token + i, first);
+      each_row([&](int64_t start) {
+        for (int64_t lane = 0; lane < std::min(kLanes<W>, r.pairs - first); ++lane) {
+          const W c = angles.cos[lane], s = angles.sin[lane];
+          int64_t at = start + (r.interleaved ? 2 : 1) * (first + lane) * feature;
+          for (int64_t left = r.inner; left > 0; left -= kLanes<W>, at += kLanes<W>) {
+            const Vec<W> a = LoadFirst(part.x + at, left), b = LoadFirst(part.x + at + apart, left);
+            StoreFirst(part.out + at, a * c - b * s, left);
+            StoreFirst(part.out + at + apart, b * c + a * s, left);
+          }
+        }
+      });
+    }
+    each_row([&](int64_t start) {
+      for (int64_t at = 2 * r.pairs * feature; at < r.features * feature; at += feature) {
+        PassThrough(part.x, part.out, start + at, start + at + r.inner);
+      }
+    });
   }
 }
 
 template <class T>
 void Rotate(const Threads& threads, const Rotation& r, const T* x, T* out) {
-  const int64_t block = r.seq * r.middle * r.features;
+  const int64_t block = r.seq * r.middle * r.features * r.inner;
   const int64_t wanted = threads.TasksFor(2 * r.batch * r.outer * block * sizeof(T));
   // Cutting between blocks comes first, since it keeps each task's memory in one piece.
   const int64_t outer_parts = std::clamp(r.outer * r.middle / kTableReuse, int64_t{1},
@@ -160,11 +202,15 @@ void Rotate(const Threads& threads, const Rotation& r, const T* x, T* out) {
       const int64_t start = (batch * r.outer + first) * block;
       const Part<T> part{x + start,
                          out + start,
-                         r.positions + batch * r.seq,
+                         batch * r.seq,
                          PartStart(r.outer, outer_parts, o + 1) - first,
                          PartStart(r.seq, seq_parts, s),
                          PartStart(r.seq, seq_parts, s + 1)};
-      r.seq_minor ? RotateSeqMinor(r, part) : RotateFeatureMinor(r, part);
+      if (r.inner > 1) {
+        RotateInnerRuns(r, part);
+      } else {
+        r.seq_minor ? RotateSeqMinor(r, part) : RotateFeatureMinor(r, part);
+      }
     }
   });
 }

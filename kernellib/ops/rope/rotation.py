@@ -2,6 +2,7 @@
 
 import dataclasses
 import math
+from collections.abc import Sequence
 
 import jax
 import jax.numpy as jnp
@@ -17,7 +18,8 @@ class Rotation:
     """Which features turn, and how fast. The axes are not negative.
 
     `frequencies` has the radians per position of each pair; its negation undoes the rotation.
-    `gain` multiplies the rotated features, and is 1 except under YaRN scaling.
+    `gain` multiplies the rotated features, and is 1 except under YaRN and LongRoPE. Under M-RoPE,
+    `streams` says which of several arrays of positions turns each pair.
     """
 
     frequencies: tuple[float, ...] = dataclasses.field(repr=False)
@@ -25,6 +27,8 @@ class Rotation:
     interleaved: bool
     seq_axis: int
     feature_axis: int
+    streams: tuple[int, ...] = dataclasses.field(default=(), repr=False)
+    in_place: bool = False
 
     @property
     def rotary_dim(self) -> int:
@@ -41,11 +45,19 @@ def fixed_point_turns(frequencies: tuple[float, ...]) -> tuple[np.ndarray, np.nd
     return np.mod(whole, _TURN).astype(np.uint32).view(np.int32), (exact - whole).astype(np.float32)
 
 
+def by_column(positions: Sequence[jax.Array], streams: Sequence[int]) -> jax.Array:
+    """The positions with one more axis, which runs along `streams` or else has one entry."""
+    chosen = positions[0][..., None]
+    for stream, own in enumerate(positions[1:], 1):
+        is_own = lax.expand_dims(np.equal(streams, stream), range(own.ndim))
+        chosen = jnp.where(is_own, own[..., None], chosen)
+    return chosen
+
+
 def cos_sin(
     positions: jax.Array, frequencies: tuple[float, ...], gain: float, dtype: DTypeLike = np.float32
 ) -> tuple[jax.Array, jax.Array]:
-    """Two tables of shape `[*positions.shape, len(frequencies)]`, in float32 or float64."""
-    positions = positions[..., None]
+    """Two tables in float32 or float64, from the positions that `by_column` gives."""
     leading = range(positions.ndim - 1)
     if np.dtype(dtype) == np.float64:
         angles = positions.astype(np.float64) * lax.expand_dims(np.asarray(frequencies), leading)

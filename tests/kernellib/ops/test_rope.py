@@ -152,7 +152,7 @@ def test_zero_sized(implementation, shape):
         ({"positions": [0, 1, 2**32]}, ValueError, "positions must fit 32-bit"),
         ({"theta": 0}, ValueError, "theta must be positive"),
         ({"interleaved": "no"}, TypeError, "interleaved must be True or False"),
-        ({"scaling": {"rope_type": "dynamic"}}, ValueError, "rope_type must be one of.*dynamic"),
+        ({"scaling": {"rope_type": "axial"}}, ValueError, "rope_type must be one of.*axial"),
         ({"scaling": {"rope_type": "yarn", "factor": 2}}, ValueError, "needs.*original_max"),
         ({"scaling": {"type": "linear", "factor": -1}}, ValueError, "factor.*must be positive"),
         ({"scaling": YARN | {"rope_theta": 5e5}, "theta": 1e4}, ValueError, "500000.0, but theta"),
