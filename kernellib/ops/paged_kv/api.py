@@ -11,7 +11,7 @@ from jax.typing import ArrayLike
 from kernellib.backends import checks, compat, modes, primitive
 from kernellib.backends.op import Request
 from kernellib.backends.selection import Implementation
-from kernellib.ops.paged_kv import addressing
+from kernellib.ops.paged_kv import addressing, scaled
 from kernellib.ops.paged_kv.pool import check_operands
 from kernellib.ops.paged_kv.rules import WriteByTable, WriteSlots
 
@@ -20,6 +20,7 @@ Indices: TypeAlias = ArrayLike | Sequence[Any]
 Pools: TypeAlias = tuple[jax.Array, jax.Array]
 
 _NAMES = "key_pages", "value_pages", "keys", "values", "page_table", "offsets"
+_KEYWORDS = "lengths", "key_scale", "value_scale"
 
 
 def paged_write(
@@ -31,6 +32,8 @@ def paged_write(
     offsets: Indices,
     *,
     lengths: Indices | None = None,
+    key_scale: ArrayLike | None = None,
+    value_scale: ArrayLike | None = None,
     layout: Layout = "heads_first",
     implementation: Implementation | None = None,
     tiles: Mapping[str, int] | None = None,
@@ -43,12 +46,15 @@ def paged_write(
     Args:
       key_pages: `[kv_heads, pages, page_size, head_dim]`, or `[pages, page_size, kv_heads,
         head_dim]` when `layout` is `"pages_first"`.
-      value_pages: like `key_pages`, and another array.
-      keys: `[batch, kv_heads, seq, head_dim]`, of the pools' dtype.
-      values: like `keys`.
+      value_pages: like `key_pages`, and another array. Its `head_dim` may differ, as in MLA.
+      keys: `[batch, kv_heads, seq, head_dim]`, of the pools' dtype, or floats with `key_scale`.
+      values: like `keys`, with the `head_dim` of `value_pages`.
       page_table: integers, `[batch, pages_per_sequence]`, or one such row for a batch of one.
       offsets: integers, `[batch]` or a scalar.
       lengths: integers, `[batch]` or a scalar: how many of the `seq` tokens are real.
+      key_scale: a scalar or `[kv_heads]`. The pool then stores `keys / key_scale`, rounded to
+        nearest and saturated.
+      value_scale: the same for `values`.
       layout: the order of the pools' axes.
       implementation: `None` takes the tuned kernel where it serves, and XLA elsewhere.
       tiles: tile sizes by name, for a Mosaic kernel.
@@ -62,7 +68,8 @@ def paged_write(
     >>> print(kl.paged_write(*pools, new, new, page_table=[1, 0], offsets=1)[0].ravel())
     [9. 0. 0. 5.]
     """
-    operands = _checked(layout, key_pages, value_pages, keys, values, page_table, offsets, lengths)
+    given = key_pages, value_pages, keys, values, page_table, offsets
+    operands = _checked(layout, *given, lengths, key_scale, value_scale)
     return _writer(_write_by_table, layout, implementation, checks.as_tiles(tiles))(*operands)
 
 
@@ -73,6 +80,8 @@ def paged_write_slots(
     values: ArrayLike,
     slots: Indices,
     *,
+    key_scale: ArrayLike | None = None,
+    value_scale: ArrayLike | None = None,
     layout: Layout = "heads_first",
     implementation: Implementation | None = None,
     tiles: Mapping[str, int] | None = None,
@@ -82,7 +91,7 @@ def paged_write_slots(
     The pools, the keywords and the result are those of `paged_write`.
 
     Args:
-      keys: `[tokens, kv_heads, head_dim]`, of the pools' dtype.
+      keys: `[tokens, kv_heads, head_dim]`.
       values: like `keys`.
       slots: integers, `[tokens]`.
 
@@ -94,11 +103,12 @@ def paged_write_slots(
     """
     arrays = _as_arrays(key_pages, value_pages, keys, values)
     indices = checks.as_indices("slots", slots)
+    scales = _as_scales(key_scale, value_scale)
     if checks.may_check_values(indices):
-        pool = check_operands(*arrays, layout, "tokens", "kv_heads", "head_dim")
+        pool = check_operands(arrays, scales, layout, "tokens", "kv_heads", "head_dim")
         checks.check_values(functools.partial(addressing.check_slots, pool), indices)
     return _writer(_write_by_slots, layout, implementation, checks.as_tiles(tiles))(
-        *arrays, indices
+        *arrays, indices, *scales
     )
 
 
@@ -111,6 +121,8 @@ def prepare_paged_write(
     offsets: Any,
     *,
     lengths: Any = None,
+    key_scale: Any = None,
+    value_scale: Any = None,
     layout: Layout = "heads_first",
     implementation: Implementation | None = None,
     tiles: Mapping[str, int] | None = None,
@@ -118,8 +130,9 @@ def prepare_paged_write(
     """Compiles `paged_write` for these arguments, given as arrays or `ShapeDtypeStruct`s.
 
     Nothing is written or donated here. The result takes the same six positional arguments, and
-    `lengths=` if that was given. Indices out of range are skipped, unless `debug_checks` is on. It
-    has the methods of a `jax.stages.Compiled`, such as `memory_analysis`.
+    whichever of `lengths`, `key_scale` and `value_scale` were given. Indices out of range are
+    skipped, unless `debug_checks` is on. It has the methods of a `jax.stages.Compiled`, such as
+    `memory_analysis`.
 
     >>> import jax.numpy as jnp, kernellib as kl
     >>> pools = jnp.zeros((1, 2, 2, 1)), jnp.zeros((1, 2, 2, 1))
@@ -132,7 +145,8 @@ def prepare_paged_write(
     """
     given = key_pages, value_pages, keys, values, page_table, offsets
     arguments = [_as_example(name, value) for name, value in zip(_NAMES, given, strict=True)]
-    keywords = {} if lengths is None else {"lengths": _as_example("lengths", lengths)}
+    optional = zip(_KEYWORDS, (lengths, key_scale, value_scale), strict=True)
+    keywords = {name: _as_example(name, value) for name, value in optional if value is not None}
     write = _writer(_write_by_table, layout, implementation, checks.as_tiles(tiles))
     compiled = write.lower(*arguments, **keywords).compile()
     prepared = _Prepared(_call_prepared, compat.direct_call(compiled), layout)
@@ -140,16 +154,16 @@ def prepare_paged_write(
     return prepared
 
 
-def _call_prepared(write: Callable[..., Pools], layout: str, *args: Any, **lengths: Any) -> Pools:
+def _call_prepared(write: Callable[..., Pools], layout: str, *args: Any, **named: Any) -> Pools:
     # JAX would wrap the host's wide integers, and take a list for a tree.
-    for arg in (*args, *lengths.values()) if lengths else args:
+    for arg in (*args, *named.values()) if named else args:
         if type(arg) is not compat.DeviceArray and not (type(arg) is int and abs(arg) < 2**31):
             args = (*map(_as_example, _NAMES, args), *args[len(_NAMES) :])
-            lengths = {name: _as_example(name, value) for name, value in lengths.items()}
+            named = {name: _as_example(name, value) for name, value in named.items()}
             break
     if len(args) == len(_NAMES) and (args[0] is args[1] or modes.is_debugging()):
-        _checked(layout, *args, lengths.get("lengths"))
-    return write(*args, **lengths)
+        _checked(layout, *args, *map(named.get, _KEYWORDS))
+    return write(*args, **named)
 
 
 class _Prepared(functools.partial):
@@ -164,21 +178,26 @@ class _Prepared(functools.partial):
 def _as_example(name: str, value: Any) -> Any:
     if isinstance(value, jax.ShapeDtypeStruct):
         return value
-    array = checks.as_array(name, value)
-    return value if isinstance(value, int) else array
+    array = (scaled.as_scale if name.endswith("scale") else checks.as_array)(name, value)
+    return value if isinstance(value, int | float) else array
 
 
 def _checked(layout: str, *operands: Any) -> tuple[Any, ...]:
-    """`paged_write`'s arrays, with `lengths` last."""
-    key_pages, value_pages, keys, values, page_table, offsets, lengths = operands
+    """`paged_write`'s arrays, with the optional ones last."""
+    key_pages, value_pages, keys, values, page_table, offsets, lengths, *given = operands
+    scales = _as_scales(*given)
     arrays = _as_arrays(key_pages, value_pages, keys, values)
     table = checks.as_indices("page_table", page_table)
     starts = checks.as_indices("offsets", offsets)
     counts = None if lengths is None else checks.as_indices("lengths", lengths)
     if checks.may_check_values(table, starts, counts):
-        pool = check_operands(*arrays, layout, "batch", "kv_heads", "seq", "head_dim")
+        pool = check_operands(arrays, scales, layout, "batch", "kv_heads", "seq", "head_dim")
         addressing.check_table(pool, arrays[2].shape, table, starts, counts)
-    return *arrays, table, starts, counts
+    return *arrays, table, starts, counts, *scales
+
+
+def _as_scales(key_scale: Any, value_scale: Any) -> tuple[Any, Any]:
+    return scaled.as_scale("key_scale", key_scale), scaled.as_scale("value_scale", value_scale)
 
 
 def _as_arrays(
@@ -211,12 +230,13 @@ def _write_by_table(
     page_table: jax.Array,
     offsets: jax.Array,
     lengths: jax.Array | None = None,
+    key_scale: jax.Array | None = None,
+    value_scale: jax.Array | None = None,
 ) -> Pools:
-    arrays = key_pages, value_pages, keys, values
-    check_operands(*arrays, layout, "batch", "kv_heads", "seq", "head_dim")
+    arrays, scales = (key_pages, value_pages, keys, values), (key_scale, value_scale)
+    check_operands(arrays, scales, layout, "batch", "kv_heads", "seq", "head_dim")
     indices = addressing.table_operands(len(keys), page_table, offsets, lengths)
-    new_keys, new_values = primitive.apply(WriteByTable(layout), request, *arrays, *indices)
-    return new_keys, new_values
+    return _apply(WriteByTable(layout), request, [*arrays, *indices], scales)
 
 
 def _write_by_slots(
@@ -227,13 +247,33 @@ def _write_by_slots(
     keys: jax.Array,
     values: jax.Array,
     slots: jax.Array,
+    *scales: jax.Array | None,
 ) -> Pools:
     pools = key_pages, value_pages
-    check_operands(*pools, keys, values, layout, "tokens", "kv_heads", "head_dim")
+    check_operands((*pools, keys, values), scales, layout, "tokens", "kv_heads", "head_dim")
     if slots.shape != keys.shape[:1]:
         raise ValueError(
             f"slots must have shape ({len(keys)},), one for each token, got {slots.shape}"
         )
     tokens = keys[:, :, None], values[:, :, None], addressing.as_int32("slots", slots)[:, None]
-    new_keys, new_values = primitive.apply(WriteSlots(layout), request, *pools, *tokens)
-    return new_keys, new_values
+    return _apply(WriteSlots(layout), request, [*pools, *tokens], scales)
+
+
+def _apply(
+    write: WriteSlots,
+    request: Request,
+    operands: list[jax.Array],
+    scales: Sequence[jax.Array | None],
+) -> Pools:
+    given = {
+        i: scaled.for_each_head(name, scale, operands[i])
+        for i, name, scale in zip((2, 3), _KEYWORDS[1:], scales, strict=True)
+        if scale is not None
+    }
+    if len(given) == 2:
+        pools = primitive.apply(scaled.ScaledWrite(write), request, *operands, *given.values())
+    else:
+        for i, scale in given.items():
+            operands[i] = scaled.quantise(operands[0].dtype, operands[i], scale)
+        pools = primitive.apply(write, request, *operands)
+    return pools[0], pools[1]

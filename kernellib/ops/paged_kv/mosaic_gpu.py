@@ -1,5 +1,6 @@
 """The paged write on a GPU: a block copies one token's keys and values straight into the pools."""
 
+from collections.abc import Sequence
 from typing import Any
 
 import jax
@@ -12,19 +13,18 @@ _DTYPES = ("float32", "bfloat16", "float16", "float8_e4m3fn", "float8_e5m2", "in
 
 
 def write(
-    key_pages: jax.Array,
-    value_pages: jax.Array,
-    keys: jax.Array,
-    values: jax.Array,
+    pools: Sequence[jax.Array],
+    news: Sequence[jax.Array],
     slots: jax.Array,
     *,
     layout: str,
     consecutive: bool,
     options: KernelOptions,
-) -> tuple[jax.Array, jax.Array]:
+) -> list[jax.Array]:
     del consecutive  # A GPU stores single rows, so neighbours in a page need no care.
-    gpu.require(options, key_pages, keys)
-    gpu.require_dtype("key_pages", key_pages.dtype, _DTYPES)
+    keys = news[0]
+    gpu.require(options, pools[0], keys)
+    gpu.require_dtype("key_pages", keys.dtype, _DTYPES)
     gpu.tile_sizes(options)
     batch, heads, seq, head_dim = keys.shape
     threads = gpu.Threads.covering(heads, head_dim, gpu.vector_length(keys.dtype, head_dim))
@@ -34,15 +34,15 @@ def write(
     def kernel(block: list[jax.Array], slots_ref: Any, *refs: Any) -> None:
         row, token, head, feature = block
         own_heads, features = pl.ds(head, tile_heads), pl.ds(feature, tile_features)
-        # All three loads are in flight together.
+        # All the loads are in flight together.
         slot = slots_ref[row, token]
         source = (row, own_heads, token, features)
-        tiles = [gpu.load(ref.at[source], threads.layout) for ref in refs[:2]]
+        tiles = [gpu.load(ref.at[source], threads.layout) for ref in refs[: len(news)]]
 
         @pl.when(slot >= 0)
         def store() -> None:
             place = (own_heads, slot, features) if heads_first else (slot, own_heads, features)
-            for pool_ref, tile in zip(refs[2:], tiles, strict=True):
+            for pool_ref, tile in zip(refs[len(news) :], tiles, strict=True):
                 gpu.store(pool_ref.at[place], tile)
 
     run = gpu.launch(
@@ -54,9 +54,8 @@ def write(
     )
 
     @pl.run_state
-    def update(pool_refs: tuple[Any, Any]) -> None:
-        run(slots, keys, values, *pool_refs)
+    def update(pool_refs: list[Any]) -> None:
+        run(slots, *news, *pool_refs)
 
     by_slot = (heads, -1, head_dim) if heads_first else (-1, heads, head_dim)
-    new_keys, new_values = update((key_pages.reshape(by_slot), value_pages.reshape(by_slot)))
-    return new_keys.reshape(key_pages.shape), new_values.reshape(value_pages.shape)
+    return [x.reshape(pools[0].shape) for x in update([pool.reshape(by_slot) for pool in pools])]

@@ -20,7 +20,7 @@ from kernellib.backends import tpu
 from kernellib.backends.errors import UnsupportedError
 from kernellib.backends.options import KernelOptions
 
-Pools = tuple[jax.Array, jax.Array]
+Pools = Sequence[jax.Array]
 
 _ROWS = tpu.SUBLANES  # A *slab* is this many neighbouring slots: the least that a copy can address.
 _WAVE_BYTES = 2 * tpu.MIB  # On chip, for each pool.
@@ -28,19 +28,17 @@ _SMALL_POOL = tpu.MIB
 
 
 def write(
-    key_pages: jax.Array,
-    value_pages: jax.Array,
-    keys: jax.Array,
-    values: jax.Array,
+    pools: Sequence[jax.Array],
+    news: Sequence[jax.Array],
     slots: jax.Array,
     *,
     layout: str,
     consecutive: bool,
     options: KernelOptions,
 ) -> Pools:
-    tpu.require_dtype("key_pages", key_pages.dtype, (*tpu.FLOATS, np.int8))
-    shape, dtype = key_pages.shape, key_pages.dtype
-    _, heads, seq, head_dim = keys.shape
+    shape, dtype = pools[0].shape, pools[0].dtype
+    tpu.require_dtype("key_pages", dtype, (*tpu.FLOATS, np.int8))
+    _, heads, seq, head_dim = news[0].shape
     page_size = shape[2 if layout == "heads_first" else 1]
     slab_bytes = heads * _ROWS * pl.align_to(head_dim, tpu.LANES) * dtype.itemsize
     if slab_bytes > _WAVE_BYTES // 2:
@@ -61,14 +59,14 @@ def write(
         view, multiples = (groups, heads, -1, head_dim), {2: _ROWS, 3: tpu.LANES}
     # Where head_dim is not innermost, XLA's own scatter copies the pools too.
     is_free = head_dim % tpu.LANES == 0 and (by_token or page_size % _ROWS == 0)
-    if not is_free and stored[-1] == 3 and key_pages.size * dtype.itemsize > _SMALL_POOL:
+    if not is_free and stored[-1] == 3 and pools[0].size * dtype.itemsize > _SMALL_POOL:
         raise UnsupportedError(
             f"pages of {page_size} x {head_dim} are not whole {_ROWS} x {tpu.LANES} tiles, so the "
             "TPU kernel would copy the pools"
         )
-    viewed = [pool.transpose(order).reshape(view) for pool in (key_pages, value_pages)]
+    viewed = [pool.transpose(order).reshape(view) for pool in pools]
     pools = [tpu.pad_to_multiples(pool, multiples) for pool in viewed]
-    news = [tpu.pad_to_multiples(new, {3: tpu.LANES}) for new in (keys, values)]
+    news = [tpu.pad_to_multiples(new, {3: tpu.LANES}) for new in news]
 
     if by_token:
         written = _write_tokens(pools, news, slots, copies, options)
@@ -79,13 +77,12 @@ def write(
             slots = jnp.where(slots < 0, -1, slots // per_group * padded + slots % per_group)
         in_runs = consecutive and seq > 1 and page_size % _ROWS == 0
         written = (_merge_runs if in_runs else _merge_tokens)(pools, news, slots, copies, options)
-    key_pages, value_pages = (
+    return [
         lax.slice(pool, [0] * pool.ndim, viewed[0].shape)
         .reshape([shape[axis] for axis in order])
         .transpose(order)
         for pool in written
-    )
-    return key_pages, value_pages
+    ]
 
 
 def _token_waves(
@@ -180,7 +177,7 @@ def _merge(
     size = slab.shape[1]
     buffer = jnp.where(is_same, tpu.iota(is_same.shape, 2), size).min(2)
     plan = jnp.stack([*edits, jnp.where(slab < 0, -1, buffer)], axis=1)
-    buffers = [pltpu.VMEM((size, heads, _ROWS, head_dim), pools[0].dtype)] * 2
+    buffers = [pltpu.VMEM((size, heads, _ROWS, head_dim), pools[0].dtype)] * len(pools)
     kernel = functools.partial(_merge_kernel, rows=rows)
     return _call(kernel, plan, news, spec, pools, buffers, options)
 
@@ -197,19 +194,25 @@ def _call(
     plan_spec = pl.BlockSpec(
         (None, *plan.shape[1:]), lambda wave: (wave, 0, 0), memory_space=pltpu.SMEM
     )
-    in_place = [pl.BlockSpec(memory_space=pl.ANY)] * 2
+    count = len(pools)
+    in_place = [pl.BlockSpec(memory_space=pl.ANY)] * len(pools)
+
+    def grouped(plan: tpu.Ref, *refs: tpu.Ref) -> None:
+        news, _, pools, *buffers = (refs[i : i + count] for i in range(0, len(refs) - 1, count))
+        kernel(plan, news, pools, *buffers, refs[-1])
+
     return tpu.call(
-        kernel,
+        grouped,
         plan,
         *news,
         *pools,
         name="paged_write",
         out_shape=[jax.ShapeDtypeStruct(pool.shape, pool.dtype) for pool in pools],
         grid=(plan.shape[0],),
-        in_specs=[plan_spec, spec, spec, *in_place],
+        in_specs=[plan_spec, *[spec] * len(news), *in_place],
         out_specs=in_place,
         scratch_shapes=[*buffers, pltpu.SemaphoreType.DMA],
-        aliases={3: 0, 4: 1},
+        aliases={1 + len(news) + i: i for i in range(len(pools))},
         semantics=["arbitrary"],
         options=options,
     )
@@ -232,9 +235,9 @@ def _copy_all(
     each(lambda copy: copy.wait())
 
 
-def _token_kernel(plan: tpu.Ref, *refs: tpu.Ref) -> None:
-    news, pools, semaphore = refs[0:2], refs[4:6], refs[6]
-
+def _token_kernel(
+    plan: tpu.Ref, news: Sequence[tpu.Ref], pools: Sequence[tpu.Ref], semaphore: tpu.Ref
+) -> None:
     def ends(token: jax.Array) -> list[tuple[tpu.Ref, tpu.Ref]]:
         slot = plan[0, token]
         return [(new.at[token], pool.at[slot]) for new, pool in zip(news, pools, strict=True)]
@@ -242,8 +245,14 @@ def _token_kernel(plan: tpu.Ref, *refs: tpu.Ref) -> None:
     _copy_all(plan.shape[1], lambda token: plan[0, token] >= 0, ends, semaphore)
 
 
-def _merge_kernel(plan: tpu.Ref, *refs: tpu.Ref, rows: Callable[..., jax.Array]) -> None:
-    news, pools, buffers, semaphore = refs[0:2], refs[4:6], refs[6:8], refs[8]
+def _merge_kernel(
+    plan: tpu.Ref,
+    news: Sequence[tpu.Ref],
+    pools: Sequence[tpu.Ref],
+    buffers: Sequence[tpu.Ref],
+    semaphore: tpu.Ref,
+    rows: Callable[..., jax.Array],
+) -> None:
     fields, count = plan.shape
     slabs_per_group = pools[0].shape[2] // _ROWS
 

@@ -1,5 +1,8 @@
 #include "kernellib/backends/handler.h"
 
+#define KL_KERNELS "kernellib/ops/paged_kv/native_kernels.h"
+#include "kernellib/backends/for_each_isa.h"
+
 namespace kernellib {
 namespace {
 
@@ -44,61 +47,107 @@ std::vector<Run> RunsOfTable(const Indices& table, const ffi::RemainingArgs& vec
   return runs;
 }
 
-// The first two inputs are the memory of the two outputs. `indices` is a page table if vectors
-// follow it, and slots otherwise. The C library's memcpy picks its own vector instructions.
-ffi::Error PagedWrite(ffi::ThreadPool pool, Input, Input, Input keys, Input values, Indices indices,
-                      ffi::RemainingArgs vectors, bool heads_first, Output key_pages,
-                      Output value_pages) {
-  const int64_t heads = keys.dimensions()[1], seq = keys.dimensions()[2];
-  // Whatever axes lead those of a page count as more pages.
-  const auto shape = key_pages->dimensions();
-  const int64_t page_size = shape[shape.size() - (heads_first ? 2 : 3)];
-  const int64_t pages = key_pages->element_count() / (heads * page_size * shape.back());
-  const int64_t row_bytes = keys.dimensions()[3] * ffi::ByteWidth(keys.element_type());
-  const int64_t head_stride = (heads_first ? pages * page_size : 1) * row_bytes;
+// Keys or values, and their pool.
+struct Side {
+  const Input &tokens, &pool;
+  void (*quantise)(const char* from, char* to, int64_t count, float scale) = nullptr;
+  const float* scales = nullptr;
+};
+
+// The C library's memcpy picks its own vector instructions.
+void WriteHead(const Side& side, int64_t head, const std::vector<Run>& runs, bool heads_first) {
+  const auto shape = side.tokens.dimensions();
+  const int64_t heads = shape[1], seq = shape[2], features = shape[3];
+  const int64_t token_bytes = features * ffi::ByteWidth(side.tokens.element_type());
+  const int64_t row_bytes = features * ffi::ByteWidth(side.pool.element_type());
+  const int64_t head_stride = heads_first ? side.pool.size_bytes() / heads : row_bytes;
   const int64_t slot_stride = (heads_first ? 1 : heads) * row_bytes;
+  char* target = Data<char>(side.pool) + head * head_stride;
+  for (size_t i = 0; i < runs.size(); ++i) {
+    // Scattered rows miss the cache, so the misses of later ones are started early.
+    const char* later = target + runs[std::min(i + 4, runs.size() - 1)].slot * slot_stride;
+    for (int64_t byte = 0; byte < row_bytes; byte += 64) __builtin_prefetch(later + byte, 1);
+    const Run& run = runs[i];
+    const char* from =
+        Data<char>(side.tokens) + ((run.sequence * heads + head) * seq + run.token) * token_bytes;
+    char* to = target + run.slot * slot_stride;
+    const int64_t rows = slot_stride == row_bytes ? run.count : 1;
+    for (int64_t row = 0; row < run.count; row += rows, from += token_bytes, to += slot_stride) {
+      if (side.quantise) {
+        side.quantise(from, to, rows * features, side.scales[head]);
+      } else {
+        std::memcpy(to, from, rows * row_bytes);
+      }
+    }
+  }
+}
+
+// `indices` is a page table if vectors follow it, and slots otherwise.
+ffi::Error Write(ffi::ThreadPool& pool, const Side& keys, const Side& values,
+                 const Indices& indices, const ffi::RemainingArgs& vectors, bool heads_first) {
+  const int64_t heads = keys.tokens.dimensions()[1], seq = keys.tokens.dimensions()[2];
+  // Whatever axes lead those of a page count as more pages.
+  const auto shape = keys.pool.dimensions();
+  const int64_t page_size = shape[shape.size() - (heads_first ? 2 : 3)];
+  const int64_t pages = keys.pool.element_count() / (heads * page_size * shape.back());
 
   return WithThreads(pool, [&](const Threads& threads) {
     const std::vector<Run> runs = vectors.empty()
                                       ? RunsOfSlots(indices, pages * page_size)
                                       : RunsOfTable(indices, vectors, seq, pages, page_size);
     // A task takes whole heads of a pool, in token order, so the last write to a slot stays.
-    const int64_t tasks = std::min(threads.TasksFor(4 * keys.size_bytes()), 2 * heads);
+    const int64_t bytes = 2 * (keys.tokens.size_bytes() + values.tokens.size_bytes());
+    const int64_t tasks = std::min(threads.TasksFor(bytes), 2 * heads);
     threads.Run(tasks, [&](int64_t task) {
       const int64_t end = PartStart(2 * heads, tasks, task + 1);
       for (int64_t item = PartStart(2 * heads, tasks, task); item < end; ++item) {
-        const int64_t head = item % heads;
-        const char* source = Data<char>(item < heads ? keys : values);
-        char* target = Data<char>(item < heads ? *key_pages : *value_pages) + head * head_stride;
-        for (size_t i = 0; i < runs.size(); ++i) {
-          // Scattered rows miss the cache, so the misses of later ones are started early.
-          const char* later = target + runs[std::min(i + 4, runs.size() - 1)].slot * slot_stride;
-          for (int64_t byte = 0; byte < row_bytes; byte += 64) __builtin_prefetch(later + byte, 1);
-          const Run& run = runs[i];
-          const char* from = source + ((run.sequence * heads + head) * seq + run.token) * row_bytes;
-          char* to = target + run.slot * slot_stride;
-          const int64_t rows = slot_stride == row_bytes ? run.count : 1;
-          for (int64_t row = 0; row < run.count; row += rows) {
-            std::memcpy(to + row * slot_stride, from + row * row_bytes, rows * row_bytes);
-          }
-        }
+        WriteHead(item < heads ? keys : values, item % heads, runs, heads_first);
       }
     });
     return ffi::Error::Success();
   });
 }
 
+// The first two inputs are the memory of the two outputs.
+ffi::Error PagedWrite(ffi::ThreadPool pool, Input, Input, Input keys, Input values, Indices indices,
+                      ffi::RemainingArgs vectors, bool heads_first, Output key_pages,
+                      Output value_pages) {
+  return Write(pool, {keys, *key_pages}, {values, *value_pages}, indices, vectors, heads_first);
+}
+
+using HeadScales = ffi::Buffer<ffi::F32>;
+
+template <class T>
+Side ScaledSideOf(const Input& tokens, const Input& pool, const HeadScales& scales) {
+  const auto quantise = pool.element_type() == ffi::S8 ? KL_DISPATCH(Quantise<T, int8_t>)
+                        : pool.element_type() == ffi::F8E4M3FN
+                            ? KL_DISPATCH(Quantise<T, Float8E4M3>)
+                            : KL_DISPATCH(Quantise<T, Float8E5M2>);
+  return {tokens, pool, quantise, scales.typed_data()};
+}
+
+Side ScaledSide(const Input& tokens, const Input& pool, const HeadScales& scales) {
+  if (tokens.element_type() == ffi::BF16) return ScaledSideOf<BFloat16>(tokens, pool, scales);
+  if (tokens.element_type() == ffi::F16) return ScaledSideOf<Float16>(tokens, pool, scales);
+  return ScaledSideOf<float>(tokens, pool, scales);
+}
+
+ffi::Error ScaledWrite(ffi::ThreadPool pool, Input, Input, Input keys, Input values,
+                       HeadScales key_scales, HeadScales value_scales, Indices indices,
+                       ffi::RemainingArgs vectors, bool heads_first, Output key_pages,
+                       Output value_pages) {
+  return Write(pool, ScaledSide(keys, *key_pages, key_scales),
+               ScaledSide(values, *value_pages, value_scales), indices, vectors, heads_first);
+}
+
 }  // namespace
 
-KL_HANDLER(paged_write, PagedWrite,
-           .Arg<Input>()
-               .Arg<Input>()
-               .Arg<Input>()
-               .Arg<Input>()
-               .Arg<Indices>()
-               .RemainingArgs()
-               .Attr<bool>("heads_first")
-               .Ret<Input>()
-               .Ret<Input>());
+#define KL_POOLS_AND_TOKENS .Arg<Input>().Arg<Input>().Arg<Input>().Arg<Input>()
+#define KL_INDICES_AND_POOLS \
+  .Arg<Indices>().RemainingArgs().Attr<bool>("heads_first").Ret<Input>().Ret<Input>()
+
+KL_HANDLER(paged_write, PagedWrite, KL_POOLS_AND_TOKENS KL_INDICES_AND_POOLS);
+KL_HANDLER(scaled_write, ScaledWrite,
+           KL_POOLS_AND_TOKENS.Arg<HeadScales>().Arg<HeadScales>() KL_INDICES_AND_POOLS);
 
 }  // namespace kernellib

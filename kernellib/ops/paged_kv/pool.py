@@ -1,8 +1,10 @@
 """The geometry of a page pool, and the checks of what is written to it."""
 
+from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 import jax
+import jax.numpy as jnp
 
 from kernellib.backends import checks
 
@@ -27,30 +29,43 @@ class Pool(NamedTuple):
         return self.pages * self.page_size
 
 
-def check_operands(
-    key_pages: Any, value_pages: Any, keys: Any, values: Any, layout: str, *token_axes: str
-) -> Pool:
+def check_operands(arrays: Sequence[Any], scales: Sequence[Any], layout: str, *axes: str) -> Pool:
+    """`arrays` are both pools, keys and values. `axes` are the tokens'. A scale may be `None`."""
+    key_pages, value_pages, keys, values = arrays
     if layout not in AXES:
         raise ValueError(f"layout must be one of {tuple(AXES)}, got {layout!r}")
     checks.require_rank("key_pages", key_pages, *AXES[layout])
-    checks.require_rank("keys", keys, *token_axes)
+    checks.require_rank("keys", keys, *axes)
     pool = Pool.of(key_pages.shape, layout)
-    if value_pages.shape != key_pages.shape:
+    if value_pages.shape[:-1] != key_pages.shape[:-1]:
         raise ValueError(
-            f"value_pages must have the shape of key_pages, {key_pages.shape}, "
+            f"value_pages must have the shape of key_pages, {key_pages.shape}, but for head_dim, "
             f"got {value_pages.shape}"
         )
     if (keys.shape[1], keys.shape[-1]) != (pool.kv_heads, pool.head_dim):
         raise ValueError(
-            f"keys must have shape [{', '.join(token_axes)}] with the kv_heads={pool.kv_heads} and "
+            f"keys must have shape [{', '.join(axes)}] with the kv_heads={pool.kv_heads} and "
             f"head_dim={pool.head_dim} of the {layout} pools, got {keys.shape}"
         )
-    if values.shape != keys.shape:
-        raise ValueError(f"values must have the shape of keys, {keys.shape}, got {values.shape}")
+    if values.shape != (shape := (*keys.shape[:-1], value_pages.shape[-1])):
+        raise ValueError(
+            f"values must have the shape of keys with the head_dim of value_pages, {shape}, "
+            f"got {values.shape}"
+        )
+    if (pool.head_dim == 0) != (shape[-1] == 0):
+        raise ValueError(f"only one pool has a head_dim of 0: {pool.head_dim} and {shape[-1]}")
     dtype = jax.dtypes.canonicalize_dtype(key_pages.dtype)
-    for name, array in (("value_pages", value_pages), ("keys", keys), ("values", values)):
-        if jax.dtypes.canonicalize_dtype(array.dtype) != dtype:
-            raise TypeError(f"{name} must have the dtype of key_pages, {dtype}, got {array.dtype}")
+    names = "value_pages", "keys", "values"
+    for name, array, scale in zip(names, arrays[1:], (None, *scales), strict=True):
+        if scale is not None:
+            checks.require_float(f"with a scale, {name}", array.dtype)
+            if not (jnp.issubdtype(dtype, jnp.integer) or jnp.issubdtype(dtype, jnp.floating)):
+                raise TypeError(f"with a scale, the pools must be floats or integers, got {dtype}")
+        elif jax.dtypes.canonicalize_dtype(array.dtype) != dtype:
+            hint = "" if name == "value_pages" else f"; {name[:-1]}_scale quantises them"
+            raise TypeError(
+                f"{name} must have the dtype of key_pages, {dtype}, got {array.dtype}{hint}"
+            )
     if pool.slots > checks.INT32_MAX:
         raise ValueError(f"key_pages must have fewer than 2**31 slots, got {pool.slots}")
     return pool

@@ -23,8 +23,9 @@ class WriteSlots(Op):
     """Operands: both pools, keys and values `[batch, kv_heads, seq, head_dim]`, and int32 slots
     `[batch, seq]`.
 
-    An implementation's `write` is given slots that are in range or -1. If it has `write_unchecked`,
-    that is given the index operands as they are, which spares XLA a step of its own.
+    An implementation's `write` is given pools of one shape, their tokens, and slots that are in
+    range or -1. If it has `write_unchecked`, that is given the operands as they are, which spares
+    XLA a step of its own.
     """
 
     package = "kernellib.ops.paged_kv"
@@ -49,10 +50,13 @@ class WriteSlots(Op):
 
     def dims(self, *operands: Any) -> Dims:
         # Any token may belong in any page, so every device needs all the tokens of its heads.
-        pool = tuple(None if axis == "page_size" else axis for axis in AXES[self.layout])
-        tokens = (None, "kv_heads", None, "head_dim")
+        rows = tuple(None if axis == "page_size" else axis for axis in AXES[self.layout][:-1])
+        are_alike = operands[0].shape == operands[1].shape
+        features = "head_dim", "head_dim" if are_alike else "value_dim"
+        pools = tuple((*rows, own) for own in features)
+        tokens = ((None, "kv_heads", None, own) for own in features)
         indices = ((None,) * x.ndim for x in operands[4:])
-        return Dims((pool, pool, tokens, tokens, *indices), (pool, pool))
+        return Dims((*pools, *tokens, *indices), pools)
 
     def on_shard(self, apply: Apply, split: Split, operands: Arrays) -> Arrays:
         if not (axes := split.get("pages")):
@@ -88,27 +92,35 @@ class WriteSlots(Op):
         keywords = {"layout": self.layout, "consecutive": self.consecutive, **options}
         if hasattr(module, "write_unchecked"):
             return module.write_unchecked(*operands, **keywords)
-        return module.write(*operands[:4], self.slots(self.pool(operands), operands), **keywords)
+        pools, tokens, slots = (
+            operands[:2],
+            operands[2:4],
+            self.slots(self.pool(operands), operands),
+        )
+        if pools[0].shape == pools[1].shape:
+            return module.write(pools, tokens, slots, **keywords)
+        pairs = zip(pools, tokens, strict=True)
+        return [module.write([pool], [new], slots, **keywords)[0] for pool, new in pairs]
 
     def transpose(self, apply: Apply, cotangents: Arrays, operands: Sequence[Any]) -> Sequence[Any]:
         pool, constant = self.pool(operands), [None] * len(operands[4:])
-        zeros = jnp.zeros(operands[2].shape, operands[2].dtype)
-        pools = apply(self, *cotangents, zeros, zeros, *operands[4:])
+        zeros = [jnp.zeros(x.shape, x.dtype) for x in operands[2:4]]
+        pools = apply(self, *cotangents, *zeros, *operands[4:])
         slots = self.slots(pool, operands)
         if not (pool.slots and slots.size):
-            return *pools, zeros, zeros, *constant
+            return *pools, *zeros, *constant
         # Of the tokens that share a slot, only the last was stored.
         order = jnp.arange(slots.size, dtype=np.int32).reshape(slots.shape)
         last = jnp.full(pool.slots, -1, np.int32).at[slots].max(order, wrap_negative_indices=False)
         stored = ((slots >= 0) & (last[slots] == order))[:, None, :, None]
         pages, rows = jnp.divmod(slots, pool.page_size)
 
-        def read(cotangent: jax.Array) -> jax.Array:
+        def read(cotangent: jax.Array, zeros: jax.Array) -> jax.Array:
             if self.layout == "heads_first":
                 return jnp.where(stored, cotangent[:, pages, rows].swapaxes(0, 1), zeros)
             return jnp.where(stored, cotangent[pages, rows].swapaxes(1, 2), zeros)
 
-        return *pools, *map(read, cotangents), *constant
+        return *pools, *map(read, cotangents, zeros), *constant
 
 
 @dataclasses.dataclass(frozen=True)
@@ -129,7 +141,7 @@ class WriteStacked(WriteSlots):
         # The CPU's compiler would copy a pool that is reshaped around a kernel.
         if hasattr(module, "TAKES_STACKS"):
             return super().call(module, operands, **options)
-        shape = operands[0].shape
-        merged = (1, -1, *shape[-2:]) if self.layout == "heads_first" else (-1, *shape[-3:])
-        pools = [x.reshape(merged) for x in operands[:2]]
-        return [x.reshape(shape) for x in super().call(module, [*pools, *operands[2:]], **options)]
+        leading, kept = ((1, -1), 2) if self.layout == "heads_first" else ((-1,), 3)
+        pools = [x.reshape(*leading, *x.shape[-kept:]) for x in operands[:2]]
+        written = super().call(module, [*pools, *operands[2:]], **options)
+        return [new.reshape(old.shape) for new, old in zip(written, operands, strict=False)]

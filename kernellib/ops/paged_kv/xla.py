@@ -1,6 +1,7 @@
 """The paged write in plain JAX."""
 
 import functools
+from collections.abc import Sequence
 
 import jax
 import jax.numpy as jnp
@@ -11,18 +12,16 @@ from kernellib.ops.paged_kv.pool import Pool
 
 
 def write(
-    key_pages: jax.Array,
-    value_pages: jax.Array,
-    keys: jax.Array,
-    values: jax.Array,
+    pools: Sequence[jax.Array],
+    news: Sequence[jax.Array],
     slots: jax.Array,
     *,
     layout: str,
     consecutive: bool,
 ) -> tuple[jax.Array, ...]:
-    operands = (key_pages, value_pages), (keys, values), slots
+    operands, dtype = (tuple(pools), tuple(news), slots), pools[0].dtype
     scatter = functools.partial(_scatter, layout)
-    if slots.size > 1 or keys.dtype == np.float16 or not _is_narrow_float(keys.dtype):
+    if slots.size > 1 or dtype == np.float16 or not _is_narrow_float(dtype):
         return scatter(*operands)
     # For these dtypes the CPU's scatter widens a copy of the pool. An update needs no copy, but it
     # passes over the whole pool, so it pays for one token only.
