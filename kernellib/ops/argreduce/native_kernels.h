@@ -54,17 +54,10 @@ struct Highest {
 // A core reads several streams at once faster than it reads one.
 constexpr int kStreams = 4;
 
-// Reduces spans of `count` elements each. One pass finds each span's first block with the highest
-// key, and only that block is read again.
+// Reduces spans of `count` elements each, a vector or more. One pass finds each span's first block
+// with the highest key, and only that block is read again.
 template <class I, bool kIsFloat>
 void ReduceSpans(Order<I, kIsFloat> order, const I* const* spans, int64_t count, Best* bests) {
-  if (count < kLanes<I>) {
-    for (int s = 0; s < kStreams; ++s) {
-      bests[s] = {order.Key(spans[s][0]), 0};
-      for (int64_t i = 1; i < count; ++i) bests[s].Offer({order.Key(spans[s][i]), i});
-    }
-    return;
-  }
   constexpr int64_t kBlock = 32 * kLanes<I>;
   for (int s = 0; s < kStreams; ++s) bests[s] = {order.kLowest, 0};
   for (int64_t start = 0; start < count; start += kBlock) {
@@ -96,11 +89,51 @@ void ReduceSpans(Order<I, kIsFloat> order, const I* const* spans, int64_t count,
   }
 }
 
+// Rows that fit a vector, as many at once as do. Each lane takes the highest key of ever more of
+// its row, which it sees as a ring.
+template <class I, bool kIsFloat>
+void ReduceShortRows(Order<I, kIsFloat> order, const Reduction<I>& p, int64_t first, int64_t end) {
+  const int64_t length = p.length, rows = kLanes<I> / length;
+  Vec<I> partners[6];
+  int steps = 0;
+  for (; 1 << steps < length; ++steps) {
+    for (int lane = 0; lane < kLanes<I>; ++lane) {
+      const int64_t start = lane / length * length;
+      partners[steps][lane] = (start + (lane + (1 << steps) - start) % length) % kLanes<I>;
+    }
+  }
+  const auto reduce = [&](const I* x, int32_t* out, int64_t count) __attribute__((always_inline)) {
+    const Vec<I> keys = order.Keys(LoadBytes<Vec<I>>(x));
+    Vec<I> most = keys;
+    for (int step = 0; step < steps; ++step) most = Max(most, Permute(most, partners[step]));
+    uint64_t matches = LaneBits<I>(keys == most);
+    for (int64_t row = 0; row < count; ++row) out[row] = __builtin_ctzll(matches >> row * length);
+  };
+  const int64_t last_start = p.outer * length - kLanes<I>;
+  for (; first + rows <= end && first * length <= last_start; first += rows) {
+    PrefetchAhead(p.x + first * length);
+    reduce(p.x + first * length, p.out + first, rows);
+  }
+  for (; first < end; first += rows) {
+    I padded[kLanes<I>] = {};
+    const int64_t count = std::min(rows, end - first);
+    std::memcpy(padded, p.x + first * length, count * length * sizeof(I));
+    reduce(padded, p.out + first, count);
+  }
+}
+
 template <class I, bool kIsFloat>
 void ReduceRows(const Threads& threads, Order<I, kIsFloat> order, const Reduction<I>& p) {
   const int64_t tasks = threads.TasksFor(p.outer * p.length * sizeof(I));
+  if (p.length <= kLanes<I>) {
+    return threads.Run(tasks, [&](int64_t task) {
+      ReduceShortRows(order, p, PartStart(p.outer, tasks, task),
+                      PartStart(p.outer, tasks, task + 1));
+    });
+  }
   // With too few rows to go round, each is cut into pieces, of which the last may overlap.
-  const int64_t pieces = CeilDiv(tasks * kStreams, p.outer), size = CeilDiv(p.length, pieces);
+  const int64_t pieces = std::min(CeilDiv(tasks * kStreams, p.outer), p.length / kLanes<I>);
+  const int64_t size = CeilDiv(p.length, pieces);
   const auto start = [&](int64_t piece) { return std::min(piece * size, p.length - size); };
   const int64_t items = p.outer * pieces;
   std::vector<Best> bests(pieces > 1 ? items : 0);
