@@ -86,6 +86,32 @@ def matmul(name, op, lhs_shape, rhs_shape, sizes, dtype, out=np.float32, tiles=N
     return Call(name, functools.partial(op, preferred_element_type=out), draw, gpu_tiles=tiles)
 
 
+def mla_write(name):
+    def draw(rng):
+        pools = [whole_numbers(rng, (3, 4, 1, width), "float8_e4m3fn") for width in (32, 8)]
+        tokens = [whole_numbers(rng, (4, 1, width), "bfloat16") for width in (32, 8)]
+        return *pools, *tokens, np.int32([11, -1, 0, 1])
+
+    scales = {"key_scale": 0.5, "value_scale": 2.0}
+    return Call(name, functools.partial(kl.paged_write_slots, layout="pages_first", **scales), draw)
+
+
+def experts(name, sizes, **keywords):
+    """The product and both of its gradients, which read each operand in the other layout."""
+
+    def draw(rng):
+        shapes = (sum(sizes) + 2, 70), (2, 70, 70), (sum(sizes) + 2, 70)
+        return *(whole_numbers(rng, shape, "bfloat16") for shape in shapes), np.int32(sizes)
+
+    def with_gradients(lhs, rhs, cotangent, sizes, **options):
+        product = functools.partial(kl.grouped_matmul, group_sizes=sizes, **keywords, **options)
+        out, pull_back = jax.vjp(product, lhs, rhs)
+        return out, *pull_back(cotangent)
+
+    return Call(name, with_gradients, draw)
+
+
+MROPE = {"scaling": {"mrope_section": [4, 5, 3]}, "rotary_dim": 24}
 SEQ_MINOR = {"seq_axis": -1, "feature_axis": -2}
 CALLS = [
     search("argmax-split-rows", kl.argmax, (5, 2600), 1, "bfloat16", {"parts": 2}),
@@ -96,10 +122,16 @@ CALLS = [
     rope("rope-halves", (1, 17, 3, 14), (17,), "float32", interleaved=False, seq_axis=1),
     rope("rope-decode", (3, 2, 1, 16), (3, 1), "float16", interleaved=False),
     rope("rope-planes", (2, 1, 14, 24), (24,), "float32", rotary_dim=10, **SEQ_MINOR),
+    rope("rope-streams-in-place", (2, 3, 20, 40), (3, 2, 20), "bfloat16", in_place=True, **MROPE),
+    rope(
+        "rope-decode-in-place", (3, 2, 1, 16), (3, 1), "float32", in_place=True, interleaved=False
+    ),
+    mla_write("write-mla"),
     write("write-ragged", 3, 24, "bfloat16", "heads_first"),
     write("write-float8", 2, 16, "float8_e4m3fn", "pages_first"),
     matmul("segmented", kl.segmented_matmul, (70, 400), (400, 5), [3, 0, 9, 308, 64], "bfloat16"),
     matmul("grouped", kl.grouped_matmul, (300, 70), (4, 70, 5), [3, 0, 260, 2], "bfloat16"),
+    experts("grouped-held-transposed", [5, 9, 140, 3], group_offset=1, transpose_rhs=True),
     matmul(
         "grouped-deep",
         kl.grouped_matmul,

@@ -72,6 +72,31 @@ def expected_write(key_pages, value_pages, keys, values, *rest):
     )
 
 
+def held_experts(lhs, rhs, scales, sizes, **options):
+    """Integers stand for the weights and their scales, which have no gradient."""
+    scaled = {"rhs_scales": scales.astype(np.float32) / 8, "group_offset": 1}
+    return kl.grouped_matmul(lhs, rhs.astype(np.int8), sizes, **scaled, **options)
+
+
+def expected_of_held_experts(lhs, rhs, scales, sizes):
+    weights = reference.among_zeros(reference.dequantised(rhs, scales / 8), 1, len(sizes))
+    return reference.grouped_matmul(lhs, weights, sizes)
+
+
+def mrope_in_place(x, positions, **options):
+    return kl.rope(x * 1, positions, scaling={"mrope_section": [1, 1, 1]}, in_place=True, **options)
+
+
+def scaled_write(*args, **options):
+    *rest, root, offsets = args
+    return write_copies(*rest, offsets, key_scale=1 + root * root, value_scale=4, **options)
+
+
+def expected_scaled_write(key_pages, value_pages, keys, values, table, root, offsets):
+    stored = keys / (1 + root * root)[:, None, None], values / 4
+    return expected_write(key_pages, value_pages, *stored, table, offsets)
+
+
 SIZES = ints(3, 0, 7, 4)
 CASES = {
     "rope": Case(
@@ -141,5 +166,40 @@ CASES = {
         (normal(8), normal(16, seed=1), INDICES[:, 1].copy(), INDPTR),
         {"entries": (None, 0, 0, None), "contracted": (0, None, None, None)},
         has_mosaic=False,
+    ),
+    "held_experts": Case(
+        held_experts,
+        expected_of_held_experts,
+        (
+            normal((16, 12)),
+            RNG.integers(-3, 4, (4, 12, 8), np.int32),
+            RNG.integers(1, 4, (4, 3, 8), np.int32),
+            ints(2, 3, 0, 5, 3, 2),
+        ),
+        {
+            "contracted": (1, 1, None, None),
+            "rows": (0, None, None, None),
+            "columns": (None, 2, 2, None),
+            "groups": (None, 0, 0, None),
+        },
+        has_mosaic=False,
+    ),
+    "mrope": Case(
+        mrope_in_place,
+        lambda x, positions: reference.mrope(x, positions, [0, 1, 2]),
+        (normal((4, 2, 4, 6)), RNG.integers(0, 99, (3, 4, 4), np.int32)),
+        {"batch": (0, 1), "seq": (2, 2)},
+    ),
+    "scaled_write": Case(
+        scaled_write,
+        expected_scaled_write,
+        (
+            *(normal((4, 4, 2, width), seed=width) for width in (3, 2)),
+            *(normal((2, 4, 3, width), seed=width + 2) for width in (3, 2)),
+            ints([2, 0], [-1, 3]),
+            normal(4),
+            ints(1, 0),
+        ),
+        {"heads": (0, 0, 1, 1, None, 0, None), "pages": (1, 1, *[None] * 5)},
     ),
 }

@@ -14,8 +14,8 @@ if __name__ == "__main__":
     for call in CALLS:
         specs = [jax.ShapeDtypeStruct(x.shape, x.dtype, sharding=sharding) for x in call.inputs()]
         with jax.default_device(device):
-            (choice,) = kl.explain(call.function(None), *specs, platform="cuda")
-            if choice.implementation == "mosaic_gpu":
+            choices = kl.explain(call.function(None), *specs, platform="cuda")
+            if {choice.implementation for choice in choices} == {"mosaic_gpu"}:
                 compiled = jax.jit(call.function("mosaic_gpu")).lower(*specs).compile()
                 assert "mosaic_gpu" in compiled.as_text()
                 print(call.name)

@@ -20,6 +20,7 @@ WAYS = [(name, way) for name, case in CASES.items() for way in case.shardings]
 # These need no communication at all. The rest sum partial results, or pass on a few scalars.
 SILENT = {"rope": "batch heads seq", "segmented_matmul": "rows columns", "bcoo_matmul": "columns"}
 SILENT |= {"grouped_matmul": "rows columns", "paged_write": "heads pages"}
+SILENT |= {"held_experts": "rows columns", "mrope": "batch seq", "scaled_write": "heads pages"}
 
 
 def make_mesh(axis_type=AxisType.Auto):
