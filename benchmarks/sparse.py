@@ -23,6 +23,7 @@ from kbench.harness import (
     to_completion,
 )
 from kbench.harness.data import expected, inputs, on_device
+from kbench.harness.peers import JAX, Peers, Target
 from kbench.harness.workload import BASELINE, nbytes, normal, require_within_limits, rounding
 
 # With more, an eager call's time is the kernel's, which has series of its own.
@@ -91,9 +92,28 @@ class SparseWorkload(Workload):
     def flops(self) -> int:
         return 0
 
+    def grown(self, factor: int) -> dict[str, Any]:
+        return {"rows": factor * self.rows, "entries": factor * self.entries}
+
+    @classmethod
+    def swept(cls, size: Callable[[int], int], pick: Callable[..., Any]) -> dict[str, Any]:
+        rows, columns = size(10**4), size(10**4)
+        keys = {"rows": rows, "columns": columns, "entries": size(min(rows * columns, 10**6))}
+        return {**keys, "format": "bcoo" if cls.op == "fromdense" else pick("bcoo", "bcsr")}
+
+
+def _torch_matrix(workload: SparseWorkload, data: Any, *indices: Any) -> Any:
+    import torch
+
+    shape = workload.rows, workload.columns
+    if workload.format == "bcoo":
+        return torch.sparse_coo_tensor(indices[0].T.long(), data, shape).coalesce()
+    return torch.sparse_csr_tensor(indices[1], indices[0], data, shape)
+
 
 class FromdenseWorkload(SparseWorkload):
     op = "fromdense"
+    targets: ClassVar = {"2000_f32": (Target(JAX, 50), Target("PyTorch", 4))}
 
     format: Literal["bcoo"] = "bcoo"
 
@@ -117,13 +137,36 @@ class FromdenseWorkload(SparseWorkload):
         return wide[wide != 0], np.argwhere(wide)
 
     def comparable(self, result: Any) -> list[np.ndarray]:
-        data, indices = np.asarray(result.data), np.asarray(result.indices)
+        """A peer gives a list of the data and the indices."""
+        parts = result if isinstance(result, list) else (result.data, result.indices)
+        data, indices = map(np.asarray, parts)
         order = np.lexsort(indices.T[::-1])
         return [data[order], indices[order]]
+
+    def numpy_peers(self, dense: np.ndarray) -> Peers:
+        def by_mask() -> Any:
+            places = np.flatnonzero(dense != 0)
+            return dense.ravel()[places], np.stack(np.divmod(places, dense.shape[1]), axis=1)
+
+        def by_scipy() -> Any:
+            matrix = scipy.sparse.coo_array(dense)
+            return matrix.data, np.stack(matrix.coords, axis=1)
+
+        yield "NumPy", by_mask
+        if self.dtype == "float32":
+            yield "SciPy", by_scipy
+
+    def torch_peers(self, dense: Any) -> Peers:
+        def convert() -> Any:
+            matrix = dense.to_sparse()
+            return matrix.values(), matrix.indices().T
+
+        yield "PyTorch", convert
 
 
 class TodenseWorkload(SparseWorkload):
     op = "todense"
+    targets: ClassVar = {"2000_f32": (Target("SciPy", 1),)}
 
     def validate(self) -> None:
         super().validate()
@@ -147,9 +190,20 @@ class TodenseWorkload(SparseWorkload):
     def reference(self, *args: np.ndarray) -> np.ndarray:
         return self.scipy_matrix(*args).toarray()
 
+    def numpy_peers(self, *buffers: np.ndarray) -> Peers:
+        if self.dtype == "float32":
+            yield "SciPy", self.scipy_matrix(*buffers).astype(np.float32).toarray
+
+    def torch_peers(self, *buffers: Any) -> Peers:
+        yield "PyTorch", _torch_matrix(self, *buffers).to_dense
+
 
 class MatvecWorkload(SparseWorkload):
     op = "matvec"
+    targets: ClassVar = {
+        "100000_bcoo_f32": (Target(JAX, 2),),
+        "100000_bcsr_f32": (Target("SciPy", 1.2), Target("PyTorch", 1.1)),
+    }
 
     def arguments(self) -> tuple[Spec, ...]:
         return *self.buffers(), Spec((self.columns,), self.dtype)
@@ -180,6 +234,18 @@ class MatvecWorkload(SparseWorkload):
 
     def bytes_moved(self) -> int:
         return sum(map(nbytes, [*self.arguments(), Spec((self.rows,), self.dtype)]))
+
+    def numpy_peers(self, *inputs: np.ndarray) -> Peers:
+        *buffers, vector = inputs
+        if self.dtype == "float32":
+            matrix = self.scipy_matrix(*buffers).astype(np.float32)
+            yield "SciPy", lambda: matrix @ vector
+
+    def torch_peers(self, *inputs: Any) -> Peers:
+        *buffers, vector = inputs
+        if self.dtype == "float32":
+            matrix = _torch_matrix(self, *buffers)
+            yield "PyTorch", lambda: matrix.mv(vector)
 
 
 class Fromdense(KernelBenchmark):

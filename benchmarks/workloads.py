@@ -26,12 +26,13 @@ def workload_types() -> dict[str, type[Workload]]:
 
 def load(use: str | None = "kernel", path: Path = MANIFEST) -> list[Workload]:
     """The workloads with that `use` (None: all of them). Raises ManifestError for a mistake."""
-    types, sections = workload_types(), manifest.read(path)
+    types = workload_types()
+    sections = {op: file for file in manifest.files(path) for op in manifest.read(file)}
     if not sections:
         raise ManifestError(f"{path.name}: there are no workloads in it")
-    for op in sections:
+    for op, file in sections.items():
         if op not in types:
-            raise ManifestError(f"{path.name}: {manifest.unknown('op', op, types)}")
+            raise ManifestError(f"{file.name}: {manifest.unknown('op', op, types)}")
     every = [entry for op in sections for entry in manifest.entries(types[op], path)]
     return [workload for workload in every if use in (None, workload.use)]
 

@@ -93,6 +93,9 @@ class DecodeStepWorkload(Workload):
     def bytes_moved(self) -> int:
         return sum(part.bytes_moved() for part in self._parts())
 
+    def grown(self, factor: int) -> dict[str, Any]:
+        return self.write.grown(factor)
+
 
 class DecodeStep(KernelBenchmark):
     """Rope of queries and keys, the paged write and argmax, against their baselines together."""

@@ -1,6 +1,8 @@
 """Writing new keys and values into page pools."""
 
-from collections.abc import Sequence
+import functools
+import itertools
+from collections.abc import Callable, Sequence
 from typing import Any, ClassVar, Literal
 
 import jax
@@ -19,20 +21,28 @@ from kbench.harness import (
     dispatch_only,
     kl,
     manifest,
+    newer_options,
     require_large,
     to_completion,
 )
-from kbench.harness.workload import nbytes, normal
+from kbench.harness.peers import PREPARED, Peers, Target, Yardsticks
+from kbench.harness.workload import Count, nbytes, normal
 
 # Timed calls step through this many offsets, as decoding does.
 MOVING_OFFSETS = 64
 # Fewer than a device's queue holds, so that enqueueing never waits for a write.
 QUEUED_WRITES = 24
+# Of a write that quantises. No normal value saturates, and the quotients are exact.
+SCALE = 1 / 16
+
+SCATTER, TENFOLD_POOL = "the float32 scatter", f"{PREPARED}, ten times the pool"
+ONE_TOKEN = Target(SCATTER, 1.2, PREPARED), Target(PREPARED, 1 / 1.2, TENFOLD_POOL)
 
 
 class PagedWriteWorkload(Workload):
     op = "paged_write"
     donated = 2
+    targets: ClassVar = {"token_f32": ONE_TOKEN, "token_bf16": ONE_TOKEN}
 
     kv_heads: Size
     pages: Size
@@ -42,6 +52,9 @@ class PagedWriteWorkload(Workload):
     batch: Size = 1
     tokens: Size = 1  # For each sequence.
     layout: Literal["heads_first", "pages_first"] = "heads_first"
+    value_dim: Count = 0  # The values' head_dim, where it is not the keys'.
+    # The tokens' dtype, for a write that quantises them to `dtype`.
+    quantised_from: Literal["", "float32", "bfloat16", "float16"] = ""
 
     @property
     def offsets_that_fit(self) -> int:
@@ -58,10 +71,12 @@ class PagedWriteWorkload(Workload):
     def arguments(self) -> tuple[Spec, ...]:
         heads, paging = (self.kv_heads,), (self.pages, self.page_size)
         leading = heads + paging if self.layout == "heads_first" else paging + heads
-        pool = Spec((*leading, self.head_dim), self.dtype)
-        new = Spec((self.batch, self.kv_heads, self.tokens, self.head_dim), self.dtype)
+        widths = self.head_dim, self.value_dim or self.head_dim
+        pools = (Spec((*leading, width), self.dtype) for width in widths)
+        rows, dtype = (self.batch, self.kv_heads, self.tokens), self.quantised_from or self.dtype
+        news = (Spec((*rows, width), dtype) for width in widths)
         table = Spec((self.batch, self.pages // self.batch), "int32")
-        return pool, pool, new, new, table, Spec((self.batch,), "int32")
+        return *pools, *news, table, Spec((self.batch,), "int32")
 
     def draw(self, rng: np.random.Generator) -> tuple[np.ndarray, ...]:
         *arrays, table, _ = self.arguments()[:6]
@@ -77,11 +92,27 @@ class PagedWriteWorkload(Workload):
             for x in jax.device_put(moved, args[5].sharding if args[5].committed else None)
         ]
 
+    @property
+    def scales(self) -> dict[str, float]:
+        return dict.fromkeys(("key_scale", "value_scale") if self.quantised_from else (), SCALE)
+
+    def stored(self, new: Any) -> Any:
+        """Tokens of NumPy or JAX, as the pools hold them."""
+        if not self.quantised_from:
+            return new
+        quotient = new.astype(np.float32) / SCALE
+        return (quotient.round() if "int" in self.dtype else quotient).astype(self.dtype)
+
     def kernel(self, *args: Any, **options: Any) -> Any:
+        if self.value_dim:  # Such pools came with the scales.
+            newer_options(kl.paged_write, value_scale=SCALE)
+        options |= newer_options(kl.paged_write, **self.scales)
         return kl.paged_write(*args, layout=self.layout, **options)
 
     def prepared(self, *args: Any, **options: Any) -> Any:
-        return kl.prepare_paged_write(*args, layout=self.layout, **options)
+        options |= newer_options(kl.prepare_paged_write, **self.scales)
+        write = kl.prepare_paged_write(*args, layout=self.layout, **options)
+        return functools.partial(write, **self.scales) if self.quantised_from else write
 
     def baseline(self, *args: Any) -> Any:
         key_pages, value_pages, keys, values, table, offsets = args
@@ -94,12 +125,12 @@ class PagedWriteWorkload(Workload):
                 return pool.at[:, pages, rows].set(new.transpose(1, 0, 2, 3))
             return pool.at[pages, rows].set(new.transpose(0, 2, 1, 3))
 
-        return scatter(key_pages, keys), scatter(value_pages, values)
+        return scatter(key_pages, self.stored(keys)), scatter(value_pages, self.stored(values))
 
     def reference(self, *inputs: np.ndarray) -> Any:
         key_pages, value_pages, keys, values, table, offsets = inputs
         pools = key_pages.astype(np.float64), value_pages.astype(np.float64)
-        for pool, new in zip(pools, (keys, values), strict=True):
+        for pool, new in zip(pools, map(self.stored, (keys, values)), strict=True):
             by_page = np.moveaxis(pool, 0, 2) if self.layout == "heads_first" else pool
             for sequence, token in np.ndindex(self.batch, self.tokens):
                 page, row = divmod(offsets[sequence] + token, self.page_size)
@@ -115,7 +146,83 @@ class PagedWriteWorkload(Workload):
 
     def bytes_moved(self) -> int:
         """The new keys and values, read and written. The rest of the pools is not touched."""
-        return 4 * nbytes(self.arguments()[2])
+        news = self.arguments()[2:4]
+        return sum(nbytes(new) + nbytes(Spec(new.shape, self.dtype)) for new in news)
+
+    def numpy_peers(self, *inputs: np.ndarray) -> Peers:
+        key_pages, value_pages, keys, values, table, offsets = inputs
+        # ml_dtypes' types are copied one element at a time, and their bits are not.
+        bits, results = f"u{key_pages.itemsize}", [key_pages.copy(), value_pages.copy()]
+        pools = [pool.view(bits) for pool in results]
+        by_page = [np.moveaxis(x, 0, 2) if self.layout == "heads_first" else x for x in pools]
+        keys, values = (x.swapaxes(1, 2) for x in (keys, values))
+        plain = None if self.quantised_from else (keys.view(bits), values.view(bits))
+        sequences, tokens = np.arange(self.batch)[:, None], np.arange(self.tokens)
+        steps = itertools.cycle(_moving_offsets(self, offsets))
+
+        def one_token() -> Any:
+            column, row = divmod(next(steps).item(), self.page_size)
+            page, new = (
+                table[0, column],
+                plain or [self.stored(x).view(bits) for x in (keys, values)],
+            )
+            by_page[0][page, row], by_page[1][page, row] = new[0][0, 0], new[1][0, 0]
+            return results
+
+        def many_tokens() -> Any:
+            columns, rows = np.divmod(next(steps)[:, None] + tokens, self.page_size)
+            pages, new = (
+                table[sequences, columns],
+                plain or [self.stored(x).view(bits) for x in (keys, values)],
+            )
+            by_page[0][pages, rows], by_page[1][pages, rows] = new
+            return results
+
+        yield "NumPy", one_token if self.batch == self.tokens == 1 else many_tokens
+
+    def torch_peers(self, *inputs: Any) -> Peers:
+        import torch
+
+        *pools, keys, values, table, offsets = inputs
+        by_page = [x.movedim(0, 2) if self.layout == "heads_first" else x for x in pools]
+        news, table = (keys.transpose(1, 2), values.transpose(1, 2)), table.long()
+        tokens = torch.arange(self.tokens, device=table.device)
+        steps = itertools.cycle(_moving_offsets(self, offsets))
+
+        def write() -> Any:
+            positions = next(steps)[:, None] + tokens
+            index = table.gather(1, positions // self.page_size), positions % self.page_size
+            for pool, new in zip(by_page, news, strict=True):
+                if self.quantised_from:
+                    new = ((new / SCALE).round_() if "int" in self.dtype else new / SCALE).to(
+                        pool.dtype
+                    )
+                pool.index_put_(index, new)
+            return pools
+
+        yield "PyTorch", write
+
+    def yardsticks(self, contenders: Any) -> Yardsticks:
+        return {
+            SCATTER: lambda: contenders.variant(dtype="float32").jitted("baseline"),
+            TENFOLD_POOL: lambda: contenders.variant(pages=10 * self.pages).prepared(),
+        }
+
+    def grown(self, factor: int) -> dict[str, Any]:
+        return {"batch": factor * self.batch, "pages": factor * self.pages}
+
+    @classmethod
+    def swept(cls, size: Callable[[int], int], pick: Callable[..., Any]) -> dict[str, Any]:
+        batch, tokens, page_size = size(128), size(1024), size(128)
+        pages = batch * (tokens // page_size + 1 + size(16))
+        keys = {"batch": batch, "tokens": tokens, "page_size": page_size, "pages": pages}
+        kinds = {"dtype": pick("float32", "bfloat16"), "layout": pick("heads_first", "pages_first")}
+        return {"kv_heads": size(32), "head_dim": size(256), **keys, **kinds}
+
+
+def _moving_offsets(workload: PagedWriteWorkload, first: Any) -> list[Any]:
+    """The offsets that kernellib's calls step through, so that a peer meets the same cold rows."""
+    return [(first + step) % workload.offsets_that_fit for step in range(MOVING_OFFSETS)]
 
 
 class PagedWrite(KernelBenchmark):

@@ -1,66 +1,46 @@
 """Matrix products over ragged segments: of the contracted axis, and of the rows."""
 
-import itertools
-import math
-from typing import Any
+from collections.abc import Callable
+from typing import Any, ClassVar
 
-import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import lax
 
-from kbench.harness import FloatDType, KernelBenchmark, Size, Spec, Workload, kl
-from kbench.harness.workload import BASELINE, Count, normal, require_within_limits, rounding
+from kbench.harness import KernelBenchmark, Size, Spec, kl
+from kbench.harness.peers import JAX, OURS, Peers, Target, Yardsticks
+from kbench.harness.workload import BASELINE, require_within_limits
+
+from .grouped_matmul import BFLOAT16, GroupedGradientWorkload, GroupedWorkload
+from .ragged import RaggedWorkload, sgemm, wide
 
 # On a CPU, ragged_dot_general multiplies all of k for every segment. Past this, that takes seconds.
 LARGE_RAGGED_FLOPS = 2 * 10**10
 
 
-class RaggedWorkload(Workload):
-    sizes: tuple[Count, ...]
-    n: Size
-    dtype: FloatDType
-    unit: Size = 1  # Multiplies every size.
-
-    @property
-    def lengths(self) -> list[int]:
-        return [size * self.unit for size in self.sizes]
-
-    @property
-    def spans(self) -> list[slice]:
-        bounds = itertools.accumulate(self.lengths, initial=0)
-        return [slice(start, stop) for start, stop in itertools.pairwise(bounds)]
-
-    def validate(self) -> None:
-        if not sum(self.sizes):
-            raise ValueError("sizes are all 0")
-
-    def draw(self, rng: np.random.Generator) -> tuple[np.ndarray, ...]:
-        lhs, rhs, _ = self.arguments()
-        return normal(rng, lhs), normal(rng, rhs), np.array(self.lengths, np.int32)
-
-    def sum_tolerance(self, terms: int) -> tuple[float, float]:
-        # Each of n additions rounds a sum of about sqrt(n), and the errors add as a random walk.
-        error = 8 * rounding("float32") * terms
-        # An accelerator's default precision rounds float32 operands to as little as bfloat16.
-        if self.dtype == "float32" and jax.default_backend() != "cpu":
-            error += 4 * rounding("bfloat16") * math.sqrt(terms)
-        return error, rounding(self.dtype)
-
-
 class SegmentedWorkload(RaggedWorkload):
     op = "segmented_matmul"
     baselines = (BASELINE, "ragged_dot")
+    targets: ClassVar = {
+        "256_f32": (Target("NumPy", 1.1),),
+        "1024_f32": (
+            Target(f"{JAX}, ragged_dot", 20),
+            Target(JAX, 1.5),
+            Target("NumPy", 1),
+            Target(OURS, 1, BFLOAT16),
+        ),
+        "skewed_bf16": (Target("PyTorch", 1.2),),
+    }
 
     m: Size
 
     def validate(self) -> None:
         super().validate()
-        require_within_limits("the result", (len(self.sizes), self.m, self.n))
+        require_within_limits("the result", (self.groups, self.m, self.n))
 
     def arguments(self) -> tuple[Spec, ...]:
-        k = sum(self.lengths)
-        sizes = Spec((len(self.sizes),), "int32")
+        k = self.total
+        sizes = Spec((self.groups,), "int32")
         return Spec((self.m, k), self.dtype), Spec((k, self.n), self.dtype), sizes
 
     def kernel(self, lhs: Any, rhs: Any, sizes: Any, **options: Any) -> Any:
@@ -83,56 +63,51 @@ class SegmentedWorkload(RaggedWorkload):
         return self.sum_tolerance(max(self.lengths))
 
     def is_large(self, implementation: str | None) -> bool:
-        dense_flops = len(self.sizes) * self.flops()
+        dense_flops = self.groups * self.flops()
         return self.large or (implementation == "ragged_dot" and dense_flops > LARGE_RAGGED_FLOPS)
 
     def sharded_axes(self) -> tuple[int | None, ...]:
         return 0, None, None
 
     def flops(self) -> int:
-        return 2 * self.m * self.n * sum(self.lengths)
+        return 2 * self.m * self.n * self.total
 
+    def numpy_peers(self, lhs: np.ndarray, rhs: np.ndarray, sizes: np.ndarray) -> Peers:
+        spans = self.spans
 
-class GroupedWorkload(RaggedWorkload):
-    op = "grouped_matmul"
+        def loop(multiply: Callable[..., Any]) -> np.ndarray:
+            left, right = wide(lhs), wide(rhs)
+            out = np.empty((len(spans), self.m, self.n), np.float32)
+            for span, product in zip(spans, out, strict=True):
+                multiply(left[:, span], right[span], product)
+            return out.astype(lhs.dtype, copy=False)
 
-    k: Size
+        yield "NumPy", lambda: loop(np.matmul)
+        yield "SciPy", lambda: loop(sgemm)
 
-    def validate(self) -> None:
-        super().validate()
-        require_within_limits("the result", (sum(self.lengths), self.n))
+    def torch_peers(self, lhs: Any, rhs: Any, sizes: Any) -> Peers:
+        import torch
 
-    def arguments(self) -> tuple[Spec, ...]:
-        groups = len(self.sizes)
-        lhs = Spec((sum(self.lengths), self.k), self.dtype)
-        return lhs, Spec((groups, self.k, self.n), self.dtype), Spec((groups,), "int32")
+        lengths = self.lengths
 
-    def kernel(self, lhs: Any, rhs: Any, sizes: Any, **options: Any) -> Any:
-        return kl.grouped_matmul(lhs, rhs, sizes, **options)
+        def product(lhs: Any, rhs: Any) -> Any:
+            out = lhs.new_empty(len(lengths), self.m, self.n)
+            for left, right, to in zip(lhs.split(lengths, 1), rhs.split(lengths), out, strict=True):
+                torch.mm(left, right, out=to)
+            return out
 
-    def baseline(self, lhs: Any, rhs: Any, sizes: Any) -> Any:
-        numbers = lax.RaggedDotDimensionNumbers((((1,), (1,)), ((), ())), (0,), (0,))
-        return lax.ragged_dot_general(lhs, rhs, sizes, numbers)
+        yield "PyTorch", lambda: product(lhs, rhs)
+        if self.dtype != "float32" and lhs.is_cpu:  # It may lack 16-bit matrix instructions.
+            yield "PyTorch, widened", lambda: product(lhs.float(), rhs.float()).to(lhs.dtype)
 
-    def reference(self, lhs: np.ndarray, rhs: np.ndarray, sizes: np.ndarray) -> np.ndarray:
-        groups = np.split(lhs.astype(np.float64), np.cumsum(sizes)[:-1])
-        pairs = zip(groups, rhs.astype(np.float64), strict=True)
-        return np.concatenate([rows @ weights for rows, weights in pairs])
+    def yardsticks(self, contenders: Any) -> Yardsticks:
+        return {BFLOAT16: lambda: contenders.variant(dtype="bfloat16").jitted(None)}
 
-    def tolerance(self, implementation: str | None) -> tuple[float, float]:
-        return self.sum_tolerance(self.k)
-
-    def sharded_axes(self) -> tuple[int | None, ...]:
-        return 0, None, None
-
-    def flops(self) -> int:
-        return 2 * sum(self.lengths) * self.k * self.n
-
-    def bytes_moved(self) -> int:
-        """An empty group's matrix need not be read."""
-        rows, used = sum(self.lengths), np.count_nonzero(self.sizes)
-        elements = rows * (self.k + self.n) + int(used) * self.k * self.n
-        return elements * jnp.dtype(self.dtype).itemsize
+    @classmethod
+    def swept(cls, size: Callable[[int], int], pick: Callable[..., Any]) -> dict[str, Any]:
+        most, dtype = size(4096), pick("float32", "bfloat16")
+        sizes = tuple(size(most) for _ in range(size(32)))
+        return {"m": size(1024), "n": size(1024), "sizes": sizes, "dtype": dtype}
 
 
 class SegmentedMatmul(KernelBenchmark):
@@ -142,6 +117,12 @@ class SegmentedMatmul(KernelBenchmark):
 
 
 class GroupedMatmul(KernelBenchmark):
-    """kl.grouped_matmul, against lax.ragged_dot_general."""
+    """kl.grouped_matmul, against lax.ragged_dot_general or, when routed, a product per expert."""
 
     workload_type = GroupedWorkload
+
+
+class GroupedGradient(KernelBenchmark):
+    """Both gradients of kl.grouped_matmul, against two statically sliced products per group."""
+
+    workload_type = GroupedGradientWorkload

@@ -2,6 +2,7 @@
 
 import contextlib
 import functools
+import inspect
 import os
 import sys
 from collections.abc import Callable, Iterator
@@ -58,6 +59,15 @@ class _Library:
 
 
 kl: Any = _Library(require_kernellib)
+
+
+def newer_options(function: Callable[..., Any], **options: Any) -> dict[str, Any]:
+    """Those that are neither None nor False. One that the commit lacks skips the case."""
+    given = {name: x for name, x in options.items() if x is not None and x is not False}
+    for name in given:
+        if name not in inspect.signature(function).parameters:
+            raise Skip(f"this commit's {function.__name__} has no {name}")
+    return given
 
 
 @contextlib.contextmanager

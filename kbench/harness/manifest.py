@@ -100,7 +100,9 @@ def _convert(key: str, value: Any, kind: Any) -> Any:
         raise ValueError(f"{key} is {value:,}; the limit is {MOST_ELEMENTS:,}")
     if origin is Literal:
         if value not in arguments:
-            raise ValueError(f"{key} is {value!r}; it must be one of {', '.join(arguments)}")
+            raise ValueError(
+                f"{key} is {value!r}; it must be one of {', '.join(filter(None, arguments))}"
+            )
     elif origin is tuple:
         if not isinstance(value, list) or not value:
             raise ValueError(f"{key} is {value!r}; it must be a list that is not empty")
@@ -134,17 +136,24 @@ def _build(cls: type[AnyWorkload], label: str, entry: Any) -> AnyWorkload:
     return workload
 
 
+def files(path: Path) -> list[Path]:
+    """The manifest, and those beside it that hold a user's own entries."""
+    return [path, *sorted(path.parent.glob(f"{path.stem}.*{path.suffix}"))]
+
+
 def entries(cls: type[AnyWorkload], path: Path | None = None) -> list[AnyWorkload]:
-    """The workloads of one op, in the file's order."""
-    path = path or path_in()
-    section = read(path).get(cls.op, {})
-    if not isinstance(section, dict):
-        raise ManifestError(f"{path.name}: {cls.op} must be written as [{cls.op}.label] tables")
-    workloads = []
-    for label, entry in section.items():
-        try:
-            workloads.append(_build(cls, label, entry))
-        except ValueError as error:
-            name = f"{cls.op}.{label}".encode("unicode_escape").decode()
-            raise ManifestError(f"{path.name}: [{name}]: {error}") from None
+    """The workloads of one op, in the files' order."""
+    workloads, homes = [], dict[str, Path]()
+    for file in files(path or path_in()):
+        section = read(file).get(cls.op, {})
+        if not isinstance(section, dict):
+            raise ManifestError(f"{file.name}: {cls.op} must be written as [{cls.op}.label] tables")
+        for label, entry in section.items():
+            try:
+                if homes.setdefault(label, file) != file:
+                    raise ValueError(f"{homes[label].name} has that label too")
+                workloads.append(_build(cls, label, entry))
+            except ValueError as error:
+                name = f"{cls.op}.{label}".encode("unicode_escape").decode()
+                raise ManifestError(f"{file.name}: [{name}]: {error}") from None
     return workloads

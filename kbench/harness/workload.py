@@ -5,7 +5,7 @@ import dataclasses
 import functools
 import itertools
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Annotated, Any, ClassVar, Literal, dataclass_transform
 
 import jax
@@ -14,6 +14,7 @@ import numpy as np
 
 from . import versioning
 from .errors import WrongResultError
+from .peers import Peers, Target, Yardsticks
 
 Spec = jax.ShapeDtypeStruct
 Size = Annotated[int, 1]  # The annotation is the least value that the manifest may give.
@@ -28,6 +29,7 @@ BASELINE, DEFAULT = "baseline", "default"
 # Members of a description that cannot move a measurement, and so stay out of its version.
 UNMEASURED = frozenset(
     {"reference", "tolerance", "comparable", "flops", "bytes_moved", "validate", "is_large"}
+    | {"numpy_peers", "torch_peers", "targets", "yardsticks", "grown", "swept"}
 )
 MOST_AXES, MOST_ELEMENTS = 16, 2**34  # Of any one array.
 _CHUNK = 1 << 16  # Elements compared at a time, so that the temporaries stay in cache.
@@ -43,6 +45,8 @@ class Workload(abc.ABC):
     donated: ClassVar[int] = 0
     # Methods that are written in plain JAX and take the kernel's arguments.
     baselines: ClassVar[tuple[str, ...]] = (BASELINE,)
+    # The speed targets on a CPU, by label.
+    targets: ClassVar[Mapping[str, Sequence[Target]]] = {}
 
     label: str
     large: bool = False
@@ -106,6 +110,27 @@ class Workload(abc.ABC):
 
     def is_large(self, implementation: str | None) -> bool:
         return self.large
+
+    def numpy_peers(self, *inputs: Any, **unused: Any) -> Peers:
+        """The op in NumPy or SciPy. What does not depend on the data may be made beforehand."""
+        return iter(())
+
+    def torch_peers(self, *tensors: Any, **unused: Any) -> Peers:
+        """The same in PyTorch. It is called only where that is installed."""
+        return iter(())
+
+    def yardsticks(self, contenders: Any) -> Yardsticks:
+        """Whatever else the targets name."""
+        return {}
+
+    def grown(self, factor: int) -> dict[str, Any] | None:
+        """The keys to change for that many times the work."""
+        return None
+
+    @classmethod
+    def swept(cls, size: Callable[[int], int], pick: Callable[..., Any]) -> dict[str, Any] | None:
+        """A random entry's keys. `size(most)` draws a length, and `pick(*options)` an option."""
+        return None
 
     @property
     def name(self) -> str:

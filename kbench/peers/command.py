@@ -1,7 +1,6 @@
 """Measures each workload, and prints it as soon as it is done."""
 
 import argparse
-import contextlib
 import importlib.metadata
 import json
 import os
@@ -17,12 +16,13 @@ import kernellib as kl
 from benchmarks import limits, workloads
 
 from ..errors import KbenchError
-from ..harness import KernelBenchmark, Skip, Workload, devices
+from ..harness import KernelBenchmark, Workload, devices
 from ..harness.errors import MeasurementError, WrongResultError
-from ..measure.roofs import LIMITS, Roofs
+from ..harness.peers import OURS
+from ..measure.roofs import Roofs
 from ..safeguards import machine_to_ourselves, write_text
-from . import growth, table, targets
-from .contenders import OURS, Contenders, is_peer
+from . import growth, machine, sweep, table, targets
+from .contenders import Contenders, is_peer
 from .sampling import paired_ratio, take_turns
 
 FORMAT_VERSION = 1
@@ -35,6 +35,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add("--json", metavar="F", type=Path, help="write the results to this file too")
     add("--targets", action="store_true", help="judge the CPU speed targets; exit 1 on a miss")
     add("--growth", action="store_true", help="also measure each workload at ten times its size")
+    add("--sweep", action="store_true", help="time 200 seeded shapes beside JAX; exit 1 on a miss")
     add("--seconds", type=float, default=2.0, help="time to sample each workload for (default 2)")
 
 
@@ -71,18 +72,6 @@ def _setting() -> dict[str, Any]:
     return {"device": jax.devices()[0].device_kind, "versions": versions, "variables": variables}
 
 
-def _roofs() -> Roofs:
-    """From the suite's own benchmarks of the machine."""
-    samplers = {}
-    for name in LIMITS:
-        _, cls, series = name.split(".")
-        with contextlib.suppress(Skip):
-            samplers[name] = getattr(limits, cls)().sampler(series)
-    roofs = Roofs.best_of(take_turns(samplers, seconds=0.5))
-    assert roofs, "XLA's limits run on every device"
-    return roofs
-
-
 def _measure(workload: Any, roofs: Roofs, args: argparse.Namespace) -> dict[str, Any]:
     contenders = Contenders(workload)
     # A target may be set against a large baseline.
@@ -93,6 +82,7 @@ def _measure(workload: Any, roofs: Roofs, args: argparse.Namespace) -> dict[str,
     peers = [name for name in samplers if is_peer(name)]
     fastest = min(peers, key=seconds.__getitem__)
     flops, moved = workload.flops(), workload.bytes_moved()
+    own = workload.targets.get(workload.label, ())
     choices = kl.explain(workload.function(None), *workload.arguments())
     return {
         "workload": workload.name,
@@ -104,9 +94,26 @@ def _measure(workload: Any, roofs: Roofs, args: argparse.Namespace) -> dict[str,
         "fastest_peer": fastest,
         "speedup": paired_ratio(samples[fastest], samples[OURS]),
         "roofline_share": roofs.least_seconds(flops, moved, workload.dtype)[0] / seconds[OURS],
-        "targets": targets.judge(workload.name, samples, peers) if args.targets else [],
+        "targets": targets.judge(own, samples, peers) if args.targets else [],
         "growth": growth.measure(workload, args.seconds) if args.growth else None,
     }
+
+
+def _sweep(args: argparse.Namespace) -> int:
+    ops = {workload.op for workload in _selected(args.bench)}
+    devices.start()
+    report: dict[str, Any] = {"version": FORMAT_VERSION, **_setting(), "sweep": []}
+    for workload in sweep.entries(list(workloads.workload_types().values())):
+        if workload.op in ops:
+            report["sweep"].append(result := sweep.measure(workload))
+            if not result["met"]:
+                print(sweep.line(result), flush=True)
+            if args.json:
+                write_text(args.json, json.dumps(report))
+    if not report["sweep"]:
+        raise KbenchError(f"the sweep has no shapes for {', '.join(sorted(ops))}")
+    print(sweep.summary(report["sweep"]))
+    return 0 if all(result["met"] for result in report["sweep"]) else 1
 
 
 def _run(args: argparse.Namespace) -> int:
@@ -116,7 +123,7 @@ def _run(args: argparse.Namespace) -> int:
         raise KbenchError("the speed targets are for CPUs; KBENCH_DEVICE=cpu measures this one")
     report: dict[str, Any] = {"version": FORMAT_VERSION, **_setting(), "results": [], "failed": {}}
     print(table.heading(report), flush=True)
-    roofs = _roofs()
+    roofs = machine.measure()
     size = limits.CPU_BYTES if devices.platform() == "cpu" else limits.ACCELERATOR_BYTES
     report["limits"] = {
         "bytes_per_second": {size: 1e9 * roofs.gbps},
@@ -141,6 +148,6 @@ def main(args: argparse.Namespace) -> int:
         raise KbenchError(f"cannot write {args.json}: it must be a file in a writable folder")
     try:
         with machine_to_ourselves(lambda notice: print(notice, file=sys.stderr)):
-            return _run(args)
+            return _sweep(args) if args.sweep else _run(args)
     except MeasurementError as error:
         raise KbenchError(str(error)) from None

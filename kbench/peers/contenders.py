@@ -1,23 +1,26 @@
 """Everything that computes one workload, each checked against the reference before it is timed."""
 
+import dataclasses
 import functools
 import importlib
 import importlib.util
-import types
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator
 from typing import Any
 
 import jax
 import numpy as np
 
 from ..harness import Sampler, Workload, data, devices, to_completion
+from ..harness.peers import JAX, OUR_XLA, OURS, PREPARED
 from ..harness.workload import BASELINE
-from . import numpy_peers
 
-OURS = "kernellib"
-PREPARED = "kernellib, prepared"
-OUR_XLA = "kernellib, xla"
-JAX = "JAX"
+
+def pytorch() -> Any:
+    """The module `tensors`, if PyTorch is installed and can reach the device."""
+    if importlib.util.find_spec("torch") is None:
+        return None
+    tensors = importlib.import_module(f"{__package__}.tensors")
+    return tensors if tensors.is_usable() else None
 
 
 def is_peer(name: str) -> bool:
@@ -29,11 +32,17 @@ def timed(call: Any, *args: Any, check: Callable[[Any], None] | None = None) -> 
 
 
 class Contenders:
+    timed = staticmethod(timed)
+
     def __init__(self, workload: Workload) -> None:
         self.workload = workload
         self.host = data.inputs(workload)
         self._expected = data.expected(workload, self.host)
         self.args = data.on_device(workload, self.host)
+
+    def variant(self, **changes: Any) -> "Contenders":
+        label = f"{self.workload.label}_variant"
+        return Contenders(dataclasses.replace(self.workload, label=label, **changes))
 
     def jax_program(self, function: Callable[..., Any], implementation: str | None) -> Sampler:
         args = data.on_device(self.workload, self.host, self.args)
@@ -59,37 +68,13 @@ class Contenders:
             if large or not workload.is_large(baseline):
                 yield JAX if baseline == BASELINE else f"{JAX}, {baseline}", self.jitted(baseline)
         if jax.default_backend() == "cpu":
-            for name, call in self._peers(numpy_peers, self.host):
+            for name, call in workload.numpy_peers(*self.host):
                 yield name, timed(call, check=functools.partial(self._check_peer, name, np.asarray))
-        yield from self._torch()
-
-    def _peers(self, module: Any, inputs: Sequence[Any]) -> numpy_peers.Peers:
-        """A module has a function for each op that it can compute, named as the op is."""
-        write = getattr(module, self.workload.op, None)
-        return write(self.workload, *inputs) if write else iter(())
-
-    def _torch(self) -> Iterator[tuple[str, Sampler]]:
-        if importlib.util.find_spec("torch") is None:
-            return
-        peers = importlib.import_module(f"{__package__}.torch_peers")
-        if not peers.is_usable():
-            return
-
-        def finish(call: Callable[[], Any]) -> Any:
-            result = call()
-            peers.wait()
-            return result
-
-        for name, call in self._peers(peers, [peers.to_tensor(x) for x in self.host]):
-            check = functools.partial(self._check_peer, name, peers.to_numpy)
-            yield name, timed(finish, call, check=check)
+        if tensors := pytorch():
+            for name, call in workload.torch_peers(*map(tensors.to_tensor, self.host)):
+                check = functools.partial(self._check_peer, name, tensors.to_numpy)
+                yield name, timed(tensors.finish, call, check=check)
 
     def _check_peer(self, name: str, to_numpy: Callable[[Any], np.ndarray], result: Any) -> None:
         outputs = [to_numpy(x) for x in (result if isinstance(result, tuple | list) else [result])]
-        self.workload.check(self._as_result(outputs), self._expected, name)
-
-    def _as_result(self, outputs: list[np.ndarray]) -> Any:
-        """A peer gives a sparse result as its data and its indices."""
-        if self.workload.op == "fromdense":
-            return types.SimpleNamespace(data=outputs[0], indices=outputs[1])
-        return outputs
+        self.workload.check(outputs, self._expected, name)

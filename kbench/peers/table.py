@@ -3,7 +3,8 @@
 from collections.abc import Sequence
 from typing import Any
 
-from .contenders import OURS, is_peer
+from ..harness.peers import OURS
+from .contenders import is_peer
 
 _RESULTS = {
     "workload": 28,

@@ -7,6 +7,7 @@ from kbench.harness import manifest
 from kbench.harness.errors import ManifestError
 
 ROPE = '[rope.a]\nshape = [2, 4]\ndtype = "float32"\n'
+EXPERTS = '[grouped_matmul.a]\nk = 2\nn = 2\ndtype = "float32"\nexperts = 4\ntokens = 3\n'
 POOL = '[paged_write.a]\nkv_heads = 1\npages = 2\npage_size = 4\nhead_dim = 8\ndtype = "int8"\n'
 
 
@@ -46,6 +47,15 @@ def test_line_ends_and_byte_order_marks_change_nothing(tmp_path, encoding, line_
         (ROPE.replace(".a]", '."a\\nb"]'), "a label takes only letters, digits"),
         (POOL + "tokens = 9", "[paged_write.a]: 1 sequences of 9 tokens do not fit"),
         (ROPE.encode() + "# é".encode("cp1252"), "line 4 is not UTF-8"),
+        (ROPE + "rotary_dim = 6", "rotary_dim is 6; it must be an even part"),
+        (EXPERTS, "give either sizes, or experts, tokens and experts_per_token"),
+        (EXPERTS + "experts_per_token = 1\nsizes = [1]", "give either sizes, or experts"),
+        (EXPERTS + "experts_per_token = 5", "a token cannot pick 5 of 4 experts"),
+        (
+            EXPERTS.replace("= 3", "= 100000000") + "experts_per_token = 1",
+            "the limit of 67,108,864",
+        ),
+        (EXPERTS + "experts_per_token = 1\nk_blocks = 2", "k_blocks is 2; it needs quantised"),
         ("", "there are no workloads"),
         (
             ROPE + "theta = " + "[" * 2000,
@@ -75,6 +85,21 @@ def test_a_mistake_is_one_line(tmp_path, content, message):
     assert message in str(caught.value)
     assert str(caught.value).startswith("workloads.toml: ")
     assert "\n" not in str(caught.value)
+
+
+@pytest.mark.parametrize(
+    ("own", "message"),
+    [(ROPE, r"\[rope.a\]: workloads.toml has that label too"), ("[ropes.b]", "unknown op 'ropes'")],
+)
+def test_a_mistake_among_ones_own_entries_names_their_file(tmp_path, own, message):
+    (tmp_path / "workloads.mine.toml").write_text(own)
+    with pytest.raises(ManifestError, match=f"^workloads.mine.toml: {message}"):
+        load(tmp_path, ROPE)
+
+
+def test_ones_own_entries_stand_beside_the_manifest(tmp_path):
+    (tmp_path / "workloads.mine.toml").write_text(ROPE.replace(".a]", ".b]") + POOL)
+    assert [x.name for x in load(tmp_path, ROPE)] == ["rope.a", "rope.b", "paged_write.a"]
 
 
 def test_only_other_values_give_another_parameter(tmp_path):

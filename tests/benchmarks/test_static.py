@@ -108,7 +108,11 @@ def test_an_edit_to_a_workloads_code_starts_new_static_series_for_that_op_alone(
 
     before, source = parameters(), tmp_path / "benchmarks/kernels/rope.py"
     source.write_text(source.read_text().replace("kl.rope(", "2 * kl.rope("))
-    assert {name.partition(".")[0] for name in before - parameters()} == {"rope", "decode_step"}
+    assert {name.partition(".")[0] for name in before - parameters()} == {
+        "rope",
+        "rope_gradient",
+        "decode_step",
+    }
 
 
 def test_the_static_configuration_builds_as_the_default_does_and_stores_apart():

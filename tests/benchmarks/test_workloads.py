@@ -6,12 +6,30 @@ import numpy as np
 import pytest
 
 from benchmarks import workloads
-from kbench.harness import WrongResultError, data, jax_internals, manifest
+from kbench.harness import Skip, WrongResultError, data, jax_internals, kl, manifest
 
 TINY = {workload.op: workload for workload in workloads.load("overhead")}
 (STEP,) = (workload for workload in workloads.load() if workload.op == "decode_step")
+TYPES = workloads.workload_types()
+ROUTED = {"label": "routed", "k": 32, "n": 8, "experts": 6, "experts_per_token": 2, "tokens": 1}
+ROUTED["dtype"] = "bfloat16"
+WITH_OPTIONS = [
+    dataclasses.replace(TINY["rope"], in_place=True),
+    dataclasses.replace(TINY["rope"], in_place=True, rotary_dim=4, interleaved=False),
+    TYPES["rope_gradient"](label="back", shape=(2, 3, 8), dtype="float32", context=9),
+    dataclasses.replace(TINY["paged_write"], dtype="int8", quantised_from="float32", value_dim=4),
+    dataclasses.replace(
+        TINY["paged_write"], dtype="float8_e4m3fn", quantised_from="bfloat16", tokens=2
+    ),
+    dataclasses.replace(TINY["grouped_matmul"], transpose_rhs=True, n=3),
+    TYPES["grouped_matmul"](**ROUTED, transpose_rhs=True),
+    TYPES["grouped_matmul"](**ROUTED, quantised="int8"),
+    TYPES["grouped_matmul"](**ROUTED | {"tokens": 5}, quantised="float8_e5m2", k_blocks=2),
+    TYPES["grouped_matmul_gradient"](**ROUTED | {"tokens": 3}, transpose_rhs=True),
+]
 SMALL = [
     *TINY.values(),
+    *WITH_OPTIONS,
     dataclasses.replace(TINY["rope"], shape=(3, 2, 8, 5), seq_axis=-1, feature_axis=-2, context=99),
     dataclasses.replace(TINY["rope"], shape=(2, 5, 3, 8), seq_axis=1, interleaved=False),
     dataclasses.replace(TINY["segmented_matmul"], sizes=(3, 0, 2), dtype="bfloat16"),
@@ -52,6 +70,24 @@ def test_a_repeated_write_moves_through_the_pool_in_place():
     keys, _ = [call() for _ in range(workload.offsets_that_fit)][-1]
     assert (np.asarray(keys) == inputs[2].ravel()).all()
     assert args[0].is_deleted()
+
+
+def test_routing_is_seeded_and_skewed_and_one_token_meets_other_experts_each_time():
+    every = {workload.name: workload for workload in workloads.load()}
+    prefill, decode = every["grouped_matmul.qwen3_512"], every["grouped_matmul.qwen3_1"]
+    assert sum(prefill.lengths) == 512 * 8
+    assert 512 >= max(prefill.lengths) > 10 * np.median(prefill.lengths)
+    assert dataclasses.replace(prefill, seed=1).lengths != prefill.lengths
+    assert np.flatnonzero(decode.lengths).tolist() == [35, 39, 59, 63, 69, 91, 120, 122]
+    assert np.count_nonzero(np.sum(decode.routings(), axis=0)) > 64
+    assert decode.bytes_moved() == 2 * 8 * (2048 * 768 + 2048 + 768)
+
+
+def test_an_option_that_the_commit_lacks_skips(monkeypatch):
+    monkeypatch.setattr(kl, "rope", lambda x, positions, **options: x)
+    assert TINY["rope"].kernel(3) == 3
+    with pytest.raises(Skip, match="has no in_place"):
+        dataclasses.replace(TINY["rope"], in_place=True).kernel(3)
 
 
 def test_counts():

@@ -12,12 +12,14 @@ from benchmarks import workloads
 from kbench import cli
 from kbench.harness.errors import WrongResultError
 from kbench.measure.roofs import Roofs
-from kbench.peers import command, growth, numpy_peers, sampling, table, targets
+from kbench.peers import command, sampling, sweep, table, targets
 from kbench.peers.contenders import Contenders
+from tests.benchmarks.test_workloads import WITH_OPTIONS
 
 TINY = {workload.op: workload for workload in workloads.load("overhead")}
 VARIANTS = [
     *TINY.values(),
+    *WITH_OPTIONS,
     dataclasses.replace(TINY["rope"], shape=(2, 8, 3), seq_axis=-1, feature_axis=1, context=9),
     dataclasses.replace(TINY["rope"], dtype="bfloat16", interleaved=False),
     dataclasses.replace(TINY["segmented_matmul"], dtype="bfloat16", sizes=(3, 0, 2)),
@@ -38,12 +40,13 @@ def private_state(monkeypatch, tmp_path):
 def test_every_contender_gives_the_reference_result(workload):
     """A contender is checked as its sampler is made."""
     names = set(dict(Contenders(workload).all(large=True)))
-    assert {"kernellib", "kernellib, xla", "JAX"} < names
-    assert names & {"NumPy", "SciPy"}
+    assert {"kernellib", "kernellib, xla", "JAX"} <= names
+    assert names & {"NumPy", "SciPy"} or workload.op == "grouped_matmul_gradient"
 
 
 def test_a_wrong_peer_is_refused(monkeypatch):
-    monkeypatch.setattr(numpy_peers, "argmax", lambda _, x: [("NumPy", lambda: np.argmin(x, -1))])
+    wrong = [("NumPy", lambda: np.argmin(*TINY["argmax"].inputs(), -1))]
+    monkeypatch.setattr(type(TINY["argmax"]), "numpy_peers", lambda *_: wrong)
     with pytest.raises(WrongResultError, match="NumPy"):
         dict(Contenders(TINY["argmax"]).all(large=False))
 
@@ -62,16 +65,17 @@ def test_every_round_has_one_turn_of_each():
 
 
 def test_targets_name_real_workloads_and_judge_the_fastest_form():
-    assert set(targets.TARGETS) <= {workload.name for workload in workloads.load()}
+    named = {f"{op}.{x}" for op, cls in workloads.workload_types().items() for x in cls.targets}
+    assert named <= {workload.name for workload in workloads.load()}
     samples = {"kernellib": [1], "JAX": [30], "PyTorch": [20], "PyTorch, with values": [9]}
-    rows = targets.judge("argmax.rows_bf16", samples, list(samples)[1:])
+    rows = targets.judge(TINY["argmax"].targets["rows_bf16"], samples, list(samples)[1:])
     assert [(row["speedup"], row["met"]) for row in rows] == [(30, True), (9, False)]
 
 
 @pytest.mark.parametrize(("ours", "met"), [(12, True), (14, False)])
 def test_other_workloads_may_trail_by_one_dispatch(ours, met):
     samples = {"kernellib": [ours], "NumPy": [3], "JAX": [50], targets.DISPATCH: [10]}
-    assert targets.judge("other", samples, ["JAX", "NumPy"])[0]["met"] is met
+    assert targets.judge((), samples, ["JAX", "NumPy"])[0]["met"] is met
 
 
 def test_roofline_takes_the_binding_limit():
@@ -90,9 +94,31 @@ def test_a_listed_case_names_its_workload():
 @pytest.mark.parametrize("op", ["rope", "segmented_matmul", "paged_write", "matvec"])
 def test_growth_multiplies_the_work_by_ten(op):
     workload = TINY[op]
-    grown = dataclasses.replace(workload, **growth._GROW[op](workload))
+    grown = dataclasses.replace(workload, **workload.grown(10))
     work = "bytes_moved" if op == "paged_write" else "flops"
     assert getattr(grown, work)() == 10 * getattr(workload, work)()
+
+
+def test_the_sweep_is_seeded_valid_and_has_every_shape_of_input():
+    types = list(workloads.workload_types().values())
+    entries = list(sweep.entries(types))
+    assert entries[:20] == list(sweep.entries(types, 20))
+    assert (len(entries), {entry.op for entry in entries}) == (200, TINY.keys())
+    for entry in entries:
+        entry.validate()
+    shapes = [entry.arguments()[0].shape for entry in entries]
+    assert min(map(np.prod, shapes)) < 16
+    assert max(max(shape) / min(shape) for shape in shapes) > 10**4
+
+
+@pytest.mark.parametrize(
+    ("ours", "theirs", "met"), [(12e-6, 8e-6, True), (1.1, 1, True), (1.2, 1, False)]
+)
+def test_a_swept_shape_may_trail_by_a_tenth_or_by_five_microseconds(ours, theirs, met, monkeypatch):
+    monkeypatch.setattr(sweep.timing, "alternate", lambda *_: {None: [ours], "baseline": [theirs]})
+    result = sweep.measure(TINY["argmax"])
+    assert result["met"] is met
+    assert "argmax use=overhead shape=(2, 8)" in sweep.line(result)
 
 
 @pytest.mark.parametrize(

@@ -11,17 +11,25 @@ from pathlib import Path
 import pytest
 
 import kernellib
+from benchmarks import workloads
 from tests.kbench.scratch import ROOT, cases
 
 # On a CPU with the native kernels, nothing else may skip.
-LARGE = {("4096_f32", name) for name in ("xla", "native", "default", "baseline", "ragged_dot")}
-LARGE |= {("1024_f32", "ragged_dot"), ("skewed_bf16", "ragged_dot")}
+LARGE_LABELS = {workload.label for workload in workloads.load() if workload.large}
+LARGE = {("1024_f32", "ragged_dot"), ("skewed_bf16", "ragged_dot"), ("qwen3_512", "baseline")}
 
 
 def should_skip(name, benchmark, case):
     other_hardware = benchmark.get("accelerator_only") or {"mosaic_tpu", "mosaic_gpu"} & set(case)
     many_devices = name.startswith("sharding.") and {"2048", "4000"} & set(case)
-    large = case in LARGE or many_devices or name.startswith("sharding.ShardedLowering.")
+    if case[:1] == ("qwen3_512",):  # Its gradient is large, and a ratio needs the baseline.
+        return bool(other_hardware or case in LARGE or re.search("Gradient|ratio", name))
+    large = (
+        case in LARGE
+        or LARGE_LABELS & set(case)
+        or many_devices
+        or name.startswith("sharding.ShardedLowering.")
+    )
     return bool(other_hardware or large)
 
 

@@ -13,6 +13,9 @@ import numpy as np
 
 import kernellib as kl
 
+# The workloads that have a real model's shape.
+OF_MODELS = "qwen3|mixtral|deepseek|gpt_oss|llama"
+
 
 @dataclasses.dataclass(frozen=True)
 class Call:

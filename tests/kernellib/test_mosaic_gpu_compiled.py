@@ -1,21 +1,25 @@
 """The Mosaic GPU kernels through XLA, LLVM and ptxas. A missing compiler fails these tests."""
 
+import re
 import subprocess
 import sys
 
 import pytest
 
 from benchmarks import workloads
+from benchmarks.sparse import SparseWorkload
 from benchmarks.static import worker
 from benchmarks.static.figures import Job
 from kbench.harness.workload import nbytes
-from tests.kernellib.awkward_calls import CALLS
+from tests.kernellib.awkward_calls import CALLS, OF_MODELS
 
 pytestmark = [pytest.mark.slow, pytest.mark.gpu_compiler]
 
 MATMULS = ("segmented_matmul", "grouped_matmul")
 MEMORY_BOUND = ("rope", "argmax", "argmin", "paged_write", "decode_step")
-DENSE = {w.name: w for w in workloads.load() if w.op in MATMULS + MEMORY_BOUND}
+EVERY = {w.name: w for w in workloads.load() if not isinstance(w, SparseWorkload)}
+REAL = {name: w for name, w in EVERY.items() if re.search(OF_MODELS, name)}
+DENSE = {name: w for name, w in EVERY.items() if name not in REAL and "short_rows" not in name}
 SERVED = [name for name, w in DENSE.items() if w.op in MEMORY_BOUND or w.dtype != "float32"]
 CORES, SHARED_BYTES_OF_A_CORE, REGISTERS_OF_A_CORE = 132, 233_472, 65_536
 
@@ -84,6 +88,28 @@ def test_matmul_is_asynchronous_and_two_blocks_share_a_core(name, figures):
 @pytest.mark.parametrize("name", sorted(DENSE.keys() - SERVED))
 def test_float32_matmul_is_declined(name, outcomes):
     assert "lhs is float32" in outcomes[name].declined
+
+
+@pytest.fixture(scope="module")
+def real_outcomes():
+    jobs = [Job(workload, "h100") for workload in REAL.values()]
+    return dict(zip(REAL, worker.compile_all("gpu", jobs), strict=True))
+
+
+@pytest.mark.parametrize("name", REAL)
+def test_a_real_shape_copies_no_operand(name, real_outcomes):
+    workload, outcome = REAL[name], real_outcomes[name]
+    if getattr(workload, "quantised", ""):
+        assert "no quantised weights" in outcome.declined
+        return
+    assert outcome.figures, outcome.declined or outcome.failed
+    arguments = workload.arguments()
+    # XLA quantises the new tokens before the kernel stores them.
+    allowed = workload.bytes_moved() / 3 if workload.op == "paged_write" else 0
+    if workload.op == "grouped_matmul" and workload.total < 8:  # TMA moves 8 rows at a time.
+        allowed = 8 * (workload.k + workload.n) * 2
+    assert outcome.figures.temporary_bytes < allowed + (64 << 10)
+    assert outcome.figures.aliased_bytes == sum(map(nbytes, arguments[: workload.donated]))
 
 
 def test_oversized_tiles_show_in_the_figures():

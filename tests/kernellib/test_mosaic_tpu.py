@@ -114,6 +114,7 @@ def test_the_tables_are_right_at_every_angle():
 
 
 DENSE = ("rope", "argmax", "segmented_matmul", "grouped_matmul", "paged_write", "decode_step")
+DENSE += ("rope_gradient", "grouped_matmul_gradient")
 
 
 @pytest.mark.parametrize(
@@ -123,7 +124,8 @@ def test_the_default_lowers_to_mosaic_in_64_bit_mode(workload):
     with jax.enable_x64(True):
         traced = workload.jitted(None).trace(*workload.arguments())
         text = traced.lower(lowering_platforms=("tpu",)).as_text()
-    assert text.count("@tpu_custom_call") == (4 if workload.op == "decode_step" else 1)
+    in_two = workload.op == "grouped_matmul_gradient" or getattr(workload, "value_dim", 0)
+    assert text.count("@tpu_custom_call") == {"decode_step": 4}.get(workload.op, 2 if in_two else 1)
 
 
 def copy_through_vmem(x_ref, out_ref, staged, semaphore, *, fault):

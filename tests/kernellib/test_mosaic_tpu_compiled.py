@@ -1,6 +1,7 @@
 """The Mosaic TPU kernels through libtpu, for every chip. A missing compiler fails these tests."""
 
 import os
+import re
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
@@ -10,10 +11,17 @@ from benchmarks.sparse import SparseWorkload
 from benchmarks.static import tpu, worker
 from benchmarks.static.figures import Job
 from kbench.harness.workload import nbytes
+from tests.kernellib.awkward_calls import OF_MODELS
 
 pytestmark = [pytest.mark.slow, pytest.mark.tpu_compiler]
 
-DENSE = {w.name: w for w in workloads.load() if not isinstance(w, SparseWorkload)}
+# These are lowered in test_mosaic_tpu.py, and have no bounds on the compiler's figures yet.
+ONLY_LOWERED = re.compile(f"{OF_MODELS}|in_place|short_rows_f32")
+DENSE = {
+    w.name: w
+    for w in workloads.load()
+    if not (isinstance(w, SparseWorkload) or ONLY_LOWERED.search(w.name))
+}
 SPARSE = {w.name: w for w in workloads.load() if isinstance(w, SparseWorkload)}
 
 

@@ -1,0 +1,291 @@
+"""The workloads of the grouped product and of its gradients. segmented_matmul.py times them."""
+
+import itertools
+from collections.abc import Callable, Iterator, Sequence
+from typing import Any, ClassVar, Literal
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import lax
+
+from kbench.harness import Size, Spec, kl, newer_options
+from kbench.harness.peers import DENSE, OURS, READ, Peers, Target, Yardsticks
+from kbench.harness.workload import BASELINE, nbytes, normal, require_within_limits
+
+from .ragged import RaggedWorkload, sgemm, spans_of, wide
+
+# Timed calls of one token step through this many routings, or its experts would stay in the cache.
+ROUTINGS = 16
+# The baseline of a routed workload has a product for each expert in use, and compiles slowly.
+MOST_QUICK_PRODUCTS = 16
+
+BFLOAT16 = f"{OURS}, bfloat16"
+BY_TOKENS = {
+    1: (Target("PyTorch", 1.5), Target(READ, 0.7)),
+    32: (Target("PyTorch", 1.3),),
+    512: (Target("PyTorch", 1.1),),
+}
+
+
+class GroupedWorkload(RaggedWorkload):
+    op = "grouped_matmul"
+    targets: ClassVar = {
+        **{
+            f"{model}_{tokens}{layout}": own
+            for model in ("qwen3", "mixtral_quarter")
+            for tokens, own in BY_TOKENS.items()
+            for layout in ("", "_nk")
+        },
+        "mixtral_512": (Target(DENSE, 0.8),),
+        **dict.fromkeys(("qwen3_1_int8", "qwen3_1_nk_int8"), (Target(BFLOAT16, 1.6),)),
+    }
+
+    k: Size
+    transpose_rhs: bool = False
+    # The weights' dtype, where they are quantised, and their scales along k.
+    quantised: Literal["", "int8", "float8_e4m3fn", "float8_e5m2"] = ""
+    k_blocks: Size = 1
+
+    def validate(self) -> None:
+        super().validate()
+        require_within_limits("the result", (self.total, self.n))
+        if self.k % self.k_blocks or (self.k_blocks > 1 and not self.quantised):
+            raise ValueError(f"k_blocks is {self.k_blocks}; it needs quantised, and must divide k")
+
+    def arguments(self) -> tuple[Spec, ...]:
+        matrix = (self.n, self.k) if self.transpose_rhs else (self.k, self.n)
+        lhs, sizes = Spec((self.total, self.k), self.dtype), Spec((self.groups,), "int32")
+        rhs = Spec((self.groups, *matrix), self.quantised or self.dtype)
+        scales = Spec((self.groups, self.k_blocks, self.n), "float32")
+        return (lhs, rhs, sizes, scales) if self.quantised else (lhs, rhs, sizes)
+
+    def draw(self, rng: np.random.Generator) -> tuple[np.ndarray, ...]:
+        if not self.quantised:
+            return super().draw(rng)
+        # A peer may hold them in bfloat16.
+        scales = rng.integers(32, 96, self.arguments()[3].shape).astype(np.float32)
+        return *super().draw(rng), scales / (1024 if self.quantised == "int8" else 64)
+
+    def routings(self) -> list[list[int]]:
+        return [self.lengths_at(step) for step in range(ROUTINGS if self.tokens == 1 else 1)]
+
+    def variations(self, args: Sequence[Any]) -> list[Sequence[Any]]:
+        if self.tokens != 1:
+            return [args]
+        placed = args[2].sharding if args[2].committed else None
+        every = jax.device_put(list(np.array(self.routings(), np.int32)), placed)
+        return [(*args[:2], sizes, *args[3:]) for sizes in every]
+
+    def matrix(self, rhs: Any, group: Any, *scales: Any) -> Any:
+        """One group's `[k, n]` weights, from arrays of NumPy or JAX."""
+        weights = rhs[group].T if self.transpose_rhs else rhs[group]
+        for scale in scales:
+            blocks = weights.astype(np.float32).reshape(self.k_blocks, -1, self.n)
+            weights = (blocks * scale[group][:, None]).reshape(self.k, self.n)
+        return weights
+
+    def kernel(self, lhs: Any, rhs: Any, sizes: Any, scales: Any = None, **options: Any) -> Any:
+        newer = {"transpose_rhs": self.transpose_rhs, "rhs_scales": scales}
+        options |= newer_options(kl.grouped_matmul, **newer)
+        return kl.grouped_matmul(lhs, rhs, sizes, **options)
+
+    def baseline(self, lhs: Any, rhs: Any, sizes: Any, *scales: Any) -> Any:
+        if self.sizes and not self.quantised:
+            axes = ((1,), (2 if self.transpose_rhs else 1,)), ((), ())
+            numbers = lax.RaggedDotDimensionNumbers(axes, (0,), (0,))
+            return lax.ragged_dot_general(lhs, rhs, sizes, numbers)
+        # At real sizes ragged_dot_general takes seconds on a CPU. This knows the sizes beforehand.
+        groups, spans = zip(*_used(self.lengths), strict=True)
+        chosen = jnp.nonzero(sizes, size=len(groups))[0] if self.tokens == 1 else groups
+        matrices = (self.matrix(rhs, group, *scales) for group in chosen)
+        precision = "highest" if self.quantised else None
+        products = (
+            jnp.dot(lhs[span].astype(weights.dtype), weights, precision=precision)
+            for span, weights in zip(spans, matrices, strict=True)
+        )
+        return jnp.concatenate(list(products)).astype(lhs.dtype)
+
+    def reference(self, *inputs: np.ndarray) -> Any:
+        lhs, rhs, sizes, *scales = inputs
+        groups = enumerate(np.split(lhs.astype(np.float64), np.cumsum(sizes)[:-1]))
+        matrices = ((rows, self.matrix(rhs, g, *scales)) for g, rows in groups if len(rows))
+        return np.concatenate([rows @ weights.astype(np.float64) for rows, weights in matrices])
+
+    def tolerance(self, implementation: str | None) -> tuple[float, float]:
+        return self.sum_tolerance(self.k)
+
+    def is_large(self, implementation: str | None) -> bool:
+        products = min(self.experts, self.tokens * self.experts_per_token)
+        return self.large or (implementation == BASELINE and products > MOST_QUICK_PRODUCTS)
+
+    def sharded_axes(self) -> tuple[int | None, ...]:
+        return 0, *[None] * (len(self.arguments()) - 1)
+
+    def flops(self) -> int:
+        return 2 * self.total * self.k * self.n
+
+    def bytes_moved(self) -> int:
+        """An empty group's matrix need not be read."""
+        _, rhs, _, *scales = self.arguments()[: 4 if self.quantised else 3]
+        rows = nbytes(Spec((self.total, self.k + self.n), self.dtype))
+        return rows + sum(map(nbytes, (rhs, *scales))) // self.groups * len(_used(self.lengths))
+
+    def numpy_peers(self, *inputs: np.ndarray) -> Peers:
+        lhs, rhs, _, *scales = inputs
+
+        def loop(multiply: Callable[..., Any]) -> Callable[[], np.ndarray]:
+            steps = _steps(self)
+
+            def call() -> np.ndarray:
+                left, out = wide(lhs), np.empty((len(lhs), self.n), np.float32)
+                for group, span in next(steps):
+                    multiply(left[span], wide(self.matrix(rhs, group, *scales)), out[span])
+                return out.astype(lhs.dtype, copy=False)
+
+            return call
+
+        yield "NumPy", loop(np.matmul)
+        yield "SciPy", loop(sgemm)
+
+    def torch_peers(self, *inputs: Any) -> Peers:
+        """Whichever layout kernellib is given, PyTorch has both."""
+        import torch
+
+        lhs, rhs, sizes, *scales = inputs
+        kn = (rhs.mT if self.transpose_rhs else rhs).contiguous()
+        nk = kn.mT.contiguous()
+        matrices, transposes = kn.unbind(), nk.mT.unbind()
+
+        def loop(multiply: Callable[..., Any], dtype: Any = lhs.dtype) -> Callable[[], Any]:
+            steps = _steps(self)
+
+            def call() -> Any:
+                left = lhs.to(dtype)
+                out = left.new_empty(len(lhs), self.n)
+                for group, span in next(steps):
+                    multiply(left[span], group, out[span])
+                return out.to(lhs.dtype)
+
+            return call
+
+        def widened(rows: Any, group: int, out: Any) -> None:
+            weights = matrices[group].float()
+            for scale in scales:
+                weights.view(self.k_blocks, -1, self.n).mul_(scale[group, :, None])
+            torch.mm(rows, weights, out=out)
+
+        if self.quantised:
+            yield "PyTorch", loop(widened, torch.float32)
+            if (self.quantised, self.k_blocks) == ("int8", 1) and lhs.is_cpu:
+                packed, narrow = torch._weight_int8pack_mm, scales[0][:, 0].to(lhs.dtype)
+                yield (
+                    "PyTorch, int8",
+                    loop(lambda x, g, out: out.copy_(packed(x, nk[g], narrow[g]))),
+                )
+            return
+        yield "PyTorch", loop(lambda x, group, out: torch.mm(x, matrices[group], out=out))
+        yield "PyTorch, [n, k]", loop(lambda x, group, out: torch.mm(x, transposes[group], out=out))
+        if self.dtype != "float32" and lhs.is_cpu:  # It may lack 16-bit matrix instructions.
+            yield "PyTorch, widened", loop(widened, torch.float32)
+        fused = getattr(torch.nn.functional, "grouped_mm", None)
+        if fused and lhs.is_cuda and self.dtype == "bfloat16":
+            ends = itertools.cycle(sizes.new_tensor(np.cumsum(x)) for x in self.routings())
+            yield "PyTorch, grouped_mm", lambda: fused(lhs, kn, offs=next(ends))
+
+    def yardsticks(self, contenders: Any) -> Yardsticks:
+        return {BFLOAT16: lambda: contenders.variant(quantised="", k_blocks=1).jitted(None)}
+
+    @classmethod
+    def swept(cls, size: Callable[[int], int], pick: Callable[..., Any]) -> dict[str, Any] | None:
+        most = size(1024)
+        keys = {
+            "k": size(2048),
+            "n": size(2048),
+            "sizes": tuple(size(most) for _ in range(size(16))),
+        }
+        return keys | {"dtype": pick("float32", "bfloat16"), "transpose_rhs": pick(False, True)}
+
+
+def _used(lengths: Sequence[int]) -> list[tuple[int, slice]]:
+    return [(group, span) for group, span in enumerate(spans_of(lengths)) if lengths[group]]
+
+
+def _steps(workload: GroupedWorkload) -> Iterator[list[tuple[int, slice]]]:
+    """The routings that kernellib's calls step through, so that a peer meets cold weights too."""
+    return itertools.cycle([_used(lengths) for lengths in workload.routings()])
+
+
+class GroupedGradientWorkload(GroupedWorkload):
+    """The cotangent is a fourth argument. The forward product is no part of the time."""
+
+    op = "grouped_matmul_gradient"
+    targets: ClassVar = {"qwen3_512": (Target("PyTorch", 1.2),)}
+
+    def validate(self) -> None:
+        super().validate()
+        if self.quantised:
+            raise ValueError("quantised weights have no gradient")
+
+    def arguments(self) -> tuple[Spec, ...]:
+        return *super().arguments(), Spec((self.total, self.n), self.dtype)
+
+    def draw(self, rng: np.random.Generator) -> tuple[np.ndarray, ...]:
+        return *super().draw(rng), normal(rng, self.arguments()[3])
+
+    def routings(self) -> list[list[int]]:
+        return [self.lengths]
+
+    def kernel(self, *args: Any, **options: Any) -> Any:
+        (lhs, rhs, sizes, cotangent), forward = args, super().kernel
+        return jax.vjp(lambda a, b: forward(a, b, sizes, **options), lhs, rhs)[1](cotangent)
+
+    def _gradients(self, xp: Any, lhs: Any, rhs: Any, cotangent: Any) -> Any:
+        of_lhs, of_rhs = [], []
+        for group, span in enumerate(self.spans):
+            rows, own = lhs[span], cotangent[span]
+            of_lhs.append(own @ self.matrix(rhs, group).astype(own.dtype).T)
+            of_rhs.append(own.T @ rows if self.transpose_rhs else rows.T @ own)
+        return xp.concatenate(of_lhs), xp.stack(of_rhs)
+
+    def baseline(self, *args: Any) -> Any:
+        return self._gradients(jnp, args[0], args[1], args[3])
+
+    def reference(self, *inputs: np.ndarray) -> Any:
+        lhs, rhs, _, cotangent = inputs
+        return self._gradients(np, lhs.astype(np.float64), rhs, cotangent.astype(np.float64))
+
+    def tolerance(self, implementation: str | None) -> tuple[float, float]:
+        return self.sum_tolerance(max(self.n, *self.lengths))
+
+    def comparable(self, result: Any) -> list[np.ndarray]:
+        """PyTorch gives a gradient for each group."""
+        of_lhs, *of_rhs = map(np.asarray, result)
+        return [of_lhs, of_rhs[0] if of_rhs[0].ndim == 3 else np.stack(of_rhs)]
+
+    def sharded_axes(self) -> tuple[int | None, ...]:
+        return 0, None, None, 0
+
+    def flops(self) -> int:
+        return 2 * super().flops()
+
+    def bytes_moved(self) -> int:
+        return super().bytes_moved() + sum(map(nbytes, self.arguments()[:2]))
+
+    def numpy_peers(self, *inputs: np.ndarray) -> Peers:
+        return iter(())
+
+    def torch_peers(self, *inputs: Any) -> Peers:
+        """Each expert is a parameter of its own, so that autograd never stacks their gradients."""
+        import torch
+
+        lhs, rhs, _, cotangent = inputs
+        leaves = [x.detach().requires_grad_() for x in (lhs, *rhs)]
+        matrices = [x.T if self.transpose_rhs else x for x in leaves[1:]]
+        outputs = list(map(torch.mm, leaves[0].split(self.lengths), matrices))
+        parts = cotangent.split(self.lengths)
+        yield "PyTorch", lambda: torch.autograd.grad(outputs, leaves, parts, retain_graph=True)
+
+    @classmethod
+    def swept(cls, size: Callable[[int], int], pick: Callable[..., Any]) -> None:
+        return None

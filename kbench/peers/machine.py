@@ -1,0 +1,51 @@
+"""The machine's limits: the suite's own benchmarks of them, and PyTorch's bfloat16 product."""
+
+import contextlib
+import dataclasses
+import functools
+
+import jax.numpy as jnp
+import numpy as np
+
+from benchmarks import limits
+
+from ..harness import Sampler, Skip, devices, measured_by, to_completion
+from ..measure import roofs
+from .contenders import pytorch
+from .sampling import take_turns
+
+_PYTORCH = "PyTorch"
+
+
+def scaled(sampler: Sampler, factor: float) -> Sampler:
+    return measured_by(lambda: factor * sampler.sample())
+
+
+@functools.cache
+def samplers() -> dict[str, Sampler]:
+    """Seconds for a gigabyte, or for a teraflop."""
+    found = {}
+    for name in roofs.LIMITS:
+        _, cls, series = name.split(".")
+        with contextlib.suppress(Skip):
+            found[name] = getattr(limits, cls)().sampler(series)
+    if tensors := pytorch():
+        side = 2 * limits.CPU_SIDE if devices.platform() == "cpu" else limits.ACCELERATOR_SIDE
+        values = np.random.default_rng(0).standard_normal((side, side), np.float32)
+        square = tensors.to_tensor(values.astype(jnp.bfloat16))
+        product = to_completion(tensors.finish, lambda: square @ square.T)
+        found[_PYTORCH] = scaled(product, 1e12 / (2 * side**3))
+    return found
+
+
+def dense_products(dtype: str) -> list[Sampler]:
+    names = roofs.FLOAT32 + (() if dtype == "float32" else (*roofs.BFLOAT16, _PYTORCH))
+    return [samplers()[name] for name in names if name in samplers()]
+
+
+def measure() -> roofs.Roofs:
+    readings = take_turns(samplers(), seconds=0.5)
+    found = roofs.Roofs.best_of(readings)
+    assert found, "XLA's limits run on every device"
+    rates = [found.narrow_tflops, *(1 / seconds for seconds in readings.get(_PYTORCH, ()))]
+    return dataclasses.replace(found, narrow_tflops=max(rates))

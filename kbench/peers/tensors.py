@@ -1,0 +1,34 @@
+"""Arrays to and from PyTorch. Imported only where it is installed."""
+
+import warnings
+from collections.abc import Callable
+from typing import Any
+
+import jax
+import numpy as np
+import torch
+
+DEVICE = "cuda" if jax.default_backend() == "gpu" else jax.default_backend()
+
+warnings.filterwarnings("ignore", "Sparse (CSR tensor support|invariant checks)")
+
+
+def is_usable() -> bool:
+    """Whether PyTorch can run on the device that JAX is measured on."""
+    return DEVICE == "cpu" or (DEVICE == "cuda" and torch.cuda.is_available())
+
+
+def to_tensor(x: np.ndarray) -> Any:
+    bits = torch.from_numpy(np.ascontiguousarray(x).view(np.uint8))
+    return bits.view(getattr(torch, x.dtype.name)).to(DEVICE, copy=True)
+
+
+def to_numpy(tensor: Any) -> np.ndarray:
+    return (tensor.float() if tensor.is_floating_point() else tensor).cpu().numpy()
+
+
+def finish(call: Callable[[], Any]) -> Any:
+    result = call()
+    if DEVICE == "cuda":
+        torch.cuda.synchronize()
+    return result
