@@ -6,6 +6,7 @@ from typing import Any
 
 import jax
 from jax._src import array, config, core, dispatch
+from jax._src.interpreters import mlir
 from jax.extend.core import Primitive
 from jax.sharding import AbstractMesh
 
@@ -42,3 +43,24 @@ def needs_shard_map(mesh: AbstractMesh, operand_types: Sequence[Any]) -> bool:
 def direct_call(compiled: jax.stages.Compiled) -> Callable[..., Any]:
     """The C++ callable behind `compiled`, whose Python wrapper costs a tenth of a tiny call."""
     return compiled._executable.create_cpp_call(compiled._params) or compiled
+
+
+def _lower_without_frames(ctx: Any) -> list[Any]:
+    with config.traceback_in_locations_limit(0):
+        empty = mlir.TracebackCaches().traceback_to_location_cache
+    ctx.module_context.traceback_caches.traceback_to_location_cache = empty
+    return []
+
+
+_no_frames_p = Primitive("kernellib_no_frames")
+_no_frames_p.multiple_results = True
+_no_frames_p.def_abstract_eval(list)
+mlir.register_lowering(_no_frames_p, _lower_without_frames, cacheable=False)
+
+
+def drop_stack_frames() -> None:
+    """The rest of the program being traced is lowered with no source lines.
+
+    XLA looks for a shard's stack frames among the whole module's, and can follow them for ever.
+    """
+    _no_frames_p.bind()

@@ -111,9 +111,14 @@ def partition_auto(
 
     def partition(mesh: Mesh, arguments: Any, results: Any) -> tuple[Any, ...]:
         split = dims.split(mesh, arguments, results)
+
+        def run(*shards: jax.Array) -> tuple[jax.Array, ...]:
+            compat.drop_stack_frames()
+            return tuple(on_shard(split, shards))
+
         return (
             mesh,
-            lambda *shards: tuple(on_shard(split, shards)),
+            run,
             _shardings(mesh, dims.results, split),
             _shardings(mesh, dims.operands, split),
         )

@@ -9,6 +9,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
+from jax._src.interpreters import mlir
 from jax.sharding import AxisType, NamedSharding
 
 import kernellib as kl
@@ -180,3 +181,21 @@ def test_across_two_processes():
     finally:
         for process in processes:
             process.kill()
+
+
+def test_a_shards_program_brings_no_stack_frames(monkeypatch):
+    """XLA would look for them among the whole module's, and could search for ever."""
+    build, modules = mlir.build_mlir_module_helper, []
+
+    def noting(*args, **options):
+        module = build(*args, **options)
+        modules.append(module.operation.get_asm(enable_debug_info=True))
+        return module
+
+    monkeypatch.setattr(mlir, "build_mlir_module_helper", noting)
+    case = CASES["held_experts"]
+    jax.jit(case.function("xla"))(*case.args)  # So that JAX has cached traces from elsewhere.
+    run_compiled(case.function("xla"), shard(make_mesh(), case.args, case.shardings["rows"]))
+    (module,) = modules
+    assert "stablehlo.while" in module
+    assert not re.findall(r'kernellib/(?:ops/|cases)[^"]*', module)
