@@ -224,7 +224,8 @@ class MatvecWorkload(SparseWorkload):
         return (0, 0, None) if self.format == "bcoo" else (0, 0, None, None)
 
     def reference(self, *args: np.ndarray) -> np.ndarray:
-        return self.scipy_matrix(*args[:-1]) @ args[-1].astype(np.float64)
+        # For one row, SciPy's COO gives a scalar.
+        return self.scipy_matrix(*args[:-1]).tocsr() @ args[-1].astype(np.float64)
 
     def tolerance(self, implementation: str | None) -> tuple[float, float]:
         return 8 * (1 + self.entries / self.rows) * rounding(self.dtype), rounding(self.dtype)
@@ -239,6 +240,7 @@ class MatvecWorkload(SparseWorkload):
         *buffers, vector = inputs
         if self.dtype == "float32":
             matrix = self.scipy_matrix(*buffers).astype(np.float32)
+            matrix = matrix if self.rows > 1 else matrix.tocsr()
             yield "SciPy", lambda: matrix @ vector
 
     def torch_peers(self, *inputs: Any) -> Peers:

@@ -149,5 +149,5 @@ def main(args: argparse.Namespace) -> int:
     try:
         with machine_to_ourselves(lambda notice: print(notice, file=sys.stderr)):
             return _sweep(args) if args.sweep else _run(args)
-    except MeasurementError as error:
+    except (MeasurementError, WrongResultError) as error:
         raise KbenchError(str(error)) from None

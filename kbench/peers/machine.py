@@ -1,4 +1,4 @@
-"""The machine's limits: the suite's own benchmarks of them, and PyTorch's bfloat16 product."""
+"""The machine's limits: the suite's own benchmarks of them, and PyTorch's product and sum."""
 
 import contextlib
 import dataclasses
@@ -14,7 +14,7 @@ from ..measure import roofs
 from .contenders import pytorch
 from .sampling import take_turns
 
-_PYTORCH = "PyTorch"
+_PYTORCH, _PYTORCH_READ = "PyTorch's product", "PyTorch's sum"
 
 
 def scaled(sampler: Sampler, factor: float) -> Sampler:
@@ -35,7 +35,15 @@ def samplers() -> dict[str, Sampler]:
         square = tensors.to_tensor(values.astype(jnp.bfloat16))
         product = to_completion(tensors.finish, lambda: square @ square.T)
         found[_PYTORCH] = scaled(product, 1e12 / (2 * side**3))
+        buffer = square.new_ones(limits.CPU_BYTES // 4, dtype=tensors.torch.float32)
+        found[_PYTORCH_READ] = scaled(
+            to_completion(tensors.finish, buffer.sum), 1e9 / buffer.nbytes
+        )
     return found
+
+
+def reads() -> list[Sampler]:
+    return [samplers()[name] for name in (roofs.BANDWIDTH[0], _PYTORCH_READ) if name in samplers()]
 
 
 def dense_products(dtype: str) -> list[Sampler]:

@@ -12,7 +12,7 @@ from ..harness.workload import BASELINE, nbytes
 from .contenders import Contenders
 from .sampling import paired_ratio
 
-SHAPES = 200
+SHAPES, SEED = 200, 1
 LEAST_SPEEDUP, ALLOWED_SECONDS = 0.9, 5e-6
 # So that no shape takes more than a few seconds.
 MOST_BYTES, MOST_FLOPS = 48 << 20, 10**9
@@ -21,7 +21,7 @@ _REPEAT = (9, 41, 0.15)
 
 def entries(types: Sequence[type[Workload]], count: int = SHAPES) -> Iterator[Workload]:
     """The types take turns. Lengths are log-uniform, so most shapes are lopsided."""
-    rng = random.Random(0)
+    rng = random.Random(SEED)
 
     def size(most: int) -> int:
         return round(math.exp(rng.random() * math.log(most)))

@@ -16,7 +16,7 @@ _RESULTS = {
     "speed-up": 8,
     "peers, fastest first": 0,
 }
-_TARGETS = {"workload": 28, "measured": 39, "against": 20, "speed-up": 8, "target": 6, "": 6}
+_TARGETS = {"workload": 28, "measured": 39, "against": 31, "speed-up": 8, "target": 6, "": 6}
 _GROWTH = {"at ten times the size": 28, "time": 6, "time of a plain pass": 20, "memory": 6}
 
 

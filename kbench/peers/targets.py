@@ -9,7 +9,6 @@ import jax.numpy as jnp
 
 from ..harness import Sampler
 from ..harness.peers import DENSE, JAX, READ, Target
-from ..measure import roofs
 from . import machine
 from .contenders import Contenders, is_peer, timed
 from .sampling import paired_ratio
@@ -24,13 +23,11 @@ def yardsticks(contenders: Contenders) -> Iterator[tuple[str, Sampler]]:
     named = {name for target in targets for name in (target.rival, target.ours)}
     if not named:
         yield DISPATCH, timed(jax.jit(lambda x: x + 1), jnp.zeros(()))
-    if READ in named:
-        read = machine.samplers()[roofs.BANDWIDTH[0]]
-        yield READ, machine.scaled(read, workload.bytes_moved() / 1e9)
-    if DENSE in named:
-        for form, product in enumerate(machine.dense_products(workload.dtype)):
-            name = f"{DENSE}, form {form + 1}" if form else DENSE
-            yield name, machine.scaled(product, workload.flops() / 1e12)
+    for name in named & {READ, DENSE}:
+        forms = machine.reads() if name == READ else machine.dense_products(workload.dtype)
+        work = workload.bytes_moved() / 1e9 if name == READ else workload.flops() / 1e12
+        for number, form in enumerate(forms):
+            yield f"{name}, form {number + 1}" if number else name, machine.scaled(form, work)
     for name, make in workload.yardsticks(contenders).items():
         if name in named:
             yield name, make()

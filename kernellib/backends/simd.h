@@ -32,8 +32,15 @@ KL_INLINE Vec<T> Splat(T value) {
 
 // Starts to fetch what a stream will reach shortly. The hardware's own prefetcher stops at each
 // page's end. The address is never read, so it may lie past the array.
-KL_INLINE void PrefetchAhead(const void* address) {
-  __builtin_prefetch(reinterpret_cast<const void*>(reinterpret_cast<uintptr_t>(address) + 1024));
+KL_INLINE void PrefetchAhead(const void* address, int64_t bytes = 1024) {
+  __builtin_prefetch(reinterpret_cast<const void*>(reinterpret_cast<uintptr_t>(address) + bytes));
+}
+
+// Into the L2 cache, which can wait for far more lines at once than L1. The address is never read,
+// so it may lie past the array.
+KL_INLINE void FetchFromMemory(const void* base, int64_t bytes) {
+  __builtin_prefetch(reinterpret_cast<const void*>(reinterpret_cast<uintptr_t>(base) + bytes), 0,
+                     2);
 }
 
 template <class V>

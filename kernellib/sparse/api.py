@@ -12,7 +12,7 @@ from kernellib.backends import checks, primitive
 from kernellib.backends.op import Request
 from kernellib.backends.selection import Implementation
 from kernellib.sparse import formats
-from kernellib.sparse.rules import CooMatmul, CsrMatmul, FromDense, ToDense
+from kernellib.sparse.rules import CooMatmul, Coordinates, CsrMatmul, FromDense, ToDense
 
 
 def fromdense(
@@ -88,10 +88,12 @@ def todense(m: Any, *, implementation: Implementation | None = None) -> jax.Arra
 @functools.partial(jax.jit, static_argnums=(1, 2), inline=True)
 def _todense(arrays: Any, shape: tuple[int, ...], implementation: str | None) -> jax.Array:
     def convert(shape: tuple[int, ...], data: jax.Array, *structure: jax.Array) -> jax.Array:
-        indices = structure[0] if len(structure) == 1 else formats.coordinates(*structure)
         if not shape:
             raise ValueError("m must have at least one sparse dimension, got none")
-        return primitive.apply(ToDense(shape), Request(implementation), data, indices)[0]
+        request, indices = Request(implementation), structure[0]
+        if len(structure) == 2:
+            (indices,) = primitive.apply(Coordinates(), request, *structure)
+        return primitive.apply(ToDense(shape), request, data, indices)[0]
 
     return formats.over_batch(convert, shape, arrays)
 

@@ -40,6 +40,25 @@ ffi::Error FromDense(ffi::ThreadPool pool, Input x, bool is_float, Output data, 
   });
 }
 
+// An entry's row is one less than the rows that start at or before it, whatever `indptr` holds.
+ffi::Error Coordinates(ffi::ThreadPool, Indices columns, Indices indptr, Output out) {
+  const int64_t nse = columns.element_count();
+  uint32_t* pairs = Data<uint32_t>(*out);
+  std::memset(pairs, 0, out->size_bytes());
+  const int32_t* starts = indptr.typed_data();
+  for (size_t row = 0, rows = indptr.element_count(); row < rows; ++row) {
+    const int64_t start = std::max(starts[row], 0);
+    if (start < nse) ++pairs[2 * start];
+  }
+  const int32_t* column = columns.typed_data();
+  uint32_t row = -1;
+  for (int64_t entry = 0; entry < nse; ++entry) {
+    pairs[2 * entry] = row += pairs[2 * entry];
+    pairs[2 * entry + 1] = column[entry];
+  }
+  return ffi::Error::Success();
+}
+
 ffi::Error ToDense(ffi::ThreadPool pool, Input data, Indices indices, bool is_float, Output out) {
   return WithThreads(pool, [&](const Threads& threads) {
     PrepareOutput(out->untyped_data(), out->size_bytes());
@@ -101,6 +120,7 @@ ffi::Error CsrMatmul(ffi::ThreadPool pool, Input data, Input dense, Indices colu
 
 KL_HANDLER(fromdense, FromDense,
            .Arg<Input>().Attr<bool>("is_float").Ret<Input>().Ret<Input>().Ret<Input>());
+KL_HANDLER(coordinates, Coordinates, .Arg<Indices>().Arg<Indices>().Ret<Input>());
 KL_HANDLER(todense, ToDense, .Arg<Input>().Arg<Indices>().Attr<bool>("is_float").Ret<Input>());
 KL_HANDLER(coo_matmul, CooMatmul, .Arg<Input>().Arg<Input>().Arg<Indices>().Ret<Input>());
 KL_HANDLER(csr_matmul, CsrMatmul,

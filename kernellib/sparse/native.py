@@ -15,6 +15,11 @@ def fromdense(x: jax.Array, *, nse: int) -> tuple[jax.Array, jax.Array, jax.Arra
     return ffi.call("fromdense", results, [x], is_float=x.dtype in checks.FLOATS)
 
 
+def coordinates(columns: jax.Array, indptr: jax.Array) -> jax.Array:
+    result = jax.ShapeDtypeStruct((len(columns), 2), np.int32)
+    return ffi.call("coordinates", result, [columns, indptr])
+
+
 def todense(data: jax.Array, indices: jax.Array, *, shape: tuple[int, ...]) -> jax.Array:
     ffi.require_dtype(data.dtype, (*checks.FLOATS, *checks.INTEGERS))
     result = jax.ShapeDtypeStruct(shape, data.dtype)

@@ -61,6 +61,30 @@ class FromDense(Op):
 
 
 @dataclasses.dataclass(frozen=True)
+class Coordinates(Op):
+    """From a BCSR's columns and indptr to its `[nse, 2]` indices, for `ToDense`."""
+
+    package = "kernellib.sparse"
+    kernel = "coordinates"
+
+    @property
+    def name(self) -> str:
+        return ToDense.kernel
+
+    def results(self, *operands: Any) -> Sequence[jax.ShapeDtypeStruct]:
+        return [jax.ShapeDtypeStruct((*operands[0].shape, 2), np.int32)]
+
+    def dims(self, *operands: Any) -> Dims:
+        return Dims((("nse",), (None,)), (("nse", None),))
+
+    def on_shard(self, apply: Apply, split: Split, operands: Arrays) -> Arrays:
+        columns, indptr = operands
+        if axes := split.get("nse"):
+            indptr = jnp.maximum(indptr, 0) - shard_start(axes, len(columns))
+        return apply(self, columns, indptr)
+
+
+@dataclasses.dataclass(frozen=True)
 class ToDense(Op):
     """Operands: data `[nse]` and indices `[nse, ndim]`."""
 

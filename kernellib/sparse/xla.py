@@ -55,6 +55,9 @@ def _sum_into(shape: tuple[int, ...], terms: jax.Array, indices: jax.Array) -> j
     return add(terms, mode="drop", wrap_negative_indices=False)
 
 
+coordinates = formats.coordinates
+
+
 def todense(data: jax.Array, indices: jax.Array, *, shape: tuple[int, ...]) -> jax.Array:
     return _sum_into(shape, data, indices)
 

@@ -14,6 +14,7 @@ TYPES = workloads.workload_types()
 ROUTED = {"label": "routed", "k": 32, "n": 8, "experts": 6, "experts_per_token": 2, "tokens": 1}
 ROUTED["dtype"] = "bfloat16"
 WITH_OPTIONS = [
+    dataclasses.replace(TINY["matvec"], rows=1, entries=3),
     dataclasses.replace(TINY["rope"], in_place=True),
     dataclasses.replace(TINY["rope"], in_place=True, rotary_dim=4, interleaved=False),
     TYPES["rope_gradient"](label="back", shape=(2, 3, 8), dtype="float32", context=9),

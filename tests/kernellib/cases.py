@@ -167,6 +167,13 @@ CASES = {
         {"entries": (None, 0, 0, None), "contracted": (0, None, None, None)},
         has_mosaic=False,
     ),
+    "bcsr_todense": Case(
+        lambda *buffers, **options: kl.sparse.todense(BCSR(buffers, shape=(8, 8)), **options),
+        dense_of_csr,
+        (normal(16), INDICES[:, 1].copy(), INDPTR),
+        {"entries": (0, 0, None)},
+        has_mosaic=False,
+    ),
     "held_experts": Case(
         held_experts,
         expected_of_held_experts,

@@ -44,7 +44,7 @@ def test_expert_parallelism_moves_no_weights(recipes):
 
 
 def test_layers_are_written_inside_scan_with_no_copy(recipes):
-    pools = normal((2, 2, 3 * 40, 4, 64), jnp.bfloat16)
+    pools = normal((2, 2, 3 * 400, 4, 64), jnp.bfloat16)
     tokens, table, offsets = normal((2, 3, 2, 2, 3, 64), jnp.bfloat16, 1), ints([7, 0], [-1, 39]), 2
     write = functools.partial(recipes["write_layers"], page_table=table, offsets=offsets)
     args = [*map(jnp.array, pools)], *tokens
@@ -53,4 +53,4 @@ def test_layers_are_written_inside_scan_with_no_copy(recipes):
         layers = zip(np.split(pool, 3, axis=1), new, strict=True)
         written = [reference.paged_write(*own, table, offsets) for own in layers]
         assert_matches(actual, np.concatenate(written, axis=1), 0)
-    assert compiled.memory_analysis().temp_size_in_bytes < pools[0].nbytes / 3 / 2
+    assert compiled.memory_analysis().temp_size_in_bytes < pools[0].nbytes / 3 / 10

@@ -25,6 +25,8 @@ def argreduce(x: jax.Array, *, axis: int, largest: bool) -> jax.Array:
         flip = (0 if x.dtype.kind == "i" else sign_bit) ^ (0 if largest else -1)
         nan_above = 0
     result = jax.ShapeDtypeStruct(x.shape[:axis] + x.shape[axis + 1 :], np.int32)
+    if x.shape[axis] == 1:
+        return jnp.zeros(result.shape, result.dtype)
     return ffi.call(
         "argreduce",
         result,

@@ -89,43 +89,12 @@ void ReduceSpans(Order<I, kIsFloat> order, const I* const* spans, int64_t count,
   }
 }
 
-// Rows that fit a vector, as many at once as do. Each lane takes the highest key of ever more of
-// its row, which it sees as a ring.
-template <class I, bool kIsFloat>
-void ReduceShortRows(Order<I, kIsFloat> order, const Reduction<I>& p, int64_t first, int64_t end) {
-  const int64_t length = p.length, rows = kLanes<I> / length;
-  Vec<I> partners[6];
-  int steps = 0;
-  for (; 1 << steps < length; ++steps) {
-    for (int lane = 0; lane < kLanes<I>; ++lane) {
-      const int64_t start = lane / length * length;
-      partners[steps][lane] = (start + (lane + (1 << steps) - start) % length) % kLanes<I>;
-    }
-  }
-  const auto reduce = [&](const I* x, int32_t* out, int64_t count) __attribute__((always_inline)) {
-    const Vec<I> keys = order.Keys(LoadBytes<Vec<I>>(x));
-    Vec<I> most = keys;
-    for (int step = 0; step < steps; ++step) most = Max(most, Permute(most, partners[step]));
-    uint64_t matches = LaneBits<I>(keys == most);
-    for (int64_t row = 0; row < count; ++row) out[row] = __builtin_ctzll(matches >> row * length);
-  };
-  const int64_t last_start = p.outer * length - kLanes<I>;
-  for (; first + rows <= end && first * length <= last_start; first += rows) {
-    PrefetchAhead(p.x + first * length);
-    reduce(p.x + first * length, p.out + first, rows);
-  }
-  for (; first < end; first += rows) {
-    I padded[kLanes<I>] = {};
-    const int64_t count = std::min(rows, end - first);
-    std::memcpy(padded, p.x + first * length, count * length * sizeof(I));
-    reduce(padded, p.out + first, count);
-  }
-}
+#include "kernellib/ops/argreduce/native_short_rows.h"
 
 template <class I, bool kIsFloat>
 void ReduceRows(const Threads& threads, Order<I, kIsFloat> order, const Reduction<I>& p) {
   const int64_t tasks = threads.TasksFor(p.outer * p.length * sizeof(I));
-  if (p.length <= kLanes<I>) {
+  if (p.length <= kLongestShortRow) {
     return threads.Run(tasks, [&](int64_t task) {
       ReduceShortRows(order, p, PartStart(p.outer, tasks, task),
                       PartStart(p.outer, tasks, task + 1));
@@ -176,6 +145,8 @@ void ReduceColumns(Order<I, kIsFloat> order, const I* x, const I* x_end, int64_t
   for (int64_t v = 0; v < vectors; ++v) keys[v] = Splat(order.kLowest);
   // Rows are counted in lanes as narrow as the elements, so they go in runs that such a lane holds.
   const int64_t run = std::min<int64_t>(order.kHighest, length);
+  // Pieces of rows are too short to be seen as streams: fetch the next tile, if the cache holds it.
+  const int64_t ahead = (length * width * sizeof(I) <= 128 << 10 ? width : 2 * stride) * sizeof(I);
   for (int64_t first = 0; first < length; first += run) {
     for (int64_t v = 0; v < vectors; ++v) rows[v] = Splat<I>(first == 0 ? 0 : -1);
     for (int64_t row = 0; row < std::min(run, length - first); ++row) {
@@ -187,6 +158,7 @@ void ReduceColumns(Order<I, kIsFloat> order, const I* x, const I* x_end, int64_t
       }
       const Vec<I> this_row = Splat<I>(row);
       for (int64_t v = 0; v < vectors; ++v) {
+        FetchFromMemory(from + v * kLanes<I>, ahead);
         const Vec<I> key = order.Keys(LoadBytes<Vec<I>>(from + v * kLanes<I>));
         rows[v] = key > keys[v] ? this_row : rows[v];
         keys[v] = Max(key, keys[v]);

@@ -54,29 +54,43 @@ struct Side {
   const float* scales = nullptr;
 };
 
-// The C library's memcpy picks its own vector instructions.
-void WriteHead(const Side& side, int64_t head, const std::vector<Run>& runs, bool heads_first) {
+int64_t TokensOfASequence(const Side& side) {
+  return side.tokens.dimensions().size() == 4 ? side.tokens.dimensions()[2] : 1;
+}
+
+// Heads from `first` to `end`. The C library's memcpy picks its own vector instructions.
+void WriteHeads(const Side& side, int64_t first, int64_t end, const std::vector<Run>& runs,
+                bool heads_first) {
   const auto shape = side.tokens.dimensions();
-  const int64_t heads = shape[1], seq = shape[2], features = shape[3];
+  const int64_t heads = shape[1], seq = TokensOfASequence(side), features = shape.back();
   const int64_t token_bytes = features * ffi::ByteWidth(side.tokens.element_type());
   const int64_t row_bytes = features * ffi::ByteWidth(side.pool.element_type());
   const int64_t head_stride = heads_first ? side.pool.size_bytes() / heads : row_bytes;
   const int64_t slot_stride = (heads_first ? 1 : heads) * row_bytes;
-  char* target = Data<char>(side.pool) + head * head_stride;
-  for (size_t i = 0; i < runs.size(); ++i) {
-    // Scattered rows miss the cache, so the misses of later ones are started early.
-    const char* later = target + runs[std::min(i + 4, runs.size() - 1)].slot * slot_stride;
-    for (int64_t byte = 0; byte < row_bytes; byte += 64) __builtin_prefetch(later + byte, 1);
-    const Run& run = runs[i];
-    const char* from =
-        Data<char>(side.tokens) + ((run.sequence * heads + head) * seq + run.token) * token_bytes;
-    char* to = target + run.slot * slot_stride;
-    const int64_t rows = slot_stride == row_bytes ? run.count : 1;
-    for (int64_t row = 0; row < run.count; row += rows, from += token_bytes, to += slot_stride) {
-      if (side.quantise) {
-        side.quantise(from, to, rows * features, side.scales[head]);
-      } else {
-        std::memcpy(to, from, rows * row_bytes);
+  const char* source = Data<char>(side.tokens);
+  char* target = Data<char>(side.pool);
+  // Heads that lie side by side are written together.
+  const int64_t together = heads_first ? 1 : end - first;
+  for (; first < end; first += together) {
+    for (size_t i = 0; i < runs.size(); ++i) {
+      const Run run = runs[i];
+      const int64_t rows = slot_stride == row_bytes ? run.count : 1;
+      const int64_t later = runs[std::min(i + 4, runs.size() - 1)].slot * slot_stride;
+      // Scattered rows miss the cache, so the misses of later ones are started early.
+      for (int64_t byte = 0; byte < together * row_bytes; byte += 64) {
+        __builtin_prefetch(target + first * head_stride + later + byte, 1);
+      }
+      for (int64_t head = first; head < first + together; ++head) {
+        const char* from = source + ((run.sequence * heads + head) * seq + run.token) * token_bytes;
+        char* to = target + head * head_stride + run.slot * slot_stride;
+        for (int64_t row = 0; row < run.count;
+             row += rows, from += token_bytes, to += slot_stride) {
+          if (side.quantise) {
+            side.quantise(from, to, rows * features, side.scales[head]);
+          } else {
+            std::memcpy(to, from, rows * row_bytes);
+          }
+        }
       }
     }
   }
@@ -85,7 +99,7 @@ void WriteHead(const Side& side, int64_t head, const std::vector<Run>& runs, boo
 // `indices` is a page table if vectors follow it, and slots otherwise.
 ffi::Error Write(ffi::ThreadPool& pool, const Side& keys, const Side& values,
                  const Indices& indices, const ffi::RemainingArgs& vectors, bool heads_first) {
-  const int64_t heads = keys.tokens.dimensions()[1], seq = keys.tokens.dimensions()[2];
+  const int64_t heads = keys.tokens.dimensions()[1], seq = TokensOfASequence(keys);
   // Whatever axes lead those of a page count as more pages.
   const auto shape = keys.pool.dimensions();
   const int64_t page_size = shape[shape.size() - (heads_first ? 2 : 3)];
@@ -97,12 +111,13 @@ ffi::Error Write(ffi::ThreadPool& pool, const Side& keys, const Side& values,
                                       : RunsOfTable(indices, vectors, seq, pages, page_size);
     // A task takes whole heads of a pool, in token order, so the last write to a slot stays.
     const int64_t bytes = 2 * (keys.tokens.size_bytes() + values.tokens.size_bytes());
-    const int64_t tasks = std::min(threads.TasksFor(bytes), 2 * heads);
+    const int64_t tasks = std::min(threads.TasksFor(bytes),
+                                   heads_first ? 2 * heads : std::min(2 * heads, threads.count()));
     threads.Run(tasks, [&](int64_t task) {
       const int64_t end = PartStart(2 * heads, tasks, task + 1);
-      for (int64_t item = PartStart(2 * heads, tasks, task); item < end; ++item) {
-        WriteHead(item < heads ? keys : values, item % heads, runs, heads_first);
-      }
+      const int64_t first = PartStart(2 * heads, tasks, task);
+      WriteHeads(keys, first, std::min(end, heads), runs, heads_first);
+      WriteHeads(values, std::max(first, heads) - heads, end - heads, runs, heads_first);
     });
     return ffi::Error::Success();
   });

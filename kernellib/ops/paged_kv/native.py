@@ -22,10 +22,16 @@ def can_scale(key_pages: jax.Array, value_pages: jax.Array, *tokens: jax.Array) 
 
 
 def write_scaled(*operands: jax.Array, layout: str) -> list[jax.Array]:
-    # The indices come last, since there may be one array of them or several.
-    return _call("scaled_write", (*operands[:4], *operands[-2:], *operands[4:-2]), layout)
+    return _call("scaled_write", operands[:-2], layout, *operands[-2:])
 
 
-def _call(handler: str, operands: tuple[jax.Array, ...], layout: str) -> list[jax.Array]:
-    pools = [jax.ShapeDtypeStruct(x.shape, x.dtype) for x in operands[:2]]
-    return ffi.call(handler, pools, operands, {0: 0, 1: 1}, heads_first=layout == "heads_first")
+def _call(
+    handler: str, operands: tuple[jax.Array, ...], layout: str, *scales: jax.Array
+) -> list[jax.Array]:
+    pools, tokens, indices = operands[:2], operands[2:4], operands[4:]
+    if len(indices) == 1 and tokens[0].shape[2] == 1:
+        # Back to the caller's shape, since XLA may copy bfloat16 to reshape it.
+        tokens = tuple(x.squeeze(2) for x in tokens)
+    results = [jax.ShapeDtypeStruct(x.shape, x.dtype) for x in pools]
+    arrays, heads_first = (*pools, *tokens, *scales, *indices), layout == "heads_first"
+    return ffi.call(handler, results, arrays, {0: 0, 1: 1}, heads_first=heads_first)

@@ -19,13 +19,24 @@ struct Zip {
   }
 };
 
+// For runs of `length` that begin `stride` apart: the bytes to the next one, or 0 if they are long
+// enough for the hardware to see a stream.
+template <class T>
+int64_t NextRun(int64_t length, int64_t stride) {
+  return length < stride && length * sizeof(T) <= kTableBytes ? stride * sizeof(T) : 0;
+}
+
+KL_INLINE void Fetch(const void* address, int64_t next_run) {
+  next_run ? FetchFromMemory(address, next_run) : PrefetchAhead(address, 2048);
+}
+
 // Rotates `count` pairs whose members lie in two runs.
 template <class T, class W>
 KL_INLINE void RotateRuns(const T* x, T* out, int64_t apart, const W* cos, const W* sin,
-                          int64_t count) {
+                          int64_t count, int64_t next_run) {
   int64_t i = 0;
   for (; i + kLanes<W> <= count; i += kLanes<W>) {
-    PrefetchAhead(x + i), PrefetchAhead(x + apart + i);
+    Fetch(x + i, next_run), Fetch(x + apart + i, next_run);
     const Vec<W> a = Load(x + i), b = Load(x + apart + i), c = Load(cos + i), s = Load(sin + i);
     Store(out + i, a * c - b * s);
     Store(out + apart + i, b * c + a * s);
@@ -40,10 +51,11 @@ KL_INLINE void RotateRuns(const T* x, T* out, int64_t apart, const W* cos, const
 
 // Rotates `count` features whose pairs are neighbours. The tables are (c, c) and (-s, s).
 template <class T, class W>
-KL_INLINE void RotateNeighbours(const T* x, T* out, const W* cos, const W* sin, int64_t count) {
+KL_INLINE void RotateNeighbours(const T* x, T* out, const W* cos, const W* sin, int64_t count,
+                                int64_t next_run) {
   int64_t i = 0;
   for (; i + kLanes<W> <= count; i += kLanes<W>) {
-    PrefetchAhead(x + i);
+    Fetch(x + i, next_run);
     const Vec<W> v = Load(x + i);
     Store(out + i, v * Load(cos + i) + Shuffle<SwapNeighbours>(v, v) * Load(sin + i));
   }
@@ -97,6 +109,7 @@ void RotateFeatureMinor(const Rotation& r, const Part<T>& part) {
       W* cos = table.data() + 2 * i * width;
       FillTableRow(r, part.token + first + i, cos, cos + width);
     }
+    const int64_t next_run = NextRun<T>(count * middle * features, r.seq * middle * features);
     for (int64_t outer = 0; outer < part.outers; ++outer) {
       const int64_t start = (outer * r.seq + first) * middle * features;
       const T* x = part.x + start;
@@ -105,9 +118,9 @@ void RotateFeatureMinor(const Rotation& r, const Part<T>& part) {
         const W* cos = table.data() + 2 * i * width;
         for (int64_t row = 0; row < middle; ++row, x += features, out += features) {
           if (r.interleaved) {
-            RotateNeighbours(x, out, cos, cos + width, 2 * pairs);
+            RotateNeighbours(x, out, cos, cos + width, 2 * pairs, next_run);
           } else {
-            RotateRuns(x, out, pairs, cos, cos + width, pairs);
+            RotateRuns(x, out, pairs, cos, cos + width, pairs, next_run);
           }
           PassThrough(x, out, 2 * pairs, features);
         }
@@ -131,10 +144,11 @@ void RotateSeqMinor(const Rotation& r, const Part<T>& part) {
         Store(cos + i, c);
         Store(sin + i, s);
       }
+      const int64_t next_run = NextRun<T>(r.middle > 1 ? block : count, block);
       for (int64_t outer = 0; outer < part.outers; ++outer) {
         int64_t at = outer * block + (r.interleaved ? 2 : 1) * pair * feature + first;
         for (int64_t row = 0; row < r.middle; ++row, at += r.seq) {
-          RotateRuns(part.x + at, part.out + at, apart, cos, sin, count);
+          RotateRuns(part.x + at, part.out + at, apart, cos, sin, count, next_run);
         }
       }
     }

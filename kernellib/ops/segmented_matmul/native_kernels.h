@@ -22,6 +22,9 @@ template <class Q>
 Readers<float> ScaledReaders(const Scales& scales) {
   switch (SpreadOf(scales)) {
     case Spread::kContiguous:
+      if (scales.blocks > 1 && scales.block_size % kRowGroup != 0) {
+        return {PackPanels<Scaled<Q, Spread::kContiguous>>, nullptr};
+      }
       return Readers<float>::Of<Scaled<Q, Spread::kContiguous>>();
     case Spread::kOne:
       return Readers<float>::Of<Scaled<Q, Spread::kOne>>();

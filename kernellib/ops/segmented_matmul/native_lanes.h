@@ -1,13 +1,6 @@
 // How the operands' elements become the lanes that are multiplied. Included once for each
 // instruction set. Whatever lies past `depth` or `lines` loads as zeros, and is never read.
 
-// Into the L2 cache, which can wait for far more lines at once than L1. The address is never read,
-// so it may lie past the array.
-KL_INLINE void FetchFromMemory(const void* base, int64_t bytes) {
-  __builtin_prefetch(reinterpret_cast<const void*>(reinterpret_cast<uintptr_t>(base) + bytes), 0,
-                     2);
-}
-
 // The lanes of 2 * kLanes neighbouring lines, at one depth.
 template <class Lane>
 struct TwoVectors {

@@ -116,6 +116,6 @@ using Packer = void (*)(const Weights& rhs, int64_t columns, int64_t depth, Lane
 
 template <class Reader>
 void PackPanels(const Weights& rhs, int64_t columns, int64_t depth, typename Reader::Lane* panels) {
-  rhs.layout.lines_are_contiguous ? PackPanelsAlong(Reader(rhs), columns, depth, panels)
-                                  : PackPanelsAcross(Reader(rhs), columns, depth, panels);
+  rhs.layout.lines_are_contiguous ? PackPanelsAlong(Reader::Of(rhs), columns, depth, panels)
+                                  : PackPanelsAcross(Reader::Of(rhs), columns, depth, panels);
 }

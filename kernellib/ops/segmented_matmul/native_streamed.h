@@ -37,6 +37,9 @@ __attribute__((noinline)) void DotColumns(const Stream<Lane>& stream, const Read
   const Lane* rows = stream.rows + first_row * stream.row_stride;
   Vec<W> sums[kRows][kDottedColumns] = {};
   const auto add = [&](int64_t k, int64_t depth) __attribute__((always_inline)) {
+    if (kStep * sizeof *rhs.data >= 64 || k * sizeof *rhs.data % 64 == 0) {
+      for (int64_t column : columns) FetchFromMemory(rhs.data + column * rhs.stride + k, ahead);
+    }
     Vec<Lane> a[kRows];
 #pragma GCC unroll 6
     for (int row = 0; row < kRows; ++row) {
@@ -44,7 +47,6 @@ __attribute__((noinline)) void DotColumns(const Stream<Lane>& stream, const Read
     }
 #pragma GCC unroll 4
     for (int column = 0; column < kDottedColumns; ++column) {
-      FetchFromMemory(rhs.data + columns[column] * rhs.stride + k, ahead);
       const Vec<Lane> b = rhs.Along(columns[column], k, depth);
 #pragma GCC unroll 6
       for (int row = 0; row < kRows; ++row) AddProducts(sums[row][column], a[row], b);
@@ -118,15 +120,16 @@ KL_INLINE void AddRows(const Stream<Lane>& stream, const Reader& rhs, int64_t k,
 
 template <class Reader, class Lane>
 void StreamRows(const Stream<Lane> stream, const Reader rhs) {
-  constexpr int64_t kGroup = kVectorBytes == 64 ? 8 : 4, kStep = kGroup * Reader::kDepth;
+  constexpr int64_t kStep = kRowGroup * Reader::kDepth;
   constexpr int64_t kColumns = 2 * kLanes<Lane>;
   std::memset(stream.sums, 0, stream.m * stream.sums_stride * sizeof *stream.sums);
   const int64_t deep = stream.k / kStep * kStep, wide = stream.n / kColumns * kColumns;
   for (int64_t k = 0; k < deep; k += kStep) {
+    const auto group = rhs.InGroupAt(k);
     for (int64_t column = 0; column < wide; column += kColumns) {
-      AddRows<kGroup>(stream, rhs, k, kStep, column, kColumns);
+      AddRows<kRowGroup>(stream, group, k, kStep, column, kColumns);
     }
-    if (wide < stream.n) AddRows<kGroup>(stream, rhs, k, kStep, wide, stream.n - wide);
+    if (wide < stream.n) AddRows<kRowGroup>(stream, group, k, kStep, wide, stream.n - wide);
   }
   for (int64_t k = deep; k < stream.k; k += Reader::kDepth) {
     for (int64_t column = 0; column < stream.n; column += kColumns) {
@@ -137,6 +140,6 @@ void StreamRows(const Stream<Lane> stream, const Reader rhs) {
 
 template <class Reader>
 void StreamWeights(const Stream<typename Reader::Lane>& stream, const Weights& rhs) {
-  rhs.layout.lines_are_contiguous ? StreamColumns(stream, Reader(rhs))
-                                  : StreamRows(stream, Reader(rhs));
+  rhs.layout.lines_are_contiguous ? StreamColumns(stream, Reader::Of(rhs))
+                                  : StreamRows(stream, Reader::Of(rhs));
 }

@@ -1,6 +1,8 @@
 // Reads rhs as lanes. Included once for each instruction set. Places are rows and columns from the
 // first element on, as they lie in memory.
 
+constexpr int64_t kRowGroup = kVectorBytes == 64 ? 8 : 4;
+
 template <class Lanes>
 struct Plain {
   using Element = typename Lanes::Element;
@@ -10,8 +12,9 @@ struct Plain {
   const Element* data;
   int64_t stride;
 
-  explicit Plain(const Weights& weights)
-      : data(reinterpret_cast<const Element*>(weights.data)), stride(weights.layout.stride) {}
+  static Plain Of(const Weights& rhs) {
+    return {reinterpret_cast<const Element*>(rhs.data), rhs.layout.stride};
+  }
 
   KL_INLINE Vec<Lane> Along(int64_t row, int64_t column, int64_t depth) const {
     return Lanes::Along(data + row * stride + column, depth);
@@ -21,6 +24,8 @@ struct Plain {
                                     int64_t lines) const {
     return Lanes::Across(data + row * stride + column, stride, depth, lines);
   }
+
+  KL_INLINE Plain InGroupAt(int64_t) const { return *this; }
 };
 
 // The scales of neighbouring columns that may lie in several blocks.
@@ -34,7 +39,7 @@ __attribute__((noinline)) inline Vec<float> GatherScales(const Scales scales, in
 }
 
 // How the scales of one vector of weights lie.
-enum class Spread { kContiguous, kOne, kScattered };
+enum class Spread { kContiguous, kOneBlock, kOne, kScattered };
 
 inline Spread SpreadOf(const Scales& scales) {
   if (scales.blocks_cut_rows) return Spread::kContiguous;
@@ -53,18 +58,18 @@ struct Scaled {
   int64_t stride, first_row, first_column;
   Scales scales;
 
-  explicit Scaled(const Weights& weights)
-      : data(reinterpret_cast<const Q*>(weights.data)),
-        stride(weights.layout.stride),
-        first_row(weights.row),
-        first_column(weights.column),
-        scales(weights.scales) {}
+  static Scaled Of(const Weights& rhs) {
+    return {reinterpret_cast<const Q*>(rhs.data), rhs.layout.stride, rhs.row, rhs.column,
+            rhs.scales};
+  }
 
   KL_INLINE Vec<float> Along(int64_t row, int64_t column, int64_t count) const {
     const Vec<float> values = LoadFirst(data + row * stride + column, count);
     row += first_row, column += first_column;
     if constexpr (kSpread == Spread::kContiguous) {
       return values * LoadFirst(scales.data + scales.BlockOf(row) * scales.stride + column, count);
+    } else if constexpr (kSpread == Spread::kOneBlock) {
+      return values * LoadFirst(scales.data + column, count);
     } else if constexpr (kSpread == Spread::kOne) {
       return values * scales.data[scales.BlockOf(column) * scales.stride + row];
     } else {
@@ -76,5 +81,16 @@ struct Scaled {
     constexpr int64_t kHalf = kLanes<float>;
     return {Along(row, column, lines),
             lines > kHalf ? Along(row, column + kHalf, lines - kHalf) : Vec<float>{}};
+  }
+
+  // For the kRowGroup rows from `row` on, which share their scales.
+  KL_INLINE auto InGroupAt(int64_t row) const {
+    if constexpr (kSpread == Spread::kContiguous) {
+      Scales own = scales;
+      own.data += scales.BlockOf(first_row + row) * scales.stride;
+      return Scaled<Q, Spread::kOneBlock>{data, stride, first_row, first_column, own};
+    } else {
+      return *this;
+    }
   }
 };

@@ -42,6 +42,14 @@ def _dot(lhs: jax.Array, rhs: jax.Array, axes: tuple[int, int], precision: Preci
     return lax.dot_general(lhs, rhs, numbers, precision, _sum_dtype(lhs))
 
 
+def _matrix(rhs: jax.Array, group: jax.Array) -> jax.Array:
+    if rhs.dtype != jnp.bfloat16:
+        return rhs[group]
+    # JAX 0.10's CPU compiler would widen all the groups before the loop, unless it slices bits.
+    rhs, group = lax.optimization_barrier((rhs, group))
+    return rhs.view(np.uint16)[group].view(rhs.dtype)
+
+
 def _sum_dtype(operand: jax.Array) -> type:
     return np.float64 if operand.dtype == np.float64 else np.float32
 
@@ -84,7 +92,7 @@ def grouped_matmul(
     depth = 1 if transposed else 0
 
     def product(rows: jax.Array, group: jax.Array) -> jax.Array:
-        return _dot(rows, rhs[group], (1, depth), precision)
+        return _dot(rows, _matrix(rhs, group), (1, depth), precision)
 
     return _by_group(product, lhs, bounds, rhs.shape[2 - depth], out_dtype)
 

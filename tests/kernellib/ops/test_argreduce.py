@@ -129,7 +129,7 @@ def test_bad_input(x, axis, error, message):
 
 @pytest.mark.parametrize("dtype", [np.float32, jnp.bfloat16, np.int8])
 def test_rows_around_the_length_of_a_vector(cpu_path, dtype):
-    lengths = 1, 2, 3, 5, 8, 10, 16, 17, 32, 33, 64, 65
+    lengths = 1, 2, 3, 5, 8, 10, 16, 17, 32, 33, 50, 64, 65
     arrays = [(normal((67, n), seed=n) * 2).round().astype(dtype) for n in lengths]
     found = jax.jit(lambda xs: [kl.argmax(x, 1, implementation=cpu_path) for x in xs])(arrays)
     for x, actual in zip(arrays, found, strict=True):
