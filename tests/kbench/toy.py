@@ -58,6 +58,7 @@ track_size.unit = "bytes"
 class Toy(Scratch):
     def __init__(self, path, shared):
         self.path, self.shared = Path(path), Path(shared)
+        self._calls_read = 0
         self.append("benchmarks/__init__.py", "")
         self.append("benchmarks/suite.py", SUITE)
         self.append("install.py", INSTALL)
@@ -85,8 +86,8 @@ class Toy(Scratch):
     def calls(self):
         """(kind, commit, process) for each call since this was last asked."""
         (events := self.path.parent / "events").touch()
-        lines = events.read_text().splitlines()
-        events.unlink()
+        lines = events.read_text().split("\n")[self._calls_read : -1]
+        self._calls_read += len(lines)
         return [tuple(line.split()[1:]) for line in lines]
 
     def stored(self, commit, kind="a"):
