@@ -16,6 +16,8 @@ Tiles: TypeAlias = tuple[tuple[str, int], ...]
 
 INT32_MAX = 2**31 - 1
 FLOATS = tuple(map(np.dtype, (jnp.float32, jnp.bfloat16, jnp.float16, jnp.float64)))
+# Those that the tuned kernels convert.
+QUANTISED = tuple(map(np.dtype, (np.int8, jnp.float8_e4m3fn, jnp.float8_e5m2)))
 INTEGERS = tuple(np.dtype(f"{kind}{size}") for kind in "iu" for size in (1, 2, 4, 8))
 
 

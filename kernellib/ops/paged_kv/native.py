@@ -1,14 +1,11 @@
 """The paged write on the CPU: rows are copied into the pools where they lie."""
 
 import jax
-import jax.numpy as jnp
-import numpy as np
 
 from kernellib.backends import checks, ffi
 from kernellib.backends.errors import UnsupportedError
 
 TAKES_STACKS = True
-_QUANTISED = tuple(map(np.dtype, (np.int8, jnp.float8_e4m3fn, jnp.float8_e5m2)))
 
 
 def write_unchecked(*operands: jax.Array, layout: str, consecutive: bool) -> list[jax.Array]:
@@ -18,7 +15,7 @@ def write_unchecked(*operands: jax.Array, layout: str, consecutive: bool) -> lis
 
 
 def can_scale(key_pages: jax.Array, value_pages: jax.Array, *tokens: jax.Array) -> bool:
-    return key_pages.dtype in _QUANTISED and all(x.dtype in checks.FLOATS[:3] for x in tokens)
+    return key_pages.dtype in checks.QUANTISED and all(x.dtype in checks.FLOATS[:3] for x in tokens)
 
 
 def write_scaled(*operands: jax.Array, layout: str) -> list[jax.Array]:

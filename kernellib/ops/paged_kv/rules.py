@@ -92,11 +92,8 @@ class WriteSlots(Op):
         keywords = {"layout": self.layout, "consecutive": self.consecutive, **options}
         if hasattr(module, "write_unchecked"):
             return module.write_unchecked(*operands, **keywords)
-        pools, tokens, slots = (
-            operands[:2],
-            operands[2:4],
-            self.slots(self.pool(operands), operands),
-        )
+        pools, tokens = operands[:2], operands[2:4]
+        slots = self.slots(self.pool(operands), operands)
         if pools[0].shape == pools[1].shape:
             return module.write(pools, tokens, slots, **keywords)
         pairs = zip(pools, tokens, strict=True)

@@ -134,10 +134,8 @@ def grouped_matmul(
         def multiply() -> None:
             # A row of the product depends on one row of lhs, so a neighbour's rows are harmless
             # until the store. The rows of no group take no steps, and so are zeros.
-            top, matrix = (
-                _atom_of(start),
-                lax.min(lax.max(group, np.int32(1)), np.int32(groups)) - 1,
-            )
+            top = _atom_of(start)
+            matrix = lax.min(lax.max(group, np.int32(1)), np.int32(groups)) - 1
             steps = lax.select(
                 group == matrix + 1, np.int32(pl.cdiv(lhs.shape[1], tiles.k)), np.int32(0)
             )

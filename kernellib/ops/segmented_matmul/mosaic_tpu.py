@@ -17,13 +17,12 @@ from jax.experimental import pallas as pl
 from jax.experimental.pallas import tpu as pltpu
 from jax.typing import DTypeLike
 
-from kernellib.backends import tpu
+from kernellib.backends import checks, tpu
 from kernellib.backends.errors import UnsupportedError
 from kernellib.backends.options import KernelOptions
 from kernellib.ops.segmented_matmul import mosaic_tpu_kernels as kernels
 
 _DTYPES = (np.float32, jnp.bfloat16)
-_QUANTISED = (np.int8, jnp.float8_e4m3fn, jnp.float8_e5m2)
 _MOST_BLOCKS_IN_A_REGISTER = 8  # Each costs a product of its own.
 _MAX_VISITS = 2**16  # Up to three int32 for each, in 1 MiB of scalar memory.
 _LARGE_VMEM = 48 * tpu.MIB
@@ -139,7 +138,7 @@ def scaled_matmul(
     backward: bool,
     **keywords: Any,
 ) -> jax.Array:
-    tpu.require_dtype("rhs", rhs.dtype, _QUANTISED)
+    tpu.require_dtype("rhs", rhs.dtype, checks.QUANTISED)
     blocks = kernels.Blocks(scales.shape[1], rhs.size // scales.size, backward)
     if blocks.in_a_register > _MOST_BLOCKS_IN_A_REGISTER:
         raise UnsupportedError(

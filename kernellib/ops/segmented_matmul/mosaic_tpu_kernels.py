@@ -117,8 +117,8 @@ def _pieces(
     Each comes with the scales of the blocks that it touches, and with a function for each that
     zeroes the columns of the other blocks.
     """
-    step = length if blocks.count == 1 else max(tpu.LANES, math.gcd(length, blocks.size))
-    step = step if step % tpu.LANES == 0 else tpu.LANES
+    step = length if blocks.count == 1 else math.gcd(length, blocks.size)
+    step = tpu.LANES if step % tpu.LANES else step
 
     def piece(start: jax.Array, number: int) -> tuple[jax.Array, Callable[[jax.Array], jax.Array]]:
         block = lax.div(start, blocks.size) + number

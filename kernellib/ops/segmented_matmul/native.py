@@ -1,13 +1,10 @@
 """The products on the CPU, which read either layout where it lies."""
 
 import jax
-import jax.numpy as jnp
 import numpy as np
 from jax import lax
 
 from kernellib.backends import checks, ffi
-
-_QUANTISED = tuple(map(np.dtype, (np.int8, jnp.float8_e4m3fn, jnp.float8_e5m2)))
 
 
 def _product(
@@ -61,7 +58,7 @@ def scaled_matmul(
     precision: lax.Precision | None,
     out_dtype: np.dtype,
 ) -> jax.Array:
-    ffi.require_dtype(rhs.dtype, _QUANTISED)
+    ffi.require_dtype(rhs.dtype, checks.QUANTISED)
     ffi.require_dtype(lhs.dtype, checks.FLOATS[:3])
     shape, operands = (len(lhs), rhs.shape[1 if transposed else 2]), [lhs, rhs, bounds, scales]
     return _product(
