@@ -1,98 +1,11 @@
-"""What the machine can do at best: the roofs of the report's roofline plot.
+"""What the machine can do at best: the roofs of the report's roofline."""
 
-Each time is scaled to a gigabyte or a teraflop, so it means the same on every device.
-"""
-
-from typing import Any
-
-import jax
-import jax.numpy as jnp
-import numpy as np
-
-from kbench.harness import Benchmark, Sampler, Skip, devices, measured_by, series, to_completion
-
-# Several times the last cache of a CPU, and on an accelerator enough to hide the dispatch.
-CPU_BYTES, ACCELERATOR_BYTES = 128 << 20, 4 << 30
-CPU_SIDE, ACCELERATOR_SIDE = 1024, 8192
-ROW = 4096
+from kbench.harness import limits
 
 
-def _per(unit: float, work: int, sampler: Sampler) -> Sampler:
-    return measured_by(lambda: sampler.sample() * unit / work)
-
-
-def _per_teraflop(multiply: Any, square: Any) -> Sampler:
-    return _per(1e12, 2 * len(square) ** 3, to_completion(multiply, square, square))
-
-
-def _square(side: int) -> np.ndarray:
-    """Random values, as a chip that multiplies zeros draws less power and clocks higher."""
-    return np.random.default_rng(0).standard_normal((side, side), np.float32)
-
-
-class Xla(Benchmark):
+class Xla(limits.Xla):
     """Plain JAX at its fastest. No kernellib code runs, so a step here is the machine's."""
 
-    title = "machine limit"
-    every_run = True
-    together = (
-        "time_read_to_completion",
-        "time_update_to_completion",
-        "time_float32_to_completion",
-        "time_bfloat16_to_completion",
-    )
-    repeat = (3, 10, 0.1)
 
-    def setup(self) -> None:
-        on_cpu = devices.platform() == "cpu"
-        rows = (CPU_BYTES if on_cpu else ACCELERATOR_BYTES) // (4 * ROW)
-        self.buffer = jax.jit(lambda: jnp.ones((rows, ROW), jnp.float32))()
-        self.square = _square(CPU_SIDE if on_cpu else ACCELERATOR_SIDE)
-
-    @series(label="reading 1 GB")
-    def time_read_to_completion(self) -> Sampler:
-        """The row maxima of a buffer that no cache holds."""
-        maxima = jax.jit(lambda x: x.max(axis=1))
-        return _per(1e9, self.buffer.nbytes, to_completion(lambda: maxima(self.buffer)))
-
-    @series(label="moving 1 GB in place")
-    def time_update_to_completion(self) -> Sampler:
-        """Negating that buffer in place: half of the bytes are read, and half written."""
-        negate = jax.jit(jnp.negative, donate_argnums=0)
-
-        def update() -> jax.Array:
-            self.buffer = negate(self.buffer)
-            return self.buffer
-
-        return _per(1e9, 2 * self.buffer.nbytes, to_completion(update))
-
-    @series(label="1 TFLOP of float32")
-    def time_float32_to_completion(self) -> Sampler:
-        """A square matrix product, at the device's default precision."""
-        return _per_teraflop(jax.jit(jnp.matmul), jax.device_put(self.square))
-
-    @series(label="1 TFLOP of bfloat16")
-    def time_bfloat16_to_completion(self) -> Sampler:
-        """A square matrix product with float32 sums."""
-        multiply = jax.jit(lambda a, b: jnp.matmul(a, b, preferred_element_type=jnp.float32))
-        return _per_teraflop(multiply, jax.device_put(self.square.astype(jnp.bfloat16)))
-
-
-class Blas(Benchmark):
-    """NumPy's BLAS, which can beat XLA on a CPU. Its idle threads spin, so it runs apart."""
-
-    title = "machine limit"
-    every_run = True
-    repeat = (3, 10, 0.05)
-
-    def device_count(self) -> int:  # type: ignore[override]
-        return 0
-
-    def setup(self) -> None:
-        if devices.labelled_platform() not in (None, "cpu"):
-            raise Skip("NumPy runs on a cpu")
-
-    @series(label="1 TFLOP of float32 in BLAS")
-    def time_float32_to_completion(self) -> Sampler:
-        """A square matrix product."""
-        return _per_teraflop(np.matmul, _square(CPU_SIDE))
+class Blas(limits.Blas):
+    """NumPy's BLAS, which can beat XLA on a CPU."""

@@ -8,9 +8,9 @@ import timeit
 
 from kbench.harness import Benchmark, Sampler, checked_call, data, measured_by, to_completion
 from kbench.harness.errors import MeasurementError
-from kbench.harness.library import require_kernellib
 from kbench.measure.processes import Server
 
+from .harness.library import require_kernellib
 from .workloads import by_parameter
 
 
@@ -25,6 +25,9 @@ class TinyCall(Benchmark):
 
     def setup(self, workload: str) -> None:
         self.entry = self.workloads[workload]
+
+    def choices(self, *params: str) -> dict[str, tuple[str, str]]:
+        return self.entry.choices(None)
 
     def time_eager_to_completion(self, workload: str) -> Sampler:
         host = data.inputs(self.entry)

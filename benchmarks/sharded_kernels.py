@@ -54,6 +54,9 @@ class ShardedKernel(Benchmark):
         self.prepare(*params)
         return self.lower().compile().as_text() or super().lowered_program(series, *params)
 
+    def choices(self, *params: Any) -> dict[str, tuple[str, str]]:
+        return self.entry.choices(None)
+
     def arguments(self) -> list[Any]:
         return jax.device_put([x.copy() for x in data.inputs(self.entry)], self.shardings)
 

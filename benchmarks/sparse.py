@@ -16,8 +16,6 @@ from kbench.harness import (
     Sampler,
     Size,
     Spec,
-    Workload,
-    kl,
     manifest,
     require_large,
     to_completion,
@@ -25,6 +23,8 @@ from kbench.harness import (
 from kbench.harness.data import expected, inputs, on_device
 from kbench.harness.peers import JAX, Peers, Target
 from kbench.harness.workload import BASELINE, nbytes, normal, require_within_limits, rounding
+
+from .harness import Workload, kl
 
 # With more, an eager call's time is the kernel's, which has series of its own.
 MOST_EAGER_ENTRIES = 100_000

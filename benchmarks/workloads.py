@@ -4,8 +4,7 @@ import importlib
 import pkgutil
 from pathlib import Path
 
-from kbench.harness import Workload, manifest
-from kbench.harness.errors import ManifestError
+from kbench.harness import Workload, manifest, suite
 
 from . import kernels
 
@@ -26,15 +25,7 @@ def workload_types() -> dict[str, type[Workload]]:
 
 def load(use: str | None = "kernel", path: Path = MANIFEST) -> list[Workload]:
     """The workloads with that `use` (None: all of them). Raises ManifestError for a mistake."""
-    types = workload_types()
-    sections = {op: file for file in manifest.files(path) for op in manifest.read(file)}
-    if not sections:
-        raise ManifestError(f"{path.name}: there are no workloads in it")
-    for op, file in sections.items():
-        if op not in types:
-            raise ManifestError(f"{file.name}: {manifest.unknown('op', op, types)}")
-    every = [entry for op in sections for entry in manifest.entries(types[op], path)]
-    return [workload for workload in every if use in (None, workload.use)]
+    return suite.workloads(workload_types(), path, use)
 
 
 def by_parameter(use: str) -> dict[str, Workload]:

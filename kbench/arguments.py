@@ -1,7 +1,11 @@
 """The flags that several commands share."""
 
 import argparse
+import contextlib
+import math
+import os
 import re
+from pathlib import Path
 
 
 def _regex(text: str) -> str:
@@ -9,6 +13,32 @@ def _regex(text: str) -> str:
         return re.compile(text).pattern
     except re.error as error:
         raise argparse.ArgumentTypeError(f"{text!r} is not a regex: {error}") from None
+
+
+def positive(text: str) -> float:
+    with contextlib.suppress(ValueError):
+        if 0 < float(text) < math.inf:
+            return float(text)
+    raise argparse.ArgumentTypeError(f"{text!r} is not a number above 0")
+
+
+def fraction(text: str) -> float:
+    value = positive(text.removesuffix("%"))
+    if text.endswith("%"):
+        return value / 100
+    if value >= 1:
+        raise argparse.ArgumentTypeError(f"{text!r} is ambiguous; write it as 5% or as 0.05")
+    return value
+
+
+def writable_file(text: str) -> Path:
+    """Checked now, so that a slip does not cost the measurements."""
+    path = Path(text).absolute()
+    if path.is_dir() or not os.access(path if path.exists() else path.parent, os.W_OK):
+        raise argparse.ArgumentTypeError(f"cannot write a file at {text!r}")
+    if not path.parent.is_dir():
+        raise argparse.ArgumentTypeError(f"{str(path.parent)!r} is not a folder")
+    return path
 
 
 def add_selection(parser: argparse.ArgumentParser) -> None:

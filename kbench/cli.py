@@ -14,10 +14,12 @@ COMMANDS = {
     "run": "benchmark a range of commits, compare its ends and publish the site",
     "list": "name the cases that this machine can run",
     "peers": "time the installed kernels beside XLA, NumPy, SciPy, PyTorch and the roofline",
-    "compare": "give a paired verdict on two commits, or on two JAX releases",
+    "compare": "give a paired verdict on two commits, JAX versions or settings",
+    "blame": "find every commit, or JAX release, that made a case slower, and say why",
+    "regressions": "list what is slower, failing or lost in the stored results",
     "report": "publish asv's site, and the report page beside it",
 }
-BENCH_EXTRA = ("asv", "asv_runner", "jinja2", "matplotlib", "rich", "virtualenv")
+BENCH_EXTRA = ("asv", "asv_runner", "jinja2", "packaging", "plotly", "rich", "virtualenv")
 WRONG_USE, ENDS_A_BISECTION, INTERRUPTED = 2, 128, 130
 
 

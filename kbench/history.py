@@ -85,8 +85,25 @@ def commits(repo: Path, spec: str, notify: Callable[[str], None]) -> list[str]:
     return found
 
 
-def subject(repo: Path, commit: str) -> str:
-    return git(repo, "log", "-1", "--no-show-signature", "--format=%s", commit)
+def title(repo: Path, commit: str) -> str:
+    return f"{commit[:8]} {git(repo, 'log', '-1', '--no-show-signature', '--format=%s', commit)}"
+
+
+def commit_address(repo: Path) -> str | None:
+    """What to put before a hash to reach its diff on the forge. It holds no credentials."""
+    remotes = git(repo, "remote").split()
+    if not remotes:
+        return None
+    url = git(repo, "remote", "get-url", "--", "origin" if "origin" in remotes else remotes[0])
+    if short_form := re.fullmatch(r"((?:[^/@]+@)?[\w.-]{2,}):(?!//)/?(.+)", url):
+        url = f"ssh://{short_form[1]}/{short_form[2]}"
+    found = re.fullmatch(r"(https?|ssh|git)://(?:.*@)?([\w.-]+)(:\d+)?(/[\w./~%+-]+)", url)
+    if not found:
+        return None
+    scheme, host, port, path = found.groups("")
+    site = f"{scheme}://{host}{port}" if scheme.startswith("http") else f"https://{host}"
+    page = "commits" if host == "bitbucket.org" else "commit"
+    return f"{site}{path.rstrip('/').removesuffix('.git')}/{page}/"
 
 
 def working_tree(repo: Path) -> str:

@@ -1,5 +1,9 @@
 """The asv plugin, named in asv.conf.json, so that plain asv commands need no wrapper."""
 
-from .asv_bridge.patches import apply as setup
+from . import report
+from .asv_bridge import patches
 
-__all__ = ["setup"]
+
+def setup() -> None:
+    patches.apply()
+    patches.publish_with(report.write)

@@ -37,25 +37,28 @@ def variables(**values: str) -> Iterator[None]:
         os.environ.update(before)
 
 
-def labels(device: Device, environ: Mapping[str, str]) -> dict[str, str]:
-    """Environment variables for asv to record. Each distinct set is a series of its own."""
-    if environ.get("KBENCH_LARGE", "") not in ("", "0", "1"):
-        raise KbenchError(f"KBENCH_LARGE is {environ['KBENCH_LARGE']!r}; it must be 0 or 1")
-    settings = {
+def recorded(environ: Mapping[str, str]) -> dict[str, str]:
+    return {
         name: value
         for name, value in sorted(environ.items())
         if value and RECORDED.fullmatch(name) and not HARMLESS.fullmatch(name)
     }
-    recorded = {"KBENCH_DEVICE": device.platform}
+
+
+def labels(device: Device, environ: Mapping[str, str]) -> dict[str, str]:
+    """Environment variables for asv to record. Each distinct set is a series of its own."""
+    if environ.get("KBENCH_LARGE", "") not in ("", "0", "1"):
+        raise KbenchError(f"KBENCH_LARGE is {environ['KBENCH_LARGE']!r}; it must be 0 or 1")
+    settings, found = recorded(environ), {"KBENCH_DEVICE": device.platform}
     if device.model:
-        recorded["KBENCH_DEVICE_MODEL"] = device.model
+        found["KBENCH_DEVICE_MODEL"] = device.model
     if settings:
         # asv's file names flatten punctuation, which could make two settings look alike.
-        recorded["KBENCH_SETTINGS"] = hashlib.sha256(repr(settings).encode()).hexdigest()[:8]
+        found["KBENCH_SETTINGS"] = hashlib.sha256(repr(settings).encode()).hexdigest()[:8]
     for name, value in settings.items():
         if len(value) <= LONGEST_LABEL:
-            recorded[name] = value
+            found[name] = value
         else:
             pieces = textwrap.wrap(value, LONGEST_LABEL, break_on_hyphens=False)
-            recorded |= {f"KBENCH_{name}_{i}": piece for i, piece in enumerate(pieces, 1)}
-    return recorded
+            found |= {f"KBENCH_{name}_{i}": piece for i, piece in enumerate(pieces, 1)}
+    return found

@@ -3,15 +3,12 @@
 import collections
 from collections.abc import Mapping, Sequence
 
-from .measure.cases import case_name, cause_in
+from .measure.cases import cause_in
 from .report import Published
 from .report.series import Step
+from .units import one_line
 
-MOST_LINES, MOST_FAILURES, CASES_OF_A_COMMIT = 30, 8, 4
-
-
-def _one_line(text: str, longest: int = 160) -> str:
-    return "".join(c if c.isprintable() else " " for c in text)[:longest]
+MOST_LINES, MOST_FAILURES, CASES_OF_A_COMMIT, CAUSES_OF_A_COMMIT = 30, 8, 4, 2
 
 
 def _at_most(lines: list[str], room: int) -> list[str]:
@@ -28,7 +25,7 @@ def _failed(failures: Sequence[Mapping[str, Mapping[str, str]]]) -> list[str]:
                 by_cause[cause_in(cause)].append(name)
             for cause, (name, *others) in by_cause.items():
                 who = f"{name}{f' and {len(others)} more' if others else ''}: " if name else ""
-                lines.append(f"kbench: commit {(commit or '')[:8]}: {who}{_one_line(cause)}")
+                lines.append(f"kbench: commit {(commit or '')[:8]}: {who}{one_line(cause, 160)}")
     return _at_most(lines, MOST_FAILURES)
 
 
@@ -38,11 +35,13 @@ def _changed(steps: Sequence[Step]) -> list[str]:
         by_commit[step.commit].append(step)
     lines = []
     for commit, own in by_commit.items():
-        worse, subject = sum(step.worse for step in own), _one_line(commit.subject, 72)
+        worse, subject = sum(step.worse for step in own), one_line(commit.subject, 72)
         lines.append(f"{commit.short} {subject}: {worse} worse, {len(own) - worse} better")
         for step in own[:CASES_OF_A_COMMIT]:
-            name = case_name(step.series.name, step.series.params)
-            lines.append(f"  {step.factor:.2f}x {'worse' if step.worse else 'better'}  {name}")
+            direction = "worse" if step.worse else "better"
+            lines.append(f"  {step.factor:.2f}x {direction}  {step.series.case_name}")
+        causes = [cause for step in own for cause in step.causes or ()][:CAUSES_OF_A_COMMIT]
+        lines += [f"  {cause.kind}: {one_line(cause.text, 160)}" for cause in causes]
     return lines
 
 
@@ -54,11 +53,9 @@ def lines(
     failed = _failed(failures) or ["Nothing failed."]
     if published is None:
         return [*failed, "Nothing was stored."]
-    series = [
-        each for environment in published.environments for each in environment.series.values()
-    ]
-    steps = [step for each in series for step in each.steps() if step.commit.hash in commits]
-    changed = _changed([step for step in steps if not step.series.is_limit])
+    series = [x for each in published.verdicts for x in each.environment.series.values()]
+    steps = [step for each in series for step in each.steps if step.commit.hash in commits]
+    changed = _changed([step for step in steps if step.series.is_the_projects])
     breaks = sum(any(commit.hash in commits for commit in each.breaks()) for each in series)
     tail = [f"{breaks} series have a break here, and are not compared across it."] if breaks else []
     tail += [*failed, *published.directions()]

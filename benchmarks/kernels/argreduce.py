@@ -8,8 +8,10 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from kbench.harness import DType, KernelBenchmark, Shape, Spec, Workload, kl
+from kbench.harness import DType, KernelBenchmark, Shape, Spec
 from kbench.harness.peers import JAX, Peers, Target, Yardsticks
+
+from ..harness import Workload, kl
 
 MAX = "jnp.max"
 NARROW = Target(JAX, 25), Target("PyTorch", 10)

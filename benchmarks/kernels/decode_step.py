@@ -6,9 +6,10 @@ from typing import Any
 
 import numpy as np
 
-from kbench.harness import FloatDType, KernelBenchmark, Size, Spec, Workload
+from kbench.harness import FloatDType, KernelBenchmark, Size, Spec
 from kbench.harness.workload import normal
 
+from ..harness import Workload
 from .argreduce import ArgmaxWorkload
 from .paged_kv import PagedWriteWorkload
 from .rope import RopeWorkload

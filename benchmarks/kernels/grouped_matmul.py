@@ -9,10 +9,12 @@ import jax.numpy as jnp
 import numpy as np
 from jax import lax
 
-from kbench.harness import Size, Spec, kl, newer_options
-from kbench.harness.peers import DENSE, OURS, READ, Peers, Target, Yardsticks
+from kbench.harness import Size, Spec, newer_options
+from kbench.harness.peers import DENSE, READ, Peers, Target, Yardsticks
 from kbench.harness.workload import BASELINE, nbytes, normal, require_within_limits
 
+from ..harness import kl
+from ..harness.workload import OURS
 from .ragged import RaggedWorkload, sgemm, spans_of, wide
 
 # Timed calls of one token step through this many routings, or its experts would stay in the cache.

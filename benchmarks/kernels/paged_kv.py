@@ -16,17 +16,18 @@ from kbench.harness import (
     Sampler,
     Size,
     Spec,
-    Workload,
     checked_call,
     dispatch_only,
-    kl,
     manifest,
     newer_options,
     require_large,
     to_completion,
 )
-from kbench.harness.peers import PREPARED, Peers, Target, Yardsticks
+from kbench.harness.peers import Peers, Target, Yardsticks
 from kbench.harness.workload import Count, nbytes, normal
+
+from ..harness import Workload, kl
+from ..harness.workload import PREPARED
 
 # Timed calls step through this many offsets, as decoding does.
 MOVING_OFFSETS = 64

@@ -10,8 +10,10 @@ import jax
 import numpy as np
 from scipy.linalg import blas
 
-from kbench.harness import FloatDType, Size, Workload
+from kbench.harness import FloatDType, Size
 from kbench.harness.workload import Count, normal, rounding
+
+from ..harness import Workload
 
 MOST_SCORES = 2**26  # Tokens times experts.
 

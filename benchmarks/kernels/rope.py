@@ -8,9 +8,11 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from kbench.harness import FloatDType, KernelBenchmark, Shape, Spec, Workload, kl, newer_options
+from kbench.harness import FloatDType, KernelBenchmark, Shape, Spec, newer_options
 from kbench.harness.peers import JAX, Peers, Target, Yardsticks
 from kbench.harness.workload import BASELINE, Count, normal, rounding
+
+from ..harness import Workload, kl
 
 DOUBLE, NEGATION = "NumPy's x * 2", "a donated negation"
 

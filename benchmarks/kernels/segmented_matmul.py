@@ -7,10 +7,12 @@ import jax.numpy as jnp
 import numpy as np
 from jax import lax
 
-from kbench.harness import KernelBenchmark, Size, Spec, kl
-from kbench.harness.peers import JAX, OURS, Peers, Target, Yardsticks
+from kbench.harness import KernelBenchmark, Size, Spec
+from kbench.harness.peers import JAX, Peers, Target, Yardsticks
 from kbench.harness.workload import BASELINE, require_within_limits
 
+from ..harness import kl
+from ..harness.workload import OURS
 from .grouped_matmul import BFLOAT16, GroupedGradientWorkload, GroupedWorkload
 from .ragged import RaggedWorkload, sgemm, wide
 

@@ -69,6 +69,8 @@ class Builder:
         self._variables = {k: x for k, x in values.items() if not k.startswith("ASV_BUILD_")}
         self._variables["PYTHONPATH"] = os.environ.get("ASV_PYTHONPATH", "")
         self._variables["KBENCH_PINNED_JAX"] = env.requirements.get("jax", "")
+        # The running kbench and the working tree's suite take the place of the commit's.
+        self._replaced = {"..", KBENCH.name, Path(conf.benchmark_dir).resolve().name}
         self._folder = Path(env._path, "builds")
         self._links = self._folder / "commits" / digest(env._get_install_checksum())
 
@@ -92,17 +94,23 @@ class Builder:
         os.utime(link)
         return Side(title, self._python, self._variables, commit, link.resolve())
 
+    def without_project(self) -> Side:
+        """Nothing is built, and whichever commit is installed may not be imported."""
+        installed = metadata.distributions(name=self._conf.project, path=[self._packages])
+        files = (file for each in installed for file in each.files or ())
+        names = {self._conf.project.replace("-", "_"), *(x.parts[0].split(".")[0] for x in files)}
+        withheld = tuple(sorted(filter(str.isidentifier, names - self._replaced)))
+        return Side("", self._python, self._variables, withheld=withheld)
+
     def _copy_installed(self) -> Path:
         project, packages = self._conf.project, self._packages
         installed = next(iter(metadata.distributions(name=project, path=[packages])), None)
         if installed is None:
             raise KbenchError(f"asv's install command left no {project} in {packages}")
-        # The running kbench and the working tree's suite take the place of the commit's.
-        replaced = {"..", KBENCH.name, Path(self._conf.benchmark_dir).resolve().name}
         with tempfile.TemporaryDirectory(dir=self._folder) as scratch:
             partial = Path(scratch, "build")
             for file in installed.files or ():
-                if file.parts[0] not in replaced and Path(packages, file).is_file():
+                if file.parts[0] not in self._replaced and Path(packages, file).is_file():
                     (partial / file).parent.mkdir(parents=True, exist_ok=True)
                     shutil.copy2(Path(packages, file), partial / file)
             target = self._folder / content_digest(partial)

@@ -18,8 +18,11 @@ from asv.repo import get_repo
 
 from .. import history
 from ..errors import KbenchError, NothingMatches
+from ..measure.builds import Side
 from ..measure.cases import Case
-from . import patches, suite
+from ..measure.processes import SERVER_SECONDS
+from ..measure.sets import Bench
+from . import environment, patches, suite
 from .options import Options, choose_commits
 from .patches import check_patterns as check_patterns
 
@@ -97,11 +100,28 @@ def environment_names(conf: Config, spec: list[str] | None) -> list[str]:
     return [env.name for env in get_environments(conf, spec, verbose=False)]
 
 
+def platform() -> str:
+    return environment.device().platform
+
+
+def _matching(benchmarks: Benchmarks, patterns: Sequence[str] | None) -> list[Case]:
+    if not (cases := suite.selected(benchmarks)):
+        raise NothingMatches(f"no benchmark matches {' or '.join(map(repr, patterns or ['']))}")
+    return cases
+
+
 def discover(
     conf: Config, env: Any, commits: Sequence[str], patterns: Sequence[str] | None
 ) -> list[Case]:
     """The cases that match, from the suite as it imports beside the first commit that lets it."""
-    benchmarks = Benchmarks.discover(conf, get_repo(conf), [env], commits, regex=patterns)
-    if not (cases := suite.selected(benchmarks)):
-        raise NothingMatches(f"no benchmark matches {' or '.join(map(repr, patterns or ['']))}")
-    return cases
+    found = Benchmarks.discover(conf, get_repo(conf), [env], commits, regex=patterns)
+    return _matching(found, patterns)
+
+
+def discover_in(
+    conf: Config, bench: Bench, side: Side, patterns: Sequence[str] | None
+) -> list[Case] | None:
+    """The same with nothing built. None if the suite does not import there."""
+    with contextlib.closing(bench.start(side, 0)) as child:
+        reply = child.ask(SERVER_SECONDS, "discover")
+    return _matching(Benchmarks(conf, reply.value, patterns), patterns) if reply.ok else None

@@ -27,6 +27,8 @@ SHORTAGE = re.compile(
     "No space left|Disk quota exceeded|Cannot allocate memory|out of memory|Killed signal"
 )
 LONGEST_CAUSE = 200
+VERSION = re.compile(r"\d+\.\d+\.\d+(\.\d+|\.dev\d{8})?")
+NIGHTLY_INDEX = "https://us-python.pkg.dev/ml-oss-artifacts-published/jax/simple/"
 
 PYTHON, JAX = ("python", None), ("req", "jax")
 Entries = dict[tuple[str, str | None], str]
@@ -38,11 +40,21 @@ def _release(version: str) -> tuple[int, ...]:
     return tuple(map(int, re.findall(r"\d+", version)[:3]))
 
 
+def index_for(*versions: str) -> list[str]:
+    """pip's flags to find these versions of JAX. Its nightly builds are not on PyPI."""
+    if not any(".dev" in version for version in versions):
+        return []
+    return ["--extra-index-url", os.environ.get("KBENCH_NIGHTLY_INDEX") or NIGHTLY_INDEX]
+
+
 def chosen_jax_versions() -> list[str]:
     versions = os.environ.get("KBENCH_JAX", "").replace(",", " ").split()
     for version in versions:
-        if not re.fullmatch(r"\d+\.\d+\.\d+(\.\d+)?", version):
-            raise KbenchError(f"KBENCH_JAX has {version!r}; give releases, such as 0.7.0,0.10.2")
+        if not VERSION.fullmatch(version):
+            raise KbenchError(
+                f"KBENCH_JAX has {version!r}; give releases, such as 0.10.2, "
+                "or nightly builds, such as 0.12.2.dev20261201"
+            )
         if _release(version) < OLDEST_JAX:
             raise KbenchError(f"KBENCH_JAX has {version}; the suite runs on JAX 0.7.0 and newer")
     return list(dict.fromkeys(versions))
@@ -91,6 +103,10 @@ def build_cause(output: str) -> str:
     compilers = (x for x in lines if re.search(r":\d+: (fatal )?error: |undefined reference", x))
     pythons = (x for x in lines[::-1] if re.match(r"[\w.]+(Error|Exception)\b", x))
     return next(itertools.chain(shortages, compilers, pythons, lines[-1:]), "")[:LONGEST_CAUSE]
+
+
+class NotInstallable(KbenchError):
+    """pip cannot give an environment its packages."""
 
 
 class DoesNotBuild(util.ProcessError):
@@ -152,8 +168,10 @@ class JaxVirtualenv(Virtualenv):
         for name, version in self.requirements.items():
             package = f"jax[{extra}]" if name == "jax" and extra else name.removeprefix("pip+")
             wanted.append(f"{package}=={version}" if version else package)
+        if index := index_for(jax := self.requirements.get("jax") or ""):
+            wanted.append(f"jaxlib=={jax}")  # A nightly JAX would take the last release's.
         output, _, code = self._run_pip(
-            ["install", *wanted],
+            ["install", *index, *wanted],
             valid_return_codes=None,
             return_stderr=True,
             redirect_stderr=True,
@@ -163,7 +181,7 @@ class JaxVirtualenv(Virtualenv):
         if code:
             log.debug(output)
             cause = (re.findall(r"^ERROR: (.*)", output, re.MULTILINE) or [output.strip()])[-1]
-            raise KbenchError(f"could not install {' '.join(wanted)}: {cause}")
+            raise NotInstallable(f"could not install {' '.join(wanted)}: {cause}")
 
     def _require_the_accelerator(self, variables: dict[str, str]) -> None:
         """Stops the run once, where each of its cases would fail."""

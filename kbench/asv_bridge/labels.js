@@ -1,7 +1,12 @@
 // Names benchmarks in words where asv shows their Python names, and captions the open graph.
 'use strict';
 
-$(document).ready(function () {
+// asv's pages can read nothing from a file: address.
+if (window.location.protocol === 'file:') {
+    js_load_failure();
+}
+
+window.jQuery && $(document).ready(function () {
     var caption = $('<div id="caption"/>').css({height: '46px', overflowY: 'auto'});
     $('#graph').prepend(caption);
 

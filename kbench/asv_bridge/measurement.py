@@ -4,6 +4,7 @@ import collections
 import contextlib
 import dataclasses
 import functools
+import itertools
 import math
 import time
 from collections.abc import Callable, Iterator, Mapping, Sequence
@@ -15,13 +16,14 @@ from asv.console import log
 from asv.repo import get_repo
 
 from .. import history, safeguards
+from ..causes import inquiry
 from ..measure import builds, records, stopping
 from ..measure.builds import Side
 from ..measure.cases import Case, families
 from ..measure.history import Plan, Terms, measure
 from ..measure.records import NO_BUILD, Result
 from ..measure.sets import Bench, mode_for
-from . import suite
+from . import steps, suite
 from .building import Builder
 from .options import Options
 from .progress import Progress
@@ -169,12 +171,37 @@ class Measurement:
         for commit, date in dates.items():
             self.files[commit].save(date, finished=True)
 
+    def _largest_steps(
+        self, plans: Mapping[Case, Plan], found: Mapping[Case, Mapping[Side, Result]]
+    ) -> dict[Side, tuple[Case, Side]]:
+        """For each commit at which the family got worse: the case to explain, and from where.
+
+        A time has the most evidence, so it comes before a count.
+        """
+        every = []
+        for case, plan in plans.items():
+            known = {**plan.stored, **found[case]}
+            sides = [side for side in plan.sides if side.build and known[side].record]
+            readings = [(known[side].value, known[side].record) for side in sides]
+            if plan.operands or self._options.quick or not self.saves:
+                continue
+            least = steps.threshold(self._conf.regressions_thresholds, f"{case.name}@", case.unit)
+            for stretch in steps.stretches(readings, least):
+                for (earlier, old), (later, new) in itertools.pairwise(stretch):
+                    if new > old and sides[later[0]] in found[case]:
+                        rank = case.is_timed, new / old if old else math.inf
+                        every.append((rank, sides[later[0]], case, sides[earlier[-1]]))
+        return {side: (case, before) for _, side, case, before in sorted(every, key=lambda x: x[0])}
+
     def _measure_family(
         self, plans: Mapping[Case, Plan], terms: Terms
     ) -> dict[Case, dict[Side, Result]]:
         trial, found = measure(list(plans.values()), terms)
         if any(x.value is None for results in found.values() for x in results.values()):
             safeguards.require_disk_space(Path(self._conf.results_dir))  # It is no commit's fault.
+        for side, (case, before) in self._largest_steps(plans, found).items():
+            causes = inquiry.causes(terms.bench, Path(self._repo._path), case, before, side)
+            found[case][side] = dataclasses.replace(found[case][side], causes=causes)
         for case, results in found.items():
             by_commit = {side.commit: result for side, result in results.items()}
             seconds = trial.seconds[case] / len(self.wanted[case])

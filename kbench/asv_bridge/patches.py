@@ -30,7 +30,7 @@ from asv.results import Results
 from .. import history, safeguards, sweeper
 from ..errors import KbenchError
 from ..settings import variables
-from . import environment, running, site, storage, suite, tables
+from . import environment, running, storage, suite, tables
 from .progress import notify
 from .wrapping import Original, wrap, wrapped
 
@@ -134,7 +134,6 @@ PATCHES: list[tuple[Any, str, Callable[..., Any]]] = [
     (asv.commands.find.Find, "run", _find),
     (asv.commands.asv_profiling.Profile, "run", _profile),
     (asv.commands.rm.Rm, "run", _remove),
-    (Publish, "run", site.publish),
     (Results, "save", storage.save),
     (Results, "get_result_value", storage.values_without_false_failures),
     (asv.commands.compare.Compare, "print_table", tables.print_table),
@@ -160,6 +159,16 @@ def apply() -> None:
     )
     for patch in PATCHES:
         wrap(*patch)
+
+
+@functools.cache
+def publish_with(write: Callable[..., Any]) -> None:
+    """`write(conf, range_spec, pull)` takes the place of `asv publish`."""
+
+    def publish(_: Original, conf: Any, range_spec: Any = None, pull: bool = True) -> None:
+        write(conf, range_spec, pull)
+
+    wrap(Publish, "run", publish)
 
 
 def _discover_static(discover: Original, *args: Any) -> list[dict[str, Any]]:

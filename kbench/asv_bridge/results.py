@@ -1,6 +1,7 @@
 """Reads asv's result files. One that cannot be trusted is named and left as it is."""
 
 import dataclasses
+import functools
 import itertools
 import math
 import re
@@ -14,7 +15,7 @@ from asv.config import Config
 from asv.results import Results
 
 from ..errors import KbenchError
-from ..measure.records import NO_BUILD, Record
+from ..measure.records import NO_BUILD, Cause, Record
 
 # The site's filters take these names, in place of `env-KBENCH_DEVICE` and the like.
 FILTER_NAMES = {
@@ -55,6 +56,11 @@ class Case:
         return self.stats.get("cause", "")
 
     @property
+    def step_causes(self) -> list[Cause] | None:
+        stored = self.stats.get("step_causes")
+        return None if stored is None else [Cause(**each) for each in stored]
+
+    @functools.cached_property
     def record(self) -> Record | None:
         return Record.of(self.stats)
 
@@ -66,8 +72,12 @@ class Stored:
     machine_files: list[str] = dataclasses.field(default_factory=list)
     problems: list[str] = dataclasses.field(default_factory=list)
 
-    def cases(self, results: Results) -> Iterator[Case]:
-        """What was measured, failed or is lost, of the cases that the suite still has."""
+    @functools.cached_property
+    def measured(self) -> list[tuple[Results, list[Case]]]:
+        """Each file with what was measured, failed or is lost, of the cases that the suite has."""
+        return [(each, list(self._cases(each))) for each in self.results]
+
+    def _cases(self, results: Results) -> Iterator[Case]:
         for name in sorted(results.get_result_keys(self.benchmarks)):
             stored, current = results.get_result_params(name), self.benchmarks[name]["params"]
             known = set(itertools.product(*current))
@@ -119,6 +129,9 @@ def _check_benchmark(results: Results, name: str) -> None:
     for key, value in (item for each in stats or () for item in each.items()):
         if key == "cause":
             _require(isinstance(value, str), f"a cause of {name} is not text")
+        elif key == "step_causes":
+            texts = (text for each in value for text in vars(Cause(**each)).values())
+            _require(all(isinstance(x, str) for x in texts), f"a cause of {name} is not text")
         elif key != "record":
             _require(_is_number(value), f"a statistic of {name} is not a number")
     for record in filter(None, map(Record.of, stats or ())):

@@ -1,7 +1,8 @@
 """The engine's results in asv's files.
 
 Each result's record is one more column of statistics, `stats_record`, which asv reads as it is.
-So is `stats_cause`, which says why a case failed or, beside a NaN, why it is lost.
+So is `stats_cause`, which says why a case failed or, beside a NaN, why it is lost, and
+`stats_step_causes`, which says what differs across the step up to a result.
 """
 
 import base64
@@ -23,7 +24,10 @@ from .. import safeguards
 from ..measure.cases import Case, cause_in
 from ..measure.records import Record, Result, quantile
 
-STATISTICS = ("ci_99_a", "ci_99_b", "q_25", "q_75", "number", "repeat", "record", "cause")
+STATISTICS = (
+    *("ci_99_a", "ci_99_b", "q_25", "q_75", "number", "repeat"),
+    *("record", "cause", "step_causes"),
+)
 COLUMNS = ("result", "params", "version", "started_at", "duration", "samples", "profile")
 # Among a file's durations while a run has yet to finish its commit.
 UNFINISHED = "<unfinished>"
@@ -77,9 +81,10 @@ def _statistics(result: Result) -> dict[str, Any] | None:
         stats |= {"ci_99_a": result.value / reach, "ci_99_b": result.value * reach}
     if math.isinf(stats["ci_99_a"]):  # One sample.
         stats |= {"ci_99_a": result.value, "ci_99_b": result.value}
-    return {key: util.truncate_float_list(x) for key, x in stats.items()} | {
-        "record": record.stored()
-    }
+    stats = {key: util.truncate_float_list(x) for key, x in stats.items()}
+    if result.causes is not None:
+        stats["step_causes"] = list(map(vars, result.causes))
+    return stats | {"record": record.stored()}
 
 
 class ResultFile:

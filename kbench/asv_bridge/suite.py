@@ -4,7 +4,7 @@ import functools
 import random
 import re
 import shutil
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -54,7 +54,7 @@ class Workers:
 
     def launch(self, side: Side, number: int) -> Server:
         """Lets the server of that set begin to import, so that several can do so at once."""
-        key = side.python, number % SERVERS
+        key = side.runtime, number % SERVERS
         if key not in self._servers or self._servers[key].connection.closed:
             seed = {"PYTHONHASHSEED": str(self._seed + number)}
             server = self._servers[key] = Server(side.python, seed | dict(side.variables))
@@ -68,6 +68,14 @@ class Workers:
         """All of them: none may be at work beside a timing."""
         while self._importing:
             self._importing.pop().receive(SERVER_SECONDS)
+
+    def prepare(self, sides: Sequence[Side], number: int) -> None:
+        """Before a set. Two servers' layouts do not cancel, so then each set gets its own."""
+        if len({side.runtime for side in sides}) > 1:
+            self.close()
+        for side in sides:
+            self.launch(side, number)
+        self.wait_for_imports()
 
     def start(self, side: Side, number: int) -> Child:
         server = self.launch(side, number)

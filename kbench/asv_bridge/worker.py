@@ -9,6 +9,8 @@ import cProfile
 import fcntl
 import hashlib
 import importlib
+import io
+import json
 import marshal
 import math
 import os
@@ -25,8 +27,9 @@ from typing import Any
 from asv_runner._aux import set_cpu_affinity_from_params, update_sys_path
 from asv_runner.benchmarks._maxrss import get_maxrss
 from asv_runner.benchmarks.mark import SkipNotImplemented
-from asv_runner.discovery import get_benchmark_from_name
+from asv_runner.discovery import get_benchmark_from_name, list_benchmarks
 
+from ..causes import evidence
 from ..measure.builds import Footprint, Side
 from ..measure.processes import Child, Refusal, prepend
 from ..measure.trials import NEEDS_THE_BUILD
@@ -174,7 +177,7 @@ class Worker:
             own = benchmark.func.__self__
             instance = self._instances.setdefault((type(own), repr(params)), own)
             if not self._side.withheld:  # Before JAX starts, as in a user's program.
-                importlib.import_module("kbench.harness.library").imported()
+                importlib.import_module("kbench.harness.library").import_libraries()
         try:
             yield benchmark, instance, params
         except SkipNotImplemented as skip:
@@ -190,7 +193,7 @@ class Worker:
 
     def _load_cache(self, benchmark: Any) -> None:
         """`setup_cache` runs once for each build, in a process of its own."""
-        key = repr((self._side.python, self._side.build, benchmark.setup_cache_key))
+        key = repr((self._side.runtime, self._side.build, benchmark.setup_cache_key))
         folder = self._caches / hashlib.sha256(key.encode()).hexdigest()[:16]
         folder.mkdir(parents=True, exist_ok=True)
         os.chdir(folder)
@@ -309,6 +312,32 @@ class Worker:
                 self._samplers[name, index].sample()
         profile.create_stats()
         return marshal.dumps(profile.stats)
+
+    def evidence(self, name: str, index: int) -> evidence.Evidence:
+        """Runs the case, and tells what that took."""
+        build, places = self._side.build, evidence.Places(self._side.build, Path(self._root).parent)
+        with self._case(name, index) as (benchmark, instance, params):
+            is_timed = benchmark.type == "time"
+        with evidence.executables() as compiled:
+            (self.open if is_timed else self.read)(name, index)
+            if is_timed:
+                self._samplers[name, index].sample()
+        sampler = self._samplers.get((name, index))
+        seconds, functions = evidence.profile(sampler, places) if sampler else (0.0, {})
+        libraries = evidence.loaded_libraries(build)  # Before asking for choices can load one.
+        return evidence.Evidence(
+            instance.choices(*params) if instance else {},
+            evidence.programs(compiled, places),
+            functions,
+            seconds,
+            libraries,
+            evidence.packages(build),
+        )
+
+    def discover(self) -> list[dict[str, Any]]:
+        """The suite's benchmarks, as asv lists them."""
+        list_benchmarks(self._root, listed := io.StringIO())
+        return json.loads(listed.getvalue())
 
     def tear_down(self) -> int:
         """Returns the most memory that this process has held."""

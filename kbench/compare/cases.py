@@ -7,6 +7,7 @@ from collections.abc import Sequence
 
 from ..measure import verdicts
 from ..measure.cases import Case
+from ..measure.records import Cause
 
 # A process's peak moves by some pages from run to run.
 PEAK_MEMORY_RESOLUTION = 0.01
@@ -40,6 +41,7 @@ class Finding:
     shared: bool = False  # Both sides run the same program, so one process stood for both.
     estimate: verdicts.Estimate | None = None
     ending: Ending | None = None
+    causes: list[Cause] | None = None  # Of a `slower`. None: there is no evidence.
 
     @property
     def verdict(self) -> str:

@@ -2,8 +2,8 @@
 
 import argparse
 import contextlib
-import math
-import os
+import re
+import shlex
 import sys
 from collections.abc import Sequence
 from pathlib import Path
@@ -11,11 +11,13 @@ from time import monotonic
 from typing import Any
 
 from .. import history, safeguards
-from ..arguments import add_selection
+from ..arguments import add_selection, fraction, positive, writable_file
 from ..asv_bridge import building, commands, suite
+from ..causes import inquiry
 from ..errors import KbenchError, NothingMatches
 from ..measure.builds import Side, sharing_is_on
 from ..measure.sets import Bench, mode_for
+from ..settings import variables
 from . import cases
 from .output import Report
 from .rounds import Comparison
@@ -25,30 +27,25 @@ NOTHING_SLOWER, REGRESSION, NOT_JUDGED, DOES_NOT_BUILD = 0, 1, 3, 125
 LEAST_BUDGET_SECONDS, BUDGET_SECONDS_FOR_A_CASE = 170, 5
 
 
-def _positive(text: str) -> float:
-    with contextlib.suppress(ValueError):
-        if 0 < float(text) < math.inf:
-            return float(text)
-    raise argparse.ArgumentTypeError(f"{text!r} is not a number above 0")
-
-
-def _fraction(text: str) -> float:
-    value = _positive(text.removesuffix("%"))
-    if text.endswith("%"):
-        return value / 100
-    if value >= 1:
-        raise argparse.ArgumentTypeError(f"{text!r} is ambiguous; write it as 5% or as 0.05")
-    return value
-
-
-def _file(text: str) -> Path:
-    """Checked now, so that a slip does not cost the measurements."""
-    path = Path(text).absolute()
-    if path.is_dir() or not os.access(path if path.exists() else path.parent, os.W_OK):
-        raise argparse.ArgumentTypeError(f"cannot write a file at {text!r}")
-    if not path.parent.is_dir():
-        raise argparse.ArgumentTypeError(f"{str(path.parent)!r} is not a folder")
-    return path
+def _settings(text: str) -> dict[str, str]:
+    """NAME=VALUE words. As in XLA_FLAGS, a word that starts no assignment continues the last."""
+    found: dict[str, str] = {}
+    try:
+        words = shlex.split(text)
+    except ValueError as error:
+        raise KbenchError(f"cannot read the setting {text!r}: {error}") from None
+    for word in words:
+        if assignment := re.fullmatch(r"([A-Za-z_]\w*)=(.*)", word, re.DOTALL):
+            found[name := assignment[1]] = assignment[2]
+        elif found:
+            found[name] += f" {word}"
+        else:
+            raise KbenchError(f"--settings takes NAME=VALUE, or '' for no change, and got {text!r}")
+    if own := [name for name in found if name.startswith(("KBENCH_", "ASV_"))]:
+        raise KbenchError(
+            f"{own[0]} is a setting of the whole run, so the sides cannot differ in it"
+        )
+    return found
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -60,20 +57,26 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument
     add("a", metavar="A", help="the commit to compare against")
     add("b", metavar="B", nargs="?", help="the commit to judge (default: the working tree)")
-    add("--jax", action="store_true", help="A and B are JAX releases, under the working tree")
+    instead = parser.add_mutually_exclusive_group().add_argument
+    instead("--jax", action="store_true", help="A and B are JAX versions, under the working tree")
+    instead(
+        "--settings",
+        action="store_true",
+        help="A and B are environment variables, as 'NAME=VALUE' or '', under the working tree",
+    )
     add_selection(parser)
-    add("--json", metavar="FILE", type=_file, help="write every result as JSON")
-    add("--markdown", metavar="FILE", type=_file, help="write the table for a pull request")
+    add("--json", metavar="FILE", type=writable_file, help="write every result as JSON")
+    add("--markdown", metavar="FILE", type=writable_file, help="write the table for a pull request")
     add(
         "--threshold",
-        type=_fraction,
+        type=fraction,
         default=0.05,
         help="the change that counts, as 5%% or 0.05 (default: 5%%)",
     )
     add(
         "--budget",
         metavar="SECONDS",
-        type=_positive,
+        type=positive,
         help=f"the time for measuring (default: {BUDGET_SECONDS_FOR_A_CASE} for each case, "
         f"and at least {LEAST_BUDGET_SECONDS})",
     )
@@ -98,60 +101,65 @@ class DoesNotBuild(Exception):
     pass
 
 
-def _wanted(conf: Any, args: argparse.Namespace) -> list[tuple[str, Any, str]]:
-    """Each side's title, environment and commit."""
-    repo = Path(conf.repo).resolve()
-    if args.jax:
-        if args.b is None:
-            raise KbenchError("--jax needs two releases, such as `--jax 0.10.2 0.12.1`")
-        commit, releases = history.working_tree(repo), (args.a, args.b)
-        found = building.jax_environments(conf, args.environment, releases)
-        pairs = zip(releases, found, strict=True)
-        return [(f"JAX {x}, Python {env.python}", env, commit) for x, env in pairs]
-    env, wanted = building.environment(conf, args.environment), []
+def _build(conf: Any, title: str, env: Any, commit: str) -> tuple[Side, Any]:
     if not env.can_install_project():
-        raise KbenchError(f"asv cannot install a commit into {args.environment}; name a virtualenv")
-    for revision in (args.a, args.b):
-        if revision is None:
-            wanted.append(("the working tree", env, history.working_tree(repo)))
-        else:
-            commit = history.resolve(repo, revision)
-            wanted.append((f"{commit[:8]} {history.subject(repo, commit)}", env, commit))
-    return wanted
-
-
-def _build(conf: Any, title: str, env: Any, commit: str) -> Side:
+        raise KbenchError(f"asv cannot install a commit into {env.name}; name a virtualenv")
     builder = building.Builder(conf, env)
     if (side := builder.side(commit, title)) is None:
         raise DoesNotBuild(f"{title} does not build")
     builder.prune()
-    return side
+    return side, env
+
+
+def _under(conf: Any, spec: str | None, title: str, changes: dict[str, str]) -> tuple[Side, Any]:
+    with variables(**changes):
+        commit = history.working_tree(Path(conf.repo).resolve())
+        return _build(conf, title or "no change", building.environment(conf, spec), commit)
+
+
+def _sides(conf: Any, args: argparse.Namespace) -> list[tuple[Side, Any]]:
+    """A and B, each with its environment. Both are understood before either is built."""
+    repo, both = Path(conf.repo).resolve(), (args.a, args.b)
+    if args.settings:
+        if args.b is None:
+            raise KbenchError("--settings needs two, such as `--settings '' OMP_NUM_THREADS=1`")
+        changes = list(zip(both, map(_settings, both), strict=True))
+        return [_under(conf, args.environment, *each) for each in changes]
+    if args.jax:
+        if args.b is None:
+            raise KbenchError("--jax needs two releases, such as `--jax 0.10.2 0.12.1`")
+        commit = history.working_tree(repo)
+        pairs = zip(both, building.jax_environments(conf, args.environment, both), strict=True)
+        return [_build(conf, f"JAX {x}, Python {env.python}", env, commit) for x, env in pairs]
+    env = building.environment(conf, args.environment)
+    commits = [history.working_tree(repo) if x is None else history.resolve(repo, x) for x in both]
+    return [
+        _build(conf, history.title(repo, commit) if named else "the working tree", env, commit)
+        for named, commit in zip(both, commits, strict=True)
+    ]
 
 
 def _compare(conf: Any, args: argparse.Namespace) -> Report:
-    share, wanted = sharing_is_on(), _wanted(conf, args)
-    a, b = (_build(conf, *each) for each in wanted)
-    env = wanted[1][1]
+    share = sharing_is_on()
+    (a, _), (b, env) = _sides(conf, args)
     platform = env.env_vars["KBENCH_DEVICE"]
     found = commands.discover(conf, env, [b.commit, a.commit], args.bench)
     findings = [cases.begin(case, platform) for case in found]
-    if not args.jax:
+    if a.runtime == b.runtime:
         cases.skip_baselines(findings, args.bench or ())
     count = sum(not finding.ending for finding in findings)
     budget = args.budget or max(LEAST_BUDGET_SECONDS, BUDGET_SECONDS_FOR_A_CASE * count)
 
     def before_round(number: int, in_doubt: int, seconds_left: float) -> None:
         _notify(f"Round {number}: {in_doubt} in doubt, at most {seconds_left:.0f} s left")
-        if a.python != b.python:  # Two servers' layouts do not cancel, so each set gets its own.
-            workers.close()
-        for side in (a, b):
-            workers.launch(side, number - 1)
-        workers.wait_for_imports()
+        workers.prepare([a, b], number - 1)
 
     started = monotonic()
     with contextlib.closing(suite.Workers(conf, {})) as workers:
         bench = Bench(workers.start, "processes" if args.whole_processes else mode_for(platform))
         Comparison(bench, [a, b], args.threshold, share, before_round).run(findings, budget)
+        for finding in (finding for finding in findings if finding.verdict == "slower"):
+            finding.causes = inquiry.causes(bench, Path(conf.repo), finding.case, a, b)
     if any(finding.verdict == "failed" for finding in findings):
         safeguards.require_disk_space(Path(conf.env_dir))  # Then the commit is not to blame.
     return Report(a.title, b.title, args.threshold, round(monotonic() - started, 1), findings)

@@ -4,7 +4,6 @@ import collections
 import dataclasses
 import json
 import math
-import re
 import statistics
 from collections.abc import Sequence
 from typing import Any
@@ -13,7 +12,10 @@ from rich.console import Console
 from rich.table import Column, Table
 from rich.text import Text
 
+from ..causes import inquiry
+from ..markdown import as_code, row, that_fit
 from ..measure.cases import cause_in
+from ..units import one_line, quantity
 from .cases import Finding
 
 JSON_VERSION = 1
@@ -28,36 +30,10 @@ STYLES = {
 HEADINGS = ("verdict", "B/A", "interval", "A", "B", "benchmark")
 # A table is filled up to this many rows with cases that did not change.
 SHORT_TABLE = 12
-# GitHub takes 65,536 characters in a comment.
-MOST_MARKDOWN_ROWS, LONGEST_NOTE = 100, 200
-SCALES = {
-    "seconds": ((1, "s"), (1e-3, "ms"), (1e-6, "us"), (1e-9, "ns")),
-    "bytes": ((1e9, "GB"), (1e6, "MB"), (1e3, "kB"), (1, "B")),
-}
+LONGEST_NOTE = 200
 
 
-def _one_line(text: str) -> str:
-    return "".join(c if c.isprintable() else " " for c in text).strip()
-
-
-def _as_code(text: str) -> str:
-    """For a table's cell. Only in a code span does GitHub leave HTML, links and @names alone."""
-    fence = "`" * (1 + max(map(len, re.findall("`+", text)), default=0))
-    # Backslashes before a bar could undo its escape, and so end the cell.
-    escaped = re.sub(r"(\\*)\|", lambda found: found[1] * 2 + r"\|", _one_line(text))
-    return f"{fence} {escaped} {fence}"
-
-
-def _quantity(value: float | None, unit: str) -> str:
-    if value is None:
-        return ""
-    for scale, symbol in SCALES.get(unit, ()):
-        if abs(value) >= 0.9995 * scale:
-            return f"{value / scale:.3g} {symbol}"
-    return f"{value:.6g}"
-
-
-def _finite(value: float | None) -> float | None:
+def finite(value: float | None) -> float | None:
     return value if value is not None and math.isfinite(value) else None
 
 
@@ -73,7 +49,11 @@ def _values(finding: Finding) -> list[float | None]:
 def _note(finding: Finding) -> str:
     if not finding.ending:
         return "" if finding.pairs else "not reached in time"
-    return f"at {finding.ending.at}: {_one_line(cause_in(finding.ending.cause))[:LONGEST_NOTE]}"
+    return f"at {finding.ending.at}: {one_line(cause_in(finding.ending.cause))[:LONGEST_NOTE]}"
+
+
+def _why(finding: Finding) -> list[str]:
+    return list(map(one_line, inquiry.in_words(finding.causes))) * (finding.verdict == "slower")
 
 
 def _badness(finding: Finding) -> tuple[int, bool, float]:
@@ -97,7 +77,7 @@ def _figures(finding: Finding) -> list[str]:
     return [
         f"{estimate.ratio:.3f}",
         interval,
-        *(_quantity(x, finding.case.unit) for x in _values(finding)),
+        *(quantity(x, finding.case.unit) for x in _values(finding)),
     ]
 
 
@@ -144,26 +124,29 @@ class Report:
         table = Table(first, *figures, last, box=None, pad_edge=False)
         shown = self._shown()
         for finding in shown:
-            name = Text(" ".join(filter(None, [_one_line(finding.case.name), _note(finding)])))
+            name = Text(" ".join(filter(None, [one_line(finding.case.name), _note(finding)])))
+            for line in _why(finding):
+                name.append(f"\n  {line}")
             table.add_row(
                 Text(finding.verdict, STYLES.get(finding.verdict, "")), *_figures(finding), name
             )
         with console.capture() as captured:
             console.print(table)
-        print(f"A: {_one_line(self.a)}\nB: {_one_line(self.b)}\n")
+        print(f"A: {one_line(self.a)}\nB: {one_line(self.b)}\n")
         print("\n".join(line.rstrip() for line in captured.get().splitlines()))
         print(f"\n{self._summary(len(shown))}")
 
     def markdown(self) -> str:
-        shown = self._shown()[:MOST_MARKDOWN_ROWS]
-        lines = ["| A | B |", "|---|---|", f"| {_as_code(self.a)} | {_as_code(self.b)} |", ""]
-        lines += [self._summary(len(shown)), "", f"| {' | '.join(HEADINGS)} |"]
-        lines.append("|---|--:|--:|--:|--:|---|")
-        for finding in shown:
+        rows = []
+        for finding in self._shown():
             verdict = f"**{finding.verdict}**" if finding.is_regression else finding.verdict
-            name = " ".join(map(_as_code, filter(None, [finding.case.name, _note(finding)])))
-            lines.append(f"| {' | '.join([verdict, *_figures(finding), name])} |")
-        return "\n".join(lines) + "\n"
+            name = " ".join(map(as_code, filter(None, [finding.case.name, _note(finding)])))
+            about = "<br>".join([name, *map(as_code, _why(finding))])
+            rows.append(row([verdict, *_figures(finding), about]))
+        rows = that_fit(rows)
+        lines = ["| A | B |", "|---|---|", row([as_code(self.a), as_code(self.b)]), ""]
+        lines += [self._summary(len(rows)), "", row(HEADINGS), "|---|--:|--:|--:|--:|---|"]
+        return "\n".join([*lines, *rows]) + "\n"
 
     def json(self) -> str:
         about = {"a": self.a, "b": self.b, "threshold": self.threshold, "seconds": self.seconds}
@@ -173,17 +156,18 @@ class Report:
 
 def _result(finding: Finding) -> dict[str, Any]:
     estimate = None if finding.ending else finding.estimate
-    a, b = map(_finite, _values(finding))
+    a, b = map(finite, _values(finding))
     return {
         "benchmark": finding.case.benchmark,
         "params": finding.case.plain_params(),
-        **{key: _finite(getattr(estimate, key, None)) for key in ("ratio", "low", "high")},
+        **{key: finite(getattr(estimate, key, None)) for key in ("ratio", "low", "high")},
         "verdict": finding.verdict,
         "a": a,
         "b": b,
         "unit": finding.case.unit,
-        "pairs": [_finite(math.exp(pair.log)) for pair in finding.pairs],
+        "pairs": [finite(math.exp(pair.log)) for pair in finding.pairs],
         "shared": finding.shared,
         "at": finding.ending.at if finding.ending else None,
         "cause": finding.ending.cause if finding.ending else None,
+        "causes": list(map(vars, finding.causes or ())),
     }

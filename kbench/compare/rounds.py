@@ -21,11 +21,11 @@ class Comparison:
     share: bool = True
     before_round: Callable[[int, int, float], None] = lambda number, in_doubt, seconds_left: None
 
-    def run(self, findings: Sequence[Finding], budget: float) -> None:
+    def run(self, findings: Sequence[Finding], budget: float, most_pairs: int = LOOKS[-1]) -> None:
         deadline = monotonic() + budget
         by_case = {finding.case: finding for finding in findings if not finding.ending}
         every, trials = families(by_case), {}
-        for number in range(LOOKS[-1]):
+        for number in range(most_pairs):
             doubtful = {case for case, finding in by_case.items() if finding.verdict == "unsure"}
             if not doubtful or monotonic() > deadline:
                 break
@@ -52,7 +52,7 @@ class Comparison:
         ended = {name: reply for name, side in pairs if (reply := trial.ending(case, side))}
         if ended:
             verdict = "failed" if any(x.status == "failed" for x in ended.values()) else "skipped"
-            at = [name for name, reply in ended.items() if reply.status == verdict]
+            at = [name for name, x in ended.items() if verdict in ("skipped", x.status)]
             if verdict == "skipped" and at == ["B"]:
                 verdict = "lost"
             finding.ending = Ending(verdict, "both" if at[1:] else at[0], ended[at[-1]].value)

@@ -4,7 +4,7 @@ from .benchmark import Benchmark, series
 from .devices import require_large
 from .errors import Skip, WrongResultError
 from .kernel_benchmark import KernelBenchmark, checked_call
-from .library import kl, newer_options
+from .library import lazy_import, newer_options
 from .timing import Sampler, compilation, dispatch_only, measured_by, to_completion
 from .workload import DType, FloatDType, Shape, Size, Spec, Workload
 
@@ -23,7 +23,7 @@ __all__ = [
     "checked_call",
     "compilation",
     "dispatch_only",
-    "kl",
+    "lazy_import",
     "measured_by",
     "newer_options",
     "require_large",

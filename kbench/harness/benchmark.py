@@ -46,7 +46,7 @@ class Benchmark:
     # Members that do not change what a case measures, and so stay out of its version.
     unversioned = frozenset(
         {"params", "param_names", "workloads", "title", "repeat", "rounds", "timeout"}
-        | {"shared_axes", "every_run", "lowered_program"}
+        | {"shared_axes", "every_run", "lowered_program", "choices"}
     )
 
     devices: list[jax.Device]
@@ -66,6 +66,10 @@ class Benchmark:
     def lowered_program(self, series: str, *params: Any) -> str:
         """For a compiled call, its lowered text: builds that agree in it can share a result."""
         raise NotImplementedError
+
+    def choices(self, *params: Any) -> dict[str, tuple[str, str]]:
+        """After `setup`, by op: the implementation that the case takes, and why."""
+        return {}
 
     def sampler(self, series: str, *params: Any) -> timing.Sampler:
         """What a `time_*` method returns, after `setup`."""
@@ -110,7 +114,7 @@ class Benchmark:
         def irrelevant(member: str) -> bool:
             return member in cls.unversioned or (member != series and bool(SERIES.match(member)))
 
-        return f"{timing.METHOD_VERSION}.{versioning.fingerprint(cls, irrelevant)}"
+        return f"{timing.METHOD_VERSION}.{versioning.fingerprint(cls, irrelevant, series)}"
 
     def __init_subclass__(cls) -> None:
         if cls.__module__.startswith(f"{__package__}."):

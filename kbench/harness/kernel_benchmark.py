@@ -11,21 +11,11 @@ import jax
 from . import data, device_time, devices, manifest, memory, timing
 from .benchmark import SERIES, Benchmark, series
 from .errors import MeasurementError, Skip
-from .library import kl
 from .workload import BASELINE, DEFAULT, UNMEASURED, Workload
-
-# The platform that each of kernellib's implementations runs on. None: all.
-IMPLEMENTATIONS = {
-    "xla": None,
-    "native": "cpu",
-    "mosaic_tpu": "tpu",
-    "mosaic_gpu": "gpu",
-    DEFAULT: None,
-}
 
 
 def require_runnable(workload: Workload, implementation: str) -> None:
-    needed = IMPLEMENTATIONS.get(implementation)
+    needed = workload.implementations.get(implementation)
     if needed not in (None, devices.platform()):
         raise Skip(f"{implementation} runs on a {needed}, and this is a {devices.platform()}")
     if workload.is_large(implementation):
@@ -84,20 +74,22 @@ class KernelBenchmark(Benchmark, abc.ABC):
 
     def __init_subclass__(cls) -> None:
         workload_type: Any = cls.workload_type
-        entries = manifest.entries(workload_type)
+        entries = manifest.entries(workload_type, manifest.path_in(cls.__module__.split(".")[0]))
+        platforms = workload_type.platforms()
         cls.workloads = {entry.parameter: entry for entry in entries if entry.use == "kernel"}
-        cls.params = [list(cls.workloads), [*IMPLEMENTATIONS, *workload_type.baselines]]
+        cls.params = [list(cls.workloads), [*platforms, *workload_type.baselines]]
         cls.title = vars(cls).get("title", workload_type.op)
         data.recipe(workload_type)  # Once here, not once in every fork.
         super().__init_subclass__()
         for name in filter(SERIES.match, dir(cls)):
             method = getattr(cls, name)
             method.skip_benchmark = not cls.workloads
-            method.implementation_platforms = IMPLEMENTATIONS  # The plugin saves a fork by it.
+            method.implementation_platforms = platforms  # The plugin saves a fork by it.
             if name == "track_ratio_to_baseline":
-                method.params = [list(cls.workloads), list(IMPLEMENTATIONS)]
+                method.params = [list(cls.workloads), list(platforms)]
             elif name == "track_scratch_bytes":
-                method.params = [list(cls.workloads), ["native"]]
+                method.params = [list(cls.workloads), list(workload_type.with_scratch)]
+                method.skip_benchmark |= not workload_type.with_scratch
 
     def device_count(self, workload: str, implementation: str) -> int:
         require_runnable(self.workloads[workload], implementation)  # Before JAX starts.
@@ -124,6 +116,10 @@ class KernelBenchmark(Benchmark, abc.ABC):
         self.prepare(*params)
         # Two implementations can come to one program by routes that take different times.
         return self._lowered_text + (self.implementation if series == "time_compile" else "")
+
+    def choices(self, *params: Any) -> dict[str, tuple[str, str]]:
+        is_ours = self.implementation not in self.workload.baselines
+        return self.workload.choices(self.implementation) if is_ours else {}
 
     def _call_once(self) -> None:
         program = self.compiled
@@ -160,10 +156,10 @@ class KernelBenchmark(Benchmark, abc.ABC):
     @series(label="scratch memory of the native kernels", unit="bytes")
     def track_scratch_bytes(self, workload: str, implementation: str) -> int:
         """What one call takes outside XLA, where the compiler's figures cannot see it."""
-        before = kl.scratch_bytes()
+        before = self.workload.scratch_bytes()
         args = data.on_device(self.workload, *_shared_arguments(self.workload))
         jax.block_until_ready(self.compiled(*args))
-        return kl.scratch_bytes() - before
+        return self.workload.scratch_bytes() - before
 
     @series(label="peak memory of the device", unit="bytes", accelerator_only=True)
     def track_device_peak_bytes(self, workload: str, implementation: str) -> int:

@@ -1,11 +1,14 @@
-"""The kernellib of the commit under test, which may lack an op or not import at all."""
+"""The library of the commit under test, which may lack a name or not import at all."""
 
 import contextlib
 import functools
+import importlib
 import inspect
 import os
+import re
 import sys
 from collections.abc import Callable, Iterator
+from importlib import metadata
 from pathlib import Path
 from types import ModuleType
 from typing import Any
@@ -14,35 +17,47 @@ import jax
 
 from .errors import MeasurementError, Skip
 
-OLDEST_JAX = (0, 10, 2)
+_packages: set[str] = set()
+
+
+def _oldest_jax(package: str) -> str:
+    """As the package itself requires."""
+    with contextlib.suppress(metadata.PackageNotFoundError):
+        for requirement in metadata.requires(package) or ():
+            if found := re.fullmatch(r"jax\b[^;\w-][^;]*?(?<=>=)([\d.]+)[^;]*", requirement):
+                return found[1]
+    return "0"
 
 
 @functools.cache
-def imported() -> ModuleType | Exception:
+def imported(package: str) -> ModuleType | Exception:
     """On first use, so that a case that never asks is known to be the same at every commit."""
-    if jax.__version_info__ < OLDEST_JAX:
-        oldest = ".".join(map(str, OLDEST_JAX))
-        return Skip(f"kernellib needs JAX {oldest} or newer, and this is {jax.__version__}")
+    oldest = _oldest_jax(package)
+    if jax.__version_info__ < tuple(map(int, oldest.split("."))):
+        return Skip(f"{package} needs JAX {oldest} or newer, and this is {jax.__version__}")
     try:
-        import kernellib
-    except Exception as error:  # Fails kernellib's cases, and leaves JAX's own to run.
+        module = importlib.import_module(package)
+    except Exception as error:  # Fails the library's cases, and leaves JAX's own to run.
         return error
     environment = os.environ.get("ASV_ENV_DIR")
-    found = Path(kernellib.__file__).resolve()
+    found = Path(module.__file__ or module.__path__[0]).resolve()
     if environment and not found.is_relative_to(Path(environment).resolve()):
-        return MeasurementError(f"kernellib came from {found}, not from the commit under test")
-    return kernellib
+        return MeasurementError(f"{package} came from {found}, not from the commit under test")
+    return module
 
 
-def require_kernellib() -> ModuleType:
-    if isinstance(found := imported(), Exception):
+def import_libraries() -> None:
+    for package in _packages:
+        imported(package)
+
+
+def require(package: str) -> ModuleType:
+    if isinstance(found := imported(package), Exception):
         raise found
     return found
 
 
 class _Library:
-    """Stands for `import kernellib as kl`. A name that the commit lacks skips the case."""
-
     def __init__(self, module: Callable[[], ModuleType]) -> None:
         self._module = module
 
@@ -58,7 +73,13 @@ class _Library:
         return value
 
 
-kl: Any = _Library(require_kernellib)
+def lazy_import(package: str) -> Any:
+    """Stands for `import package`, at the commit under test.
+
+    A name that the commit lacks skips the case, and so does the package's own `UnsupportedError`.
+    """
+    _packages.add(package)
+    return _Library(functools.partial(require, package))
 
 
 def newer_options(function: Callable[..., Any], **options: Any) -> dict[str, Any]:
@@ -77,9 +98,10 @@ def skipping_unsupported() -> Iterator[None]:
         yield
     except Skip:
         raise
-    except NotImplementedError as error:  # asv would take it for a skip.
-        raise MeasurementError(f"not implemented: {error}") from error
-    except ValueError as error:
-        if isinstance(error, getattr(sys.modules.get("kernellib"), "UnsupportedError", ())):
+    except Exception as error:
+        refusals = tuple(getattr(sys.modules.get(x), "UnsupportedError", ()) for x in _packages)
+        if isinstance(error, refusals):
             raise Skip(str(error)) from error
+        if isinstance(error, NotImplementedError):  # asv would take it for a skip.
+            raise MeasurementError(f"not implemented: {error}") from error
         raise

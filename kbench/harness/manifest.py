@@ -18,12 +18,14 @@ from .workload import MOST_ELEMENTS, Workload, require_within_limits
 
 AnyWorkload = TypeVar("AnyWorkload", bound=Workload)
 
+USUAL_SUITE, NAME = "benchmarks", "workloads.toml"
 MOST_BYTES, MOST_NESTING, MOST_DIGITS = 1 << 20, 32, 100
 _KINDS = {int: "a whole number", float: "a number", bool: "true or false", str: "a quoted string"}
 
 
-def path_in(suite: str = "benchmarks") -> Path:
-    return Path(importlib.import_module(suite).__path__[0], "workloads.toml")
+def path_in(suite: str = USUAL_SUITE) -> Path:
+    paths = [Path(folder, NAME) for folder in importlib.import_module(suite).__path__]
+    return next(filter(Path.exists, paths), paths[0])
 
 
 def __getattr__(name: str) -> Path:

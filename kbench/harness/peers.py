@@ -10,7 +10,6 @@ Peers: TypeAlias = Iterator[tuple[str, Callable[[], Any]]]
 """Names and calls. "PyTorch, widened" is another form of "PyTorch", and the fastest form counts."""
 Yardsticks: TypeAlias = dict[str, Callable[[], Sampler]]
 
-OURS, PREPARED, OUR_XLA = "kernellib", "kernellib, prepared", "kernellib, xla"
 JAX = "JAX"
 # Yardsticks that every workload has: its bytes or its arithmetic, at the machine's best rate.
 READ, DENSE = "a read of as many bytes", "a dense product"
@@ -22,4 +21,4 @@ class Target:
 
     rival: str
     least: float
-    ours: str = OURS
+    ours: str = ""  # By default, the project's default implementation.

@@ -16,7 +16,6 @@ from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Any
 
-_SUITE, _HARNESS = "benchmarks", "benchmarks.harness"
 _COSMETIC_FIELDS = {"annotation", "returns", "type_comment", "type_params", "kind", "simple", "ctx"}
 
 
@@ -67,9 +66,10 @@ def _definitions(module: str) -> dict[str, ast.stmt]:
     return {name: statement for statement in tree.body for name in _bound_names(statement)}
 
 
-def _is_followed(module: str) -> bool:
-    """The harness is left out: timing.METHOD_VERSION stands for it."""
-    return f"{module}.".startswith(f"{_SUITE}.") and not f"{module}.".startswith(f"{_HARNESS}.")
+def _is_followed(module: str, importer: str) -> bool:
+    """The suite's own are. A harness is left out: timing.METHOD_VERSION stands for it."""
+    suite, *inner = module.split(".")
+    return suite == importer.partition(".")[0] and inner[:1] != ["harness"]
 
 
 def _collect(module: str, name: str, ignore: Callable[[str], bool], found: dict[Any, Any]) -> None:
@@ -82,9 +82,9 @@ def _collect(module: str, name: str, ignore: Callable[[str], bool], found: dict[
         source = importlib.util.resolve_name(relative, sys.modules[module].__package__)
         original = next(a.name for a in statement.names if (a.asname or a.name) == name)
         if (submodule := f"{source}.{original}") in sys.modules:
-            for member in _definitions(submodule) if _is_followed(submodule) else ():
+            for member in _definitions(submodule) if _is_followed(submodule, module) else ():
                 _collect(submodule, member, ignore, found)
-        elif _is_followed(source):
+        elif _is_followed(source, module):
             _collect(source, original, ignore, found)
         return
     names: set[str] = set()
@@ -105,11 +105,14 @@ def _refactorings(package: str) -> dict[str, str]:
     return tomllib.loads(paths[0].read_text("utf-8")) if paths else {}
 
 
-def fingerprint(cls: type, ignore: Callable[[str], bool] = lambda member: False) -> str:
+def fingerprint(
+    cls: type, ignore: Callable[[str], bool] = lambda member: False, series: str = ""
+) -> str:
     """Of a module-level class, without the members whose names `ignore` accepts."""
     if cls.__qualname__ not in _definitions(cls.__module__):
         raise TypeError(f"{cls.__qualname__} must be defined at the top level of its module")
     found: dict[Any, Any] = {}
     _collect(cls.__module__, cls.__qualname__, ignore, found)
     own = digest(sorted(repr(essence) for essence in found.values() if essence is not None))
-    return _refactorings(cls.__module__.partition(".")[0]).get(own, own)
+    earlier = _refactorings(cls.__module__.partition(".")[0])
+    return earlier.get(f"{own} {series}") or earlier.get(own, own)

@@ -28,7 +28,8 @@ FloatDType = Literal["float32", "bfloat16", "float16"]
 BASELINE, DEFAULT = "baseline", "default"
 # Members of a description that cannot move a measurement, and so stay out of its version.
 UNMEASURED = frozenset(
-    {"reference", "tolerance", "comparable", "flops", "bytes_moved", "validate", "is_large"}
+    {"implementations", "project", "with_scratch", "choices", "tunings", "jax_peers"}
+    | {"reference", "tolerance", "comparable", "flops", "bytes_moved", "validate", "is_large"}
     | {"numpy_peers", "torch_peers", "targets", "yardsticks", "grown", "swept"}
 )
 MOST_AXES, MOST_ELEMENTS = 16, 2**34  # Of any one array.
@@ -41,6 +42,12 @@ class Workload(abc.ABC):
     """One `[op.label]` entry of workloads.toml. A subclass's annotated fields are its keys."""
 
     op: ClassVar[str]
+    # What `kbench peers` calls the kernels. By default, "ours".
+    project: ClassVar[str] = "ours"
+    # The names that `kernel` takes, each with the platform that it runs on. None: all.
+    implementations: ClassVar[Mapping[str, str | None]] = {}
+    # Those of them whose memory outside XLA `scratch_bytes` counts.
+    with_scratch: ClassVar[tuple[str, ...]] = ()
     # The first `donated` arguments are donated, and the first outputs take their places.
     donated: ClassVar[int] = 0
     # Methods that are written in plain JAX and take the kernel's arguments.
@@ -61,7 +68,7 @@ class Workload(abc.ABC):
 
     @abc.abstractmethod
     def kernel(self, *args: Any, **options: Any) -> Any:
-        """The kernellib call. `options` holds `implementation`, and `tiles` if any."""
+        """The call under test. `options` holds `implementation`, which is None for the default."""
 
     @abc.abstractmethod
     def baseline(self, *args: Any) -> Any:
@@ -111,6 +118,18 @@ class Workload(abc.ABC):
     def is_large(self, implementation: str | None) -> bool:
         return self.large
 
+    def choices(self, implementation: str | None) -> dict[str, tuple[str, str]]:
+        """By op, the implementation that the call takes and why, where the library can tell."""
+        return {}
+
+    def scratch_bytes(self) -> int:
+        """All that the library has taken outside XLA so far."""
+        raise NotImplementedError("with_scratch needs a scratch_bytes")
+
+    def jax_peers(self, *args: Any, **unused: Any) -> Peers:
+        """The op in other JAX libraries that are installed, on the device's arguments."""
+        return iter(())
+
     def numpy_peers(self, *inputs: Any, **unused: Any) -> Peers:
         """The op in NumPy or SciPy. What does not depend on the data may be made beforehand."""
         return iter(())
@@ -132,9 +151,18 @@ class Workload(abc.ABC):
         """A random entry's keys. `size(most)` draws a length, and `pick(*options)` an option."""
         return None
 
+    @classmethod
+    def platforms(cls) -> dict[str, str | None]:
+        return {**cls.implementations, DEFAULT: None}
+
     @property
     def name(self) -> str:
         return f"{self.op}.{self.label}"
+
+    @property
+    def arithmetic(self) -> str:
+        """The dtype whose rate bounds it."""
+        return str(self.arguments()[0].dtype)
 
     @property
     def parameter(self) -> str:
@@ -158,7 +186,7 @@ class Workload(abc.ABC):
         return self.draw(np.random.default_rng(0))
 
     def function(self, implementation: str | None, **options: Any) -> Callable[..., Any]:
-        """The call for one of kernellib's implementations, or for one of `baselines`."""
+        """The call for one of `implementations` or `baselines`, or for the default."""
         if implementation in self.baselines:
             return getattr(self, implementation)
         named = None if implementation == DEFAULT else implementation

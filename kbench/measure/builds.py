@@ -26,6 +26,11 @@ class Side:
     build: Path | None = None  # None: whatever the environment holds.
     withheld: tuple[str, ...] = ()  # Packages that may not be imported.
 
+    @functools.cached_property
+    def runtime(self) -> str:
+        """Sides that differ in this share no interpreter and no result."""
+        return digest([self.python, *sorted(self.variables.items())])
+
     def without_project(self) -> "Side":
         names = (path.name.partition(".")[0] for path in self.build.iterdir()) if self.build else ()
         withheld = tuple(sorted(filter(str.isidentifier, names)))

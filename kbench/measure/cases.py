@@ -22,6 +22,16 @@ def is_noisy(benchmark: Mapping[str, Any]) -> bool:
     return benchmark["type"] in ("time", "peakmemory") or benchmark["unit"] in NOISY_UNITS
 
 
+def is_quotient(benchmark: Mapping[str, Any]) -> bool:
+    """In a list from before there was the attribute, its name says so."""
+    return "quotient" in benchmark or benchmark["name"].endswith(".track_ratio_to_baseline")
+
+
+def is_baseline(benchmark: Mapping[str, Any], implementation: str | None) -> bool:
+    ours = benchmark.get("implementation_platforms")
+    return ours is not None and implementation not in (*ours, None)
+
+
 def cause_in(text: str) -> str:
     """The line of a traceback, or of a process's last words, that says what went wrong."""
     lines = text.strip().splitlines() or [""]
@@ -81,8 +91,7 @@ class Case:
 
     @property
     def is_baseline(self) -> bool:
-        ours = self.about.get("implementation_platforms")
-        return ours is not None and self.plain_params().get("implementation") not in (*ours, None)
+        return is_baseline(self.about, self.plain_params().get("implementation"))
 
     def missing_hardware(self, platform: str) -> str | None:
         if self.about.get("accelerator_only") and platform == "cpu":
@@ -102,7 +111,7 @@ class Case:
         return tuple(next(case for case in times if case.params == params) for params in wanted)
 
     def plain_params(self) -> dict[str, Any]:
-        return {name: _plain(text) for name, text in self.params.items()}
+        return {name: plain(text) for name, text in self.params.items()}
 
 
 def families(cases: Iterable[Case]) -> list[list[Case]]:
@@ -112,7 +121,7 @@ def families(cases: Iterable[Case]) -> list[list[Case]]:
     return list(found.values())
 
 
-def _plain(text: str) -> Any:
+def plain(text: str) -> Any:
     try:
         value = ast.literal_eval(text)
     except (ValueError, SyntaxError):

@@ -1,6 +1,7 @@
 """A stored result, and the one rule by which the engine, `asv compare` and the site compare two."""
 
 import dataclasses
+import functools
 import math
 import typing
 from collections.abc import Mapping
@@ -51,12 +52,24 @@ class Record:
 
     @property
     def is_sound(self) -> bool:
-        kinds = typing.get_type_hints(Record)
-        return all(isinstance(getattr(self, name), kind) for name, kind in kinds.items())
+        return all(isinstance(getattr(self, name), kind) for name, kind in _kinds().items())
 
     @property
     def is_paired(self) -> bool:
         return self.origin not in ("", UNPAIRED)
+
+
+@functools.cache
+def _kinds() -> dict[str, Any]:
+    return typing.get_type_hints(Record)
+
+
+@dataclasses.dataclass(frozen=True)
+class Cause:
+    """One thing that differs across a step."""
+
+    kind: str  # implementation, program, memory, collectives, native, python or environment
+    text: str
 
 
 @dataclasses.dataclass(frozen=True)
@@ -69,6 +82,7 @@ class Result:
     is_lost: bool = False  # Skipped, although an earlier commit ran it.
     output: str = ""
     profile: bytes | None = None
+    causes: list[Cause] | None = None  # Of the step up to it. None: they were not sought.
 
     @property
     def is_skipped(self) -> bool:

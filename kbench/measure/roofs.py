@@ -4,7 +4,7 @@ import dataclasses
 import math
 from collections.abc import Iterable, Mapping
 
-# The benchmarks in benchmarks/limits.py: seconds for a gigabyte, and seconds for a teraflop.
+# A suite's subclasses of kbench.harness.limits: seconds for a gigabyte, and seconds for a teraflop.
 BANDWIDTH = ("limits.Xla.time_read_to_completion", "limits.Xla.time_update_to_completion")
 FLOAT32 = ("limits.Xla.time_float32_to_completion", "limits.Blas.time_float32_to_completion")
 BFLOAT16 = ("limits.Xla.time_bfloat16_to_completion",)

@@ -15,6 +15,10 @@ from .sets import Bench, Job, Set
 NEEDS_THE_BUILD = "needs the build"
 
 
+def _installed(side: Side) -> tuple[Any, ...]:
+    return side.runtime, side.build
+
+
 class Trial:
     """`groups[case][side]` is the side that is measured in `side`'s place.
 
@@ -45,7 +49,7 @@ class Trial:
             elif case.harness.get("compiled") and not case.is_baseline:
                 compiled.append(case)
             elif case.harness:
-                first = self._group(case, {side: side.python for side in own})
+                first = self._group(case, {side: side.runtime for side in own})
                 self.groups[case] = {side: self._bare(first[side]) for side in own}
             else:
                 self._group_by_build(case)
@@ -57,12 +61,12 @@ class Trial:
         return self.groups[case]
 
     def _group_by_build(self, case: Case) -> dict[Side, Side]:
-        return self._group(case, {side: side.build for side in self._sides[case]})
+        return self._group(case, {side: _installed(side) for side in self._sides[case]})
 
     def _group_by_program(self, cases: Sequence[Case]) -> None:
         cases = sorted(cases, key=lambda case: case.index)  # XLA's, before any loads native code.
         asked = [(case.benchmark, case.index) for case in cases]
-        distinct = list({side.build: side for case in cases for side in self._sides[case]}.values())
+        distinct = list({_installed(x): x for case in cases for x in self._sides[case]}.values())
         width = 1 if self._bench.mode == "processes" else 4
         found: dict[tuple[Any, Case], tuple[str, ...]] = {}
         for start in range(0, len(distinct), width):
@@ -77,7 +81,7 @@ class Trial:
                         for case, (program, native) in zip(cases, programs, strict=True):
                             if program:
                                 files = builds.all_but_python(side.build, native)
-                                found[side.build, case] = ran, files, program
+                                found[_installed(side), case] = ran, files, program
             finally:
                 for child in children.values():
                     child.close()
@@ -85,7 +89,7 @@ class Trial:
         for case in cases:
             keys: dict[Side, Any] = {}
             for side in self._sides[case]:
-                keys[side] = side.python, found.get((side.build, case), (side.build, case))
+                keys[side] = side.runtime, found.get((_installed(side), case), (side.build, case))
             self._group(case, keys)
             if (twin := firsts.setdefault((case.benchmark, *keys.items()), case)) != case:
                 self._twins[case] = twin
@@ -130,7 +134,11 @@ class Trial:
         taken.take([side for own in self._sides.values() for side in own], self._peak_bytes)
         self._peak_bytes = taken.peak_bytes
         hosted = collections.Counter(side for _, side in jobs)
-        refused = [job for job, reply in taken.endings.items() if reply.status == NEEDS_THE_BUILD]
+        refused = [
+            (case, side)
+            for (case, side), reply in taken.endings.items()
+            if reply.status == NEEDS_THE_BUILD and side not in self._sides[case]
+        ]
         # Only the first in a process is known to need the build. The others are asked again.
         needy = set({side: case for case, side in reversed(refused)}.values())
         # A failure in a shared process may be another case's doing.

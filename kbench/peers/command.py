@@ -4,7 +4,6 @@ import argparse
 import importlib.metadata
 import json
 import os
-import re
 import statistics
 import sys
 from pathlib import Path
@@ -12,53 +11,27 @@ from typing import Any
 
 import jax
 
-import kernellib as kl
-from benchmarks import limits, workloads
-
+from .. import settings
 from ..errors import KbenchError
-from ..harness import KernelBenchmark, Workload, devices
+from ..harness import devices, limits, suite
 from ..harness.errors import MeasurementError, WrongResultError
-from ..harness.peers import OURS
 from ..measure.roofs import Roofs
 from ..safeguards import machine_to_ourselves, write_text
-from . import growth, machine, sweep, table, targets
+from . import growth, machine, selection, sweep, table, targets
 from .contenders import Contenders, is_peer
 from .sampling import paired_ratio, take_turns
 
 FORMAT_VERSION = 1
-RECORDED_VARIABLES = ("XLA_FLAGS", "OPENBLAS_CORETYPE", "OPENBLAS_L2_SIZE", "OMP_NUM_THREADS")
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument
-    add("-b", "--bench", metavar="REGEX", action="append", help="only workloads whose name matches")
+    selection.add_arguments(parser)
     add("--json", metavar="F", type=Path, help="write the results to this file too")
     add("--targets", action="store_true", help="judge the CPU speed targets; exit 1 on a miss")
     add("--growth", action="store_true", help="also measure each workload at ten times its size")
     add("--sweep", action="store_true", help="time 200 seeded shapes beside JAX; exit 1 on a miss")
     add("--seconds", type=float, default=2.0, help="time to sample each workload for (default 2)")
-
-
-def _names(workload: Workload, regex: re.Pattern[str]) -> bool:
-    """By its own name, or by that of one of its cases in `kbench list`."""
-    owners = (x for x in KernelBenchmark.__subclasses__() if workload in x.workloads.values())
-    listed = (f".{owner.__name__}." in regex.pattern for owner in owners)
-    return bool(regex.search(workload.name)) or (
-        workload.parameter in regex.pattern and any(listed)
-    )
-
-
-def _selected(patterns: list[str] | None) -> list[Workload]:
-    try:
-        wanted = [re.compile(pattern) for pattern in patterns or [""]]
-    except re.error as error:
-        raise KbenchError(f"-b {error.pattern!r} is not a regular expression: {error}") from None
-    matching = [w for w in workloads.load() if any(_names(w, regex) for regex in wanted)]
-    if not matching:
-        raise KbenchError(f"no workload matches {patterns}; they are named like argmax.rows_f32")
-    if chosen := [w for w in matching if devices.large_enabled() or not w.large]:
-        return chosen
-    raise KbenchError(f"only large workloads match {patterns}; KBENCH_LARGE=1 runs them")
 
 
 def _setting() -> dict[str, Any]:
@@ -68,42 +41,42 @@ def _setting() -> dict[str, Any]:
             versions[name] = importlib.metadata.version(name)
         except importlib.metadata.PackageNotFoundError:
             continue
-    variables = {k: v for k, v in os.environ.items() if k in RECORDED_VARIABLES or "KERNELLIB" in k}
+    variables = settings.recorded(os.environ)
     return {"device": jax.devices()[0].device_kind, "versions": versions, "variables": variables}
 
 
 def _measure(workload: Any, roofs: Roofs, args: argparse.Namespace) -> dict[str, Any]:
-    contenders = Contenders(workload)
+    contenders, ours = Contenders(workload), workload.project
     # A target may be set against a large baseline.
     samplers = dict(contenders.all(large=args.targets or devices.large_enabled()))
     yardsticks = dict(targets.yardsticks(contenders)) if args.targets else {}
     samples = take_turns(samplers | yardsticks, args.seconds)
     seconds = {name: statistics.median(samples[name]) for name in samplers}
-    peers = [name for name in samplers if is_peer(name)]
+    peers = [name for name in samplers if is_peer(name, ours)]
     fastest = min(peers, key=seconds.__getitem__)
     flops, moved = workload.flops(), workload.bytes_moved()
     own = workload.targets.get(workload.label, ())
-    choices = kl.explain(workload.function(None), *workload.arguments())
     return {
         "workload": workload.name,
-        "implementation": "+".join(sorted({choice.implementation for choice in choices})),
+        "implementation": "+".join(sorted({name for name, _ in workload.choices(None).values()})),
+        "ours": ours,
         "flops": flops,
         "bytes": moved,
         "seconds": seconds,
         "samples": samples,
         "fastest_peer": fastest,
-        "speedup": paired_ratio(samples[fastest], samples[OURS]),
-        "roofline_share": roofs.least_seconds(flops, moved, workload.dtype)[0] / seconds[OURS],
-        "targets": targets.judge(own, samples, peers) if args.targets else [],
+        "speedup": paired_ratio(samples[fastest], samples[ours]),
+        "roofline_share": roofs.least_seconds(flops, moved, workload.arithmetic)[0] / seconds[ours],
+        "targets": targets.judge(own, samples, peers, ours) if args.targets else [],
         "growth": growth.measure(workload, args.seconds) if args.growth else None,
     }
 
 
 def _sweep(args: argparse.Namespace) -> int:
-    ops = {workload.op for workload in _selected(args.bench)}
+    ops = {workload.op for workload in selection.workloads(args)}
     devices.start()
     report: dict[str, Any] = {"version": FORMAT_VERSION, **_setting(), "sweep": []}
-    for workload in sweep.entries(list(workloads.workload_types().values())):
+    for workload in sweep.entries(list(suite.workload_types(selection.package(args)).values())):
         if workload.op in ops:
             report["sweep"].append(result := sweep.measure(workload))
             if not result["met"]:
@@ -117,16 +90,15 @@ def _sweep(args: argparse.Namespace) -> int:
 
 
 def _run(args: argparse.Namespace) -> int:
-    chosen = _selected(args.bench)
+    chosen = selection.workloads(args)
     devices.start()
     if args.targets and devices.platform() != "cpu":
         raise KbenchError("the speed targets are for CPUs; KBENCH_DEVICE=cpu measures this one")
     report: dict[str, Any] = {"version": FORMAT_VERSION, **_setting(), "results": [], "failed": {}}
     print(table.heading(report), flush=True)
     roofs = machine.measure()
-    size = limits.CPU_BYTES if devices.platform() == "cpu" else limits.ACCELERATOR_BYTES
     report["limits"] = {
-        "bytes_per_second": {size: 1e9 * roofs.gbps},
+        "bytes_per_second": {limits.buffer_bytes(): 1e9 * roofs.gbps},
         "flops_per_second": {x: 1e12 * roofs.tflops(x) for x in ("float32", "bfloat16", "float16")},
     }
     for workload in chosen:

@@ -11,7 +11,7 @@ import jax
 import numpy as np
 
 from ..harness import Sampler, Workload, data, devices, to_completion
-from ..harness.peers import JAX, OUR_XLA, OURS, PREPARED
+from ..harness.peers import JAX
 from ..harness.workload import BASELINE
 
 
@@ -23,8 +23,8 @@ def pytorch() -> Any:
     return tensors if tensors.is_usable() else None
 
 
-def is_peer(name: str) -> bool:
-    return not name.startswith(OURS)
+def is_peer(name: str, project: str) -> bool:
+    return name.partition(",")[0] != project
 
 
 def timed(call: Any, *args: Any, check: Callable[[Any], None] | None = None) -> Sampler:
@@ -60,13 +60,17 @@ class Contenders:
 
     def all(self, large: bool) -> Iterator[tuple[str, Sampler]]:
         workload = self.workload
-        yield OURS, self.jitted(None)
+        yield workload.project, self.jitted(None)
         if hasattr(workload, "prepared"):
-            yield PREPARED, self.prepared()
-        yield OUR_XLA, self.jitted("xla")
+            yield f"{workload.project}, prepared", self.prepared()
+        for name, platform in workload.implementations.items():
+            if platform is None:
+                yield f"{workload.project}, {name}", self.jitted(name)
         for baseline in workload.baselines:
             if large or not workload.is_large(baseline):
                 yield JAX if baseline == BASELINE else f"{JAX}, {baseline}", self.jitted(baseline)
+        for name, call in workload.jax_peers(*self.args):
+            yield name, timed(call, check=functools.partial(self._check_peer, name, np.asarray))
         if jax.default_backend() == "cpu":
             for name, call in workload.numpy_peers(*self.host):
                 yield name, timed(call, check=functools.partial(self._check_peer, name, np.asarray))

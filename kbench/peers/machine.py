@@ -1,24 +1,17 @@
-"""The machine's limits: the suite's own benchmarks of them, and PyTorch's product and sum."""
+"""The machine's limits: the harness's benchmarks of them, and PyTorch's product and sum."""
 
 import contextlib
 import dataclasses
 import functools
 
 import jax.numpy as jnp
-import numpy as np
 
-from benchmarks import limits
-
-from ..harness import Sampler, Skip, devices, measured_by, to_completion
+from ..harness import Sampler, Skip, devices, limits, to_completion
 from ..measure import roofs
 from .contenders import pytorch
 from .sampling import take_turns
 
 _PYTORCH, _PYTORCH_READ = "PyTorch's product", "PyTorch's sum"
-
-
-def scaled(sampler: Sampler, factor: float) -> Sampler:
-    return measured_by(lambda: factor * sampler.sample())
 
 
 @functools.cache
@@ -31,14 +24,12 @@ def samplers() -> dict[str, Sampler]:
             found[name] = getattr(limits, cls)().sampler(series)
     if tensors := pytorch():
         side = 2 * limits.CPU_SIDE if devices.platform() == "cpu" else limits.ACCELERATOR_SIDE
-        values = np.random.default_rng(0).standard_normal((side, side), np.float32)
-        square = tensors.to_tensor(values.astype(jnp.bfloat16))
+        square = tensors.to_tensor(limits.random_square(side).astype(jnp.bfloat16))
         product = to_completion(tensors.finish, lambda: square @ square.T)
-        found[_PYTORCH] = scaled(product, 1e12 / (2 * side**3))
-        buffer = square.new_ones(limits.CPU_BYTES // 4, dtype=tensors.torch.float32)
-        found[_PYTORCH_READ] = scaled(
-            to_completion(tensors.finish, buffer.sum), 1e9 / buffer.nbytes
-        )
+        found[_PYTORCH] = limits.per(1e12, 2 * side**3, product)
+        buffer = square.new_ones(limits.buffer_bytes() // 4, dtype=tensors.torch.float32)
+        read = to_completion(tensors.finish, buffer.sum)
+        found[_PYTORCH_READ] = limits.per(1e9, buffer.nbytes, read)
     return found
 
 

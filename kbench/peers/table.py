@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from typing import Any
 
-from ..harness.peers import OURS
+from ..units import number, quantity
 from .contenders import is_peer
 
 _RESULTS = {
@@ -30,13 +30,8 @@ def _header(columns: dict[str, int]) -> str:
     return f"{_line(columns, list(columns))}\n{_line(columns, rule)}"
 
 
-def _figure(value: float) -> str:
-    return f"{value:.0f}" if value >= 99.95 else f"{value:#.3g}"
-
-
 def _duration(seconds: float) -> str:
-    scale, unit = (1, "s") if seconds >= 1 else (1e3, "ms") if seconds >= 1e-3 else (1e6, "µs")
-    return f"{_figure(seconds * scale)} {unit}"
+    return quantity(seconds, "seconds")
 
 
 def heading(report: dict[str, Any]) -> str:
@@ -46,16 +41,16 @@ def heading(report: dict[str, Any]) -> str:
 
 
 def row(result: dict[str, Any]) -> str:
-    seconds = result["seconds"]
-    peers = sorted(filter(is_peer, seconds), key=seconds.get)
+    seconds, ours = result["seconds"], result["ours"]
+    peers = sorted((name for name in seconds if is_peer(name, ours)), key=seconds.get)
     cells = [
         result["workload"],
         result["implementation"],
-        _duration(seconds[OURS]),
-        f"{result['flops'] / seconds[OURS] / 1e12:.3f}",
-        _figure(result["bytes"] / seconds[OURS] / 1e9),
+        _duration(seconds[ours]),
+        f"{result['flops'] / seconds[ours] / 1e12:.3f}",
+        number(result["bytes"] / seconds[ours] / 1e9),
         f"{result['roofline_share']:.0%}",
-        f"{_figure(result['speedup'])}x",
+        f"{number(result['speedup'])}x",
         "; ".join(f"{name} {_duration(seconds[name])}" for name in peers),
     ]
     return _line(_RESULTS, cells)
@@ -64,21 +59,21 @@ def row(result: dict[str, Any]) -> str:
 def footing(report: dict[str, Any]) -> str:
     limits = report["limits"]
     rates = [
-        f"{_figure(r / 1e9)} GB/s at {n >> 20} MB" for n, r in limits["bytes_per_second"].items()
+        f"{number(r / 1e9)} GB/s at {n >> 20} MB" for n, r in limits["bytes_per_second"].items()
     ]
-    rates += [f"{_figure(r / 1e12)} TFLOP/s in {t}" for t, r in limits["flops_per_second"].items()]
+    rates += [f"{number(r / 1e12)} TFLOP/s in {t}" for t, r in limits["flops_per_second"].items()]
     lines = ["", f"Roofline: {', '.join(rates)}."]
     judged = [(r["workload"], target) for r in report["results"] for target in r["targets"]]
     if judged:
         lines += ["", _header(_TARGETS)]
     for workload, target in judged:
-        ratios = (f"{_figure(target[key])}x" for key in ("speedup", "target"))
+        ratios = (f"{number(target[key])}x" for key in ("speedup", "target"))
         verdict = "met" if target["met"] else "MISSED"
         lines.append(_line(_TARGETS, [workload, target["ours"], target["rival"], *ratios, verdict]))
     grown = [result for result in report["results"] if result["growth"]]
     if grown:
         lines += ["", _header(_GROWTH)]
     for result in grown:
-        ratios = (f"{_figure(result['growth'][key])}x" for key in ("time", "plain_pass", "memory"))
+        ratios = (f"{number(result['growth'][key])}x" for key in ("time", "plain_pass", "memory"))
         lines.append(_line(_GROWTH, [result["workload"], *ratios]))
     return "\n".join(lines)

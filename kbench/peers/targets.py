@@ -7,7 +7,7 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 
-from ..harness import Sampler
+from ..harness import Sampler, limits
 from ..harness.peers import DENSE, JAX, READ, Target
 from . import machine
 from .contenders import Contenders, is_peer, timed
@@ -24,17 +24,17 @@ def yardsticks(contenders: Contenders) -> Iterator[tuple[str, Sampler]]:
     if not named:
         yield DISPATCH, timed(jax.jit(lambda x: x + 1), jnp.zeros(()))
     for name in named & {READ, DENSE}:
-        forms = machine.reads() if name == READ else machine.dense_products(workload.dtype)
+        forms = machine.reads() if name == READ else machine.dense_products(workload.arithmetic)
         work = workload.bytes_moved() / 1e9 if name == READ else workload.flops() / 1e12
         for number, form in enumerate(forms):
-            yield f"{name}, form {number + 1}" if number else name, machine.scaled(form, work)
+            yield f"{name}, form {number + 1}" if number else name, limits.per(work, 1, form)
     for name, make in workload.yardsticks(contenders).items():
         if name in named:
             yield name, make()
 
 
 def judge(
-    targets: Sequence[Target], samples: Mapping[str, list[float]], peers: list[str]
+    targets: Sequence[Target], samples: Mapping[str, list[float]], peers: list[str], project: str
 ) -> list[dict[str, Any]]:
     """A row for each target whose rival ran. Without one of its own, a workload is to be as fast as
     its fastest peer, or within one jitted dispatch of it.
@@ -44,8 +44,8 @@ def judge(
         return min(names, key=lambda name: statistics.median(samples[name]))
 
     def row(target: Target, rival: str) -> dict[str, Any]:
-        ratio = paired_ratio(samples[rival], samples[target.ours])
-        names = {"ours": target.ours, "rival": rival}
+        names = {"ours": target.ours or project, "rival": rival}
+        ratio = paired_ratio(samples[rival], samples[names["ours"]])
         return names | {"speedup": ratio, "target": target.least, "met": ratio >= target.least}
 
     if not targets:
@@ -55,7 +55,7 @@ def judge(
     rows = []
     for target in targets:
         # JAX's forms have targets of their own.
-        forms = [x for x in samples if is_peer(x) and x.startswith(f"{target.rival},")]
+        forms = [x for x in samples if is_peer(x, project) and x.startswith(f"{target.rival},")]
         forms = [] if target.rival == JAX else forms
         if target.rival in samples:
             rows.append(row(target, fastest([target.rival, *forms])))

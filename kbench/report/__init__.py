@@ -6,9 +6,12 @@ import shlex
 from pathlib import Path
 from typing import Any
 
+from .. import history
 from ..asv_bridge import commands, site
+from ..asv_bridge.site_folder import staged
 from . import page
-from .series import Environment
+from .series import first_branch
+from .verdict import Verdict
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -26,7 +29,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 @dataclasses.dataclass(frozen=True)
 class Published:
     report: Path
-    environments: list[Environment]
+    verdicts: list[Verdict]
 
     def directions(self) -> list[str]:
         folder = shlex.quote(str(self.report.parent))
@@ -37,11 +40,13 @@ class Published:
         ]
 
 
-def write(conf: Any, range_spec: str | None = None) -> Published:
-    with site.staged(conf):
-        report, environments = page.write(conf, site.build(conf, range_spec, pull=False))
-        site.link_to_report(report)
-    return Published(Path(conf.html_dir, report.name).resolve(), environments)
+def write(conf: Any, range_spec: Any = None, pull: bool = False) -> Published:
+    """Also what the plugin puts in the place of `asv publish`."""
+    if conf.show_commit_url in (None, "", "#"):  # "#" is asv's default.
+        conf.show_commit_url = history.commit_address(first_branch(conf)[0]) or page.COMMIT_VIEW
+    with staged(conf):
+        verdicts = page.write(conf, site.build(conf, range_spec, pull))
+    return Published(Path(conf.html_dir, page.PAGE).resolve(), verdicts)
 
 
 def publish(conf: Any, range_spec: str | None = None) -> Path:

@@ -10,7 +10,6 @@ import os
 import sys
 from collections.abc import Iterator
 from pathlib import Path
-from typing import Any
 
 from ..errors import KbenchError
 from ..measure.cases import cause_in
@@ -33,34 +32,28 @@ class Count:
 Counts = dict[tuple[str, str, str], Count]
 
 
-def _subclasses(cls: Any) -> Iterator[Any]:
-    for subclass in cls.__subclasses__():
-        yield subclass
-        yield from _subclasses(subclass)
-
-
-def _of_suite(suite: str) -> Iterator[Count]:
-    importlib.import_module(f"{suite}.workloads")
-    for cls in _subclasses(importlib.import_module("kbench.harness").KernelBenchmark):
+def _of_suite(folder: Path) -> Iterator[Count]:
+    suite = importlib.import_module("kbench.harness.suite")
+    for cls in suite.kernel_benchmarks(suite.bind(folder)):
         prefix = f"{cls.__module__.partition('.')[2]}.{cls.__name__}"
         for parameter, workload in cls.workloads.items():
             arguments = workload.arguments()
             shapes = ", ".join(f"{spec.dtype}{list(spec.shape)}" for spec in arguments)
-            facts = int(workload.flops()), int(workload.bytes_moved()), str(arguments[0].dtype)
+            facts = int(workload.flops()), int(workload.bytes_moved()), workload.arithmetic
             for series in ("time_to_completion", "time_on_device"):
                 version = getattr(cls, series).version
                 yield Count(f"{prefix}.{series}", version, repr(parameter), *facts, shapes)
 
 
-def _by_series(suite: str) -> Counts:
+def _by_series(suite: Path) -> Counts:
     return {(count.benchmark, count.version, count.workload): count for count in _of_suite(suite)}
 
 
 def read(benchmark_dir: Path) -> Counts:
     """By benchmark, version and workload: a result of any other cannot find a count."""
     variables = os.environ | {"JAX_PLATFORMS": "cpu", "TPU_SKIP_MDS_QUERY": "1"}
-    with contextlib.closing(Server(sys.executable, variables, benchmark_dir)) as server:
-        reply = server.ask(TIMEOUT_SECONDS, "call", _by_series, benchmark_dir.name)
+    with contextlib.closing(Server(sys.executable, variables)) as server:
+        reply = server.ask(TIMEOUT_SECONDS, "call", _by_series, benchmark_dir.resolve())
     if not reply.ok:
         raise KbenchError(f"the suite does not import: {cause_in(reply.value)}")
     return reply.value

@@ -1,105 +1,53 @@
-"""Writes report.html, which needs no other file, and the CSV beside it."""
+"""Writes report.html, which needs no other file, the CSV, and the verdict on the front page."""
 
+import base64
 import collections
-import dataclasses
-import itertools
+import hashlib
 import math
+import urllib.parse
+from collections.abc import Sequence
+from importlib import resources
 from pathlib import Path
 from typing import Any
 
 import jinja2
 
+from .. import units
+from ..asv_bridge import site
 from ..asv_bridge.progress import notify
 from ..asv_bridge.results import Stored
 from ..errors import KbenchError
-from . import counts, plots, roofline, series, spreadsheet
-from .series import Commit, Environment, Series, Step
+from . import counts, data, plots, roofline, series, spreadsheet
+from .verdict import Acceptance, Verdict, headline
 
 PAGE, CSV = "report.html", "results.csv"
-SCALES = {
-    "seconds": ((1, "s"), (1e-3, "ms"), (1e-6, "µs"), (1e-9, "ns")),
-    "bytes": ((1e9, "GB"), (1e6, "MB"), (1e3, "kB"), (1, "B")),
-}
+# Where the repository has no forge, a commit's link opens its comparison with the one before.
+COMMIT_VIEW = f"{PAGE}#view=compare&b="
+HERE = Path(__file__).parent
 
 
-def number(value: float | None) -> str:
-    """Three significant digits, and no exponent."""
-    if value is None:
-        return ""
-    if value == 0 or math.isinf(value):
-        return "∞" if value else "0"
-    decimals = 2 - math.floor(math.log10(abs(float(f"{value:.3g}"))))
-    return f"{value:,.{max(decimals, 0)}f}"
+def _link(**state: str) -> str:
+    return f"#{urllib.parse.urlencode(state)}"
 
 
-def quantity(value: float | None, unit: str, exact: bool = False) -> str:
-    if value is None:
-        return ""
-    if exact:  # Rounding could make the two sides of a step look alike.
-        return f"{value:,.15g} {'B' if unit == 'bytes' else unit}"
-    scales = SCALES.get(unit, ((1, "" if unit == "ratio" else unit),))
-    scale, name = next((each for each in scales if abs(value) >= each[0]), scales[-1])
-    return f"{number(value / scale)} {name}".strip()
-
-
-@dataclasses.dataclass(frozen=True)
-class Change:
-    """The steps that share a place in the history, worst first."""
-
-    commit: Commit
-    last_before: Commit
-    steps: list[Step]
-    machine_moved: bool
-
-    @property
-    def standing(self) -> list[Step]:
-        return [step for step in self.steps if step.worse and not step.undone]
-
-
-def _changes(environment: Environment) -> list[Change]:
-    def place(step: Step) -> tuple[Commit, Commit]:
-        return step.commit, step.last_before
-
-    found = (step for each in environment.series.values() for step in each.steps())
-    changes = []
-    for ends, group in itertools.groupby(sorted(found, key=place, reverse=True), place):
-        every = sorted(group, key=lambda step: (not step.worse, step.undone, -step.factor))
-        if ours := [step for step in every if not step.series.is_limit]:
-            changes.append(Change(*ends, ours, machine_moved=len(ours) < len(every)))
-    return changes
-
-
-def _ending_in(status: str, environment: Environment) -> list[tuple[Series, Commit]]:
-    """The series whose last result has that status, each with the commit at which that began."""
-    found = []
-    for _, each in sorted(environment.series.items()):
-        if last := list(itertools.takewhile(lambda p: p.case.status == status, each.points[::-1])):
-            found.append((each, last[-1].commit))
-    return found
-
-
-def _section(environment: Environment) -> dict[str, object]:
-    kernels, roofs = roofline.kernels(environment), roofline.roofs(environment)
-    commits, changes = sorted(environment.commits), _changes(environment)
-    return {
-        "name": environment.name,
-        "labels": {key: value for key, value in environment.labels.items() if value},
-        "commits": commits,
-        "kernels": kernels,
-        "roofs": roofs,
-        "roofline": plots.roofline(kernels, roofs),
-        "rates": [(kernel, plots.rates(kernel, commits)) for kernel in kernels if commits[1:]],
-        "changes": changes,
-        "standing": sum(len(change.standing) for change in changes),
-        "breaks": collections.Counter(c for x in environment.series.values() for c in x.breaks()),
-        "roofs_for": lambda kernel: roofline.roofs_for(kernel, environment),
-        "failing": _ending_in("failed", environment),
-        "lost": _ending_in("lost", environment),
-        "unbuilt": environment.unbuilt,
-    }
+def _templates() -> jinja2.Environment:
+    templates = jinja2.Environment(
+        loader=jinja2.FileSystemLoader(HERE),
+        autoescape=True,
+        undefined=jinja2.StrictUndefined,
+        trim_blocks=True,
+        lstrip_blocks=True,
+    )
+    templates.filters |= {x: getattr(units, x) for x in ("number", "quantity", "counted")}
+    templates.filters["log10"] = math.log10
+    templates.globals["link"] = _link
+    templates.policies["json.dumps_kwargs"] = {"separators": (",", ":")}
+    return templates
 
 
 def _read_counts(conf: Any, stored: Stored) -> tuple[counts.Counts, list[str]]:
+    if not any(x["param_names"] == series.KERNEL_AXES for x in stored.benchmarks.values()):
+        return {}, []
     try:
         known = counts.read(Path(conf.benchmark_dir))
     except KbenchError as error:
@@ -114,28 +62,64 @@ def _read_counts(conf: Any, stored: Stored) -> tuple[counts.Counts, list[str]]:
     return known, [f"{name} has no rates: it has changed since it ran" for name in sorted(changed)]
 
 
-def write(conf: Any, stored: Stored) -> tuple[Path, list[Environment]]:
-    known, without_rates = _read_counts(conf, stored)
+def judge(conf: Any, stored: Stored, known: counts.Counts) -> tuple[list[Verdict], list[str]]:
+    """A verdict for each environment, and a line on whatever is left out."""
     environments, left_out = series.collect(conf, stored, known)
+    acceptance = Acceptance(conf, *series.first_branch(conf))
+    return [Verdict(environment, acceptance) for environment in environments], left_out
+
+
+def _for_the_script(verdicts: Sequence[Verdict], kernels: list[list[Any]]) -> dict[str, Any]:
+    environments = [verdict.environment for verdict in verdicts]
+    commits = sorted({commit for each in environments for commit in each.commits})
+    places = {commit.hash: place for place, commit in enumerate(commits)}
+    return {
+        "commits": [[commit.hash, commit.subject] for commit in commits],
+        "environments": [
+            {
+                "name": each.name,
+                "commits": [places[commit.hash] for commit in each.commits],
+                "roofline": plots.roofline(own, roofline.roofs(each)),
+            }
+            for each, own in zip(environments, kernels, strict=True)
+        ],
+        "subjects": data.subjects(environments, kernels, places),
+    }
+
+
+def _scripts() -> dict[str, str]:
+    """By the hash with which the page's policy admits each, and no other script."""
+    files = resources.files("plotly") / "package_data/plotly.min.js", HERE / "report.js"
+    texts = (file.read_text("utf-8") for file in files)
+    return {base64.b64encode(hashlib.sha256(x.encode()).digest()).decode(): x for x in texts}
+
+
+def write(conf: Any, stored: Stored) -> list[Verdict]:
+    known, without_rates = _read_counts(conf, stored)
+    verdicts, left_out = judge(conf, stored, known)
     for line in without_rates:
         notify(line)
-    templates = jinja2.Environment(
-        loader=jinja2.FileSystemLoader(Path(__file__).parent),
-        autoescape=True,
-        undefined=jinja2.StrictUndefined,
-        trim_blocks=True,
-        lstrip_blocks=True,
-    )
-    templates.filters |= {"number": number, "quantity": quantity, "log10": math.log10}
+    kernels = [roofline.kernels(verdict.environment) for verdict in verdicts]
+    templates, folder = _templates(), Path(conf.html_dir)
+    common = {"project": conf.project, "headline": headline(verdicts), "report": PAGE}
     text = templates.get_template(PAGE).render(
-        project=conf.project,
+        **common,
         csv=CSV,
         notes=[*stored.problems, *left_out, *without_rates],
-        sections=list(map(_section, environments)),
-        colours=plots.COLOURS,
-        other_baseline=plots.OTHER_BASELINE,
+        verdicts=verdicts,
+        kernels=kernels,
+        breaks=[
+            collections.Counter(c for x in each.environment.series.values() for c in x.breaks())
+            for each in verdicts
+        ],
+        diffs="" if conf.show_commit_url == COMMIT_VIEW else conf.show_commit_url,
+        data=_for_the_script(verdicts, kernels),
+        scripts=_scripts(),
     )
-    folder = Path(conf.html_dir)
-    spreadsheet.write(folder / CSV, environments)
     (folder / PAGE).write_text(text, "utf-8", errors="replace")
-    return folder / PAGE, environments
+    spreadsheet.write(folder / CSV, [verdict.environment for verdict in verdicts])
+    front = templates.get_template("front.html")
+    site.open_with(
+        folder, PAGE, front.render(common, alone=False), front.render(common, alone=True)
+    )
+    return verdicts

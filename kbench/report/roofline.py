@@ -1,13 +1,13 @@
 """Each kernel's latest result, beside its baseline's and beside the machine's limits."""
 
 import dataclasses
+import functools
 
 from ..measure.roofs import LIMITS, Roofs
-from .series import Environment, Point, Series, readable
+from .series import BASELINE, Environment, Point, Series
 
-TO_COMPLETION, ON_DEVICE, RATIO = "time_to_completion", "time_on_device", "track_ratio_to_baseline"
-XLA, DEFAULT, BASELINE = "xla", "default", "baseline"
-TUNED = ("native", "mosaic_tpu", "mosaic_gpu")
+TO_COMPLETION, ON_DEVICE = "time_to_completion", "time_on_device"
+DEFAULT = "default"
 
 
 def roofs(environment: Environment, run: int | None = None) -> Roofs | None:
@@ -17,78 +17,69 @@ def roofs(environment: Environment, run: int | None = None) -> Roofs | None:
     return Roofs.best_of(raws) or (roofs(environment) if run else None)
 
 
-def roofs_for(kernel: "Kernel", environment: Environment) -> Roofs | None:
-    point = kernel.rated_point(kernel.implementation)
-    return roofs(environment, point.run if point else None)
+@dataclasses.dataclass(frozen=True)
+class Reading:
+    """One implementation's last point, with the baseline's of the same run if there is one."""
+
+    implementation: str
+    point: Point
+    baseline: Point | None
+    roofs: Roofs | None
+
+    @property
+    def speed_up(self) -> float | None:
+        ours, theirs = self.point.raw, self.baseline and self.baseline.raw
+        return theirs / ours if ours and theirs else None
+
+    @property
+    def share_of_roof(self) -> tuple[float, str] | None:
+        """The least time that the limits allow over the time taken, and which limit that is."""
+        if not (self.roofs and (count := self.point.count) and self.point.raw):
+            return None
+        seconds, bound = self.roofs.least_seconds(count.flops, count.bytes_moved, count.dtype)
+        return seconds / self.point.raw, bound
 
 
 @dataclasses.dataclass
 class Kernel:
-    """One workload in one environment. Each mapping is by implementation."""
+    """One workload in one environment. Its times are the accelerator's own, where it has any."""
 
-    op: str
-    label: str
-    times: dict[str, Series] = dataclasses.field(default_factory=dict)
-    device_times: dict[str, Series] = dataclasses.field(default_factory=dict)
-    ratios: dict[str, Series] = dataclasses.field(default_factory=dict)
+    environment: Environment
+    times: dict[str, Series]  # By implementation.
 
-    @property
-    def rated(self) -> dict[str, Series]:
-        """The times that rates come from: the accelerator's own, where there are any."""
-        return self.device_times or self.times
-
-    def latest(self, series: Series | None) -> Point | None:
-        """Its point at the workload's last commit. An older one would not be comparable."""
-        last = max(each.points[-1].commit for each in self.times.values())
-        return (
-            next((p for p in reversed(series.points) if p.commit == last), None) if series else None
-        )
-
-    @property
+    @functools.cached_property
     def implementation(self) -> str:
-        """The tuned one where the last commit has it, else the default, XLA or any other."""
-        order = [*TUNED, DEFAULT, XLA, *self.times]
-        return next(name for name in order if self.latest(self.times.get(name)))
+        """The one that is tuned for this device, even if it fails or is no longer measured."""
+        platforms = next(iter(self.times.values())).benchmark.get("implementation_platforms", {})
+        order = [*filter(platforms.get, platforms), DEFAULT, *platforms, *self.times]
+        return next(name for name in order if name in self.times)
 
-    def seconds(self, implementation: str) -> float | None:
-        point = self.latest(self.times.get(implementation))
-        return point.raw if point else None
+    @property
+    def series(self) -> Series:
+        return self.times[self.implementation]
 
-    def speed_up(self, implementation: str) -> float | None:
-        """Over the baseline: from the alternating samples' ratio, or else from the two times."""
-        ours, theirs = self.seconds(implementation), self.seconds(BASELINE)
-        if not ours or implementation == BASELINE:
-            return None
-        if (paired := self.latest(self.ratios.get(implementation))) and paired.raw:
-            return 1 / paired.raw
-        return theirs / ours if theirs else None
+    @functools.cached_property
+    def readings(self) -> dict[str, Reading]:
+        found = {}
+        for name, series in self.times.items():
+            point, rival = series.points[-1], None if name == BASELINE else self.times.get(BASELINE)
+            others = [x for x in (rival.points if rival else ()) if x.raw]
+            baseline = max(others, key=lambda x: (x.run == point.run, x.commit), default=None)
+            found[name] = Reading(name, point, baseline, roofs(self.environment, point.run))
+        return found
 
-    def rated_point(self, implementation: str) -> Point | None:
-        point = self.latest(self.rated.get(implementation))
-        return point if point and point.gbps else None
-
-    def share_of_roof(self, roofs: Roofs | None) -> tuple[float, str] | None:
-        """The least time that the limits allow over the time taken, and which limit that is."""
-        point = self.rated_point(self.implementation)
-        if not (roofs and point and (count := point.count) and point.raw):
-            return None
-        seconds, bound = roofs.least_seconds(count.flops, count.bytes_moved, count.dtype)
-        return seconds / point.raw, bound
+    @property
+    def reading(self) -> Reading:
+        return self.readings[self.implementation]
 
 
 def kernels(environment: Environment) -> list[Kernel]:
     """In the order of their ops' names, and then of the manifest."""
-    found: dict[tuple[str, int], Kernel] = {}
+    found: dict[tuple[str, str, int], dict[str, dict[str, Series]]] = {}
     for series in environment.series.values():
-        benchmark = series.benchmark
-        if benchmark["param_names"] != ["workload", "implementation"]:
-            continue
-        owner, _, method = series.name.rpartition(".")
-        workload, implementation = series.params
-        op = series.title.rpartition(": ")[0] or owner
-        key = owner, benchmark["params"][0].index(workload)
-        kernel = found.setdefault(key, Kernel(op, readable(workload)))
-        places = {TO_COMPLETION: kernel.times, ON_DEVICE: kernel.device_times, RATIO: kernel.ratios}
-        places.get(method, {})[readable(implementation)] = series
-    timed = [found[key] for key in sorted(found) if found[key].times]
-    return sorted(timed, key=lambda kernel: kernel.op)
+        if series.is_of_a_kernel and series.method in (TO_COMPLETION, ON_DEVICE):
+            key = series.topic, series.owner, series.benchmark["params"][0].index(series.params[0])
+            found.setdefault(key, {}).setdefault(series.method, {})[series.implementation] = series
+    return [
+        Kernel(environment, x.get(ON_DEVICE) or x[TO_COMPLETION]) for _, x in sorted(found.items())
+    ]

@@ -2,9 +2,10 @@
 
 import dataclasses
 import datetime
+import functools
 import itertools
 import urllib.parse
-from collections.abc import Iterator, Mapping
+from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
@@ -13,20 +14,21 @@ from ..asv_bridge import steps
 from ..asv_bridge.commands import repository
 from ..asv_bridge.results import Benchmark, Case, Stored
 from ..asv_bridge.steps import Reading
-from ..measure.cases import case_name
-from ..measure.records import NO_BUILD
+from ..measure.cases import case_name, is_baseline, is_quotient, plain
+from ..measure.records import NO_BUILD, Cause
 from .counts import Count, Counts
 
 # Labels that every environment's name has. Others are added where they tell two apart.
 NAMING_LABELS = ("machine", "device", "device model", "jax")
+KERNEL_AXES, BASELINE = ["workload", "implementation"], "baseline"
 
 
 @dataclasses.dataclass(frozen=True, order=True)
 class Commit:
     position: int
-    hash: str
-    date: datetime.datetime
-    subject: str
+    hash: str = dataclasses.field(compare=False)
+    date: datetime.datetime = dataclasses.field(compare=False)
+    subject: str = dataclasses.field(compare=False)
 
     @property
     def short(self) -> str:
@@ -81,36 +83,109 @@ class Series:
         return self.benchmark.get("pretty_name") or self.name
 
     @property
+    def case_name(self) -> str:
+        return case_name(self.name, self.params)
+
+    @property
+    def owner(self) -> str:
+        return self.name.rpartition(".")[0]
+
+    @property
+    def method(self) -> str:
+        return self.name.rpartition(".")[2]
+
+    @property
+    def topic(self) -> str:
+        """What its class is about, such as an op."""
+        return self.title.rpartition(": ")[0] or self.owner
+
+    @property
     def readable_params(self) -> dict[str, str]:
         return dict(zip(self.benchmark["param_names"], map(readable, self.params), strict=True))
 
     @property
+    def plain_params(self) -> dict[str, Any]:
+        return dict(zip(self.benchmark["param_names"], map(plain, self.params), strict=True))
+
+    @property
+    def implementation(self) -> str:
+        return self.readable_params.get("implementation", "")
+
+    @property
+    def subject_params(self) -> str:
+        params = (item for item in self.readable_params.items() if item[0] != "implementation")
+        return ", ".join(x if name == "workload" else f"{name}={x}" for name, x in params)
+
+    @property
+    def subject(self) -> str:
+        """The name that all the series and implementations of one workload share."""
+        return case_name(self.owner, filter(None, [self.subject_params]))
+
+    @property
     def address(self) -> str:
-        """Of this series' graph on asv's site."""
-        query = {key: "[none]" if value is None else value for key, value in self.labels.items()}
-        names = (f"p-{name}" for name in self.benchmark["param_names"])
-        query |= dict(zip(names, self.params, strict=True))
+        """Of its graph on asv's site. A label that follows from these is left free, so that
+        turning on another machine or JAX there adds its lines."""
+        query = {key: self.labels[key] for key in ("machine", "jax") if self.labels.get(key)}
+        params = zip(self.benchmark["param_names"], self.params, strict=True)
+        query |= {f"p-{name}": value for name, value in params if name != "implementation"}
         return f"index.html#{urllib.parse.quote(self.name)}?{urllib.parse.urlencode(query)}"
+
+    @property
+    def is_timed(self) -> bool:
+        return self.benchmark["type"] == "time"
+
+    @property
+    def is_of_a_kernel(self) -> bool:
+        return self.benchmark["param_names"] == KERNEL_AXES
 
     @property
     def is_limit(self) -> bool:
         return self.name.startswith("limits.")
 
-    def _readings(self) -> tuple[list[Commit], list[Reading]]:
+    @property
+    def is_quotient(self) -> bool:
+        return is_quotient(self.benchmark)
+
+    @functools.cached_property
+    def is_the_projects(self) -> bool:
+        """Whether a step in it is a commit's doing, and one that no other series shows."""
+        plain_jax = is_baseline(self.benchmark, self.implementation or None)
+        return not (self.is_limit or self.is_quotient or plain_jax)
+
+    @functools.cached_property
+    def _measured(self) -> tuple[list[Point], list[Reading]]:
         points = [point for point in self.points if point.case.value is not None]
-        return [x.commit for x in points], [(x.case.value or 0, x.case.record) for x in points]
+        return points, [(x.case.value or 0, x.case.record) for x in points]
+
+    @functools.cached_property
+    def _stretches(self) -> list[list[tuple[list[int], float]]]:
+        return steps.stretches(self._measured[1], self.threshold)
+
+    @functools.cached_property
+    def levels(self) -> dict[str, tuple[int, int]]:
+        """By commit, the numbers of its level and of its origin."""
+        return {
+            self._measured[0][place].commit.hash: (level, origin)
+            for origin, stretch in enumerate(self._stretches)
+            for level, (places, _) in enumerate(stretch)
+            for place in places
+        }
 
     def breaks(self) -> list[Commit]:
-        commits, readings = self._readings()
-        return [commits[place] for place in steps.breaks(readings)]
+        points, readings = self._measured
+        return [points[place].commit for place in steps.breaks(readings)]
 
-    def steps(self) -> Iterator["Step"]:
-        commits, readings = self._readings()
-        for stretch in steps.stretches(readings, self.threshold):
+    @functools.cached_property
+    def steps(self) -> list["Step"]:
+        (points, readings), found = self._measured, []
+        for stretch in self._stretches:
             standing = steps.standing(stretch, readings, self.threshold)
             for (earlier, before), (later, after) in itertools.pairwise(stretch):
                 undone = after > before and later[0] not in standing
-                yield Step(self, commits[earlier[-1]], commits[later[0]], before, after, undone)
+                ends = points[earlier[-1]].commit, points[later[0]].commit
+                causes = points[later[0]].case.step_causes
+                found.append(Step(self, *ends, before, after, undone, causes))
+        return found
 
 
 @dataclasses.dataclass(frozen=True)
@@ -121,6 +196,7 @@ class Step:
     before: float
     after: float
     undone: bool
+    causes: list[Cause] | None
 
     @property
     def worse(self) -> bool:
@@ -139,10 +215,8 @@ class Environment:
 
     labels: dict[str, str | None]
     name: str = ""
-    commits: set[Commit] = dataclasses.field(default_factory=set)
-    unbuilt: dict[Commit, str] = dataclasses.field(
-        default_factory=dict
-    )  # With the cause, if known.
+    commits: list[Commit] = dataclasses.field(default_factory=list)  # Oldest first.
+    unbuilt: dict[Commit, str] = dataclasses.field(default_factory=dict)  # With any known cause.
     series: dict[tuple[str, tuple[str, ...]], Series] = dataclasses.field(default_factory=dict)
 
 
@@ -152,9 +226,15 @@ def readable(param: str) -> str:
     return text.rpartition("@")[0] or text
 
 
-def _commits(repo: Any, branch: str) -> dict[str, Commit]:
+def first_branch(conf: Any) -> tuple[Path, str]:
+    """The repository, and the branch that is followed."""
+    repo = repository(conf)
+    return Path(repo._path), repo.get_branch_name(conf.branches[0])
+
+
+def _commits(repo: Path, branch: str) -> dict[str, Commit]:
     log = history.git(
-        Path(repo._path),
+        repo,
         *("rev-list", "--first-parent", "--reverse", "--no-commit-header", "--format=%H %ct %s"),
         *("--end-of-options", branch, "--"),
     )
@@ -186,18 +266,17 @@ def _name(environments: list[Environment]) -> None:
 
 def collect(conf: Any, stored: Stored, counts: Counts) -> tuple[list[Environment], list[str]]:
     """The environments, the latest measured first, and a line on whatever is left out."""
-    repo = repository(conf)
-    branch = repo.get_branch_name(conf.branches[0])
+    repo, branch = first_branch(conf)
     commits = _commits(repo, branch)
     keys = sorted({key for results in stored.results for key in results.params})
     environments: dict[tuple[Any, ...], Environment] = {}
-    on_branch = [results for results in stored.results if results.commit_hash in commits]
-    for results in sorted(on_branch, key=lambda results: commits[results.commit_hash]):
+    on_branch = [each for each in stored.measured if each[0].commit_hash in commits]
+    for results, cases in sorted(on_branch, key=lambda each: commits[each[0].commit_hash]):
         labels = {key: results.params.get(key) for key in keys}
         environment = environments.setdefault(tuple(labels.values()), Environment(labels))
         commit = commits[results.commit_hash]
-        environment.commits.add(commit)
-        for case in stored.cases(results):
+        environment.commits += [] if environment.commits[-1:] == [commit] else [commit]
+        for case in cases:
             if (series := environment.series.get((case.benchmark, case.params))) is None:
                 benchmark = stored.benchmarks[case.benchmark]
                 name = f"{case_name(case.benchmark, case.params)}@{branch}"
@@ -211,10 +290,8 @@ def collect(conf: Any, stored: Stored, counts: Counts) -> tuple[list[Environment
                 environment.unbuilt[commit] = case.cause.removeprefix(NO_BUILD).lstrip(": ")
     for each in environments.values():
         each.series = {key: series for key, series in each.series.items() if series.points}
-    found = sorted(environments.values(), key=lambda each: -max(each.commits).position)
+    found = sorted(environments.values(), key=lambda each: -each.commits[-1].position)
     _name(found)
-    strays = {results.commit_hash[:8] for results in stored.results} - {
-        results.commit_hash[:8] for results in on_branch
-    }
+    strays = {each.commit_hash[:8] for each in stored.results if each.commit_hash not in commits}
     note = f"Left out the results of commits that are not on {branch}: {', '.join(sorted(strays))}"
     return found, [note] if strays else []

@@ -6,7 +6,8 @@ import numpy as np
 import pytest
 
 from benchmarks import workloads
-from kbench.harness import Skip, WrongResultError, data, jax_internals, kl, manifest
+from benchmarks.harness import kl
+from kbench.harness import Skip, WrongResultError, data, jax_internals, manifest
 
 TINY = {workload.op: workload for workload in workloads.load("overhead")}
 (STEP,) = (workload for workload in workloads.load() if workload.op == "decode_step")

@@ -3,6 +3,7 @@ import json
 import os
 import subprocess
 import sys
+from argparse import Namespace
 from pathlib import Path
 
 import numpy as np
@@ -12,7 +13,7 @@ from benchmarks import workloads
 from kbench import cli
 from kbench.harness.errors import WrongResultError
 from kbench.measure.roofs import Roofs
-from kbench.peers import command, sampling, sweep, table, targets
+from kbench.peers import command, sampling, selection, sweep, table, targets
 from kbench.peers.contenders import Contenders
 from tests.benchmarks.test_workloads import WITH_OPTIONS
 
@@ -68,14 +69,16 @@ def test_targets_name_real_workloads_and_judge_the_fastest_form():
     named = {f"{op}.{x}" for op, cls in workloads.workload_types().items() for x in cls.targets}
     assert named <= {workload.name for workload in workloads.load()}
     samples = {"kernellib": [1], "JAX": [30], "PyTorch": [20], "PyTorch, with values": [9]}
-    rows = targets.judge(TINY["argmax"].targets["rows_bf16"], samples, list(samples)[1:])
+    rows = targets.judge(
+        TINY["argmax"].targets["rows_bf16"], samples, list(samples)[1:], "kernellib"
+    )
     assert [(row["speedup"], row["met"]) for row in rows] == [(30, True), (9, False)]
 
 
 @pytest.mark.parametrize(("ours", "met"), [(12, True), (14, False)])
 def test_other_workloads_may_trail_by_one_dispatch(ours, met):
     samples = {"kernellib": [ours], "NumPy": [3], "JAX": [50], targets.DISPATCH: [10]}
-    assert targets.judge((), samples, ["JAX", "NumPy"])[0]["met"] is met
+    assert targets.judge((), samples, ["JAX", "NumPy"], "kernellib")[0]["met"] is met
 
 
 def test_roofline_takes_the_binding_limit():
@@ -86,9 +89,9 @@ def test_roofline_takes_the_binding_limit():
 
 
 def test_a_listed_case_names_its_workload():
-    (rows,) = command._selected(["argmax.rows_f32"])
+    (rows,) = selection.workloads(Namespace(bench=["argmax.rows_f32"], suite=None))
     name = f"kernels.argreduce.Argmax.time_to_completion({rows.parameter!r}, 'native')"
-    assert command._selected([name]) == [rows]
+    assert selection.workloads(Namespace(bench=[name], suite=None)) == [rows]
 
 
 @pytest.mark.parametrize("op", ["rope", "segmented_matmul", "paged_write", "matvec"])
@@ -137,7 +140,7 @@ def test_wrong_use_is_one_line(arguments, message, capsys):
 
 
 def test_runs_from_a_bare_tree_and_writes_json(tmp_path):
-    blocked = ["asv", "asv_runner", "rich", "torch", "matplotlib", "jinja2", "virtualenv"]
+    blocked = ["asv", "asv_runner", "rich", "torch", "plotly", "jinja2", "virtualenv"]
     program = f"import sys; sys.modules.update(dict.fromkeys({blocked}))\n"
     program += "from kbench.cli import main; sys.exit(main(sys.argv[1:]))"
     path = tmp_path / "peers.json"

@@ -19,7 +19,10 @@ def test_the_harness_keeps_its_released_address():
 
     assert benchmarks.harness.timing is kbench.harness.timing
     assert PLACES is kbench.harness.jax_internals.PLACES
-    for name in kbench.harness.__all__:
+    assert benchmarks.harness.Workload is benchmarks.harness.workload.Workload
+    assert "mosaic_tpu" in benchmarks.harness.Workload.implementations
+    assert benchmarks.harness.kl.rope.__name__ == "rope"
+    for name in set(kbench.harness.__all__) - {"Workload"}:
         assert getattr(benchmarks.harness, name) is getattr(kbench.harness, name)
 
 

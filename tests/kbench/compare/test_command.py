@@ -145,6 +145,7 @@ argmin = _argmax
     ]
     assert 1 < results[1]["low"] < results[1]["ratio"] < results[1]["high"]
     assert "at B: WrongResultError" in table
+    assert re.search(r"program: added: .*sort f32.* at kernellib/__init__.py", table)
     assert "| **slower** |" in (scratch.path / "out.md").read_text()
 
 
@@ -202,3 +203,17 @@ def test_the_calibration_resumes_where_it_stopped(tmp_path, monkeypatch, capsys)
     assert [calibrate.main(args), calibrate.main(args)] == [130, 0]
     assert ran == ["busy"] * 3
     assert "| 40 | 1000 | 0 | 96.0% | 0 | 2 of 3 | 1.20 | 10 |" in capsys.readouterr().out
+
+
+def test_two_settings_are_compared_on_one_build(toy):
+    toy.step()
+    files = "--json=../out.json", "--markdown=../out.md"
+    table = toy.run("kbench", "compare", "--settings", "", "LOAD=2 MORE=--a --b", *files, expect=1)
+    first, _, size = json.loads((toy.path.parent / "out.json").read_text())["results"]
+    assert (first["verdict"], round(first["ratio"]), size["verdict"]) == ("slower", 2, "same")
+    cause = "LOAD (none) -> 2; MORE (none) -> --a --b"
+    assert first["causes"] == [{"kind": "environment", "text": cause}]
+    assert f"environment: {cause}" in table
+    assert f"<br>` environment: {cause} `" in (toy.path.parent / "out.md").read_text()
+    for setting, words in [("fast", "takes NAME=VALUE"), ("KBENCH_DEVICE=gpu", "the whole run")]:
+        assert words in toy.run("kbench", "compare", "--settings", "", setting, expect=2)

@@ -20,7 +20,7 @@ from tests.kbench.report.store import DISCOVER
 SUITE = """
 import json, os, signal, time
 import sys, types
-sys.modules["kbench.harness.library"] = types.SimpleNamespace(imported=bool)  # It needs JAX.
+sys.modules["kbench.harness.library"] = types.SimpleNamespace(import_libraries=bool)  # No JAX.
 SERVER = os.getpid()
 SIDE = None
 

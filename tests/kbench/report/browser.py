@@ -88,6 +88,7 @@ class Visit:
     page: object
     requests: list = dataclasses.field(default_factory=list)
     errors: list = dataclasses.field(default_factory=list)
+    is_online: bool = True
 
     def answer(self, route):
         url = route.request.url
@@ -99,6 +100,8 @@ class Visit:
             route.fulfill(response=response, body=re.sub(unpinned, r"\1", response.text()))
         elif url.startswith(("http://127.0.0.1:", "file:")):
             route.continue_()
+        elif not self.is_online:
+            route.abort()
         elif (body := _npm_copy(url)) is not None:
             kind = "text/css" if url.endswith(".css") else "text/javascript"
             headers = {"Access-Control-Allow-Origin": "*"}
@@ -124,8 +127,8 @@ def chromium():
 
 
 @contextlib.contextmanager
-def visiting(browser, width=1280, height=900):
-    with browser.new_context(viewport={"width": width, "height": height}) as context:
+def visiting(browser, width=1280, height=900, **options):
+    with browser.new_context(viewport={"width": width, "height": height}, **options) as context:
         context.set_default_timeout(120_000)  # A busy CI machine is not a failure.
         visit = Visit(context.new_page())
         context.route("**/*", visit.answer)
@@ -135,12 +138,10 @@ def visiting(browser, width=1280, height=900):
 
 
 def screenshot(folder, image):
-    """The report down to its roofline, in few enough colours to stay small."""
-    with chromium() as browser, visiting(browser) as visit:
+    """The report's first screen, in few enough colours to stay small."""
+    with chromium() as browser, visiting(browser, 1100, 860) as visit:
         visit.page.goto(Path(folder, "report.html").resolve().as_uri())
-        box = visit.page.locator("img.roofline").first.bounding_box()
-        clip = {"x": 0, "y": 0, "width": 1280, "height": box["y"] + box["height"] + 12}
-        visit.page.screenshot(path=image, full_page=True, clip=clip)
+        visit.page.screenshot(path=image)
     Image.open(image).convert("RGB").quantize(128, Image.Quantize.FASTOCTREE).save(
         image, optimize=True
     )

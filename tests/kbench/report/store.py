@@ -4,14 +4,19 @@ import functools
 import itertools
 import json
 import math
+import random
 import subprocess
 import sys
+from types import SimpleNamespace
 
 from asv.config import Config
 from asv.machine import Machine
 from asv.results import Results
 from asv.runner import BenchmarkResult
 
+from kbench.asv_bridge.storage import ResultFile
+from kbench.measure.cases import Case
+from kbench.measure.records import Record, Result
 from tests.kbench.scratch import ROOT, git
 
 ARGMAX = "kernels.argreduce.Argmax"
@@ -83,6 +88,24 @@ class Store:
             results.add_result(benchmark, result, duration=1.0 if built else None)
         results.save(str(self.results))
         return self.results / machine / f"{self.commits[index][:8]}-{environment}.json"
+
+    def add_paired_history(self, counts):
+        """So many CPU cases of each benchmark, all new at every commit, and slower from halfway."""
+        machine, rng = Machine(), random.Random(0)
+        vars(machine).update(machine="desk")
+        machine.save(str(self.results))
+        env = SimpleNamespace(python="3.11", requirements={}, name="cpu", env_vars={})
+        cases = {
+            name: [x for x in Case.all_of(self.benchmarks[name]) if not x.missing_hardware("cpu")]
+            for name in counts
+        }
+        for index, commit in enumerate(self.commits):
+            file = ResultFile(str(self.results), vars(machine), env, commit)
+            for case in (case for name, count in counts.items() for case in cases[name][:count]):
+                value = rng.gauss(1, 0.01) * (2e-3 if 2 * index > len(self.commits) else 1e-3)
+                record = Record(1, commit[:10], "one", raw=value, error=0.01, freedom=20)
+                file.put(case, Result(value, [value * 0.99, value * 1.01], record=record), 1, 1.0)
+            file.save(1_700_000_000_000 + 3_600_000 * index, finished=True)
 
     def published(self, name):
         return json.loads((self.html / name).read_text())

@@ -1,11 +1,14 @@
 """Both pages in Chromium, from the results of real asv runs. A missing tool fails these tests."""
 
+import cProfile
+import pstats
 import re
 
 import pytest
 
+from kbench import report
 from tests.kbench.report import browser
-from tests.kbench.report.store import ARGMAX, MARKUP, TIME
+from tests.kbench.report.store import MARKUP, TIME, Store
 from tests.kbench.scratch import Scratch, git, shared_folder
 from tests.kbench.toy import WORK
 
@@ -23,6 +26,10 @@ MIDDLE_OF_THE_GRAPH = """() => {
     const canvas = $('#main-graph').data('plot').getCanvas();
     return [...canvas.getContext('2d').getImageData(canvas.width / 2, 40, 1, 1).data];
 }"""
+FORGE = "https://forge.example/team/kernellib/commit/"
+# Whether the page is wider than its window, or any cell narrower than its text.
+OVERFLOWS = """[document.documentElement, ...document.querySelectorAll('td')].some(
+    each => each.scrollWidth > each.clientWidth + 1)"""
 PLOTTED = "$('#main-graph').data('plot').getData().map(line => line.data.map(point => point[1]))"
 
 
@@ -40,11 +47,12 @@ def repo(chromium, tmp_path_factory):
     plants = {"First": "", "Second": "", f"Sort {MARKUP}": SORTS_FIRST, "Fourth": SORTS_FIRST}
     for subject, plant in plants.items():
         repo.commit(subject, plant)
-        limits = ["-b", r"^limits\."] if subject == "Fourth" else []
-        repo.run_here("-b", TIMED, *limits, "--machine", MARKUP, HOME=repo.path.parent)
+    git(repo.path, "remote", "add", "origin", "git@forge.example:team/kernellib.git")
+    cases = "-b", TIMED, "-b", r"^limits\.", "--machine", MARKUP
+    repo.run("asv", "run", "HEAD~9..HEAD", *cases, HOME=repo.path.parent)
     repo.planted = git(repo.path, "rev-parse", "HEAD~1")[:8]
-    # A second machine and environment, which lacks the other benchmarks.
-    repo.run_here("-b", rf"{ARGMAX}.track_call_bytes\('vocabulary_f32@.*'xla'", OMP_NUM_THREADS=2)
+    # A second machine and environment, which lacks the limits.
+    repo.run_here("--quick", "-b", TIMED, OMP_NUM_THREADS=2)
     (repo.path / ".asv/results" / MARKUP / "torn.json").write_text('{"results": ')
     repo.printed = repo.run("kbench", "report")
     repo.html = repo.path / ".asv/html"
@@ -77,13 +85,16 @@ def test_plain_asv_publish_lists_the_planted_regression(repo, visit, tmp_path):
     with browser.serving(tmp_path / "site") as address:
         page = visit.page
         page.goto(address)
+        assert "1 slowdown" in page.locator("#verdict").inner_text()
         page.locator(".benchmark-container", has_text="argmax: to completion").click()
-        assert sorted(len(line) for line in plotted(page) if line) == [4, 4]
+        assert sorted(len(line) for line in plotted(page) if line) == [1, 1, 4, 4]
         page.locator("#caption", has_text="kl.argmax, against jnp.argmax.").wait_for()
         page.locator("#graphdisplay-state-params").get_by_text(MARKUP).first.hover()
         assert f"cpu: {MARKUP}" in page.locator(".tooltip-inner", has_text="arch:").inner_text()
         page.get_by_role("link", name="Benchmark list").click()
         page.locator("#summarylist-body table").wait_for()
+        diff = planted_row(page, repo).get_by_role("link", name=repo.planted)
+        assert diff.get_attribute("href").startswith(f"{FORGE}{repo.planted}")
         link = planted_row(page, repo).get_by_role("link").first
         link.hover()
         page.locator(".popover canvas").first.wait_for()
@@ -106,35 +117,117 @@ def test_a_break_is_marked_on_the_graph_and_in_the_report(toy, visit):
         assert page.evaluate(MIDDLE_OF_THE_GRAPH)[3] > 200, "a band hides the line between them"
         page.get_by_role("link", name="Report", exact=True).click()
         assert after[:8] in page.locator(".break").inner_text()
-        assert "0 regressions" in page.locator("main").inner_text()
+        assert "Nothing is slower" in page.locator("main").inner_text()
 
 
-def test_the_report_needs_no_other_file(repo, visit):
-    address = (repo.html / "report.html").as_uri()
-    page = visit.page
-    page.goto(address)
-    page.locator("#environments").get_by_text(MARKUP).first.click()
-    assert visit.requests == [address]
+@pytest.fixture(params=[(1280, "light"), (390, "dark")], ids=["desktop", "phone"])
+def page(request, chromium, repo):
+    """The report as a file, which may ask for no other."""
+    (width, scheme), address = request.param, (repo.html / "report.html").as_uri()
+    with browser.visiting(chromium, width, color_scheme=scheme) as visit:
+        visit.page.goto(address)
+        yield visit.page
+        assert not visit.page.evaluate(OVERFLOWS)
+        paper = visit.page.evaluate("getComputedStyle(document.body).backgroundColor")
+        assert (paper == "rgb(255, 255, 255)") == (scheme == "light")
+        assert (set(visit.requests), visit.errors) == ({address}, [])
+
+
+def reopened(page, selector):
+    """The view's text, which its address brings back."""
+    text = page.locator(selector).inner_text()
+    page.reload()
+    assert page.locator(selector).inner_text() == text
+    return " ".join(text.split())
+
+
+def test_the_first_screen_names_the_commit_its_diff_and_its_cause(repo, page):
+    verdict = page.locator("#verdict").inner_text()
+    assert re.search(r"1 slowdown\.\s+.* a slowdown of \d+% would have been seen", verdict)
+    entry = page.locator(".entry")
+    assert f"{repo.planted} Sort {MARKUP}" in entry.inner_text()
+    assert re.search(r"added: .*sort f32\[4,102400\].* at kernellib/__init__.py", entry.inner_text())
+    assert entry.locator(".commit").get_attribute("href").startswith(f"{FORGE}{repo.planted}")
     assert "torn.json" in page.locator(".notes").inner_text()
     assert "torn.json" in repo.printed
-    step = page.locator(".change", has_text=f"{repo.planted} Sort {MARKUP}").inner_text()
-    assert re.search(r"argmax: to completion vocabulary_f32, xla\s.*worse", step)
-    assert re.search(r"\d%\s+memory", page.locator("table.kernels").inner_text())
-    widths = page.evaluate("[...document.images].map(image => image.naturalWidth)")
-    assert len(widths) == 2
-    assert min(widths) > 300
+    environment = page.locator(".environment", has_text=f"cpu: {MARKUP}")
+    environment.evaluate("each => each.open = true")
+    assert re.search(r"\d%\s+memory", environment.locator("table.kernels").inner_text())
+    environment.locator(".roofline .point").first.wait_for()
+
+
+def test_two_commits_and_two_machines_are_compared(repo, page):
+    page.locator(".entry").get_by_role("link", name="compare").click()
+    assert re.search(r"to completion, xla slower [\d.]+", reopened(page, "#compare table"))
+    assert f"B: {repo.planted} Sort {MARKUP}" in page.locator(".sides").inner_text()
+    page.get_by_label("A: commit").select_option(index=0)
+    assert "xla same 1.00" in reopened(page, "#compare table")
+    other = page.locator("[name=env_b] option:not(:checked)").get_attribute("value")
+    page.get_by_label("B: environment").select_option(other)
+    assert re.search(r"baseline unpaired [\d.]+", reopened(page, "#compare table"))
+    assert "get no verdict" in page.locator(".counts").inner_text()
+
+
+def test_a_workload_is_found_and_read_by_keyboard(page):
+    page.keyboard.press("/")
+    page.locator("[name=q]:focus").wait_for()
+    page.keyboard.type("argmax 102400")
+    assert reopened(page, ".subjects") == "argmax vocabulary_f32 float32[4, 102400]"
+    page.locator("[name=q]").press("Enter")
+    page.locator("#workload h2:focus").wait_for()
+    page.get_by_label("Environment", exact=False).first.select_option(
+        page.locator("#workload [name=env] option", has_text=MARKUP).get_attribute("value")
+    )
+    text = reopened(page, "#workload")
+    assert re.search(r"float32\[4, 102400\] .* xla [\d.]+ ms [\d.]+\xd7 .* \d+% of memory", text)
+    traces = page.evaluate("document.querySelector('#workload .plot').data")
+    assert [trace["name"] for trace in traces] == ["xla", "baseline"]
+    assert traces[0]["y"][-1] > 2 * traces[0]["y"][0]
+    assert min(traces[0]["error_y"]["array"]) > 0
+    page.get_by_label("Series").press("End")
+    assert "higher is better" in page.locator("#workload .plot").text_content()
 
 
 def test_the_pages_link_to_each_other(repo, visit):
     with browser.serving(repo.html) as address:
         page = visit.page
         page.goto(address)
-        page.get_by_role("link", name="Report", exact=True).click()
-        page.locator("#environments").get_by_text(MARKUP).first.click()
-        page.locator("table.kernels").get_by_role("link", name="vocabulary_f32").click()
-        assert [len(line) for line in plotted(page)] == [4]
+        page.get_by_role("link", name="Open the report").click()
+        page.locator(".entry").get_by_role("link", name="vocabulary_f32").click()
+        page.get_by_role("link", name="The same on asv's site").click()
+        assert [len(line) for line in plotted(page) if line] == [4, 4]
+        machines = page.locator("#graphdisplay-state-params .panel", has_text="machine").first
+        machines.locator(".btn:not(.active)").click()
+        page.wait_for_function(f"{PLOTTED}.filter(line => line.length).length == 4")
         page.get_by_role("link", name="Report", exact=True).click()
         with page.expect_download() as download:
             page.get_by_role("link", name="CSV").click()
         assert f"Sort {MARKUP}" in download.value.path().read_text()
+        page.get_by_role("link", name="All graphs").click()
         assert MARKUP in planted_row(page, repo).inner_text()
+
+
+@pytest.mark.parametrize("as_a_file", [False, True])
+def test_the_front_page_gives_the_verdict_without_a_network(repo, chromium, as_a_file):
+    with browser.serving(repo.html) as address, browser.visiting(chromium, 390) as visit:
+        visit.is_online = as_a_file
+        visit.page.goto((repo.html / "index.html").as_uri() if as_a_file else address, wait_until="commit")
+        visit.page.get_by_text("The report needs neither").wait_for()
+        assert "kernellib: 1 slowdown." in visit.page.locator("#verdict").inner_text()
+        visit.page.get_by_role("link", name="Open the report").click()
+        visit.page.locator(".entry").wait_for()
+
+
+def test_a_history_of_2000_commits_opens_and_is_published_in_linear_work(tmp_path, visit):
+    """Calls are counted, since a loaded machine's times would say nothing."""
+    work = {}
+    for length in (200, 2000):
+        store = Store(tmp_path / str(length), ["A commit"] * length)
+        store.add_paired_history({TIME: 2})
+        with cProfile.Profile() as profile:
+            published = report.write(store.conf)
+        work[length] = pstats.Stats(profile).total_calls
+    assert work[2000] < 10.5 * work[200]
+    visit.page.goto(published.report.as_uri())
+    visit.page.locator(".entry a", has_text="to completion").first.click()
+    assert len(visit.page.evaluate("document.querySelector('#workload .plot').data[0].x")) == 2000

@@ -1,18 +1,16 @@
-import base64
 import csv
 import functools
 import html
 import json
 import re
-from xml.etree import ElementTree
 
 import pytest
 
-from kbench import report
+from kbench import report, units
 from kbench.asv_bridge import site
 from kbench.errors import KbenchError
 from kbench.measure import roofs
-from kbench.report import counts, page, roofline, series
+from kbench.report import counts, roofline, series
 from tests.kbench.report.store import BASELINE, MARKUP, NATIVE, RATIO, ROOT, TIME, Store, discover
 
 ELEMENTS = 2048 * 4096
@@ -41,7 +39,17 @@ def publish(store):
 
 
 def text_of(markup):
-    return " ".join(html.unescape(re.sub(r"<[^>]*>", " ", markup.partition("<body>")[2])).split())
+    body = markup.partition("<main>")[2].partition("</main>")[0]
+    return " ".join(html.unescape(re.sub(r"<[^>]*>", " ", body)).split())
+
+
+def data_of(markup):
+    return json.loads(re.search(r'application/json">(.*?)</script>', markup)[1])
+
+
+def kernel_of(store):
+    (kernel,) = roofline.kernels(environments(store)[0])
+    return kernel
 
 
 def environments(store):
@@ -52,16 +60,15 @@ def test_one_commit(tmp_path):
     store = Store(tmp_path)
     store.add(0, LIMITS | {(TIME, *NATIVE): 0.001, (TIME, *BASELINE): 0.03})
     markup, rows = publish(store)
-    assert "rows_f32 native 1.00 ms 30.0 ms 30.0\xd7 0.00839 33.6 84% memory" in text_of(markup)
-    assert "One commit is measured" in markup
-    (image,) = re.findall(r'src="data:image/svg\+xml;base64,([^"]*)"', markup)
-    labels = "".join(ElementTree.fromstring(base64.b64decode(image)).itertext())
+    assert "float32[2048, 4096] native 1.00 ms 30.0 ms 30.0\xd7 0.00839 33.6 84% m" in text_of(markup)
+    assert "no other commit to compare with" in markup
+    labels = [trace["name"] for trace in data_of(markup)["environments"][0]["roofline"]]
     assert "40.0 GB/s; 0.2 TFLOP/s in float32" in labels
     (row,) = (row for row in rows if row["params"] == "workload=rows_f32 implementation=native")
     assert float(row["tflop_per_s"]) == pytest.approx(ELEMENTS / 1e9)
     assert float(row["gb_per_s"]) == pytest.approx(BYTES_MOVED / 1e6)
     assert 'href="report.html"' in (store.html / "index.html").read_text()
-    addresses = re.findall(r'(?:href|src)="([^"]*)"', markup)
+    addresses = re.findall(r'(?:href|src)="([^"]*)"', markup.partition("<script>")[0])
     assert [a for a in addresses if not re.match(r"data:|#|index\.html|results\.csv", a)] == []
 
 
@@ -72,12 +79,11 @@ def test_steps_name_their_commits_and_labels_stay_text(tmp_path):
     store.add(4, {(TIME, *NATIVE): None}, jax="0.12.1")
     markup, rows = publish(store)
     text = text_of(markup)
-    step = f"{store.commits[3][:8]} {MARKUP} or one between it and"
-    assert f"{step} {store.commits[1][:8]} (1 not measured)" in text
+    assert f"{store.commits[3][:8]} {MARKUP} 1 case worse" in text
+    assert f"or one between it and {store.commits[1][:8]} (1 not measured)" in text
     assert "1.00 ms → 2.00 ms 2.00\xd7 worse" in text
-    assert f"1 case since {store.commits[4][:8]} {FORMULA}" in text
+    assert f"{store.commits[4][:8]} {FORMULA} 1 case failing since" in text
     assert "<img src=x" not in markup
-    assert markup.count("<figure>") == 1
     assert {row["subject"] for row in rows} == {"Start", "'@here", MARKUP, f"'{FORMULA}"}
     outcomes = {(row["machine"], row["status"]) for row in rows}
     assert outcomes == {(f"'-{MARKUP}", "ok"), ("desk", "failed")}
@@ -122,22 +128,22 @@ def test_a_suite_that_does_not_import_costs_only_the_rates(tmp_path, monkeypatch
     store = Store(tmp_path)
     store.add(0, {(TIME, *NATIVE): 0.001})
     (tmp_path / "suite").mkdir()
-    (tmp_path / "suite/workloads.py").write_text("raise ValueError('a bad entry')")
+    (tmp_path / "suite/kernels.py").write_text("raise ValueError('a bad entry')")
     monkeypatch.setattr(counts, "read", lambda _: read_counts(tmp_path / "suite"))
     text = text_of(publish(store)[0])
     assert "no rates, because the suite does not import: ValueError: a bad entry" in text
     assert "rows_f32 native 1.00 ms" in text
 
 
-def test_the_latest_result_is_never_an_older_commits(tmp_path):
-    store = Store(tmp_path)
-    store.add(0, {(TIME, *NATIVE): 1.0, (TIME, *BASELINE): 4.0, (RATIO, *NATIVE): 0.2})
-    assert roofline.kernels(environments(store)[0])[0].speed_up("native") == 5
-    store.add(1, {(TIME, *NATIVE): 2.0, (TIME, *BASELINE): 4.0})
-    assert roofline.kernels(environments(store)[0])[0].speed_up("native") == 2
-    store.add(2, {(TIME, *NATIVE): None, (TIME, *BASELINE): 4.0})
-    (kernel,) = roofline.kernels(environments(store)[0])
-    assert (kernel.implementation, kernel.speed_up("native")) == ("native", None)
+def test_a_row_is_its_two_times_and_never_falls_to_another_implementation(tmp_path):
+    store, xla = Store(tmp_path), {(TIME, "rows_f32", "xla"): 3.0, (TIME, *BASELINE): 4.0}
+    store.add(0, xla | {(TIME, *NATIVE): 1.0, (RATIO, *NATIVE): 0.2})
+    assert kernel_of(store).reading.speed_up == 4
+    store.add(1, xla)
+    stale = f"not measured since {store.commits[0][:8]} float32[2048, 4096] native 1.00 s"
+    assert stale in text_of(publish(store)[0])
+    store.add(2, xla | {(TIME, *NATIVE): None})
+    assert "native failed 4.00 s" in text_of(publish(store)[0])
 
 
 def test_rates_and_shares_come_from_raw_times_and_the_limits_of_their_own_run(tmp_path):
@@ -151,8 +157,8 @@ def test_rates_and_shares_come_from_raw_times_and_the_limits_of_their_own_run(tm
         path.write_text(json.dumps(stored))
     (environment,) = environments(store)
     (kernel,) = roofline.kernels(environment)
-    assert kernel.rated_point("native").gbps == pytest.approx(BYTES_MOVED / 2e6)
-    share, _ = kernel.share_of_roof(roofline.roofs_for(kernel, environment))
+    assert kernel.reading.point.gbps == pytest.approx(BYTES_MOVED / 2e6)
+    share, _ = kernel.reading.share_of_roof
     assert share == pytest.approx(0.84, abs=0.01)
 
 
@@ -161,7 +167,7 @@ def test_an_accelerators_rates_come_from_its_own_time(tmp_path):
     values = {(TIME, *case): 0.004, (TIME.replace("to_completion", "on_device"), *case): 0.001}
     store.add(0, values, KBENCH_DEVICE="gpu")
     (kernel,) = roofline.kernels(environments(store)[0])
-    assert kernel.rated_point(kernel.implementation).gbps == pytest.approx(BYTES_MOVED / 1e6)
+    assert kernel.reading.point.gbps == pytest.approx(BYTES_MOVED / 1e6)
 
 
 def test_environments_have_distinct_names_and_their_own_roofs(tmp_path):
@@ -196,7 +202,7 @@ def test_only_lost_commits_is_one_line(tmp_path):
     [(1.234e-5, "seconds", "12.3 µs"), (0, "bytes", "0 B"), (0.99999, "ratio", "1.00")],
 )
 def test_quantities(value, unit, text):
-    assert page.quantity(value, unit) == text
+    assert units.quantity(value, unit) == text
 
 
 def test_a_commit_that_does_not_build_is_a_gap(tmp_path):
@@ -206,11 +212,36 @@ def test_a_commit_that_does_not_build_is_a_gap(tmp_path):
     store.add(0, sound)
     store.add(1, {(TIME, *case): None for case in (NATIVE, BASELINE, *never)}, built=False)
     markup, _ = publish(store)
-    assert "Second , which does not build" in " ".join(text_of(markup).replace(",", " ,").split())
+    assert text_of(markup).startswith(f"{store.commits[1][:8]} does not build.")
     store.add(2, sound)
     markup, _ = publish(store)
-    assert "0 failing" in text_of(markup)
+    assert "Nothing is slower, failing or lost." in text_of(markup)
     assert "Second does not build, and leaves a gap" in text_of(markup)
     (kernel,) = roofline.kernels(environments(store)[0])
-    assert (kernel.implementation, kernel.speed_up("native")) == ("native", 4)
-    assert "The rates of" in markup
+    assert (kernel.implementation, kernel.reading.speed_up) == ("native", 4)
+    (subject,) = data_of(markup)["subjects"].values()
+    runs = subject["charts"]["time_to_completion"]["lines"]["0"]["native"]["runs"]
+    assert [run[:3] for run in runs] == [[0, 0, 0.001], [1, 1, "unbuilt"], [2, 2, 0.001]]
+
+
+def test_one_slowdown_is_one_entry_and_a_faster_baseline_is_none(tmp_path):
+    store, default = Store(tmp_path, ["A commit"] * 9), ("rows_f32", "default")
+    for i in range(9):
+        ours, theirs = 1 + (i >= 6), 8 if i < 3 else 4
+        times = {(TIME, *NATIVE): ours, (TIME, *default): ours, (TIME, *BASELINE): theirs}
+        store.add(i, times | {(RATIO, *NATIVE): ours / theirs})
+    markup, _ = publish(store)
+    assert text_of(markup).startswith("1 slowdown.")
+    assert f"{store.commits[6][:8]} A commit 2 cases worse" in text_of(markup)
+    for page in ("index.html", "error.html"):
+        assert "kernellib: 1 slowdown." in (store.html / page).read_text()
+
+
+def test_a_link_to_asvs_graph_leaves_the_other_labels_free(tmp_path):
+    store = Store(tmp_path)
+    store.add(0, {(TIME, *NATIVE): 1.0})
+    assert re.findall(r"[?&]([\w-]+)=", kernel_of(store).series.address) == [
+        "machine",
+        "jax",
+        "p-workload",
+    ]

@@ -9,17 +9,19 @@ import urllib.parse
 
 import pytest
 
-from kbench import cli
+from kbench import cli, history, report
 from kbench.asv_bridge import commands, site
 from kbench.errors import KbenchError
-from tests.kbench.report.store import BASELINE, BYTES, MARKUP, NATIVE, ROOT, TIME, Store
+from tests.kbench.report.store import BASELINE, BYTES, MARKUP, NATIVE, RATIO, ROOT, TIME, Store
+from tests.kbench.scratch import git
 
 LIMIT = "limits.Xla.time_read_to_completion"
 ONE = {(TIME, *NATIVE): 1.0}
 
 
 @pytest.fixture
-def store(tmp_path):
+def store(tmp_path, monkeypatch):
+    monkeypatch.setattr(report.page.counts, "read", lambda _: {})  # It would import JAX anew.
     return Store(tmp_path / "a repo")
 
 
@@ -30,6 +32,7 @@ def test_planted_steps_are_listed_and_noise_is_not(tmp_path):
             (TIME, *NATIVE): rng.uniform(1, 1.1) * (1.3 if i >= 8 else 1),
             (TIME, *BASELINE): rng.uniform(1, 1.1) * (1.5 if i == 15 else 1),
             (BYTES, *NATIVE): 10**6 + (i >= 12),
+            (RATIO, *NATIVE): 1 + (i >= 4),
             (LIMIT,): 1 + (i >= 8),
         }
         store.add(i, values, machine=MARKUP)
@@ -158,11 +161,11 @@ def files(store):
 def test_publishing_replaces_only_what_it_made(store):
     gone = store.add(0, ONE, machine="gone")
     put(store, MINE)
-    site.publish(None, store.conf)
+    report.write(store.conf)
     assert list(store.html.glob("graphs/**/machine-gone"))
     shutil.rmtree(gone.parent)
     store.add(0, ONE)
-    site.publish(None, store.conf)
+    report.write(store.conf)
     assert not list(store.html.glob("graphs/**/machine-gone"))
     assert [(store.html / name).read_text() for name in MINE] == ["mine"] * len(MINE)
 
@@ -170,7 +173,7 @@ def test_publishing_replaces_only_what_it_made(store):
 def test_a_site_from_before_the_listing_is_replaced_and_keeps_the_users_files(store):
     store.add(0, ONE)
     put(store, ["asv.js", "index.html", "graphs/stale.json", "report.html", "CNAME"])
-    site.publish(None, store.conf)
+    report.write(store.conf)
     assert [path.name for path, text in files(store).items() if text == b"mine"] == ["CNAME"]
 
 
@@ -178,7 +181,7 @@ def test_a_file_in_the_way_stops_publishing_and_is_kept(store):
     store.add(0, ONE)
     put(store, ["index.html"])
     with pytest.raises(KbenchError, match=r"would overwrite .*index\.html"):
-        site.publish(None, store.conf)
+        report.write(store.conf)
     assert list(files(store).values()) == [b"mine"]
 
 
@@ -189,7 +192,7 @@ def test_a_full_disk_is_one_line_and_leaves_the_old_site(store, monkeypatch, cap
         raise shutil.Error([("a", "b", str(error))]) if as_copied else error
 
     store.add(0, ONE)
-    site.publish(None, store.conf)
+    report.write(store.conf)
     before = files(store)
     monkeypatch.setattr(shutil, "copyfile", fail)
     monkeypatch.chdir(ROOT)
@@ -208,3 +211,40 @@ def test_the_command_finds_the_configuration_above_and_fails_in_one_line(store):
         2,
         f"kbench: there are no results in {store.results}\n",
     )
+
+
+def test_the_list_never_shows_an_older_time_as_the_newest(store):
+    store.add(0, ONE | {(TIME, *BASELINE): 2.0, (BYTES, *NATIVE): 8})
+    store.add(1, {(TIME, *NATIVE): None, (TIME, *BASELINE): 2.0})
+    site.build(store.conf)
+    (path,) = store.html.glob("graphs/branch*/**/summary.json")
+    rows = {x["pretty_name"].partition(")")[2]: x["last_value"] for x in json.loads(path.read_text())}
+    old, new = (commit[:8] for commit in store.commits[:2])
+    assert rows == {"": 2.0, f": failed at {new}": None, f": not measured since {old}": 8}
+
+
+@pytest.mark.parametrize(
+    ("remote", "address"),
+    [
+        ("git@github.com:a/b.git", "https://github.com/a/b/commit/"),
+        ("ssh://git@gitlab.example:2222/a/sub/b.git", "https://gitlab.example/a/sub/b/commit/"),
+        ("https://me:s3cr@t@forge.example:8443/a/b/", "https://forge.example:8443/a/b/commit/"),
+        ("https://bitbucket.org/a/b.git", "https://bitbucket.org/a/b/commits/"),
+        ("/srv/git/b.git", None),
+        ("file:///srv/git/b.git", None),
+        ('https://forge.example/"><img>', None),
+    ],
+)
+def test_a_commits_address_comes_from_the_remote(tmp_path, remote, address):
+    git(tmp_path, "init", "--quiet")
+    git(tmp_path, "remote", "add", "upstream", remote)
+    assert history.commit_address(tmp_path) == address
+
+
+def test_a_configured_address_wins_and_without_a_remote_the_report_stands_in(store):
+    store.add(0, ONE)
+    report.write(conf := store.conf)
+    assert store.published("index.json")["show_commit_url"] == "report.html#view=compare&b="
+    git(store.config.parent, "remote", "add", "origin", "git@github.com:a/b.git")
+    conf.show_commit_url = "https://mine.example/"
+    assert f"https://mine.example/{store.commits[0]}" in report.write(conf).report.read_text()

@@ -1,0 +1,30 @@
+"""What all of kernellib's workloads have in common."""
+
+from collections.abc import Mapping
+from typing import Any, ClassVar
+
+from kbench.harness import workload
+from kbench.harness.workload import *  # noqa: F403
+
+from .library import kl
+
+OURS = "kernellib"
+PREPARED = f"{OURS}, prepared"
+
+
+class Workload(workload.Workload):  # type: ignore[no-redef]
+    project = OURS
+    implementations: ClassVar[Mapping[str, str | None]] = {
+        "xla": None,
+        "native": "cpu",
+        "mosaic_tpu": "tpu",
+        "mosaic_gpu": "gpu",
+    }
+    with_scratch = ("native",)
+
+    def scratch_bytes(self) -> int:
+        return kl.scratch_bytes()
+
+    def choices(self, implementation: str | None) -> dict[str, tuple[str, str]]:
+        found: Any = kl.explain(self.function(implementation), *self.arguments())
+        return {choice.op: (choice.implementation, choice.reason) for choice in found}

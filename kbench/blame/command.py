@@ -1,0 +1,151 @@
+"""The command line of `kbench blame`, and its exit codes."""
+
+import argparse
+import contextlib
+import sys
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+from time import monotonic
+from typing import Any
+
+from .. import history, safeguards
+from ..arguments import add_selection, fraction, positive, writable_file
+from ..asv_bridge import commands, suite
+from ..causes import inquiry
+from ..compare import cases as compared
+from ..compare.command import NOT_JUDGED, NOTHING_SLOWER, REGRESSION
+from ..errors import NothingMatches
+from ..measure.builds import Side, sharing_is_on
+from ..measure.cases import Case, families
+from ..measure.sets import Bench, mode_for
+from ..measure.trials import Trial
+from .output import Report
+from .search import Search
+from .timeline import Commits, Releases, Timeline, releases_between
+
+BUDGET_SECONDS = 200
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    parser.epilog = (
+        "Exits 0 with nothing slower, 1 with something slower, 2 on wrong use or kbench's own "
+        "trouble, and 3 when no case could be compared."
+    )
+    add = parser.add_argument
+    add("good", metavar="GOOD", help="the older commit")
+    add("bad", metavar="BAD", help="the newer commit")
+    add("--jax", action="store_true", help="GOOD and BAD are JAX versions, under the working tree")
+    add_selection(parser)
+    add("--json", metavar="FILE", type=writable_file, help="write the culprits as JSON")
+    add("--markdown", metavar="FILE", type=writable_file, help="write them for an issue")
+    add(
+        "--threshold",
+        type=fraction,
+        default=0.1,
+        help="the slowdown that counts, as 10%% or 0.1 (default: 10%%, as in asv)",
+    )
+    add(
+        "--budget",
+        metavar="SECONDS",
+        type=positive,
+        default=BUDGET_SECONDS,
+        help="after this much measuring, stop looking where nothing is suspected "
+        f"(default: {BUDGET_SECONDS})",
+    )
+
+
+def _notify(message: str) -> None:
+    print(message, file=sys.stderr, flush=True)
+
+
+def _comparable(cases: Sequence[Case], platform: str, args: argparse.Namespace) -> list[Case]:
+    findings = [compared.begin(case, platform) for case in cases]
+    if not args.jax:
+        compared.skip_baselines(findings, args.bench or ())
+    return [finding.case for finding in findings if not finding.ending]
+
+
+def _over_commits(conf: Any, args: argparse.Namespace) -> tuple[Commits, list[Case]]:
+    timeline = Commits(conf, args.environment, args.good, args.bad)
+    built = [side.commit for at in (len(timeline.names) - 1, 0) if (side := timeline.side(at))]
+    found = commands.discover(conf, timeline.env, built or timeline.names[::-1], args.bench)
+    return timeline, _comparable(found, timeline.env.env_vars["KBENCH_DEVICE"], args)
+
+
+def _run_without_the_project(bench: Bench, cases: Sequence[Case], bare: Side) -> Iterator[Case]:
+    for family in families(cases):
+        trial = Trial(bench, dict.fromkeys(family, (bare,)))
+        trial.take_set(dict.fromkeys(family, (bare,)), 0)
+        yield from (case for case in family if not trial.ending(case, bare))
+
+
+def _over_releases(
+    conf: Any, args: argparse.Namespace, bench: Bench
+) -> list[tuple[Timeline, list[Case]]]:
+    """The project is built only if the suite, or one of the cases, needs it."""
+    environments = releases_between(conf, args.environment, args.good, args.bad)
+    env, commit = environments[args.bad], history.working_tree(Path(conf.repo).resolve())
+    alone = Releases(conf, environments, None)
+    bare = alone.side(len(environments) - 1)
+    assert bare
+    found = commands.discover_in(conf, bench, bare, args.bench)
+    found = found or commands.discover(conf, env, [commit], args.bench)
+    cases = _comparable(found, env.env_vars["KBENCH_DEVICE"], args)
+    jax_only = list(_run_without_the_project(bench, cases, bare))
+    others = [case for case in cases if case not in jax_only]
+    return [(alone, jax_only), (Releases(conf, environments, commit), others)]
+
+
+def _explain(search: Search, repo: Path) -> None:
+    started = monotonic()
+    for (span, case), finding in search.findings.items():
+        if finding.verdict == "slower":
+            finding.causes = inquiry.causes(search.bench, repo, case, *search.sides(span).values())
+    search.seconds += monotonic() - started
+
+
+def _blame(conf: Any, args: argparse.Namespace) -> Report:
+    share, searches = sharing_is_on(), list[Search]()
+    with contextlib.ExitStack() as stack:
+        workers = stack.enter_context(contextlib.closing(suite.Workers(conf, {})))
+        bench = Bench(workers.start, mode_for(commands.platform()))
+        if args.jax:
+            parts = _over_releases(conf, args, bench)
+        else:
+            commits, cases = _over_commits(conf, args)
+            stack.callback(commits.builder.prune)
+            parts = [(commits, cases)]
+        for timeline, cases in (part for part in parts if part[1]):
+            search = Search(timeline, bench, args.threshold, share, workers.prepare, _notify)
+            search.run(cases, args.budget - sum(each.seconds for each in searches))
+            _explain(search, Path(conf.repo))
+            searches.append(search)
+    if not any(len(ran) > 1 for search in searches for ran in search.ran.values()):
+        safeguards.require_disk_space(Path(conf.env_dir))
+        endings = (
+            x for search in searches for own in search.endings.values() for x in own.values()
+        )
+        why = f": {first.strip().splitlines()[-1]}" if (first := next(endings, "")) else ""
+        raise NothingMatches(f"no case ran at two points from {args.good} to {args.bad}{why}")
+    return Report(searches)
+
+
+def main(args: argparse.Namespace) -> int:
+    config = commands.find_config(None, args.config)
+    try:
+        with (
+            safeguards.machine_to_ourselves(_notify),
+            contextlib.redirect_stdout(sys.stderr),
+            commands.project(config) as conf,
+        ):
+            safeguards.require_disk_space(Path(conf.env_dir))
+            report = _blame(conf, args)
+    except NothingMatches as error:
+        _notify(f"kbench: {error}")
+        return NOT_JUDGED
+    if args.json:
+        safeguards.write_text(args.json, report.json())
+    if args.markdown:
+        safeguards.write_text(args.markdown, report.markdown())
+    print(report.text())
+    return REGRESSION if any(each.is_sure for each in report.slowdowns) else NOTHING_SLOWER

@@ -1,0 +1,87 @@
+"""A quick look at several builds together, which only says where to look closer."""
+
+import dataclasses
+import itertools
+import math
+import statistics
+from collections.abc import Callable, Mapping, Sequence
+
+from ..measure import levels
+from ..measure.builds import Side
+from ..measure.cases import Case
+from ..measure.records import quantile
+from ..measure.sets import Bench
+from ..measure.trials import Trial
+from ..measure.verdicts import log_ratio
+
+# A slowdown is suspected from this share of the threshold on. A false suspicion costs only time.
+SUSPECTED_SHARE = 0.6
+RISK, MOST_SETS = 0.05, 8
+
+Span = tuple[int, int]
+
+
+@dataclasses.dataclass
+class Screen:
+    """Of one case. `gaps` holds the log ratio across each span that may hide a slowdown."""
+
+    levels: dict[int, float]  # Logarithms, at the places where it ran.
+    gaps: dict[Span, float]
+    endings: dict[int, str]
+    in_doubt: bool = False
+
+
+def _look(trial: Trial, case: Case, sides: Mapping[int, Side], margin: float) -> Screen:
+    endings = {at: x.value for at, side in sides.items() if (x := trial.ending(case, side))}
+    rows = list(trial.readings(case).values())
+    if not all(isinstance(x, int | float) for row in rows for x in row.values()):
+        return Screen({}, {}, dict.fromkeys(sides, "its value is not a number"))
+    groups = {at: trial.groups[case][side] for at, side in sides.items() if at not in endings}
+    found = Screen(dict.fromkeys(groups, 0.0), {}, endings)
+    spans = [(a, b) for a, b in itertools.pairwise(groups) if groups[a] is not groups[b]]
+    if not rows:  # That a case needs no build is known only once it has run without one.
+        found.in_doubt = bool(spans) or any(side.withheld for side in groups.values())
+        return found
+    fit = levels.fit(rows)
+    for a, b in spans:
+        old, new = groups[a], groups[b]
+        if case.is_timed or case.unit == "seconds":
+            gap = fit.levels[new] - fit.levels[old]
+            reach = quantile(fit.freedom, RISK) * math.hypot(fit.errors[old], fit.errors[new])
+            is_clear = gap < SUSPECTED_SHARE * margin and gap + reach < margin
+            found.in_doubt |= not (is_clear or gap - reach > SUSPECTED_SHARE * margin)
+        else:
+            gap = log_ratio(*(statistics.median(row[x] for row in rows) for x in (old, new)))
+        if gap >= SUSPECTED_SHARE * margin:
+            found.gaps[a, b] = gap
+    found.levels |= {at: fit.levels[group] for at, group in groups.items() if group in fit.levels}
+    return found
+
+
+def largest_rise(levels: Mapping[int, float]) -> tuple[float, Span | None]:
+    """With the narrowest span that holds nearly all of it."""
+    rises = {(a, b): levels[b] - levels[a] for a, b in itertools.combinations(levels, 2)}
+    most = max(rises.values(), default=0.0)
+    nearly = (span for span, rise in rises.items() if rise >= 0.9 * most)
+    return most, min(nearly, key=lambda span: span[1] - span[0], default=None)
+
+
+def screen(
+    bench: Bench,
+    cases: Sequence[Case],
+    sides: Mapping[int, Side],
+    margin: float,
+    share: bool,
+    before_set: Callable[[Sequence[Side], int], None],
+) -> dict[Case, Screen]:
+    """One family's cases at those places. `margin` is the threshold's logarithm."""
+    every = list(sides.values())
+    trial = Trial(bench, dict.fromkeys(cases, every), share)
+    for number in itertools.count():
+        found = {case: _look(trial, case, sides, margin) for case in cases}
+        doubtful = [case for case in cases if found[case].in_doubt]
+        if not doubtful or number == MOST_SETS:
+            break
+        before_set(every, number)
+        trial.take_set(dict.fromkeys(doubtful, every), number)
+    return found

@@ -1,0 +1,149 @@
+"""What a worker can tell of the case that it has run."""
+
+import contextlib
+import cProfile
+import dataclasses
+import hashlib
+import importlib
+import importlib.util
+import os
+import platform
+import sys
+import sysconfig
+import time
+from collections.abc import Iterator, Mapping, Sequence
+from importlib import metadata
+from pathlib import Path
+from types import CodeType
+from typing import Any
+
+from . import hlo
+
+PROFILES, PROFILE_SECONDS = 3, 0.06
+# asv_runner's and kbench's own frames are the same on both sides.
+MEASURING = ("kbench/", "asv_runner/")
+
+
+@dataclasses.dataclass(frozen=True)
+class Function:
+    """One Python function's part in one timed call. Its seconds include the built-ins it calls."""
+
+    line: int
+    code: str
+    calls: float
+    seconds: float
+
+
+@dataclasses.dataclass(frozen=True)
+class Evidence:
+    # By op: the implementation, and why it was taken.
+    choices: Mapping[str, tuple[str, str]] = dataclasses.field(default_factory=dict)
+    programs: Sequence[hlo.Program] = ()
+    # By file and name.
+    functions: Mapping[tuple[str, str], Function] = dataclasses.field(default_factory=dict)
+    seconds: float = 0.0  # Of one call under the profiler.
+    # The digest of each shared library of the build that is loaded.
+    libraries: Mapping[str, str] = dataclasses.field(default_factory=dict)
+    packages: Mapping[str, str] = dataclasses.field(default_factory=dict)
+
+
+class Places:
+    """Names a file as the repository or the package does, so that two sides' names agree."""
+
+    def __init__(self, *own: Path | None) -> None:
+        self.own = tuple(f"{folder}{os.sep}" for folder in own if folder)
+        others = [*filter(os.path.isabs, sys.path), sysconfig.get_path("stdlib")]
+        self._roots = sorted([*self.own, *(x + os.sep for x in others)], key=len, reverse=True)
+
+    def short(self, path: str) -> str:
+        return path.removeprefix(next((x for x in self._roots if path.startswith(x)), ""))
+
+
+@contextlib.contextmanager
+def executables() -> Iterator[list[Any]]:
+    """All that XLA compiles meanwhile, whoever asks for it."""
+    found: list[Any] = []
+    if importlib.util.find_spec("jax") is None:
+        yield found
+        return
+    compiler: Any = importlib.import_module("jax._src.compiler")
+    compile_ = compiler.compile_or_get_cached
+
+    def keep(*args: Any, **options: Any) -> Any:
+        found.append(compile_(*args, **options))
+        return found[-1]
+
+    compiler.compile_or_get_cached = keep
+    try:
+        yield found
+    finally:
+        compiler.compile_or_get_cached = compile_
+
+
+def programs(compiled: Sequence[Any], places: Places) -> list[hlo.Program]:
+    """A program that was compiled twice counts once."""
+    found: list[hlo.Program] = []
+    for executable in compiled:
+        memory = executable.get_compiled_memory_stats()
+        text = "\n".join(module.to_string() for module in executable.hlo_modules())
+        operations = tuple(hlo.operations(text, places.short))
+        program = hlo.Program(operations, memory.temp_size_in_bytes, memory.alias_size_in_bytes)
+        found += [] if program in found else [program]
+    return found
+
+
+def _code_digest(code: CodeType) -> str:
+    constants = [x.co_name if isinstance(x, CodeType) else x for x in code.co_consts]
+    # The order of a set's text follows the hash seed.
+    constants = [sorted(map(repr, x)) if isinstance(x, frozenset) else x for x in constants]
+    return hashlib.sha256(repr((code.co_code, code.co_names, constants)).encode()).hexdigest()[:12]
+
+
+def _profile(sampler: Any, places: Places) -> tuple[float, dict[tuple[str, str], Function]]:
+    calls, seconds, deadline = 0, 0.0, time.monotonic() + PROFILE_SECONDS
+    with cProfile.Profile() as profile:
+        while not calls or time.monotonic() < deadline:
+            started = time.perf_counter()
+            sampler.sample()
+            seconds += time.perf_counter() - started
+            calls += getattr(sampler, "calls", None) or getattr(sampler, "number", None) or 1
+    functions: dict[tuple[str, str], Function] = {}
+    for entry in profile.getstats():
+        if not isinstance(code := entry.code, CodeType):
+            continue
+        if (path := places.short(code.co_filename)).startswith(MEASURING):
+            continue
+        built_in = sum(x.inlinetime for x in entry.calls or () if isinstance(x.code, str))
+        before = functions.get((path, code.co_qualname), Function(0, "", 0, 0))
+        functions[path, code.co_qualname] = Function(
+            code.co_firstlineno,
+            max(before.code, _code_digest(code)),
+            before.calls + entry.callcount / calls,
+            before.seconds + (entry.inlinetime + built_in) / calls,
+        )
+    return seconds / calls, functions
+
+
+def profile(sampler: Any, places: Places) -> tuple[float, dict[tuple[str, str], Function]]:
+    """The least disturbed of a few: one call's seconds, and the functions' parts in it."""
+    if hasattr(sampler, "resume"):
+        sampler.resume(sampler.calls or 1, False)  # So that every sample has as many calls.
+    return min((_profile(sampler, places) for _ in range(PROFILES)), key=lambda each: each[0])
+
+
+def loaded_libraries(build: Path | None) -> dict[str, str]:
+    """Where the system does not list what is loaded, all of them count."""
+    maps = Path("/proc/self/maps")
+    loaded = maps.read_bytes() if maps.exists() else None
+    return {
+        str(path.relative_to(build)): hashlib.sha256(path.read_bytes()).hexdigest()
+        for path in (build.rglob("*.so*") if build else ())
+        if build and (loaded is None or os.fsencode(path) in loaded)
+    }
+
+
+def packages(build: Path | None) -> dict[str, str]:
+    """Other than the project, whose version may name its commit."""
+    own = {each.name for each in metadata.distributions(path=[str(build)])} if build else set()
+    found = {each.name: each.version for each in metadata.distributions() if each.name not in own}
+    return found | {"Python": platform.python_version()}

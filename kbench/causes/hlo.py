@@ -1,0 +1,71 @@
+"""Reads the text of an optimised XLA program."""
+
+import dataclasses
+import math
+import re
+from collections.abc import Callable, Iterator
+
+COLLECTIVE = re.compile(
+    r"(all-gather|all-reduce|(ragged-)?all-to-all|reduce-scatter|collective-(permute|broadcast))"
+    r"(-start)?"
+)
+# These do no work of their own.
+FREE = re.compile(r"parameter|constant|tuple|get-tuple-element|bitcast|fusion|call|[\w-]+-done")
+_INSTRUCTION = re.compile(r"^\s+(?:ROOT )?%?[\w.-]+ = (\(.*?\)|\S+) ([a-z][\w-]*)\((.*)$", re.M)
+_ARRAY = re.compile(r"([a-z]+(\d*)\w*)\[([\d,<=]*)\]")
+
+
+@dataclasses.dataclass(frozen=True)
+class Operation:
+    name: str  # The opcode, or a custom call's target.
+    shape: str
+    size: int  # Of its results, in bytes.
+    source: str = dataclasses.field(default="", compare=False)
+
+    @property
+    def is_collective(self) -> bool:
+        return bool(COLLECTIVE.fullmatch(self.name))
+
+
+@dataclasses.dataclass(frozen=True)
+class Program:
+    operations: tuple[Operation, ...]
+    temporary_bytes: int
+    aliased_bytes: int
+
+
+def _table(text: str, heading: str, value: str) -> dict[str, tuple[str, ...]]:
+    section = text.partition(f"\n{heading}\n")[2].partition("\n\n")[0]
+    return {key: tuple(rest) for key, *rest in re.findall(rf"^(\d+) {value}", section, re.M)}
+
+
+def _frames(text: str, short: Callable[[str], str]) -> dict[str, str]:
+    """The file and line of each stack frame."""
+    files = _table(text, "FileNames", '"(.*)"')
+    places = _table(text, "FileLocations", r"\{file_name_id=(\d+) .*?\bline=(\d+)")
+    lines = {key: f"{short(files[file][0])}:{line}" for key, (file, line) in places.items()}
+    frames = _table(text, "StackFrames", r"\{file_location_id=(\d+)")
+    return {key: lines[place] for key, (place,) in frames.items()}
+
+
+def _size(bits: str, dimensions: str) -> int:
+    return math.prod(map(int, re.findall(r"\d+", dimensions))) * int(bits or 8) // 8
+
+
+def operations(text: str, short: Callable[[str], str] = str) -> Iterator[Operation]:
+    """Those inside fusions and loops too. `short` names a source file."""
+    frames = _frames(text, short)
+    for result, opcode, rest in _INSTRUCTION.findall(text):
+        if FREE.fullmatch(opcode):
+            continue
+        target = re.search(r'custom_call_target="([^"]*)"', rest)
+        frame = re.search(r"stack_frame_id=(\d+)", rest)
+        inline = re.search(r'source_file="([^"]*)" source_line=(\d+)', rest)  # Older releases.
+        source = f"{short(inline[1])}:{inline[2]}" if inline else ""
+        arrays = _ARRAY.findall(result)
+        yield Operation(
+            target[1] if target else opcode,
+            ", ".join(f"{dtype}[{dimensions}]" for dtype, _, dimensions in arrays),
+            sum(_size(bits, dimensions) for _, bits, dimensions in arrays),
+            frames.get(frame[1], "") if frame else source,
+        )

@@ -1,0 +1,135 @@
+"""Six kinds of slowdown, planted in the real library, and the cause that each is given."""
+
+import json
+import re
+import shutil
+
+import pytest
+
+from kbench.causes import differences, hlo
+from kbench.causes.evidence import Evidence, Function
+from tests.kbench.scratch import ROOT, Scratch, shared_folder
+
+TIME = r"\.time_to_completion\('"
+END_OF_THE_PACKAGE = "kernellib/__init__.py", r"\Z"
+EXTRA_COPY = """
+import jax
+_argmin = argmin
+def argmin(x, axis, **options):
+    return _argmin(jax.lax.optimization_barrier(x[::-1] + 0)[::-1], axis, **options)
+"""
+ALL_GATHER = """
+_rope = rope
+def rope(x, *args, **options):
+    everywhere = jax.NamedSharding(jax.sharding.Mesh(jax.devices(), "x"), jax.P())
+    return _rope(jax.lax.with_sharding_constraint(x, everywhere), *args, **options)
+"""
+SLOWER_PYTHON = """
+_grouped_matmul = grouped_matmul
+def check_everything():
+    return sum(range(20000))
+def grouped_matmul(*args, **options):
+    check_everything()
+    return _grouped_matmul(*args, **options)
+"""
+# The case, the edit, and the kind and words of the cause.
+PLANTS = {
+    "an extra copy": (
+        rf"Argmin{TIME}vocabulary_f32@.*'default'",
+        (*END_OF_THE_PACKAGE, EXTRA_COPY),
+        ("program", r"added: .*reverse f32\[4,102400\] at kernellib/__init__.py:\d+"),
+    ),
+    "a lost donation": (
+        r"PreparedWrite\.time_prepared\w*completion\('token_f32",
+        ("kernellib/ops/paged_kv/api.py", r"donate_argnums=\(0, 1\)", "donate_argnums=()"),
+        ("memory", "a donation is lost: 16.8 MB"),
+    ),
+    "a fall back to XLA": (
+        rf"Argmax{TIME}vocabulary_bf16@.*'default'",
+        ("kernellib/ops/argreduce/native.py", r"\(\*checks.FLOATS,", "(np.dtype('float32'),"),
+        ("implementation", "argmax takes xla, and took native: .* not bfloat16"),
+    ),
+    "an all-gather": (
+        r"ShardedKernel\.track_collectives\('rope.*, 2\)",
+        (*END_OF_THE_PACKAGE, ALL_GATHER),
+        ("collectives", r"added: all-gather \w+\[[\d,]+\]"),
+    ),
+    "slower C++": (
+        rf"Matvec{TIME}2000_f32@.*'native'",
+        (
+            "kernellib/sparse/native.cc",
+            r"return WithThreads\(",
+            r"for (volatile int i = 0; i < 1000000; i = i + 1) {} \g<0>",
+        ),
+        ("native", r"kernellib/sparse/native.cc \(\+\d+ -\d+\)"),
+    ),
+    "slower Python": (
+        r"TinyCall\.time_eager.*'grouped_matmul",
+        (*END_OF_THE_PACKAGE, SLOWER_PYTHON),
+        ("python", r"check_everything \(kernellib/__init__.py:\d+\) gained .* 0 -> 1 call"),
+    ),
+}
+
+
+@pytest.fixture(scope="module")
+def blamed(tmp_path_factory):
+    repo = Scratch(tmp_path_factory.mktemp("causes") / "a repo", shared_folder(tmp_path_factory))
+    built = shutil.ignore_patterns("__pycache__", "*.so")
+    shutil.copytree(ROOT / "kernellib", repo.path / "kernellib", ignore=built, dirs_exist_ok=True)
+    if (objects := ROOT / ".asv/env/objects").exists():  # Saves compiling all of the C++.
+        shutil.copytree(objects, repo.shared / "env/objects", dirs_exist_ok=True)
+    first, repo.commits = repo.commit("Start"), {}
+    for name, (_, (file, old, new), _) in PLANTS.items():
+        text, count = re.subn(old, new, (repo.path / file).read_text())
+        assert count, name
+        (repo.path / file).write_text(text)
+        repo.commits[name] = repo.commit(name)
+    cases = [f"--bench={case}" for case, *_ in PLANTS.values()]
+    flags = "--threshold=40%", "--json=blame.json"
+    repo.text = repo.run("kbench", "blame", first, "HEAD", *cases, *flags, expect=1)
+    repo.culprits = json.loads((repo.path / "blame.json").read_text())["culprits"]
+    return repo
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("name", PLANTS)
+def test_each_slowdown_gets_its_commit_and_its_cause(blamed, name):
+    (culprit,) = (each for each in blamed.culprits if each["at"] == blamed.commits[name])
+    kind, words = PLANTS[name][2]
+    texts = [cause["text"] for cause in culprit["causes"] if cause["kind"] == kind]
+    assert any(re.search(words, text) for text in texts), blamed.text
+    others = {cause["kind"] for cause in culprit["causes"]} - {kind}
+    assert others <= (set() if kind in ("native", "python") else {"program", "memory"}), blamed.text
+
+
+def test_a_program_is_read_with_shapes_and_source_lines():
+    import jax
+    import jax.numpy as jnp
+
+    compiled = jax.jit(lambda x: jnp.sort(x)).lower(jnp.ones((3, 5), jnp.bfloat16)).compile()
+    (sort,) = (x for x in hlo.operations(compiled.as_text()) if x.name == "sort")
+    assert re.fullmatch(r"\w+\[3,5\]", sort.shape)
+    assert sort.size in (30, 60)
+    assert re.fullmatch(rf"{re.escape(__file__)}:\d+", sort.source)
+
+
+def test_a_function_that_only_waits_is_named_when_nothing_else_differs():
+    def side(seconds, library):
+        functions = {("api.py", "call"): Function(3, "the same code", 1, seconds)}
+        return Evidence(functions=functions, seconds=seconds, libraries={"a.so": library})
+
+    def kinds(b):
+        return [cause.kind for cause in differences.between(side(1, "x"), b, [], [{}, {}])]
+
+    assert kinds(side(2, "x")) == ["python"]
+    assert kinds(side(2, "y")) == ["native"]
+    assert kinds(side(1, "x")) == []
+
+
+def test_packages_and_settings_that_differ():
+    a = Evidence(packages={"absl-py": "1", "jax": "0.10.2", "numpy": "2"})
+    b = Evidence(packages={"jax": "0.12.1", "numpy": "2"})
+    assert [x.text for x in differences.between(a, b, [], [{}, {"XLA_FLAGS": "--a"}])] == [
+        "jax 0.10.2 -> 0.12.1; absl-py 1 -> (none)",
+        "XLA_FLAGS (none) -> --a",
+    ]

@@ -1,0 +1,88 @@
+"""`kbench blame` through real asv, on the toy whose clock is made up."""
+
+import json
+
+import pytest
+
+from kbench.blame import timeline
+from kbench.errors import KbenchError
+from tests.kbench.scratch import git
+from tests.kbench.toy import SIZE, WORK
+
+
+def blame(toy, commits, *flags, expect=1, **variables):
+    files = "--json=../blame.json", "--markdown=../blame.md"
+    ends = commits[0], commits[-1]
+    text = toy.run("kbench", "blame", *ends, *files, *flags, expect=expect, **variables)
+    document = json.loads((toy.path.parent / "blame.json").read_text())
+    named = {
+        (commits.index(each["at"]), each["params"].get("kind", each["benchmark"]))
+        for each in document["culprits"]
+    }
+    return named, document, text
+
+
+@pytest.mark.slow
+def test_both_slowdowns_in_64_commits_are_named_past_a_broken_build(toy):
+    def cost(n):
+        return (1.3 if n >= 21 else 1) * (1.2 if n >= 47 else 1)
+
+    # Every build differs, and the broken one is among the first to be tried.
+    commits = [toy.step(a=cost(n), b=1 + n / 1e6, broken=n == 31) for n in range(64)]
+    named, document, text = blame(toy, commits, "-b", WORK, NOISE=0.015)
+    assert named == {(21, "a"), (47, "a")}
+    assert document["ranges"] == []
+    first = document["culprits"][0]
+    assert list(first) == ["at", "benchmark", "params", "ratio", "low", "high", "causes"]
+    assert 1 < first["low"] < 1.3 < first["high"]
+    assert f"Stepped over {commits[31][:8]}" in text
+    assert "unmeasured" not in text
+
+
+def test_a_slowdown_that_was_undone_between_two_probes_is_found(toy):
+    commits = [toy.step(a=2 if n == 3 else 1, size=8 + 8 * (n >= 7)) for n in range(12)]
+    named, document, text = blame(toy, commits)
+    assert named == {(3, "a"), (7, SIZE)}
+    assert document["culprits"][1]["ratio"] == 2
+    assert "no cause was found" in text
+    assert commits[7][:8] in (toy.path.parent / "blame.md").read_text()
+    named, _, text = blame(toy, commits, "--budget=0.001", "-b", WORK, expect=0)
+    assert "3 commits of 12 went unmeasured" in text
+
+
+def test_what_cannot_be_told_apart_is_a_range(toy):
+    commits = [toy.step(), toy.step(a=2, broken=True), toy.step(a=2)]
+    commits += [toy.step(a=2, b=1.07**n) for n in (1, 2, 3)]
+    named, document, text = blame(toy, commits, "-b", WORK)
+    assert named == set()
+    ranges = {each["params"]["kind"]: each["among"] for each in document["ranges"]}
+    assert ranges == {"a": commits[1:3], "b": commits[3:]}
+    assert "(1 did not build)" in text
+
+
+def test_wrong_use_and_nothing_to_judge(toy):
+    first, second = toy.step(), toy.step(broken=True)
+    assert "is not an ancestor" in toy.run("kbench", "blame", second, first, expect=2)
+    assert "no case ran at two points" in toy.run("kbench", "blame", first, second, expect=3)
+    assert "no benchmark matches" in toy.run("kbench", "blame", first, second, "-bx$", expect=3)
+
+
+def test_a_good_commit_on_a_merged_branch_blames_only_its_descendants(toy):
+    toy.step()
+    git(toy.path, "checkout", "-qb", "side")
+    good = toy.step(a=0.5)
+    git(toy.path, "checkout", "-q", "trunk")
+    toy.commit("Without the speed-up")
+    git(toy.path, "merge", "-q", "--no-edit", "side")
+    assert "0 culprits among 2 commits" in toy.run("kbench", "blame", good, "HEAD", "-b", WORK)
+
+
+def test_releases_come_from_the_index_in_order(monkeypatch):
+    listed = ["0.12.1", "0.11.2", "0.10.2", "0.9.0.1", "0.9.0", "0.8.0"]
+    monkeypatch.setattr(timeline, "_published", lambda *_: listed)
+    monkeypatch.setattr(timeline.building, "jax_environments", lambda conf, spec, names: names)
+    found = timeline.releases_between(None, None, "0.9.0", "0.11.2")
+    assert list(found) == ["0.9.0", "0.9.0.1", "0.10.2", "0.11.2"]
+    for ends, cause in [(("0.9.0", "0.9.7"), "has no JAX 0.9.7"), (("0.10.2", "0.9.0"), "older")]:
+        with pytest.raises(KbenchError, match=cause):
+            timeline.releases_between(None, None, *ends)
