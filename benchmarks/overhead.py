@@ -43,6 +43,7 @@ class Import(Benchmark):
     """`import kernellib` in a new process that has imported JAX and nothing else."""
 
     title = "kernellib"
+    own_process = True
     repeat = (3, 16, 0.2)
 
     def device_count(self) -> int:

@@ -91,7 +91,7 @@ def _join(rank: int, port: int, local_devices: int, build: Callable[[], Sampler]
 
 
 def _look_for_devices(count: int) -> Callable[[], None]:
-    if devices.start(count)[0].platform == "tpu":
+    if devices.labelled_platform() == "tpu" or devices.start(count)[0].platform == "tpu":
         raise Skip("one process owns all of a machine's TPUs")
     return lambda: None
 

@@ -224,6 +224,8 @@ class HostLocalToGlobal(Benchmark):
     params = ([1, 2],)
     param_names = ("processes",)
 
+    own_process = True
+
     def device_count(self, processes: int) -> int:
         return 8 if processes == 1 else 0
 

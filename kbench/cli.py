@@ -1,4 +1,4 @@
-"""The `kbench` command. Only the chosen subcommand is imported, as `peers` must run without asv."""
+"""The `kbench` command. Only the chosen subcommand is imported, as some must run without asv."""
 
 import argparse
 import importlib
@@ -14,6 +14,8 @@ COMMANDS = {
     "run": "benchmark a range of commits, compare its ends and publish the site",
     "list": "name the cases that this machine can run",
     "peers": "time the installed kernels beside XLA, NumPy, SciPy, PyTorch and the roofline",
+    "check": "check and time every kernel on a new device, with nothing but JAX",
+    "tune": "find the fastest correct implementation and tiles here, and store them",
     "compare": "give a paired verdict on two commits, JAX versions or settings",
     "blame": "find every commit, or JAX release, that made a case slower, and say why",
     "regressions": "list what is slower, failing or lost in the stored results",

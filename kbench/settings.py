@@ -6,20 +6,24 @@ import os
 import re
 import textwrap
 from collections.abc import Iterator, Mapping
+from pathlib import Path
 
 from .errors import KbenchError
 from .hardware import Device
 
 RECORDED = re.compile(
-    r"(XLA|JAX|KERNELLIB|OPENBLAS|MALLOC|MOSAIC_GPU)_\w+"
+    r"(XLA|JAX|OPENBLAS|MALLOC|MOSAIC_GPU)_\w+"
     r"|(OMP|MKL)_NUM_THREADS|NPROC|PJRT_NPROC|LIBTPU_INIT_ARGS|LD_PRELOAD|CXX|CXXFLAGS"
-    r"|GLIBC_TUNABLES|CUDA_VISIBLE_DEVICES|TPU_VISIBLE_CHIPS"
+    r"|GLIBC_TUNABLES|TPU_VISIBLE_CHIPS"
 )
 # The harness or JAX overrides these, or they only say where files go.
 HARMLESS = re.compile(
     r"JAX_(PLATFORMS|NUM_CPU_DEVICES|TRACEBACK_FILTERING|\w*(COMPILATION|PERSISTENT)_CACHE\w*)"
-    r"|KERNELLIB_BUILD_CACHE|MOSAIC_GPU_CUDA_ROOT"
+    r"|\w+_(BUILD_CACHE|TUNING)|MOSAIC_GPU_CUDA_ROOT"
 )
+# Names the project, whose own variables, such as MYLIB_FAST, are recorded too.
+PROJECT = "KBENCH_PROJECT"
+NO_TUNING = "off"
 # These change what is built, so they get an environment of their own.
 BUILD_SETTINGS = ("CXX", "CXXFLAGS")
 # The site makes a folder's name of each label.
@@ -37,11 +41,34 @@ def variables(**values: str) -> Iterator[None]:
         os.environ.update(before)
 
 
+def _prefix(project: str) -> str:
+    return f"{re.sub(r'[^A-Z0-9]', '_', project.upper())}_"
+
+
+def tuning_variable(project: str) -> str:
+    return f"{_prefix(project)}TUNING"
+
+
+def tuning_folder(project: str, environ: Mapping[str, str] = os.environ) -> Path | None:
+    """Where the project keeps its tuning tables. None: they are turned off."""
+    if chosen := environ.get(tuning_variable(project)):
+        return None if chosen == NO_TUNING else Path(chosen).absolute()
+    cache = environ.get("XDG_CACHE_HOME") or os.path.expanduser("~/.cache")
+    return Path(cache, project, "tuning")
+
+
 def recorded(environ: Mapping[str, str]) -> dict[str, str]:
-    return {
+    """With a digest of the tuning tables, if there are any."""
+    project = environ.get(PROJECT, "")
+    own = (_prefix(project),) if project else ()
+    folder = tuning_folder(project, environ) if project else None
+    tables = b"".join(map(Path.read_bytes, sorted(folder.glob("*.json")))) if folder else b""
+    tuning = {"KBENCH_TUNING": hashlib.sha256(tables).hexdigest()[:8]} if tables else {}
+    return tuning | {
         name: value
         for name, value in sorted(environ.items())
-        if value and RECORDED.fullmatch(name) and not HARMLESS.fullmatch(name)
+        if value and (RECORDED.fullmatch(name) or name.startswith(own))
+        if not HARMLESS.fullmatch(name)
     }
 
 

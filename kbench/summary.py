@@ -53,7 +53,7 @@ def lines(
     failed = _failed(failures) or ["Nothing failed."]
     if published is None:
         return [*failed, "Nothing was stored."]
-    series = [x for each in published.verdicts for x in each.environment.series.values()]
+    series = [x for each in published.environments for x in each.series.values()]
     steps = [step for each in series for step in each.steps if step.commit.hash in commits]
     changed = _changed([step for step in steps if step.series.is_the_projects])
     breaks = sum(any(commit.hash in commits for commit in each.breaks()) for each in series)

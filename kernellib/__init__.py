@@ -2,7 +2,7 @@
 
 from kernellib import sparse
 from kernellib.backends.errors import UnsupportedError
-from kernellib.backends.explain import explain
+from kernellib.backends.explain import explain, store_tuning
 from kernellib.backends.ffi import native_targets, scratch_bytes
 from kernellib.backends.modes import debug_checks, interpret
 from kernellib.backends.selection import Choice
@@ -28,4 +28,5 @@ __all__ = [
     "scratch_bytes",
     "segmented_matmul",
     "sparse",
+    "store_tuning",
 ]

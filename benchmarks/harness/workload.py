@@ -1,6 +1,7 @@
 """What all of kernellib's workloads have in common."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
+from pathlib import Path
 from typing import Any, ClassVar
 
 from kbench.harness import workload
@@ -28,3 +29,12 @@ class Workload(workload.Workload):  # type: ignore[no-redef]
     def choices(self, implementation: str | None) -> dict[str, tuple[str, str]]:
         found: Any = kl.explain(self.function(implementation), *self.arguments())
         return {choice.op: (choice.implementation, choice.reason) for choice in found}
+
+    def tunings(self, implementations: Sequence[str]) -> list[dict[str, Any]]:
+        """Where several kernels run, the time of all says too little of each."""
+        ops = kl.explain(self.function("xla"), *self.arguments())
+        return super().tunings(implementations) if len(ops) == 1 else []
+
+    def store_tuning(self, options: Mapping[str, Any] | None, folder: Path) -> None:
+        choice = options or {"implementation": None}
+        kl.store_tuning(self.function(None), *self.arguments(), **choice, folder=folder)

@@ -18,6 +18,11 @@ NARROW = Target(JAX, 25), Target("PyTorch", 10)
 
 
 class ArgreduceWorkload(Workload):
+    tile_choices: ClassVar = {
+        "mosaic_gpu": {"loads": (2, 4, 8), "parts": (1, 4, 16)},
+        "mosaic_tpu": {"elements": (2**17, 2**18, 2**20)},
+    }
+
     shape: Shape
     dtype: DType
     axis: int = -1

@@ -1,5 +1,6 @@
 """The workloads of the grouped product and of its gradients. segmented_matmul.py times them."""
 
+import importlib.util
 import itertools
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any, ClassVar, Literal
@@ -132,6 +133,14 @@ class GroupedWorkload(RaggedWorkload):
         _, rhs, _, *scales = self.arguments()[: 4 if self.quantised else 3]
         rows = nbytes(Spec((self.total, self.k + self.n), self.dtype))
         return rows + sum(map(nbytes, (rhs, *scales))) // self.groups * len(_used(self.lengths))
+
+    def jax_peers(self, *args: Any) -> Peers:
+        """tokamax picks its own kernel for the device, and is given the layout that it takes."""
+        if len(args) != 3 or importlib.util.find_spec("tokamax") is None:
+            return
+        product = jax.jit(importlib.import_module("tokamax").ragged_dot)
+        weights = args[1].mT if self.transpose_rhs else args[1]
+        yield "tokamax", self.repeatable(product, [args[0], weights, args[2]])
 
     def numpy_peers(self, *inputs: np.ndarray) -> Peers:
         lhs, rhs, _, *scales = inputs

@@ -42,6 +42,7 @@ ONE_TOKEN = Target(SCATTER, 1.2, PREPARED), Target(PREPARED, 1 / 1.2, TENFOLD_PO
 
 class PagedWriteWorkload(Workload):
     op = "paged_write"
+    tile_choices: ClassVar = {"mosaic_tpu": {"copies": (8, 32, 64)}}
     donated = 2
     targets: ClassVar = {"token_f32": ONE_TOKEN, "token_bf16": ONE_TOKEN}
 

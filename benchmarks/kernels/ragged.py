@@ -4,7 +4,7 @@ import functools
 import itertools
 import math
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, ClassVar
 
 import jax
 import numpy as np
@@ -49,6 +49,11 @@ def sgemm(left: np.ndarray, right: np.ndarray, out: np.ndarray) -> None:
 
 
 class RaggedWorkload(Workload):
+    tile_choices: ClassVar = {
+        "mosaic_gpu": {"m": (64, 128), "n": (64, 128), "k": (64, 128), "stages": (2, 3)},
+        "mosaic_tpu": {"m": (128, 512), "k": (512, 1024), "n": (512, 1024)},
+    }
+
     sizes: tuple[Count, ...] = ()
     n: Size
     dtype: FloatDType

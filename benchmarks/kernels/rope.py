@@ -19,6 +19,10 @@ DOUBLE, NEGATION = "NumPy's x * 2", "a donated negation"
 
 class RopeWorkload(Workload):
     op = "rope"
+    tile_choices: ClassVar = {
+        "mosaic_gpu": {"heads": (1, 2, 4, 8)},
+        "mosaic_tpu": {"elements": (2**16, 2**17, 2**18, 2**19)},
+    }
     targets: ClassVar = {
         "bhsd_f32": (Target(JAX, 4), Target(DOUBLE, 1 / 1.3)),
         "bhds_f32": (Target(JAX, 4), Target(DOUBLE, 0.9)),

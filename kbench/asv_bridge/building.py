@@ -22,6 +22,7 @@ from ..errors import KbenchError
 from ..measure.builds import Side, content_digest, digest
 from ..measure.processes import KBENCH
 from ..settings import variables
+from .environment import device
 
 DESCRIBE = """
 import json, os, sys, sysconfig
@@ -67,6 +68,7 @@ class Builder:
         self._python, self._packages, values = json.loads(described.splitlines()[-1])
         # A longer environment moves the stack, so no side keeps what only a build sets.
         self._variables = {k: x for k, x in values.items() if not k.startswith("ASV_BUILD_")}
+        self._variables = device().variables | self._variables
         self._variables["PYTHONPATH"] = os.environ.get("ASV_PYTHONPATH", "")
         self._variables["KBENCH_PINNED_JAX"] = env.requirements.get("jax", "")
         # The running kbench and the working tree's suite take the place of the commit's.

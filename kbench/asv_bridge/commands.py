@@ -63,7 +63,7 @@ def project(config: Path) -> Iterator[Config]:
             conf = Config.load(str(config))
             for plugin in conf.plugins:
                 plugin_manager.import_plugin(plugin)
-            patches.use_data_cache(conf)
+            patches.adopt(conf)
             yield conf
     except util.UserError as error:
         if str(error) == "Interrupted.":

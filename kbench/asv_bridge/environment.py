@@ -27,6 +27,7 @@ SHORTAGE = re.compile(
     "No space left|Disk quota exceeded|Cannot allocate memory|out of memory|Killed signal"
 )
 LONGEST_CAUSE = 200
+SECONDS_TO_START = 300
 VERSION = re.compile(r"\d+\.\d+\.\d+(\.\d+|\.dev\d{8})?")
 NIGHTLY_INDEX = "https://us-python.pkg.dev/ml-oss-artifacts-published/jax/simple/"
 
@@ -102,7 +103,9 @@ def build_cause(output: str) -> str:
     shortages = filter(SHORTAGE.search, lines)
     compilers = (x for x in lines if re.search(r":\d+: (fatal )?error: |undefined reference", x))
     pythons = (x for x in lines[::-1] if re.match(r"[\w.]+(Error|Exception)\b", x))
-    return next(itertools.chain(shortages, compilers, pythons, lines[-1:]), "")[:LONGEST_CAUSE]
+    # pip sums up after the last line of a back end's own output.
+    own = (a for a, b in itertools.pairwise(lines) if b == "[end of output]")
+    return next(itertools.chain(shortages, compilers, pythons, own, lines[-1:]), "")[:LONGEST_CAUSE]
 
 
 class NotInstallable(KbenchError):
@@ -164,7 +167,7 @@ class JaxVirtualenv(Virtualenv):
         extra = self.build_env_vars.get("KBENCH_JAX_EXTRA")
         wanted = [ASV_RUNNER, *BUILD_TOOLS]
         if extra and extra.startswith("cuda"):
-            wanted.append("absl-py")  # JAX's GPU profiler imports it without depending on it.
+            wanted.append("absl-py")  # Mosaic GPU imports it without depending on it.
         for name, version in self.requirements.items():
             package = f"jax[{extra}]" if name == "jax" and extra else name.removeprefix("pip+")
             wanted.append(f"{package}=={version}" if version else package)
@@ -189,14 +192,17 @@ class JaxVirtualenv(Virtualenv):
         if platform == "cpu":
             return
         _, errors, code = super().run(
-            ["-c", f"import jax; assert jax.default_backend() == {platform!r}, jax.devices()"],
-            env=variables | {"JAX_PLATFORMS": "cuda" if platform == "gpu" else platform},
+            ["-c", "import jax; assert jax.default_backend() != 'cpu', jax.devices()"],
+            env=device().variables | variables | {"JAX_PLATFORMS": hardware.BACKENDS[platform]},
+            timeout=SECONDS_TO_START,
             valid_return_codes=None,
             return_stderr=True,
             display_error=False,
         )
         if code:
             cause = (errors.strip().splitlines() or [f"exit status {code}"])[-1]
+            if code == util.TIMEOUT_RETCODE:
+                cause = f"it was still waiting after {SECONDS_TO_START} s"
             raise KbenchError(
                 f"JAX cannot start on the {platform.upper()} ({cause}); "
                 f"mend that, {hardware.USE_THE_CPU}"

@@ -19,10 +19,11 @@ from .. import history, safeguards
 from ..causes import inquiry
 from ..measure import builds, records, stopping
 from ..measure.builds import Side
-from ..measure.cases import Case, families
-from ..measure.history import Plan, Terms, measure
+from ..measure.cases import Case
+from ..measure.history import Found, Plan, Terms, measure
 from ..measure.records import NO_BUILD, Result
-from ..measure.sets import Bench, mode_for
+from ..measure.sets import Bench
+from ..measure.trials import Trial
 from . import steps, suite
 from .building import Builder
 from .options import Options
@@ -31,6 +32,8 @@ from .storage import ResultFile
 
 # How many stored commits are searched for controls, and how many of them may be built.
 NEIGHBOURS, MOST_CONTROLS = 50, 4
+# For each commit. Evidence starts an accelerator twice.
+MOST_EXPLAINED_ON_A_DEVICE = 4
 QUICK = {"number": 1, "repeat": 1, "warmup_time": 0}
 
 
@@ -54,6 +57,7 @@ class Measurement:
         self.files: dict[str, ResultFile] = {}
         self.failures: dict[str, dict[str, str]] = collections.defaultdict(dict)
         self.losses: dict[str, dict[str, str]] = collections.defaultdict(dict)
+        self._explained = collections.Counter[Side]()
         self.cases = suite.selected(benchmarks)
         for about in benchmarks.values():
             own = self._attributes.get("timeout") or about.get("timeout")
@@ -120,7 +124,7 @@ class Measurement:
 
     def _plan(self, case: Case, neighbours: Callable[[str], list[tuple[str, bool]]]) -> Plan:
         sides = [side for commit in self.wanted[case] if (side := self._sides[commit])]
-        plan = Plan(case, sides, case.operands(self._benchmarks._all_benchmarks))
+        plan = Plan(case, sides, case.operands(self._benchmarks._all_benchmarks, self._platform))
         if self._options.append_samples:
             stored = {side: self._file(side.commit).get(case) for side in sides}
             usable = [s for s in sides if self._usable(case, s.commit) or not s.build]
@@ -156,23 +160,24 @@ class Measurement:
         with contextlib.closing(workers):
             for number in range(1 if self._options.quick else suite.SERVERS) if sides else ():
                 workers.launch(sides[0], number)
-            bench = Bench(workers.start, mode_for(self._platform), self._options.quick)
+            bench = Bench.on(self._platform, workers.start, self._options.quick)
             usual = 0 if self.builder.env.can_install_project() else stopping.UNPAIRED_SETS
             least_sets = int(self._attributes.get("rounds", usual))
             allowance = stopping.allowance(sum(case.is_timed for case in plans))
             terms = Terms(bench, self._run, builds.sharing_is_on(), least_sets, allowance)
-            for cases in families(plans):
-                found = self._measure_family({case: plans[case] for case in cases}, terms)
+            batches = ([plans[case] for case in cases] for cases in bench.batches(plans))
+            for trial, found in (each for batch in batches for each in measure(batch, terms)):
+                self._store({case: plans[case] for case in found}, found, trial, bench)
                 for commit, date in dates.items():
                     self.files[commit].save(date, finished=False)
-                progress.advance(commits * sum(map(weight, cases)))
+                progress.advance(commits * sum(map(weight, found)))
                 for case, results in found.items():
                     progress.show(case, results)
         for commit, date in dates.items():
             self.files[commit].save(date, finished=True)
 
     def _largest_steps(
-        self, plans: Mapping[Case, Plan], found: Mapping[Case, Mapping[Side, Result]]
+        self, plans: Mapping[Case, Plan], found: Found
     ) -> dict[Side, tuple[Case, Side]]:
         """For each commit at which the family got worse: the case to explain, and from where.
 
@@ -193,14 +198,14 @@ class Measurement:
                         every.append((rank, sides[later[0]], case, sides[earlier[-1]]))
         return {side: (case, before) for _, side, case, before in sorted(every, key=lambda x: x[0])}
 
-    def _measure_family(
-        self, plans: Mapping[Case, Plan], terms: Terms
-    ) -> dict[Case, dict[Side, Result]]:
-        trial, found = measure(list(plans.values()), terms)
+    def _store(self, plans: Mapping[Case, Plan], found: Found, trial: Trial, bench: Bench) -> None:
         if any(x.value is None for results in found.values() for x in results.values()):
             safeguards.require_disk_space(Path(self._conf.results_dir))  # It is no commit's fault.
         for side, (case, before) in self._largest_steps(plans, found).items():
-            causes = inquiry.causes(terms.bench, Path(self._repo._path), case, before, side)
+            self._explained[side] += 1
+            if bench.is_slow_to_start and self._explained[side] > MOST_EXPLAINED_ON_A_DEVICE:
+                continue
+            causes = inquiry.causes(bench, Path(self._repo._path), case, before, side)
             found[case][side] = dataclasses.replace(found[case][side], causes=causes)
         for case, results in found.items():
             by_commit = {side.commit: result for side, result in results.items()}
@@ -216,7 +221,6 @@ class Measurement:
                     profile = trial.profile(case, self._sides[commit])  # type: ignore[arg-type]
                     result = dataclasses.replace(result, profile=profile)
                 self._file(commit).put(case, result, self._run, seconds)
-        return found
 
 
 def weight(case: Case) -> float:

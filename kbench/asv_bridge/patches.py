@@ -27,7 +27,7 @@ from asv.plugins.git import Git
 from asv.plugins.virtualenv import Virtualenv
 from asv.results import Results
 
-from .. import history, safeguards, sweeper
+from .. import history, safeguards, settings, sweeper
 from ..errors import KbenchError
 from ..settings import variables
 from . import environment, running, storage, suite, tables
@@ -56,12 +56,16 @@ def check_patterns(patterns: str | list[str]) -> None:
             raise KbenchError(f"{pattern!r} is not a regular expression: {error}") from None
 
 
-def use_data_cache(conf: Any) -> None:
+def adopt(conf: Any) -> None:
+    """Tells this process, and all that it starts, which project it measures."""
+    os.environ[settings.PROJECT] = conf.project
+    if tuning := os.environ.get(name := settings.tuning_variable(conf.project)):
+        os.environ[name] = str(settings.tuning_folder(conf.project) or tuning)  # Workers move.
     os.environ.setdefault("KBENCH_DATA_CACHE", str(Path(conf.env_dir).resolve().parent / "data"))
 
 
 def _run_command(run: Original, conf: Any, args: Any, **options: Any) -> Any:
-    use_data_cache(conf)
+    adopt(conf)
     os.environ["KBENCH_QUICK"] = "1" if getattr(args, "quick", False) else ""
     try:
         with contextlib.ExitStack() as stack:

@@ -23,6 +23,7 @@ FILTER_NAMES = {
     "KBENCH_DEVICE_MODEL": "device model",
     "KBENCH_JAX_EXTRA": "jax extra",
     "KBENCH_SETTINGS": "settings",
+    "KBENCH_TUNING": "tuning",
 }
 LONGEST_FOLDER_NAME = 255
 LATEST_DATE = 253_402_214_400_000  # The last day that Python's datetime can hold, in milliseconds.

@@ -146,8 +146,6 @@ def _publish(conf: Config, stored: Stored, pull: bool) -> _Steps:
             (GraphSet, "detect_steps", found.detect),
             (asv.plugins.regressions._GraphDataFilter, "get_graph_data", found.each_stretch),
             (util, "get_multiprocessing_pool", lambda *_: no_pool),  # For asv's own step detection.
-            # The site's script replaces backslashes, and asv means to but does not.
-            (util, "sanitize_filename", lambda sanitize, name: sanitize(name.replace("\\", "_"))),
         ),
         log.set_level(logging.WARNING),
     ):
@@ -229,7 +227,9 @@ def stored_results(conf: Config, range_spec: str | list[str] | None = None) -> S
 def build(conf: Config, range_spec: str | list[str] | None = None, pull: bool = True) -> Stored:
     """Writes asv's site, in a folder that `staged` gave, and returns the results that it shows."""
     stored, folder = stored_results(conf, range_spec), Path(conf.html_dir)
-    _finish_index(folder, _publish(conf, stored, pull))
+    # The site's script replaces backslashes, and asv means to but does not.
+    with wrapped((util, "sanitize_filename", lambda clean, name: clean(name.replace("\\", "_")))):
+        _finish_index(folder, _publish(conf, stored, pull))
     _quote_graph_addresses(folder)
     shutil.copyfile(LABEL_SCRIPT, folder / LABEL_SCRIPT.name)
     script = f'<script src="{LABEL_SCRIPT.name}"></script>'

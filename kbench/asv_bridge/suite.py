@@ -13,18 +13,21 @@ from asv.benchmarks import Benchmarks
 from ..measure.builds import Side
 from ..measure.cases import Case
 from ..measure.processes import SERVER_SECONDS, Child, Server
-from . import worker
+from . import environment, worker
 
 # The children of a server share its layout, which may suit one build, so sets rotate over several.
 SERVERS = 4
 
 
 def selected(benchmarks: Benchmarks) -> list[Case]:
+    """Each peak would start an accelerator anew, so there it needs a pattern with `peak`."""
+    patterns, on_cpu = getattr(benchmarks, "patterns", ()), environment.device().platform == "cpu"
     return [
         case
         for name, about in sorted(benchmarks.items())
         for case in Case.all_of(about)
         if case.index in (benchmarks.benchmark_selection[name] or [0])
+        if on_cpu or not (case.harness and case.is_a_peak) or any("peak" in x for x in patterns)
     ]
 
 
@@ -36,6 +39,7 @@ def selects_exact_names(
     names = {case.name for about in found for case in Case.all_of(about) if case.params}
     exact = [f"^{re.escape(name)}$" for x in patterns if (name := x.strip("^$")) in names]
     select(benchmarks, conf, found, [*patterns, *exact])
+    benchmarks.patterns = patterns
 
 
 class Workers:

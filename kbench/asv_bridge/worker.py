@@ -7,6 +7,7 @@ of a set start from the same address layout and hash seed, whose bias then cance
 import contextlib
 import cProfile
 import fcntl
+import gc
 import hashlib
 import importlib
 import io
@@ -20,7 +21,7 @@ import statistics
 import sys
 import tempfile
 import time
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -32,10 +33,9 @@ from asv_runner.discovery import get_benchmark_from_name, list_benchmarks
 from ..causes import evidence
 from ..measure.builds import Footprint, Side
 from ..measure.processes import Child, Refusal, prepend
+from ..measure.sampling import Sampling
 from ..measure.trials import NEEDS_THE_BUILD
-from ..measure.turns import rounds
 
-MOST_WARM_UPS, WARM_UP_SECONDS, FEW_FAULTS = 16, 0.2, 32
 PROFILE_SECONDS = 0.2
 
 
@@ -72,56 +72,12 @@ def import_suite(root: str, withheld: Sequence[str]) -> None:
                     del sys.modules[module]
 
 
-@contextlib.contextmanager
-def _threads_in_place(round_: int) -> Iterator[None]:
-    """Binds each thread to a core, alike in all the processes of a round, and then frees it.
-
-    Where a thread last ran decides where it wakes. Left alone, that differs between processes for
-    as long as they live, and moves a short call's time by a fifth.
-    """
-    tasks = Path("/proc/self/task")
-    threads = sorted(map(int, os.listdir(tasks))) if tasks.exists() else []
-    allowed = os.sched_getaffinity(0) if threads else set()
-    cores, bound = sorted(allowed), []
-    for number, thread in enumerate(threads):
-        with contextlib.suppress(ProcessLookupError):
-            if os.sched_getaffinity(thread) == allowed:
-                place = round_ if thread == os.getpid() else number
-                os.sched_setaffinity(thread, {cores[place % len(cores)]})
-                bound.append(thread)
-    try:
-        yield
-    finally:
-        # A thread that was started meanwhile has inherited its starter's core.
-        started = set(map(int, os.listdir(tasks))) - set(threads) if threads else set()
-        for thread in (*bound, *started):
-            with contextlib.suppress(ProcessLookupError):
-                os.sched_setaffinity(thread, allowed)
-
-
 def _has_had_children() -> bool:
     try:
         os.waitid(os.P_ALL, 0, os.WEXITED | os.WNOHANG | os.WNOWAIT)
     except ChildProcessError:
         return resource.getrusage(resource.RUSAGE_CHILDREN).ru_minflt > 0
     return True
-
-
-def _warm_up(sampler: Any) -> float | None:
-    """The shortest of a few samples, or None if the sampler needs none."""
-    if getattr(sampler, "is_warm", False):
-        return None
-    if not hasattr(sampler, "resume"):
-        return sampler.sample()
-    # Until malloc has settled in each of the threads, calls pay for fresh memory.
-    samples, settled = [], 0
-    for _ in rounds(1, MOST_WARM_UPS, WARM_UP_SECONDS):
-        faults = resource.getrusage(resource.RUSAGE_SELF).ru_minflt
-        samples.append(sampler.sample())
-        faults = resource.getrusage(resource.RUSAGE_SELF).ru_minflt - faults
-        if (settled := settled + 1 if faults < FEW_FAULTS else 0) == 3:
-            break
-    return min(samples)
 
 
 class _Ordinary:
@@ -144,17 +100,17 @@ class _Ordinary:
         return result["samples"][0]
 
 
-class Worker:
-    """One process of a set. A case is named by its benchmark and the index of its parameters."""
+class Worker(Sampling):
+    """One process of a set."""
 
     def __init__(
         self, side: Side, attributes: Mapping[str, Any], root: str, scratch: Path, caches: Path
     ) -> None:
+        super().__init__()
         self._root, self._side, self._caches = root, side, caches
         self._attributes = {key: x for key, x in attributes.items() if key != "cpu_affinity"}
         self._hook = _Withhold(side.withheld)
         self._instances: dict[Any, Any] = {}
-        self._samplers: dict[tuple[str, int], Any] = {}
         self._to_tear_down: list[Any] = []
         set_cpu_affinity_from_params(attributes)
         os.chdir(tempfile.mkdtemp(dir=scratch))
@@ -180,6 +136,10 @@ class Worker:
                 importlib.import_module("kbench.harness.library").import_libraries()
         try:
             yield benchmark, instance, params
+        except Refusal as refusal:
+            if refusal.args[0] == NEEDS_THE_BUILD:  # Nothing hid it, so the next case starts clean.
+                self._hook.asked = False
+            raise
         except SkipNotImplemented as skip:
             raise Refusal("skipped", str(skip)) from None
         except NotImplementedError as skip:
@@ -221,7 +181,7 @@ class Worker:
             self._to_tear_down.append(benchmark)
 
     def open(self, name: str, index: int) -> dict[str, Any]:
-        """Sets a timed case up, and takes a first sample, which only warms up."""
+        """Sets a timed case up."""
         with self._case(name, index) as (benchmark, instance, params):
             self._set_up(benchmark, instance, params)
             benchmark._load_vars()  # asv's -a, and whatever `setup` has set.
@@ -230,25 +190,7 @@ class Worker:
                 sampler = _Ordinary(benchmark)
             else:
                 sampler = instance.timed_sampler(name.rpartition(".")[2], *params)
-            self._samplers[name, index] = sampler
-            seconds = 1.0 if os.environ.get("KBENCH_QUICK") else _warm_up(sampler)
-            return {
-                "seconds": seconds,
-                "repeat": repeat,
-                "can_be_sliced": getattr(sampler, "is_one_call", False),
-            }
-
-    def turn(self, name: str, index: int, calls: int, warm_up: bool, round_: int) -> dict[str, Any]:
-        """A sample, which spans that many calls if the sampler has a choice."""
-        sampler = self._samplers[name, index]
-        with _threads_in_place(round_):
-            if hasattr(sampler, "resume"):
-                sampler.resume(calls, warm_up)
-        return {
-            "seconds": float(sampler.sample()),
-            "ended": time.monotonic(),
-            "calls": getattr(sampler, "calls", None) or getattr(sampler, "number", 1),
-        }
+            return self.opened(name, index, sampler, repeat)
 
     def read(self, name: str, index: int) -> Any:
         """The value of a case that is not timed."""
@@ -313,21 +255,23 @@ class Worker:
         profile.create_stats()
         return marshal.dumps(profile.stats)
 
-    def evidence(self, name: str, index: int) -> evidence.Evidence:
-        """Runs the case, and tells what that took."""
-        build, places = self._side.build, evidence.Places(self._side.build, Path(self._root).parent)
-        with self._case(name, index) as (benchmark, instance, params):
+    def run_for_evidence(self, name: str, index: int) -> None:
+        with self._case(name, index) as (benchmark, _, _):
             is_timed = benchmark.type == "time"
-        with evidence.executables() as compiled:
+        with evidence.executables() as self._compiled:
             (self.open if is_timed else self.read)(name, index)
-            if is_timed:
-                self._samplers[name, index].sample()
+
+    def evidence(self, name: str, index: int) -> evidence.Evidence:
+        """What it took to run the case."""
+        build, places = self._side.build, evidence.Places(self._side.build, Path(self._root).parent)
         sampler = self._samplers.get((name, index))
         seconds, functions = evidence.profile(sampler, places) if sampler else (0.0, {})
         libraries = evidence.loaded_libraries(build)  # Before asking for choices can load one.
+        with self._case(name, index) as (_, instance, params):
+            choices = instance.choices(*params) if instance else {}
         return evidence.Evidence(
-            instance.choices(*params) if instance else {},
-            evidence.programs(compiled, places),
+            choices,
+            evidence.programs(self._compiled, places),
             functions,
             seconds,
             libraries,
@@ -338,6 +282,16 @@ class Worker:
         """The suite's benchmarks, as asv lists them."""
         list_benchmarks(self._root, listed := io.StringIO())
         return json.loads(listed.getvalue())
+
+    def release(self) -> None:
+        """Ends the cases that are open, and frees what they hold."""
+        self.tear_down()
+        self._samplers.clear()
+        self._instances.clear()
+        gc.collect()
+
+    def startup(self) -> float:
+        return getattr(sys.modules.get("kbench.harness.devices"), "startup_seconds", 0.0)
 
     def tear_down(self) -> int:
         """Returns the most memory that this process has held."""

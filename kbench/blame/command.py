@@ -2,28 +2,28 @@
 
 import argparse
 import contextlib
+import functools
 import sys
 from collections.abc import Iterator, Sequence
 from pathlib import Path
-from time import monotonic
 from typing import Any
 
 from .. import history, safeguards
 from ..arguments import add_selection, fraction, positive, writable_file
 from ..asv_bridge import commands, suite
 from ..causes import inquiry
-from ..compare import cases as compared
 from ..compare.command import NOT_JUDGED, NOTHING_SLOWER, REGRESSION
 from ..errors import NothingMatches
+from ..measure import findings as compared
 from ..measure.builds import Side, sharing_is_on
-from ..measure.cases import Case, families
-from ..measure.sets import Bench, mode_for
+from ..measure.cases import Case
+from ..measure.sets import Bench
 from ..measure.trials import Trial
 from .output import Report
 from .search import Search
 from .timeline import Commits, Releases, Timeline, releases_between
 
-BUDGET_SECONDS = 200
+BUDGET_SECONDS = 240
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -73,7 +73,7 @@ def _over_commits(conf: Any, args: argparse.Namespace) -> tuple[Commits, list[Ca
 
 
 def _run_without_the_project(bench: Bench, cases: Sequence[Case], bare: Side) -> Iterator[Case]:
-    for family in families(cases):
+    for family in bench.batches(cases):
         trial = Trial(bench, dict.fromkeys(family, (bare,)))
         trial.take_set(dict.fromkeys(family, (bare,)), 0)
         yield from (case for case in family if not trial.ending(case, bare))
@@ -96,19 +96,12 @@ def _over_releases(
     return [(alone, jax_only), (Releases(conf, environments, commit), others)]
 
 
-def _explain(search: Search, repo: Path) -> None:
-    started = monotonic()
-    for (span, case), finding in search.findings.items():
-        if finding.verdict == "slower":
-            finding.causes = inquiry.causes(search.bench, repo, case, *search.sides(span).values())
-    search.seconds += monotonic() - started
-
-
 def _blame(conf: Any, args: argparse.Namespace) -> Report:
     share, searches = sharing_is_on(), list[Search]()
     with contextlib.ExitStack() as stack:
         workers = stack.enter_context(contextlib.closing(suite.Workers(conf, {})))
-        bench = Bench(workers.start, mode_for(commands.platform()))
+        bench = Bench.on(commands.platform(), workers.start)
+        explain = functools.partial(inquiry.causes, bench, Path(conf.repo))
         if args.jax:
             parts = _over_releases(conf, args, bench)
         else:
@@ -116,9 +109,10 @@ def _blame(conf: Any, args: argparse.Namespace) -> Report:
             stack.callback(commits.builder.prune)
             parts = [(commits, cases)]
         for timeline, cases in (part for part in parts if part[1]):
-            search = Search(timeline, bench, args.threshold, share, workers.prepare, _notify)
+            search = Search(
+                timeline, bench, args.threshold, explain, share, workers.prepare, _notify
+            )
             search.run(cases, args.budget - sum(each.seconds for each in searches))
-            _explain(search, Path(conf.repo))
             searches.append(search)
     if not any(len(ran) > 1 for search in searches for ran in search.ran.values()):
         safeguards.require_disk_space(Path(conf.env_dir))

@@ -7,10 +7,10 @@ from collections.abc import Iterator, Sequence
 from typing import Any
 
 from ..causes import inquiry
-from ..compare.cases import Finding
 from ..compare.output import finite
 from ..markdown import as_code, row, that_fit
 from ..measure.cases import cause_in
+from ..measure.findings import Finding
 from ..units import counted, one_line
 from .screening import Span
 from .search import Search

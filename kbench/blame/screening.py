@@ -5,6 +5,7 @@ import itertools
 import math
 import statistics
 from collections.abc import Callable, Mapping, Sequence
+from time import monotonic
 
 from ..measure import levels
 from ..measure.builds import Side
@@ -16,7 +17,7 @@ from ..measure.verdicts import log_ratio
 
 # A slowdown is suspected from this share of the threshold on. A false suspicion costs only time.
 SUSPECTED_SHARE = 0.6
-RISK, MOST_SETS = 0.05, 8
+RISK, MOST_SETS = 0.05, 6
 
 Span = tuple[int, int]
 
@@ -73,8 +74,12 @@ def screen(
     margin: float,
     share: bool,
     before_set: Callable[[Sequence[Side], int], None],
+    deadline: float = math.inf,
 ) -> dict[Case, Screen]:
-    """One family's cases at those places. `margin` is the threshold's logarithm."""
+    """One batch of cases at those places, less any that is in doubt at the deadline.
+
+    `margin` is the threshold's logarithm.
+    """
     every = list(sides.values())
     trial = Trial(bench, dict.fromkeys(cases, every), share)
     for number in itertools.count():
@@ -82,6 +87,8 @@ def screen(
         doubtful = [case for case in cases if found[case].in_doubt]
         if not doubtful or number == MOST_SETS:
             break
+        if monotonic() > deadline:
+            return {case: each for case, each in found.items() if not each.in_doubt}
         before_set(every, number)
         trial.take_set(dict.fromkeys(doubtful, every), number)
     return found

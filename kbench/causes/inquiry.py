@@ -2,6 +2,7 @@
 
 import contextlib
 import re
+from collections.abc import Sequence
 from pathlib import Path
 
 from .. import history, settings
@@ -17,10 +18,18 @@ NOTHING_FOUND = "no cause was found: the programs, native code, Python calls and
 NOT_SEEN = "the case did not run again, so no cause was sought"
 
 
-def _evidence(bench: Bench, case: Case, side: Side) -> Evidence | None:
-    with contextlib.closing(bench.start(side, 0)) as child:
-        reply = child.ask(case.timeout, "evidence", case.benchmark, case.index)
-    return reply.value if reply.ok else None
+def _evidence(bench: Bench, case: Case, sides: Sequence[Side]) -> list[Evidence | None]:
+    """The sides compile at once, where the device admits that, and are profiled in turn."""
+    if bench.mode == "processes" and sides[1:]:
+        return [x for side in sides for x in _evidence(bench, case, [side])]
+    with contextlib.ExitStack() as stack:
+        children = [stack.enter_context(contextlib.closing(bench.start(x, 0))) for x in sides]
+        for child in children:
+            child.send("run_for_evidence", case.benchmark, case.index)
+        if not all(child.receive(case.timeout).ok for child in children):
+            return [None] * len(sides)
+        replies = [x.ask(case.timeout, "evidence", case.benchmark, case.index) for x in children]
+    return [reply.value if reply.ok else None for reply in replies]
 
 
 def _native_sources(repo: Path, a: Side, b: Side) -> list[str]:
@@ -40,7 +49,7 @@ def _settings(side: Side, other: Side) -> dict[str, str]:
 
 def causes(bench: Bench, repo: Path, case: Case, a: Side, b: Side) -> list[Cause] | None:
     """Why `case` is slower at `b`. None if a side gave no evidence."""
-    before, now = (_evidence(bench, case, side) for side in (a, b))
+    before, now = _evidence(bench, case, [a, b])
     if not (before and now):
         return None
     sources = _native_sources(repo, a, b)

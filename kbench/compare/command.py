@@ -16,11 +16,11 @@ from ..asv_bridge import building, commands, suite
 from ..causes import inquiry
 from ..errors import KbenchError, NothingMatches
 from ..measure.builds import Side, sharing_is_on
-from ..measure.sets import Bench, mode_for
+from ..measure.comparison import Comparison
+from ..measure.findings import Finding, begin, skip_baselines
+from ..measure.sets import Bench
 from ..settings import variables
-from . import cases
 from .output import Report
-from .rounds import Comparison
 
 # git bisect skips a commit at 125.
 NOTHING_SLOWER, REGRESSION, NOT_JUDGED, DOES_NOT_BUILD = 0, 1, 3, 125
@@ -144,9 +144,9 @@ def _compare(conf: Any, args: argparse.Namespace) -> Report:
     (a, _), (b, env) = _sides(conf, args)
     platform = env.env_vars["KBENCH_DEVICE"]
     found = commands.discover(conf, env, [b.commit, a.commit], args.bench)
-    findings = [cases.begin(case, platform) for case in found]
+    findings = [begin(case, platform) for case in found]
     if a.runtime == b.runtime:
-        cases.skip_baselines(findings, args.bench or ())
+        skip_baselines(findings, args.bench or ())
     count = sum(not finding.ending for finding in findings)
     budget = args.budget or max(LEAST_BUDGET_SECONDS, BUDGET_SECONDS_FOR_A_CASE * count)
 
@@ -156,7 +156,8 @@ def _compare(conf: Any, args: argparse.Namespace) -> Report:
 
     started = monotonic()
     with contextlib.closing(suite.Workers(conf, {})) as workers:
-        bench = Bench(workers.start, "processes" if args.whole_processes else mode_for(platform))
+        bench = Bench.on(platform, workers.start)
+        bench.mode = "processes" if args.whole_processes else bench.mode
         Comparison(bench, [a, b], args.threshold, share, before_round).run(findings, budget)
         for finding in (finding for finding in findings if finding.verdict == "slower"):
             finding.causes = inquiry.causes(bench, Path(conf.repo), finding.case, a, b)
@@ -165,7 +166,7 @@ def _compare(conf: Any, args: argparse.Namespace) -> Report:
     return Report(a.title, b.title, args.threshold, round(monotonic() - started, 1), findings)
 
 
-def exit_status(findings: Sequence[cases.Finding], allow_lost: bool, bisect: bool) -> int:
+def exit_status(findings: Sequence[Finding], allow_lost: bool, bisect: bool) -> int:
     if any(x.is_regression and not (allow_lost and x.verdict == "lost") for x in findings):
         return REGRESSION
     verdicts = {finding.verdict for finding in findings}

@@ -15,8 +15,8 @@ from rich.text import Text
 from ..causes import inquiry
 from ..markdown import as_code, row, that_fit
 from ..measure.cases import cause_in
+from ..measure.findings import Finding
 from ..units import one_line, quantity
-from .cases import Finding
 
 JSON_VERSION = 1
 ORDER = ("failed", "lost", "slower", "unsure", "faster", "same", "skipped")

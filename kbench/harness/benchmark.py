@@ -35,6 +35,8 @@ class Benchmark:
     shared_axes: ClassVar[tuple[str, ...]] = ()
     # Whether a series is measured even where no commit can have changed it.
     every_run: ClassVar[bool] = False
+    # On an accelerator many classes share a process. Set this if JAX may not have started in it.
+    own_process: ClassVar[bool] = False
 
     # Turns in one process: at least, at most, and the seconds after which to stop.
     repeat: Any = USUAL_REPEAT
@@ -46,7 +48,7 @@ class Benchmark:
     # Members that do not change what a case measures, and so stay out of its version.
     unversioned = frozenset(
         {"params", "param_names", "workloads", "title", "repeat", "rounds", "timeout"}
-        | {"shared_axes", "every_run", "lowered_program", "choices"}
+        | {"shared_axes", "every_run", "own_process", "lowered_program", "choices"}
     )
 
     devices: list[jax.Device]
@@ -164,6 +166,7 @@ def _as_asv_series(cls: type[Benchmark], name: str, method: Callable[..., Any]) 
             "order": cls.together.index(name) if name in cls.together else None,
             "shared_axes": list(cls.shared_axes),
             "every_run": cls.every_run,
+            "own_process": cls.own_process,
             "compiled": cls.lowered_program is not Benchmark.lowered_program,
         },
         pretty_name=f"{cls.title or cls.__name__}: {getattr(method, 'label', label)}",

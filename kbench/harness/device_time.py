@@ -13,63 +13,55 @@ from .errors import MeasurementError
 TPU_CALLS_IN_A_TRACE = 5
 
 
-class _AlreadyCompiled:
-    """Passes for a jitted function. The GPU profiler would jit anything else, inputs and all."""
-
-    trace = lower = NotImplemented
-
-    def __init__(self, *steps: Callable[[], Any]) -> None:
-        self._steps = steps
-
-    def __call__(self) -> Any:
-        return [step() for step in self._steps]
-
-
-def gpu_launches(*steps: Callable[[], Any]) -> list[float]:
-    """The seconds of each kernel that the steps launch, in order, from CUPTI."""
-    from jax.experimental.mosaic.gpu import profiler
-
-    measure: Any = profiler.Cupti(finalize=False).measure
-    _, launches = measure(_AlreadyCompiled(*steps), aggregate=False)()
-    return [milliseconds / 1e3 for _, milliseconds in launches or ()]
+def _trace(call: Callable[[], Any], times: int) -> Any:
+    options = jax.profiler.ProfileOptions()
+    options.python_tracer_level = 0  # It would slow the host, and so widen the gaps.
+    with tempfile.TemporaryDirectory() as folder:
+        with jax.profiler.trace(folder, profiler_options=options):
+            for _ in range(times):
+                jax.block_until_ready(call())
+        (trace,) = Path(folder).rglob("*.xplane.pb")
+        return jax.profiler.ProfileData.from_file(str(trace))
 
 
-def _gpu_seconds(call: Callable[[], Any], evict: Callable[[], None]) -> float:
-    # The profiler warms up with a call of its own, so the eviction has to run under it.
-    launches = gpu_launches(evict, call)[len(gpu_launches(evict)) :]
-    if not launches:
-        raise MeasurementError("CUPTI saw no kernel launch")
-    return sum(launches)
+def _lines(profile: Any, device: str) -> list[Any]:
+    return [line for plane in profile.planes if plane.name == device for line in plane.lines]
+
+
+def seconds_on_the_gpu(profile: Any) -> float:
+    """From the start of GPU 0's first kernel, copy or memset to the end of its last."""
+    events = [event for line in _lines(profile, "/device:GPU:0") for event in line.events]
+    if not events:
+        raise MeasurementError("the profile shows no work on the GPU; is CUPTI allowed to run?")
+    ends = (event.start_ns + event.duration_ns for event in events)
+    return (max(ends) - min(event.start_ns for event in events)) / 1e9
 
 
 def seconds_in_programs(profile: Any) -> float:
-    """The time for which TPU 0 ran XLA programs, in a `jax.profiler.ProfileData`."""
-    nanoseconds = [
-        event.duration_ns
-        for plane in profile.planes
-        if plane.name == "/device:TPU:0"
-        for line in plane.lines
-        if line.name == "XLA Modules"
-        for event in line.events
-    ]
-    if not nanoseconds:
+    """The time for which TPU 0 ran XLA programs."""
+    lines = (line for line in _lines(profile, "/device:TPU:0") if line.name == "XLA Modules")
+    if not (nanoseconds := [event.duration_ns for line in lines for event in line.events]):
         raise MeasurementError("the profile shows no program on the TPU")
     return sum(nanoseconds) / 1e9
-
-
-def _tpu_seconds(call: Callable[[], Any]) -> float:
-    with tempfile.TemporaryDirectory() as folder:
-        with jax.profiler.trace(folder):
-            for _ in range(TPU_CALLS_IN_A_TRACE):
-                jax.block_until_ready(call())
-        (trace,) = Path(folder).rglob("*.xplane.pb")
-        profile = jax.profiler.ProfileData.from_file(str(trace))
-        return seconds_in_programs(profile) / TPU_CALLS_IN_A_TRACE
 
 
 def on_device(call: Callable[[], Any]) -> timing.Sampler:
     devices.require_accelerator()
     jax.block_until_ready(call())
-    if evict := devices.cache_evictor():
-        return timing.SteadyState(lambda _: _gpu_seconds(call, evict), most_calls=1)
-    return timing.SteadyState(lambda _: _tpu_seconds(call), most_calls=1)
+
+    def seconds(_: int) -> float:
+        if evict := devices.cache_evictor():
+            evict()  # Before the trace, so that all in it is the call's.
+            return seconds_on_the_gpu(_trace(call, 1))
+        return seconds_in_programs(_trace(call, TPU_CALLS_IN_A_TRACE)) / TPU_CALLS_IN_A_TRACE
+
+    return timing.SteadyState(seconds, most_calls=1)
+
+
+def by_the_devices_clock(call: Callable[[], Any], check: timing.Check = None) -> timing.Sampler:
+    """On a CPU, that is the time to completion."""
+    if devices.platform() == "cpu":
+        return timing.to_completion(call, check=check)
+    if check:
+        check(jax.block_until_ready(call()))
+    return on_device(call)

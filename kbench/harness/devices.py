@@ -4,17 +4,19 @@ import contextlib
 import functools
 import importlib
 import os
+import time
 from collections.abc import Callable
 
 import jax
 import jax.numpy as jnp
 
+from .. import hardware
 from . import jax_internals, memory
 from .errors import MeasurementError, Skip
 
-_JAX_PLATFORMS = {"cpu": "cpu", "gpu": "cuda,cpu", "tpu": "tpu,cpu"}
 _IMPORTED_BY = os.getpid()
 _started_by: int | None = None
+startup_seconds = 0.0
 
 # JAX imports these on first use, which every fork would repeat.
 for _module in ("jax.experimental.multihost_utils", "jax.extend", "jaxlib.mlir.dialects.mhlo"):
@@ -28,13 +30,19 @@ EVICTION_BYTES = 512 << 20
 def labelled_platform() -> str | None:
     """The platform that results will be filed under, known without starting JAX. None: JAX's."""
     platform = os.environ.get("KBENCH_DEVICE") or None
-    if platform is not None and platform not in _JAX_PLATFORMS:
-        raise MeasurementError(f"KBENCH_DEVICE is {platform!r}; it must be cpu, gpu or tpu")
+    if platform is not None and platform not in hardware.PLATFORMS:
+        raise MeasurementError(f"KBENCH_DEVICE is {platform!r}; it must be cpu, gpu, rocm or tpu")
     return platform
 
 
+def _started_platform() -> str:
+    """JAX calls both makers' cards a gpu."""
+    client = jax.devices()[0].client
+    return "rocm" if "rocm" in client.platform_version.lower() else client.platform
+
+
 def platform() -> str:
-    return labelled_platform() or jax.default_backend()
+    return labelled_platform() or _started_platform()
 
 
 def configure(count: int = 1) -> None:
@@ -50,20 +58,32 @@ def configure(count: int = 1) -> None:
         return
     os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")
     if labelled := labelled_platform():
-        jax.config.update("jax_platforms", _JAX_PLATFORMS[labelled])
+        backends = dict.fromkeys([hardware.BACKENDS[labelled], "cpu"])
+        jax.config.update("jax_platforms", ",".join(backends))
     jax.config.update("jax_num_cpu_devices", count if labelled in (None, "cpu") else 1)
 
 
 def start(count: int = 1) -> list[jax.Device]:
     """Starts JAX and returns `count` devices. On an accelerator only real ones count."""
-    global _started_by
+    global _started_by, startup_seconds
+    labelled = hardware.Device("", os.environ.get("KBENCH_DEVICE_MODEL", "")).count
+    cores_of_a_chip = 2 if labelled_platform() == "tpu" else 1  # At most.
+    if labelled and count > labelled * cores_of_a_chip:
+        raise Skip(f"needs {count} devices, and this machine has {labelled}")
     configure(count)
-    _started_by = os.getpid()
-    devices = jax.devices()
-    if devices[0].platform != platform():
+    _started_by, began = os.getpid(), time.monotonic()
+    try:
+        devices = jax.devices()
+    except (RuntimeError, AssertionError) as error:  # The second, when it finds no such card.
         raise MeasurementError(
-            f"results would say {platform()}, but JAX started on {devices[0].platform}; "
-            "mend the driver, or set KBENCH_DEVICE=cpu to measure the CPU"
+            f"JAX cannot start on the {labelled_platform() or 'device'} ({error}); "
+            f"install its plugin or mend the driver, {hardware.USE_THE_CPU}"
+        ) from None
+    startup_seconds += time.monotonic() - began
+    if _started_platform() != platform():
+        raise MeasurementError(
+            f"results would say {platform()}, but JAX started on {_started_platform()}; "
+            f"mend the driver, {hardware.USE_THE_CPU}"
         )
     if len(devices) < count:
         raise Skip(f"needs {count} devices, and this machine has {len(devices)}")
@@ -89,15 +109,16 @@ def require_large() -> None:
 
 @functools.cache
 def cache_evictor() -> Callable[[], None] | None:
-    """On a GPU, a function that pushes everything else out of the L2 cache."""
-    if platform() != "gpu":
+    """On a GPU, a function that pushes everything else out of the L2 cache.
+
+    It only reads: lines that it had written would be written back during the timed call.
+    """
+    if platform() not in ("gpu", "rocm"):
         return None
-    overwrite = jax.jit(lambda scratch: scratch + 1, donate_argnums=0)
-    scratch = jnp.zeros(EVICTION_BYTES // 4, jnp.int32)
+    read, scratch = jax.jit(jnp.max), jnp.zeros(EVICTION_BYTES // 4, jnp.int32)
 
     def evict() -> None:
-        nonlocal scratch
-        scratch = overwrite(scratch).block_until_ready()
+        read(scratch).block_until_ready()
 
     evict()
     return evict

@@ -74,7 +74,7 @@ class KernelBenchmark(Benchmark, abc.ABC):
 
     def __init_subclass__(cls) -> None:
         workload_type: Any = cls.workload_type
-        entries = manifest.entries(workload_type, manifest.path_in(cls.__module__.split(".")[0]))
+        entries = manifest.entries(workload_type)
         platforms = workload_type.platforms()
         cls.workloads = {entry.parameter: entry for entry in entries if entry.use == "kernel"}
         cls.params = [list(cls.workloads), [*platforms, *workload_type.baselines]]
@@ -139,7 +139,7 @@ class KernelBenchmark(Benchmark, abc.ABC):
 
     @series(label="device time", accelerator_only=True, repeat=5)
     def time_on_device(self, workload: str, implementation: str) -> timing.Sampler:
-        """The accelerator's own time for one call, from its profiler."""
+        """The accelerator's own time for one call, with its copies and gaps, from its profiler."""
         devices.require_accelerator()
         return device_time.on_device(checked_call(self.workload, implementation, self.compiled))
 
@@ -161,7 +161,7 @@ class KernelBenchmark(Benchmark, abc.ABC):
         jax.block_until_ready(self.compiled(*args))
         return self.workload.scratch_bytes() - before
 
-    @series(label="peak memory of the device", unit="bytes", accelerator_only=True)
+    @series(label="peak memory of the device", unit="bytes", accelerator_only=True, is_a_peak=True)
     def track_device_peak_bytes(self, workload: str, implementation: str) -> int:
         """The accelerator's peak in a fresh process that holds the arguments and calls once."""
         devices.require_accelerator()
@@ -171,8 +171,12 @@ class KernelBenchmark(Benchmark, abc.ABC):
     @series(
         label="time over the baseline's",
         unit="ratio",
-        quotient={"of": "time_to_completion", "over": {"implementation": repr(BASELINE)}},
+        quotient={
+            "of": "time_to_completion",
+            "on_device": "time_on_device",
+            "over": {"implementation": repr(BASELINE)},
+        },
     )
     def track_ratio_to_baseline(self, workload: str, implementation: str) -> float:
-        """The time to completion over the plain-JAX baseline's. The two take turns in each set."""
+        """The time over the plain-JAX baseline's, by the device's own clock. The two take turns."""
         raise MeasurementError("kbench's plugin derives this series: is it in asv.conf.json?")

@@ -4,13 +4,15 @@ A suite subclasses both classes, under these names, in its own limits.py. Each t
 to a gigabyte or a teraflop, so it means the same on every device.
 """
 
+import functools
+from collections.abc import Callable
 from typing import Any
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 
-from . import devices
+from . import device_time, devices
 from .benchmark import Benchmark, series
 from .errors import Skip
 from .timing import Sampler, measured_by, to_completion
@@ -19,6 +21,8 @@ from .timing import Sampler, measured_by, to_completion
 CPU_BYTES, ACCELERATOR_BYTES = 128 << 20, 4 << 30
 CPU_SIDE, ACCELERATOR_SIDE = 1024, 8192
 ROW = 4096
+
+Clock = Callable[[Callable[[], Any]], Sampler]
 
 
 def buffer_bytes() -> int:
@@ -29,8 +33,8 @@ def per(unit: float, work: int, sampler: Sampler) -> Sampler:
     return measured_by(lambda: sampler.sample() * unit / work)
 
 
-def per_teraflop(multiply: Any, square: Any) -> Sampler:
-    return per(1e12, 2 * len(square) ** 3, to_completion(multiply, square, square))
+def per_teraflop(multiply: Any, square: Any, clock: Clock = to_completion) -> Sampler:
+    return per(1e12, 2 * len(square) ** 3, clock(functools.partial(multiply, square, square)))
 
 
 def random_square(side: int) -> np.ndarray:
@@ -57,33 +61,61 @@ class Xla(Benchmark):
         self.buffer = jax.jit(lambda: jnp.ones((rows, ROW), jnp.float32))()
         self.square = random_square(CPU_SIDE if on_cpu else ACCELERATOR_SIDE)
 
-    @series(label="reading 1 GB")
-    def time_read_to_completion(self) -> Sampler:
-        """The row maxima of a buffer that no cache holds."""
+    def _read(self, clock: Clock) -> Sampler:
         maxima = jax.jit(lambda x: x.max(axis=1))
-        return per(1e9, self.buffer.nbytes, to_completion(lambda: maxima(self.buffer)))
+        return per(1e9, self.buffer.nbytes, clock(lambda: maxima(self.buffer)))
 
-    @series(label="moving 1 GB in place")
-    def time_update_to_completion(self) -> Sampler:
-        """Negating that buffer in place: half of the bytes are read, and half written."""
+    def _update(self, clock: Clock) -> Sampler:
         negate = jax.jit(jnp.negative, donate_argnums=0)
 
         def update() -> jax.Array:
             self.buffer = negate(self.buffer)
             return self.buffer
 
-        return per(1e9, 2 * self.buffer.nbytes, to_completion(update))
+        return per(1e9, 2 * self.buffer.nbytes, clock(update))
+
+    def _float32(self, clock: Clock) -> Sampler:
+        return per_teraflop(jax.jit(jnp.matmul), jax.device_put(self.square), clock)
+
+    def _bfloat16(self, clock: Clock) -> Sampler:
+        multiply = jax.jit(lambda a, b: jnp.matmul(a, b, preferred_element_type=jnp.float32))
+        return per_teraflop(multiply, jax.device_put(self.square.astype(jnp.bfloat16)), clock)
+
+    @series(label="reading 1 GB")
+    def time_read_to_completion(self) -> Sampler:
+        """The row maxima of a buffer that no cache holds."""
+        return self._read(to_completion)
+
+    @series(label="moving 1 GB in place")
+    def time_update_to_completion(self) -> Sampler:
+        """Negating that buffer in place: half of the bytes are read, and half written."""
+        return self._update(to_completion)
 
     @series(label="1 TFLOP of float32")
     def time_float32_to_completion(self) -> Sampler:
         """A square matrix product, at the device's default precision."""
-        return per_teraflop(jax.jit(jnp.matmul), jax.device_put(self.square))
+        return self._float32(to_completion)
 
     @series(label="1 TFLOP of bfloat16")
     def time_bfloat16_to_completion(self) -> Sampler:
         """A square matrix product with float32 sums."""
-        multiply = jax.jit(lambda a, b: jnp.matmul(a, b, preferred_element_type=jnp.float32))
-        return per_teraflop(multiply, jax.device_put(self.square.astype(jnp.bfloat16)))
+        return self._bfloat16(to_completion)
+
+    @series(label="reading 1 GB, device time", accelerator_only=True)
+    def time_read_on_device(self) -> Sampler:
+        return self._read(device_time.on_device)
+
+    @series(label="moving 1 GB in place, device time", accelerator_only=True)
+    def time_update_on_device(self) -> Sampler:
+        return self._update(device_time.on_device)
+
+    @series(label="1 TFLOP of float32, device time", accelerator_only=True)
+    def time_float32_on_device(self) -> Sampler:
+        return self._float32(device_time.on_device)
+
+    @series(label="1 TFLOP of bfloat16, device time", accelerator_only=True)
+    def time_bfloat16_on_device(self) -> Sampler:
+        return self._bfloat16(device_time.on_device)
 
 
 class Blas(Benchmark):

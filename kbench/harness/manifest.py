@@ -144,9 +144,9 @@ def files(path: Path) -> list[Path]:
 
 
 def entries(cls: type[AnyWorkload], path: Path | None = None) -> list[AnyWorkload]:
-    """The workloads of one op, in the files' order."""
+    """The workloads of one op, in the files' order. By default they are its own suite's."""
     workloads, homes = [], dict[str, Path]()
-    for file in files(path or path_in()):
+    for file in files(path or path_in(cls.__module__.partition(".")[0])):
         section = read(file).get(cls.op, {})
         if not isinstance(section, dict):
             raise ManifestError(f"{file.name}: {cls.op} must be written as [{cls.op}.label] tables")

@@ -6,6 +6,7 @@ import functools
 import itertools
 import math
 from collections.abc import Callable, Mapping, Sequence
+from pathlib import Path
 from typing import Annotated, Any, ClassVar, Literal, dataclass_transform
 
 import jax
@@ -28,7 +29,8 @@ FloatDType = Literal["float32", "bfloat16", "float16"]
 BASELINE, DEFAULT = "baseline", "default"
 # Members of a description that cannot move a measurement, and so stay out of its version.
 UNMEASURED = frozenset(
-    {"implementations", "project", "with_scratch", "choices", "tunings", "jax_peers"}
+    {"implementations", "project", "with_scratch", "choices", "jax_peers"}
+    | {"tile_choices", "tunings", "store_tuning"}
     | {"reference", "tolerance", "comparable", "flops", "bytes_moved", "validate", "is_large"}
     | {"numpy_peers", "torch_peers", "targets", "yardsticks", "grown", "swept"}
 )
@@ -46,7 +48,9 @@ class Workload(abc.ABC):
     project: ClassVar[str] = "ours"
     # The names that `kernel` takes, each with the platform that it runs on. None: all.
     implementations: ClassVar[Mapping[str, str | None]] = {}
-    # Those of them whose memory outside XLA `scratch_bytes` counts.
+    # For `kbench tune`, by implementation: the sizes to try for each tile.
+    tile_choices: ClassVar[Mapping[str, Mapping[str, Sequence[int]]]] = {}
+    # The implementations whose memory outside XLA `scratch_bytes` counts.
     with_scratch: ClassVar[tuple[str, ...]] = ()
     # The first `donated` arguments are donated, and the first outputs take their places.
     donated: ClassVar[int] = 0
@@ -122,6 +126,22 @@ class Workload(abc.ABC):
         """By op, the implementation that the call takes and why, where the library can tell."""
         return {}
 
+    def tunings(self, implementations: Sequence[str]) -> list[dict[str, Any]]:
+        """The options of `kernel` that `kbench tune` tries. None, unless it can store the best."""
+        if type(self).store_tuning is Workload.store_tuning:
+            return []
+        found: list[dict[str, Any]] = [{"implementation": name} for name in implementations]
+        for name in self.tile_choices.keys() & set(implementations):
+            for sizes in itertools.product(*(tiles := self.tile_choices[name]).values()):
+                found.append(
+                    {"implementation": name, "tiles": dict(zip(tiles, sizes, strict=True))}
+                )
+        return found
+
+    def store_tuning(self, options: Mapping[str, Any] | None, folder: Path) -> None:
+        """Makes the library take these options by default. None: it is to forget any."""
+        raise NotImplementedError
+
     def scratch_bytes(self) -> int:
         """All that the library has taken outside XLA so far."""
         raise NotImplementedError("with_scratch needs a scratch_bytes")
@@ -154,6 +174,12 @@ class Workload(abc.ABC):
     @classmethod
     def platforms(cls) -> dict[str, str | None]:
         return {**cls.implementations, DEFAULT: None}
+
+    @classmethod
+    def runnable(cls, platform: str) -> list[str]:
+        """The implementations for that platform, the most special first."""
+        own = [name for name, x in cls.implementations.items() if x == platform]
+        return [*own, *(name for name, x in cls.implementations.items() if not x)] or [DEFAULT]
 
     @property
     def name(self) -> str:

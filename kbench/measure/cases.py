@@ -90,6 +90,15 @@ class Case:
         return self.benchmark.rpartition(".")[0], *apart
 
     @property
+    def is_a_peak(self) -> bool:
+        """A peak cannot be reset, so it needs a process of its own."""
+        return self.about["type"] == "peakmemory" or bool(self.about.get("is_a_peak"))
+
+    @property
+    def can_join_a_batch(self) -> bool:
+        return bool(self.harness) and not (self.is_a_peak or self.harness.get("own_process"))
+
+    @property
     def is_baseline(self) -> bool:
         return is_baseline(self.about, self.plain_params().get("implementation"))
 
@@ -102,11 +111,12 @@ class Case:
             return f"{implementation} runs on a {needed}, and this is a {platform}"
         return None
 
-    def operands(self, benchmarks: Mapping[str, Mapping[str, Any]]) -> tuple["Case", ...]:
+    def operands(self, benchmarks: Mapping[str, Any], platform: str) -> tuple["Case", ...]:
         """For a series that is a quotient, the two cases that it divides."""
         if not (quotient := self.about.get("quotient")):
             return ()
-        times = Case.all_of(benchmarks[f"{self.family[0]}.{quotient['of']}"])
+        series = quotient["of" if platform == "cpu" else "on_device"]
+        times = Case.all_of(benchmarks[f"{self.family[0]}.{series}"])
         wanted = self.params, {**self.params, **quotient["over"]}
         return tuple(next(case for case in times if case.params == params) for params in wanted)
 

@@ -1,10 +1,10 @@
-"""Measures one family of cases over a stretch of history."""
+"""Measures one batch of cases over a stretch of history."""
 
 import dataclasses
 import itertools
 import math
 import statistics
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
 from . import joining, levels, stopping
@@ -177,20 +177,29 @@ class Series:
         return found
 
 
-def measure(plans: Sequence[Plan], terms: Terms) -> tuple[Trial, dict[Case, dict[Side, Result]]]:
-    """Takes sets until no case of the family is in doubt."""
+Found = dict[Case, dict[Side, Result]]
+
+
+def measure(plans: Sequence[Plan], terms: Terms) -> Iterator[tuple[Trial, Found]]:
+    """Takes sets until no case is in doubt, and gives each family as soon as none of its own is."""
     sides: dict[Case, dict[Side, None]] = {}
     for plan in plans:
         for case in plan.operands or [plan.case]:
             sides.setdefault(case, {}).update(dict.fromkeys(plan.sides))
     trial = Trial(terms.bench, {case: list(own) for case, own in sides.items()}, terms.share)
-    every = [Series(plan, trial, terms) for plan in plans]
-    for number in range(1 if terms.bench.quick else max(stopping.MOST_SETS, terms.least_sets)):
+    waiting: dict[Any, list[Series]] = {}
+    for plan in plans:
+        waiting.setdefault(plan.case.family, []).append(Series(plan, trial, terms))
+    most = stopping.MOST_SETS_ON_A_DEVICE if terms.bench.is_slow_to_start else stopping.MOST_SETS
+    most = 1 if terms.bench.quick else max(most, terms.least_sets)
+    for number in range(most + 1):
         wanted: dict[Case, set[Side]] = {}
-        for series in every:
-            for case, own in series.wanted(number).items():
+        for family, every in list(waiting.items()):
+            wishes = [x for each in every if number < most for x in each.wanted(number).items()]
+            for case, own in wishes:
                 wanted.setdefault(case, set()).update(own)
+            if not wishes:
+                yield trial, {each.plan.case: each.results() for each in waiting.pop(family)}
         if not wanted:
-            break
+            return
         trial.take_set(wanted, number)
-    return trial, {series.plan.case: series.results() for series in every}

@@ -4,10 +4,17 @@ import dataclasses
 import math
 from collections.abc import Iterable, Mapping
 
-# A suite's subclasses of kbench.harness.limits: seconds for a gigabyte, and seconds for a teraflop.
-BANDWIDTH = ("limits.Xla.time_read_to_completion", "limits.Xla.time_update_to_completion")
-FLOAT32 = ("limits.Xla.time_float32_to_completion", "limits.Blas.time_float32_to_completion")
-BFLOAT16 = ("limits.Xla.time_bfloat16_to_completion",)
+
+def _of_xla(*names: str) -> tuple[str, ...]:
+    clocks = "to_completion", "on_device"
+    return tuple(f"limits.Xla.time_{name}_{clock}" for name in names for clock in clocks)
+
+
+# A suite's subclasses of kbench.harness.limits: seconds for a gigabyte, and for a teraflop.
+READ = _of_xla("read")
+BANDWIDTH = READ + _of_xla("update")
+FLOAT32 = (*_of_xla("float32"), "limits.Blas.time_float32_to_completion")
+BFLOAT16 = _of_xla("bfloat16")
 LIMITS = BANDWIDTH + FLOAT32 + BFLOAT16
 
 

@@ -9,13 +9,13 @@ import os
 import random
 import statistics
 import sys
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import Any, Literal
 
 from . import levels, slicing
 from .builds import Side
-from .cases import Case
+from .cases import Case, families
 from .processes import Child, Reply
 from .turns import Heat, take_turns
 
@@ -29,7 +29,7 @@ USUAL_REPEAT = (2, 256, 0.15)
 SMALL_ERROR, TURNS_FOR_AN_ERROR = 0.01, 12
 # A later set is for a case in doubt, and more turns help it more than more processes would.
 FIRST_SETS, LATER_SETS_LONGER = 2, 2
-MOST_ALIVE = 12
+MOST_ALIVE, MOST_ON_A_DEVICE = 12, 4
 SHARE_OF_FREE_MEMORY = 0.5
 ASSUMED_PEAK_BYTES = 2 << 30
 
@@ -45,6 +45,18 @@ class Bench:
     start: Callable[[Side, int], Child]
     mode: Mode
     quick: bool = False
+    # An accelerator takes seconds to start, so there one process serves many families.
+    is_slow_to_start: bool = False
+
+    @classmethod
+    def on(cls, platform: str, start: Callable[[Side, int], Child], quick: bool = False) -> "Bench":
+        return cls(start, mode_for(platform), quick, platform != "cpu")
+
+    def batches(self, cases: Iterable[Case]) -> list[list[Case]]:
+        """The cases that are measured together."""
+        every = list(cases)
+        batch = [case for case in every if self.is_slow_to_start and case.can_join_a_batch]
+        return [*filter(None, [batch]), *families(case for case in every if case not in batch)]
 
 
 def mode_for(platform: str) -> Mode:
@@ -98,6 +110,7 @@ class Set:
         self.output: dict[Job, str] = {}
         self.calls: dict[Job, int] = {}
         self.peak_bytes: float | None = None
+        self.startup_seconds = 0.0
 
     def take(self, order: Sequence[Side], peak_bytes: float | None) -> None:
         """Where not all fit in memory, a window of neighbours shares one process with the next."""
@@ -108,9 +121,7 @@ class Set:
             random.shuffle(waiting)
         try:
             while waiting:
-                alive = (
-                    1 if self._bench.mode == "processes" else processes_that_fit(self.peak_bytes)
-                )
+                alive = self._room()
                 new = waiting[: alive - len(self._children)]
                 del waiting[: len(new)]
                 for side in random.sample(new, len(new)):
@@ -122,7 +133,16 @@ class Set:
             for child in self._children.values():
                 child.close()
 
+    def _room(self) -> int:
+        if self._bench.mode == "processes":
+            return 1
+        fitting = processes_that_fit(self.peak_bytes)
+        return min(fitting, MOST_ON_A_DEVICE) if self._bench.is_slow_to_start else fitting
+
     def _end(self, sides: Sequence[Side]) -> None:
+        if self._bench.is_slow_to_start:
+            replies = (self._children[x].ask(self._jobs[0][0].timeout, "startup") for x in sides)
+            self.startup_seconds += max((x.value for x in replies if x.ok), default=0.0)
         for side in sides:
             self._children[side].send("tear_down")
         for side in sides:
@@ -137,7 +157,7 @@ class Set:
     def _receive(self, job: Job) -> Reply:
         reply = self._children[job[1]].receive(job[0].timeout)
         if not reply.ok:
-            self.endings[job] = reply
+            self.endings.setdefault(job, reply)
         return reply
 
     def _at_once(self, jobs: Sequence[Job], method: str) -> dict[Job, Any]:
@@ -153,7 +173,16 @@ class Set:
 
     def _measure(self) -> None:
         here = [job for job in self._jobs if job[1] in self._children and job not in self.endings]
-        for _, group in itertools.groupby(here, lambda job: job[0].benchmark):
+        for _, group in itertools.groupby(here, lambda job: job[0].family):
+            self._measure_family(family := list(group))
+            if self._bench.is_slow_to_start:  # The next one needs the device's memory.
+                for side, job in {job[1]: job for job in family}.items():
+                    self._children[side].send("release")
+                    self._receive(job)
+                self._opened.clear()
+
+    def _measure_family(self, family: Sequence[Job]) -> None:
+        for _, group in itertools.groupby(family, lambda job: job[0].benchmark):
             by_case: dict[Case, list[Job]] = {}
             for job in group:
                 by_case.setdefault(job[0], []).append(job)
@@ -161,7 +190,8 @@ class Set:
             for case, jobs in by_case.items():
                 new = [job for job in jobs if job not in self.values]
                 if case.is_timed:
-                    self._opened |= self._at_once(new, "open")
+                    unopened = [job for job in jobs if new and job not in self._opened]
+                    self._opened |= self._at_once(unopened, "open")
                     if new and (ready := [job for job in jobs if job not in self.endings]):
                         heats[case] = self._heat(ready)
                 elif case.unit == "seconds":  # It times itself, anywhere in its case.

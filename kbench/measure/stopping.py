@@ -7,6 +7,8 @@ from .levels import Fit
 from .records import RISK, quantile
 
 LEAST_SETS, MOST_SETS = 2, 24
+# Each set starts an accelerator once for each build.
+MOST_SETS_ON_A_DEVICE = 12
 # asv's rank test can flag nothing with six samples a side.
 SETS_FOR_A_CHANGE = 7
 # For an environment that cannot install commits: asv's own interval is useless with two samples.

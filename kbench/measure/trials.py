@@ -15,6 +15,10 @@ from .sets import Bench, Job, Set
 NEEDS_THE_BUILD = "needs the build"
 
 
+def _order(case: Case) -> int | None:
+    return case.harness.get("order")
+
+
 def _installed(side: Side) -> tuple[Any, ...]:
     return side.runtime, side.build
 
@@ -31,7 +35,12 @@ class Trial:
         self, bench: Bench, sides: Mapping[Case, Sequence[Side]], share: bool = True
     ) -> None:
         self._bench, self._sides = bench, sides
-        self._alone = {case for case in sides if case.harness.get("order") is None}
+        self._alone = {
+            case
+            for case in sides
+            if not (case.can_join_a_batch if bench.is_slow_to_start else _order(case) is not None)
+        }
+        self._startup_seconds = 0.0
         self._twins: dict[Case, Case] = {}
         self._peak_bytes: float | None = None
         self._bare = functools.cache(Side.without_project)
@@ -109,12 +118,16 @@ class Trial:
             for number, row in self.rows[case].items()
         }
 
-    def take_set(self, wanted: Mapping[Case, Collection[Side]], number: int) -> None:
-        """One more replicate of each case, for the groups of those sides."""
+    def take_set(self, wanted: Mapping[Case, Collection[Side]], number: int) -> float:
+        """One more replicate of each case, for the groups of those sides.
+
+        Returns the seconds of it in which an accelerator was starting.
+        """
+        self._startup_seconds = 0.0
         sides: dict[Case, set[Side]] = collections.defaultdict(set)
         for case, own in wanted.items():
             sides[self.twin(case)].update(own)
-        waiting = sorted(sides, key=lambda c: (c.harness.get("order") or 0, c.benchmark, c.index))
+        waiting = sorted(sides, key=lambda c: (c.family, _order(c) or 0, c.benchmark, c.index))
         while waiting:
             together = [case for case in waiting if case not in self._alone] or waiting[:1]
             waiting = [case for case in waiting if case not in together]
@@ -127,36 +140,38 @@ class Trial:
                 if (case, group) not in self.endings
             ]
             waiting += self._take(jobs, number) if jobs else []
+        return self._startup_seconds
 
     def _take(self, jobs: Sequence[Job], number: int) -> list[Case]:
         """Returns the cases that have to be taken again."""
         started, taken = monotonic(), Set(self._bench, jobs, number)
         taken.take([side for own in self._sides.values() for side in own], self._peak_bytes)
         self._peak_bytes = taken.peak_bytes
+        self._startup_seconds += taken.startup_seconds
+        seconds = monotonic() - started - taken.startup_seconds
         hosted = collections.Counter(side for _, side in jobs)
         refused = [
             (case, side)
             for (case, side), reply in taken.endings.items()
             if reply.status == NEEDS_THE_BUILD and side not in self._sides[case]
         ]
-        # Only the first in a process is known to need the build. The others are asked again.
-        needy = set({side: case for case, side in reversed(refused)}.values())
-        # A failure in a shared process may be another case's doing.
-        crowded = {
-            case
+        needy = {case for case, _ in refused}
+        # A failure in a shared process may be another case's doing. Of those that one death has
+        # ended, only the first is suspected of it.
+        failed = [
+            (case, reply)
             for (case, side), reply in taken.endings.items()
             if reply.status == "failed" and hosted[side] > 1
-        }
-        self._alone |= crowded - needy
+        ]
+        crowded = {case for case, _ in failed}
+        self._alone |= set({id(reply): case for case, reply in reversed(failed)}.values()) - needy
         for case in needy:
             self._group_by_build(case)
             self.rows[case].clear()
-        again = {case for case, _ in refused} | crowded
+        again = needy | crowded
         for case in {case for case, _ in jobs} - again:
             self.rows[case][number] = {s: x for (c, s), x in taken.values.items() if c == case}
-            self.seconds[case] += (
-                (monotonic() - started) * sum(c == case for c, _ in jobs) / len(jobs)
-            )
+            self.seconds[case] += seconds * sum(c == case for c, _ in jobs) / len(jobs)
         self.endings |= {job: reply for job, reply in taken.endings.items() if job[0] not in again}
         self.output = taken.output | self.output
         self.calls |= taken.calls

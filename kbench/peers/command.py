@@ -1,7 +1,6 @@
 """Measures each workload, and prints it as soon as it is done."""
 
 import argparse
-import importlib.metadata
 import json
 import os
 import statistics
@@ -11,13 +10,13 @@ from typing import Any
 
 import jax
 
-from .. import settings
+from .. import hardware
 from ..errors import KbenchError
 from ..harness import devices, limits, suite
 from ..harness.errors import MeasurementError, WrongResultError
 from ..measure.roofs import Roofs
 from ..safeguards import machine_to_ourselves, write_text
-from . import growth, machine, selection, sweep, table, targets
+from . import growth, machine, selection, setting, sweep, table, targets
 from .contenders import Contenders, is_peer
 from .sampling import paired_ratio, take_turns
 
@@ -32,17 +31,6 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add("--growth", action="store_true", help="also measure each workload at ten times its size")
     add("--sweep", action="store_true", help="time 200 seeded shapes beside JAX; exit 1 on a miss")
     add("--seconds", type=float, default=2.0, help="time to sample each workload for (default 2)")
-
-
-def _setting() -> dict[str, Any]:
-    versions = {}
-    for name in ("jax", "numpy", "scipy", "torch"):
-        try:
-            versions[name] = importlib.metadata.version(name)
-        except importlib.metadata.PackageNotFoundError:
-            continue
-    variables = settings.recorded(os.environ)
-    return {"device": jax.devices()[0].device_kind, "versions": versions, "variables": variables}
 
 
 def _measure(workload: Any, roofs: Roofs, args: argparse.Namespace) -> dict[str, Any]:
@@ -75,7 +63,7 @@ def _measure(workload: Any, roofs: Roofs, args: argparse.Namespace) -> dict[str,
 def _sweep(args: argparse.Namespace) -> int:
     ops = {workload.op for workload in selection.workloads(args)}
     devices.start()
-    report: dict[str, Any] = {"version": FORMAT_VERSION, **_setting(), "sweep": []}
+    report: dict[str, Any] = {"version": FORMAT_VERSION, **setting.describe(), "sweep": []}
     for workload in sweep.entries(list(suite.workload_types(selection.package(args)).values())):
         if workload.op in ops:
             report["sweep"].append(result := sweep.measure(workload))
@@ -94,7 +82,12 @@ def _run(args: argparse.Namespace) -> int:
     devices.start()
     if args.targets and devices.platform() != "cpu":
         raise KbenchError("the speed targets are for CPUs; KBENCH_DEVICE=cpu measures this one")
-    report: dict[str, Any] = {"version": FORMAT_VERSION, **_setting(), "results": [], "failed": {}}
+    report: dict[str, Any] = {
+        "version": FORMAT_VERSION,
+        **setting.describe(),
+        "results": [],
+        "failed": {},
+    }
     print(table.heading(report), flush=True)
     roofs = machine.measure()
     report["limits"] = {
@@ -118,6 +111,7 @@ def _run(args: argparse.Namespace) -> int:
 def main(args: argparse.Namespace) -> int:
     if args.json and (args.json.is_dir() or not os.access(args.json.parent, os.W_OK)):
         raise KbenchError(f"cannot write {args.json}: it must be a file in a writable folder")
+    os.environ.update(hardware.insist())
     try:
         with machine_to_ourselves(lambda notice: print(notice, file=sys.stderr)):
             return _sweep(args) if args.sweep else _run(args)

@@ -10,7 +10,7 @@ from typing import Any
 import jax
 import numpy as np
 
-from ..harness import Sampler, Workload, data, devices, to_completion
+from ..harness import Sampler, Workload, data, device_time
 from ..harness.peers import JAX
 from ..harness.workload import BASELINE
 
@@ -28,7 +28,7 @@ def is_peer(name: str, project: str) -> bool:
 
 
 def timed(call: Any, *args: Any, check: Callable[[Any], None] | None = None) -> Sampler:
-    return to_completion(call, *args, check=check, before_each=devices.cache_evictor())
+    return device_time.by_the_devices_clock(functools.partial(call, *args) if args else call, check)
 
 
 class Contenders:
@@ -69,6 +69,10 @@ class Contenders:
         for baseline in workload.baselines:
             if large or not workload.is_large(baseline):
                 yield JAX if baseline == BASELINE else f"{JAX}, {baseline}", self.jitted(baseline)
+        yield from self.of_other_libraries()
+
+    def of_other_libraries(self) -> Iterator[tuple[str, Sampler]]:
+        workload = self.workload
         for name, call in workload.jax_peers(*self.args):
             yield name, timed(call, check=functools.partial(self._check_peer, name, np.asarray))
         if jax.default_backend() == "cpu":

@@ -6,9 +6,9 @@ import functools
 
 import jax.numpy as jnp
 
-from ..harness import Sampler, Skip, devices, limits, to_completion
+from ..harness import Sampler, Skip, devices, limits
 from ..measure import roofs
-from .contenders import pytorch
+from .contenders import pytorch, timed
 from .sampling import take_turns
 
 _PYTORCH, _PYTORCH_READ = "PyTorch's product", "PyTorch's sum"
@@ -17,24 +17,26 @@ _PYTORCH, _PYTORCH_READ = "PyTorch's product", "PyTorch's sum"
 @functools.cache
 def samplers() -> dict[str, Sampler]:
     """Seconds for a gigabyte, or for a teraflop."""
-    found = {}
+    found, xla = {}, limits.Xla()
     for name in roofs.LIMITS:
         _, cls, series = name.split(".")
+        if devices.platform() == "cpu" and series.endswith("on_device"):
+            continue
         with contextlib.suppress(Skip):
-            found[name] = getattr(limits, cls)().sampler(series)
+            found[name] = (xla if cls == "Xla" else limits.Blas()).sampler(series)
     if tensors := pytorch():
         side = 2 * limits.CPU_SIDE if devices.platform() == "cpu" else limits.ACCELERATOR_SIDE
         square = tensors.to_tensor(limits.random_square(side).astype(jnp.bfloat16))
-        product = to_completion(tensors.finish, lambda: square @ square.T)
+        product = timed(tensors.finish, lambda: square @ square.T)
         found[_PYTORCH] = limits.per(1e12, 2 * side**3, product)
         buffer = square.new_ones(limits.buffer_bytes() // 4, dtype=tensors.torch.float32)
-        read = to_completion(tensors.finish, buffer.sum)
+        read = timed(tensors.finish, buffer.sum)
         found[_PYTORCH_READ] = limits.per(1e9, buffer.nbytes, read)
     return found
 
 
 def reads() -> list[Sampler]:
-    return [samplers()[name] for name in (roofs.BANDWIDTH[0], _PYTORCH_READ) if name in samplers()]
+    return [samplers()[name] for name in (*roofs.READ, _PYTORCH_READ) if name in samplers()]
 
 
 def dense_products(dtype: str) -> list[Sampler]:

@@ -1,9 +1,11 @@
 """The workloads that a command without asv is asked for."""
 
 import argparse
+import os
 import re
 from pathlib import Path
 
+from .. import settings
 from ..errors import KbenchError
 from ..harness import Workload, devices, suite
 
@@ -34,6 +36,7 @@ def workloads(args: argparse.Namespace) -> list[Workload]:
         )
 
     every = suite.kernel_workloads(package(args))
+    os.environ[settings.PROJECT] = every[0].project if every else ""
     if not (matching := [x for x in every if any(names(regex, x) for regex in wanted)]):
         like = f"; they are named like {every[0].name}" if every else ""
         raise KbenchError(f"no workload matches {patterns}{like}")

@@ -34,10 +34,15 @@ def _duration(seconds: float) -> str:
     return quantity(seconds, "seconds")
 
 
-def heading(report: dict[str, Any]) -> str:
+def about(report: dict[str, Any]) -> str:
     versions = ", ".join(f"{name} {version}" for name, version in report["versions"].items())
     variables = "".join(f"; {name}={value}" for name, value in report["variables"].items())
-    return f"{report['device']}; {versions}{variables}\n\n{_header(_RESULTS)}"
+    runtime = f"{report['device']} ({report['runtime']}); Python {report['python']}"
+    return f"{runtime}, {versions}{variables}"
+
+
+def heading(report: dict[str, Any]) -> str:
+    return f"{about(report)}\n\n{_header(_RESULTS)}"
 
 
 def row(result: dict[str, Any]) -> str:

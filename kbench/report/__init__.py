@@ -10,8 +10,7 @@ from .. import history
 from ..asv_bridge import commands, site
 from ..asv_bridge.site_folder import staged
 from . import page
-from .series import first_branch
-from .verdict import Verdict
+from .series import Environment, first_branch
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -29,7 +28,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 @dataclasses.dataclass(frozen=True)
 class Published:
     report: Path
-    verdicts: list[Verdict]
+    environments: list[Environment]
 
     def directions(self) -> list[str]:
         folder = shlex.quote(str(self.report.parent))
@@ -45,8 +44,8 @@ def write(conf: Any, range_spec: Any = None, pull: bool = False) -> Published:
     if conf.show_commit_url in (None, "", "#"):  # "#" is asv's default.
         conf.show_commit_url = history.commit_address(first_branch(conf)[0]) or page.COMMIT_VIEW
     with staged(conf):
-        verdicts = page.write(conf, site.build(conf, range_spec, pull))
-    return Published(Path(conf.html_dir, page.PAGE).resolve(), verdicts)
+        environments = page.write(conf, site.build(conf, range_spec, pull))
+    return Published(Path(conf.html_dir, page.PAGE).resolve(), environments)
 
 
 def publish(conf: Any, range_spec: str | None = None) -> Path:

@@ -94,7 +94,7 @@ def _scripts() -> dict[str, str]:
     return {base64.b64encode(hashlib.sha256(x.encode()).digest()).decode(): x for x in texts}
 
 
-def write(conf: Any, stored: Stored) -> list[Verdict]:
+def write(conf: Any, stored: Stored) -> list[series.Environment]:
     known, without_rates = _read_counts(conf, stored)
     verdicts, left_out = judge(conf, stored, known)
     for line in without_rates:
@@ -122,4 +122,4 @@ def write(conf: Any, stored: Stored) -> list[Verdict]:
     site.open_with(
         folder, PAGE, front.render(common, alone=False), front.render(common, alone=True)
     )
-    return verdicts
+    return [verdict.environment for verdict in verdicts]

@@ -1,13 +1,15 @@
-"""Tells which implementation each op in a function takes."""
+"""Tells which implementation each op in a function takes, and stores the one that it should."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
+from pathlib import Path
 from typing import Any
 
 import jax
 from jax.extend.core import Jaxpr, JaxprEqn, jaxprs_in_params
 
+from kernellib.backends import checks, tuning
 from kernellib.backends.primitive import kernel_p
-from kernellib.backends.selection import Choice
+from kernellib.backends.selection import Choice, Implementation, check_implementation
 
 
 def explain(function: Callable[..., Any], *args: Any, platform: str | None = None) -> list[Choice]:
@@ -27,6 +29,36 @@ def explain(function: Callable[..., Any], *args: Any, platform: str | None = Non
     platform = "cuda" if platform == "gpu" else platform or _platform_of(args)
     jaxpr = jax.make_jaxpr(function)(*args).jaxpr
     return [_choice(equation, platform) for equation in _kernel_equations(jaxpr)]
+
+
+def store_tuning(
+    function: Callable[..., Any],
+    *args: Any,
+    implementation: Implementation | None,
+    tiles: Mapping[str, int] | None = None,
+    folder: str | Path | None = None,
+) -> None:
+    """Makes the one op in `function(*args)` take this choice by default, on the local device.
+
+    It holds for that op's options, shapes and dtypes, in programs compiled from now on.
+    `kbench tune` calls this with what it has measured.
+
+    Args:
+      function: anything that `jax.jit` accepts, and that calls one kernellib op.
+      args: its arguments, as arrays or `ShapeDtypeStruct`s.
+      implementation: the one to take. `None` removes the entry.
+      tiles: tile sizes by name, for a Mosaic kernel.
+      folder: of the tables; by default `$KERNELLIB_TUNING`, or else `~/.cache/kernellib/tuning`.
+    """
+    check_implementation(implementation)
+    equations = list(_kernel_equations(jax.make_jaxpr(function)(*args).jaxpr))
+    if len(equations) != 1:
+        raise ValueError(f"a tuning is for one op, and the function calls {len(equations)}")
+    if not (within := folder or tuning.folder()):
+        raise ValueError(f"{tuning.VARIABLE} is {tuning.OFF}, so there is no folder to store in")
+    choice = {"implementation": implementation, "tiles": dict(checks.as_tiles(tiles))}
+    op, types = equations[0].params["call"].op, [x.aval for x in equations[0].invars]
+    tuning.store(op, types, _platform_of(args), choice if implementation else None, Path(within))
 
 
 def _platform_of(args: Any) -> str:

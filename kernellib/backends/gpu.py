@@ -22,7 +22,8 @@ from jax.typing import DTypeLike
 from kernellib.backends.errors import UnsupportedError
 from kernellib.backends.options import KernelOptions
 
-OLDEST_JAX = (0, 12, 1)
+OLDEST_JAX = (0, 11, 2)
+_IS_OLDEST = jax.__version_info__ < (0, 12)
 AMPERE, HOPPER, BLACKWELL = 8, 9, 10
 THREADS = 128  # In a block: one warpgroup.
 BUSY_BLOCKS = 4 * 132  # Enough to hide memory latency on each of an H100's cores.
@@ -151,7 +152,8 @@ def launch(
 
         repeat(math.prod(shares), visit)
 
-    checked = plgpu.InterpretGPUParams(detect_races=True, on_race="raise")
+    on_race = {} if _IS_OLDEST else {"on_race": "raise"}  # The oldest only prints a race.
+    checked = plgpu.InterpretGPUParams(detect_races=True, **on_race)
     return plgpu.kernel(
         kernel,
         out_type=out_type,
@@ -242,7 +244,10 @@ def load(ref: Any, layout: Any) -> jax.Array:
 
 
 def store(ref: Any, value: jax.Array) -> None:
-    plgpu.store(ref, value, optimized=False)
+    if _IS_OLDEST:
+        ref[...] = value
+    else:
+        plgpu.store(ref, value, optimized=False)
 
 
 def spread(

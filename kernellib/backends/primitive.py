@@ -18,7 +18,8 @@ from jax.experimental import io_callback
 from jax.extend.core import Primitive
 from jax.interpreters import ad, batching, mlir
 
-from kernellib.backends import compat, modes, sharding
+from kernellib.backends import compat, modes, sharding, tuning
+from kernellib.backends.checks import Tiles
 from kernellib.backends.errors import UnsupportedError
 from kernellib.backends.levels import Level
 from kernellib.backends.op import Apply, Op, Request
@@ -91,19 +92,21 @@ class Call:
     def run(self, platform: str, operands: Arrays, spread: bool = False) -> tuple[Arrays, Choice]:
         """Traces the implementation. `spread`: the compiler is yet to partition the operands."""
 
-        def attempt(implementation: str, module: ModuleType) -> Arrays:
+        def attempt(implementation: str, module: ModuleType, tuned: Tiles) -> Arrays:
             if spread and platform == "tpu" and implementation != "xla":
                 raise UnsupportedError(
                     "libtpu cannot partition a kernel; use shard_map or a mesh with explicit axes"
                 )
-            options = {"options": KernelOptions(self.interpret, self.request.tiles)}
+            options = {"options": KernelOptions(self.interpret, self.request.tiles or tuned)}
             options = options if implementation.startswith("mosaic") else {}
             return self._over_levels(
                 lambda op, *arrays: op.run(module, arrays, **options), self.levels, operands
             )
 
         op, requested = self.op, self.request.implementation
-        return select(op.name, op.package, requested, platform, self.interpret, attempt)
+        is_plain = not (requested or self.request.tiles or self.levels)
+        measured = tuning.lookup(op, operands, platform) if is_plain else None
+        return select(op.name, op.package, requested, platform, self.interpret, attempt, measured)
 
 
 def apply(op: Op, request: Request, *operands: jax.Array) -> Arrays:

@@ -1,5 +1,6 @@
 """Which implementation runs an op on a platform, and why."""
 
+import contextlib
 import dataclasses
 import importlib
 import importlib.util
@@ -8,7 +9,9 @@ from collections.abc import Callable
 from types import ModuleType
 from typing import Literal, TypeAlias, TypeVar, get_args
 
+from kernellib.backends.checks import Tiles
 from kernellib.backends.errors import UnsupportedError
+from kernellib.backends.tuning import Entry
 
 Implementation: TypeAlias = Literal["xla", "native", "mosaic_tpu", "mosaic_gpu"]
 T = TypeVar("T")
@@ -62,13 +65,15 @@ def select(
     requested: str | None,
     platform: str,
     interpret: bool,
-    attempt: Callable[[str, ModuleType], T],
+    attempt: Callable[[str, ModuleType, Tiles], T],
+    measured: Entry | None = None,
 ) -> tuple[T, Choice]:
-    """Calls `attempt` with the implementation's name and module, until one serves."""
+    """Calls `attempt` with an implementation's name, module and tuned tiles, until one serves."""
 
-    def take(implementation: str, reason: str) -> tuple[T, Choice]:
+    def take(implementation: str, reason: str, tiles: Tiles = ()) -> tuple[T, Choice]:
         try:
-            result = attempt(implementation, _load(package, implementation, platform, interpret))
+            module = _load(package, implementation, platform, interpret)
+            result = attempt(implementation, module, tiles)
         except UnsupportedError as error:
             raise UnsupportedError(f"{implementation} cannot serve {op}: {error}") from None
         return result, Choice(op, implementation, reason)
@@ -77,6 +82,11 @@ def select(
         return take(requested, "named by the caller")
     if _xla_is_forced():
         return take("xla", f"forced by {_FORCE}")
+    if measured and measured.implementation in get_args(Implementation):
+        tiles = f", with tiles {dict(measured.tiles)}" if measured.tiles else ""
+        reason = f"measured fastest{tiles}, by the tuning table {measured.table}"
+        with contextlib.suppress(ValueError, TypeError):  # A refusal, or tiles that are damaged.
+            return take(measured.implementation, reason, measured.tiles)
     if platform not in TUNED:
         return take("xla", f"there are no tuned kernels for {platform}")
     try:

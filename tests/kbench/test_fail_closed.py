@@ -9,8 +9,9 @@ from types import SimpleNamespace
 import pytest
 
 from kbench import cli
-from kbench.compare import cases, command, rounds
-from kbench.measure import verdicts
+from kbench.compare import command
+from kbench.measure import comparison, verdicts
+from kbench.measure import findings as cases
 from kbench.measure.cases import Case
 from tests.kbench.scratch import ROOT
 from tests.kbench.toy import SIZE, WORK
@@ -109,11 +110,11 @@ def test_kbenchs_own_trouble_is_no_regression(flags, status, monkeypatch, tmp_pa
 def test_start_up_is_not_charged_to_the_budget(monkeypatch):
     taken = []
     trial = SimpleNamespace(take_set=lambda wanted, number: taken.append(number))
-    monkeypatch.setattr(rounds, "Trial", lambda *_: trial)
-    monkeypatch.setattr(rounds.Comparison, "_look", lambda *_: None)
-    monkeypatch.setattr(rounds, "LOOKS", (2,))
-    comparison = rounds.Comparison(None, [], 0.05, before_round=lambda *_: time.sleep(0.6))
-    comparison.run([cases.Finding(Case("a"))], budget=0.5)
+    monkeypatch.setattr(comparison, "Trial", lambda *_: trial)
+    monkeypatch.setattr(comparison.Comparison, "_look", lambda *_: None)
+    monkeypatch.setattr(comparison, "LOOKS", (2,))
+    compared = comparison.Comparison(None, [], 0.05, before_round=lambda *_: time.sleep(0.6))
+    compared.run([cases.Finding(Case("a"))], budget=0.5)
     assert taken == [0, 1]
 
 

@@ -25,6 +25,7 @@ def test_commits_are_measured_together_and_equal_builds_once(toy):
     assert "n/a" not in output
 
     calls = [(commit, process) for kind, commit, process in toy.calls() if kind == "a"]
+    calls = calls[: [commit for commit, _ in calls].index(same)]  # The rest seek the cause.
     assert {commit for commit, _ in calls} == {first, slower}
     spells = len(list(itertools.groupby(calls)))
     assert spells >= 2 * len(set(calls)), "each process is to be interrupted by the other's turns"

@@ -22,7 +22,11 @@ def test_what_is_open_is_listed_until_its_own_line_accepts_it(toy):
 
     text = toy.run("kbench", "regressions", "--json=../open.json", expect=1)
     found = json.loads((toy.path.parent / "open.json").read_text())["regressions"]
-    assert [(x["at"], x["benchmark"]) for x in found] == [(again, WORK), (slower, WORK), (slower, SIZE)]
+    assert [(x["at"], x["benchmark"]) for x in found] == [
+        (again, WORK),
+        (slower, WORK),
+        (slower, SIZE),
+    ]
     assert (found[2]["a"], found[2]["b"], found[2]["after"]) == (8, 9, undone)
     assert "2 slowdowns." in text
     assert "no cause was found" in text

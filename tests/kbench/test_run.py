@@ -138,7 +138,7 @@ def test_a_failure_is_reported_by_its_cause():
 
 def test_the_summary_has_thirty_lines_at_most_and_ends_with_the_report():
     commits = [Commit(i, f"{i:08}", None, "two\nlines") for i in range(40)]
-    series = [Series({"name": f"case{i}", "unit": "bytes"}, (), {}, 0) for i in range(9)]
+    series = [Series({"name": f"case{i}", "param_names": []}, (), {}, 0) for i in range(9)]
     for each in series:
         each.points = [Point(x, Case("", (), 2.0**x.position, {}), None) for x in commits]
     environment = Environment({}, series=dict(enumerate(series)))

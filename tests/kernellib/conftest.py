@@ -4,7 +4,7 @@ import jax
 import pytest
 
 import kernellib as kl
-from kernellib.backends import ffi
+from kernellib.backends import ffi, gpu
 
 MOSAIC = ("mosaic_tpu", "mosaic_gpu")
 
@@ -27,7 +27,7 @@ def jax_settings(request):
 @pytest.fixture(params=["xla", "native", *MOSAIC])
 def implementation(request):
     """Every implementation, with the Mosaic ones in their race-detecting interpreters."""
-    if request.param == "mosaic_gpu" and jax.__version_info__ < (0, 12):
+    if request.param == "mosaic_gpu" and jax.__version_info__ < gpu.OLDEST_JAX:
         pytest.skip("Mosaic GPU needs a newer JAX")
     with kl.interpret() if request.param in MOSAIC else contextlib.nullcontext():
         yield request.param

@@ -5,13 +5,17 @@ less than one window, which is about as long as the average segment.
 """
 
 from collections.abc import Callable
+from typing import Any, TypeVar
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import lax
 
+from kernellib.backends import loops
 from kernellib.ops.segmented_matmul.precision import Precision
+
+Carry = TypeVar("Carry")
 
 TAKES_ALGORITHMS = True
 _SHORTEST_WINDOW = 16
@@ -26,15 +30,25 @@ class _Windows:
         size = min(max(1 << max(average.bit_length() - 1, 0), _SHORTEST_WINDOW), _LONGEST_WINDOW)
         self.bounds, self.length, self.size = bounds, length, min(size, length)
 
-    def count(self, segment: jax.Array) -> jax.Array:
-        return -((self.bounds[segment] - self.bounds[segment + 1]) // self.size)
+    def each(self, step: Callable[..., Carry], carry: Carry) -> Carry:
+        """Folds `step(carry, segment, is_first, start, own)` over the windows, in order.
 
-    def locate(self, segment: jax.Array, window: jax.Array) -> tuple[jax.Array, jax.Array]:
-        """The window's start, and which of its elements are its own."""
-        first = self.bounds[segment] + window * self.size
-        start = jnp.minimum(first, self.length - self.size)
-        indices = start + jnp.arange(self.size, dtype=np.int32)
-        return start, (indices >= first) & (indices < self.bounds[segment + 1])
+        `own` says which of a window's elements are its segment's. A spare window has none.
+        """
+        counts = -((self.bounds[:-1] - self.bounds[1:]) // self.size)
+        ends = jnp.cumsum(counts, dtype=np.int32)
+
+        def visit(index: jax.Array, carry: Carry) -> Carry:
+            segment = jnp.sum(ends[:-1] <= index, dtype=np.int32)
+            window = index - (ends[segment] - counts[segment])
+            first = self.bounds[segment] + jnp.minimum(window, counts[segment]) * self.size
+            start = jnp.minimum(first, self.length - self.size)
+            indices = start + jnp.arange(self.size, dtype=np.int32)
+            own = (indices >= first) & (indices < self.bounds[segment + 1])
+            return step(carry, segment, window == 0, start, own)
+
+        most = (self.length + min(len(counts), self.length) * (self.size - 1)) // self.size
+        return loops.up_to(ends[-1], most, visit, carry)
 
 
 def _dot(lhs: jax.Array, rhs: jax.Array, axes: tuple[int, int], precision: Precision) -> jax.Array:
@@ -65,19 +79,17 @@ def segmented_matmul(
 ) -> jax.Array:
     windows, cut = _Windows(bounds, len(rhs)), 0 if transposed else 1
 
-    def product(segment: jax.Array) -> jax.Array:
-        def add_window(window: jax.Array, total: jax.Array) -> jax.Array:
-            start, own = windows.locate(segment, window)
-            left = lax.dynamic_slice_in_dim(lhs, start, windows.size, cut)
-            left = jnp.where(jnp.expand_dims(own, 1 - cut), left, 0)
-            right = jnp.where(own[:, None], lax.dynamic_slice_in_dim(rhs, start, windows.size), 0)
-            return total + _dot(left, right, (cut, 0), precision)
+    def add(carry: Any, segment: Any, is_first: Any, start: Any, own: Any) -> Any:
+        out, total = carry
+        left = lax.dynamic_slice_in_dim(lhs, start, windows.size, cut)
+        left = jnp.where(jnp.expand_dims(own, 1 - cut), left, 0)
+        right = jnp.where(own[:, None], lax.dynamic_slice_in_dim(rhs, start, windows.size), 0)
+        total = jnp.where(is_first, 0, total) + _dot(left, right, (cut, 0), precision)
+        return lax.dynamic_update_index_in_dim(out, total.astype(out_dtype), segment, 0), total
 
-        zeros = jnp.zeros((lhs.shape[1 - cut], rhs.shape[1]), _sum_dtype(lhs))
-        total = lax.fori_loop(np.int32(0), windows.count(segment), add_window, zeros)
-        return total.astype(out_dtype)
-
-    return lax.map(product, jnp.arange(len(bounds) - 1, dtype=np.int32))
+    shape = lhs.shape[1 - cut], rhs.shape[1]
+    zeros = jnp.zeros((len(bounds) - 1, *shape), out_dtype), jnp.zeros(shape, _sum_dtype(lhs))
+    return windows.each(add, zeros)[0]
 
 
 def grouped_matmul(
@@ -149,15 +161,10 @@ def _by_group(
     """`product(rows, group)` for every window of rows."""
     windows = _Windows(bounds, len(lhs))
 
-    def fill_group(group: jax.Array, out: jax.Array) -> jax.Array:
-        def fill_window(window: jax.Array, out: jax.Array) -> jax.Array:
-            start, own = windows.locate(group, window)
-            rows = product(lax.dynamic_slice_in_dim(lhs, start, windows.size), group)
-            kept = lax.dynamic_slice_in_dim(out, start, windows.size)
-            merged = jnp.where(own[:, None], rows.astype(out_dtype), kept)
-            return lax.dynamic_update_slice_in_dim(out, merged, start, 0)
+    def fill(out: jax.Array, group: Any, _: Any, start: Any, own: Any) -> jax.Array:
+        rows = product(lax.dynamic_slice_in_dim(lhs, start, windows.size), group)
+        kept = lax.dynamic_slice_in_dim(out, start, windows.size)
+        merged = jnp.where(own[:, None], rows.astype(out_dtype), kept)
+        return lax.dynamic_update_slice_in_dim(out, merged, start, 0)
 
-        return lax.fori_loop(np.int32(0), windows.count(group), fill_window, out)
-
-    zeros = jnp.zeros((len(lhs), columns), out_dtype)
-    return lax.fori_loop(np.int32(0), np.int32(len(bounds) - 1), fill_group, zeros)
+    return windows.each(fill, jnp.zeros((len(lhs), columns), out_dtype))

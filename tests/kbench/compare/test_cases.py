@@ -3,7 +3,7 @@ from asv.benchmarks import Benchmarks
 from asv.config import Config
 
 from kbench.asv_bridge import suite
-from kbench.compare import cases
+from kbench.measure import findings as cases
 
 KERNEL = {
     "name": "Kernel.time_call",

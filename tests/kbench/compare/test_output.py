@@ -3,9 +3,9 @@ import json
 import pytest
 from markdown_it import MarkdownIt
 
-from kbench.compare.cases import Ending, Finding, Pair
 from kbench.compare.output import Report
 from kbench.measure.cases import Case
+from kbench.measure.findings import Ending, Finding, Pair
 
 
 def finding(name, params=(), type="time", unit="seconds", **known):
@@ -34,11 +34,11 @@ def test_the_table_is_short_and_worst_first(capsys):
         finding("wrong", ending=Ending("failed", "B", "Traceback\na.b.WrongResultError: off\n[1]")),
     ).print()
     _, table, summary = capsys.readouterr().out.split("\n\n")
-    rows = [" ".join(row.split()) for row in table.splitlines()[1:]]
+    rows = [" ".join(row.split()) for row in table.splitlines()[1:] if row[0] != " "]
     assert rows[0] == "failed wrong at B: WrongResultError: off"
     assert [row.split()[-1] for row in rows[1:3]] == ["worse", "bad"]
     assert "1.200" in rows[2]
-    assert "5 us 6 us" in rows[2]
+    assert "5.00 µs 6.00 µs" in rows[2]
     assert [row.split()[0] for row in rows[3:6]] == ["unsure", "faster", "same"]
     assert rows[-1] == "skipped dropped at B: no such kernel"
     assert len(rows) == 12
@@ -97,4 +97,4 @@ def test_markdown_fits_in_a_comment():
     failures = [finding("x" * 150, ending=Ending("failed", "B", "y" * 9999)) for _ in range(900)]
     text = report(*failures).markdown()
     assert len(text) < 65536
-    assert "800 not shown" in text
+    assert "749 not shown" in text

@@ -12,8 +12,8 @@ import pytest
 from asv.benchmarks import Benchmarks
 
 from kbench.asv_bridge import suite as suites
-from kbench.compare import cases, rounds
-from kbench.measure import sets
+from kbench.measure import comparison, sets
+from kbench.measure import findings as cases
 from kbench.measure.builds import Side
 from tests.kbench.report.store import DISCOVER
 
@@ -112,7 +112,9 @@ def compare(tmp_path, monkeypatch):
         shared.pop("PYTHONHASHSEED", None)
         sides = [Side(name, sys.executable, shared, name) for name in "AB"]
         with contextlib.closing(suites.Workers(conf, {})) as workers:
-            rounds.Comparison(sets.Bench(workers.start, mode), sides, 0.05).run(findings, budget)
+            comparison.Comparison(sets.Bench(workers.start, mode), sides, 0.05).run(
+                findings, budget
+            )
         run.events = list(map(json.loads, events.read_text().splitlines()))
         return {x.case.plain_params().get("implementation", x.case.benchmark): x for x in findings}
 
@@ -156,7 +158,7 @@ def test_whole_processes_never_overlap(compare):
 
 @pytest.mark.slow
 def test_the_bias_of_a_process_is_not_taken_for_evidence(compare, monkeypatch):
-    monkeypatch.setattr(rounds, "LOOKS", (4, 6))
+    monkeypatch.setattr(comparison, "LOOKS", (4, 6))
     case = compare("biased")["biased"]
     assert (case.verdict, len(case.pairs)) == ("unsure", 6)
     assert case.estimate.low < 1 < case.estimate.high

@@ -5,8 +5,7 @@ import threading
 
 import pytest
 
-from kbench.asv_bridge import worker
-from kbench.measure import sets
+from kbench.measure import sampling, sets
 from kbench.measure.builds import Side
 from kbench.measure.cases import Case
 from kbench.measure.processes import Reply
@@ -70,7 +69,7 @@ def test_overlapping_windows_bound_the_memory_and_keep_the_ratios(
 def test_no_thread_stays_bound_after_its_placing():
     allowed, release = os.sched_getaffinity(0), threading.Event()
     newcomer = threading.Thread(target=release.wait)
-    with worker._threads_in_place(1):
+    with sampling._threads_in_place(1):
         assert os.sched_getaffinity(0) == {sorted(allowed)[1 % len(allowed)]}
         newcomer.start()
     masks = os.sched_getaffinity(0), os.sched_getaffinity(newcomer.native_id)

@@ -6,8 +6,8 @@ import math
 import numpy as np
 import pytest
 
-from kbench.compare.cases import Finding, Pair
 from kbench.measure.cases import Case
+from kbench.measure.findings import Finding, Pair
 from kbench.measure.verdicts import (
     ALARM_RISK,
     LOOKS,

@@ -146,7 +146,9 @@ def test_the_first_screen_names_the_commit_its_diff_and_its_cause(repo, page):
     assert re.search(r"1 slowdown\.\s+.* a slowdown of \d+% would have been seen", verdict)
     entry = page.locator(".entry")
     assert f"{repo.planted} Sort {MARKUP}" in entry.inner_text()
-    assert re.search(r"added: .*sort f32\[4,102400\].* at kernellib/__init__.py", entry.inner_text())
+    assert re.search(
+        r"added: .*sort f32\[4,102400\].* at kernellib/__init__.py", entry.inner_text()
+    )
     assert entry.locator(".commit").get_attribute("href").startswith(f"{FORGE}{repo.planted}")
     assert "torn.json" in page.locator(".notes").inner_text()
     assert "torn.json" in repo.printed
@@ -211,7 +213,9 @@ def test_the_pages_link_to_each_other(repo, visit):
 def test_the_front_page_gives_the_verdict_without_a_network(repo, chromium, as_a_file):
     with browser.serving(repo.html) as address, browser.visiting(chromium, 390) as visit:
         visit.is_online = as_a_file
-        visit.page.goto((repo.html / "index.html").as_uri() if as_a_file else address, wait_until="commit")
+        visit.page.goto(
+            (repo.html / "index.html").as_uri() if as_a_file else address, wait_until="commit"
+        )
         visit.page.get_by_text("The report needs neither").wait_for()
         assert "kernellib: 1 slowdown." in visit.page.locator("#verdict").inner_text()
         visit.page.get_by_role("link", name="Open the report").click()

@@ -18,9 +18,9 @@ BYTES_MOVED = 4 * ELEMENTS + 4 * 2048
 FORMULA = '=HYPERLINK("x");=1+1'
 LIMITS = {
     (roofs.BANDWIDTH[0],): 0.05,
-    (roofs.BANDWIDTH[1],): 0.025,
+    (roofs.BANDWIDTH[2],): 0.025,
     (roofs.FLOAT32[0],): 10.0,
-    (roofs.FLOAT32[1],): 5.0,
+    (roofs.FLOAT32[2],): 5.0,
     (roofs.BFLOAT16[0],): 20.0,
 }
 read_counts = counts.read
@@ -60,7 +60,7 @@ def test_one_commit(tmp_path):
     store = Store(tmp_path)
     store.add(0, LIMITS | {(TIME, *NATIVE): 0.001, (TIME, *BASELINE): 0.03})
     markup, rows = publish(store)
-    assert "float32[2048, 4096] native 1.00 ms 30.0 ms 30.0\xd7 0.00839 33.6 84% m" in text_of(markup)
+    assert "4096] native 1.00 ms 30.0 ms 30.0\xd7 0.00839 33.6 84% memory" in text_of(markup)
     assert "no other commit to compare with" in markup
     labels = [trace["name"] for trace in data_of(markup)["environments"][0]["roofline"]]
     assert "40.0 GB/s; 0.2 TFLOP/s in float32" in labels
@@ -120,7 +120,7 @@ def test_every_kernel_series_has_a_count_and_every_roof_a_benchmark():
         for workload in benchmark["params"][0]
     }
     assert wanted == set(todays_counts())
-    assert {name for (name,) in LIMITS} == {name for name in discover() if "limits." in name}
+    assert set(roofs.LIMITS) == {name for name in discover() if "limits." in name}
 
 
 @pytest.mark.slow

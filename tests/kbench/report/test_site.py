@@ -218,7 +218,9 @@ def test_the_list_never_shows_an_older_time_as_the_newest(store):
     store.add(1, {(TIME, *NATIVE): None, (TIME, *BASELINE): 2.0})
     site.build(store.conf)
     (path,) = store.html.glob("graphs/branch*/**/summary.json")
-    rows = {x["pretty_name"].partition(")")[2]: x["last_value"] for x in json.loads(path.read_text())}
+    rows = {
+        x["pretty_name"].partition(")")[2]: x["last_value"] for x in json.loads(path.read_text())
+    }
     old, new = (commit[:8] for commit in store.commits[:2])
     assert rows == {"": 2.0, f": failed at {new}": None, f": not measured since {old}": 8}
 

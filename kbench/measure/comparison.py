@@ -5,12 +5,11 @@ import random
 from collections.abc import Callable, Sequence
 from time import monotonic
 
-from ..measure.builds import Side
-from ..measure.cases import families
-from ..measure.sets import Bench
-from ..measure.trials import Trial
-from ..measure.verdicts import LOOKS
-from .cases import Ending, Finding, Pair
+from .builds import Side
+from .findings import Ending, Finding, Pair
+from .sets import Bench
+from .trials import Trial
+from .verdicts import LOOKS
 
 
 @dataclasses.dataclass
@@ -20,13 +19,15 @@ class Comparison:
     threshold: float
     share: bool = True
     before_round: Callable[[int, int, float], None] = lambda number, in_doubt, seconds_left: None
+    # After the first analysis, a case whose ratio is below this gets no more pairs.
+    futility: float = 0.0
 
     def run(self, findings: Sequence[Finding], budget: float, most_pairs: int = LOOKS[-1]) -> None:
         deadline = monotonic() + budget
         by_case = {finding.case: finding for finding in findings if not finding.ending}
-        every, trials = families(by_case), {}
+        every, trials = self.bench.batches(by_case), {}
         for number in range(most_pairs):
-            doubtful = {case for case, finding in by_case.items() if finding.verdict == "unsure"}
+            doubtful = {case for case, finding in by_case.items() if self._is_open(finding)}
             if not doubtful or monotonic() > deadline:
                 break
             seconds_left = deadline - monotonic()
@@ -39,12 +40,16 @@ class Comparison:
                 if family[0] not in trials:
                     sides = dict.fromkeys(family, self.sides)
                     trials[family[0]] = Trial(self.bench, sides, self.share)
-                trials[family[0]].take_set(dict.fromkeys(cases, self.sides), number)
+                deadline += trials[family[0]].take_set(dict.fromkeys(cases, self.sides), number)
                 for case in cases:
                     self._look(by_case[case], trials[family[0]], number, len(by_case))
         for finding in by_case.values():
             if finding.verdict == "unsure":
                 finding.judge(self.threshold, len(by_case), last=True)
+
+    def _is_open(self, finding: Finding) -> bool:
+        estimate = finding.estimate if len(finding.pairs) >= LOOKS[0] else None
+        return finding.verdict == "unsure" and not (estimate and estimate.ratio < self.futility)
 
     def _look(self, finding: Finding, trial: Trial, number: int, cases: int) -> None:
         case = finding.case

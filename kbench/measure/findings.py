@@ -5,9 +5,9 @@ import math
 import statistics
 from collections.abc import Sequence
 
-from ..measure import verdicts
-from ..measure.cases import Case
-from ..measure.records import Cause
+from . import verdicts
+from .cases import Case
+from .records import Cause
 
 # A process's peak moves by some pages from run to run.
 PEAK_MEMORY_RESOLUTION = 0.01

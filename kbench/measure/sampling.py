@@ -1,0 +1,85 @@
+"""A worker's part in a set: it holds the samplers, and takes its turns."""
+
+import contextlib
+import os
+import resource
+import time
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+from .turns import rounds
+
+MOST_WARM_UPS, WARM_UP_SECONDS, FEW_FAULTS = 16, 0.2, 32
+
+
+@contextlib.contextmanager
+def _threads_in_place(round_: int) -> Iterator[None]:
+    """Binds each thread to a core, alike in all the processes of a round, and then frees it.
+
+    Where a thread last ran decides where it wakes. Left alone, that differs between processes for
+    as long as they live, and moves a short call's time by a fifth.
+    """
+    tasks = Path("/proc/self/task")
+    threads = sorted(map(int, os.listdir(tasks))) if tasks.exists() else []
+    allowed = os.sched_getaffinity(0) if threads else set()
+    cores, bound = sorted(allowed), []
+    for number, thread in enumerate(threads):
+        with contextlib.suppress(ProcessLookupError):
+            if os.sched_getaffinity(thread) == allowed:
+                place = round_ if thread == os.getpid() else number
+                os.sched_setaffinity(thread, {cores[place % len(cores)]})
+                bound.append(thread)
+    try:
+        yield
+    finally:
+        # A thread that was started meanwhile has inherited its starter's core.
+        started = set(map(int, os.listdir(tasks))) - set(threads) if threads else set()
+        for thread in (*bound, *started):
+            with contextlib.suppress(ProcessLookupError):
+                os.sched_setaffinity(thread, allowed)
+
+
+def _warm_up(sampler: Any) -> float | None:
+    """The shortest of a few samples, or None if the sampler needs none."""
+    if getattr(sampler, "is_warm", False):
+        return None
+    if not hasattr(sampler, "resume"):
+        return sampler.sample()
+    # Until malloc has settled in each of the threads, calls pay for fresh memory.
+    samples, settled = [], 0
+    for _ in rounds(1, MOST_WARM_UPS, WARM_UP_SECONDS):
+        faults = resource.getrusage(resource.RUSAGE_SELF).ru_minflt
+        samples.append(sampler.sample())
+        faults = resource.getrusage(resource.RUSAGE_SELF).ru_minflt - faults
+        if (settled := settled + 1 if faults < FEW_FAULTS else 0) == 3:
+            break
+    return min(samples)
+
+
+class Sampling:
+    """A case is named by its benchmark and the index of its parameters."""
+
+    def __init__(self) -> None:
+        self._samplers: dict[tuple[str, int], Any] = {}
+
+    def opened(self, name: str, index: int, sampler: Any, repeat: Any) -> dict[str, Any]:
+        """Takes a first sample, which only warms up, and answers a set's `open`."""
+        self._samplers[name, index] = sampler
+        return {
+            "seconds": 1.0 if os.environ.get("KBENCH_QUICK") else _warm_up(sampler),
+            "repeat": repeat,
+            "can_be_sliced": getattr(sampler, "is_one_call", False),
+        }
+
+    def turn(self, name: str, index: int, calls: int, warm_up: bool, round_: int) -> dict[str, Any]:
+        """A sample, which spans that many calls if the sampler has a choice."""
+        sampler = self._samplers[name, index]
+        with _threads_in_place(round_):
+            if hasattr(sampler, "resume"):
+                sampler.resume(calls, warm_up)
+        return {
+            "seconds": float(sampler.sample()),
+            "ended": time.monotonic(),
+            "calls": getattr(sampler, "calls", None) or getattr(sampler, "number", 1),
+        }
