@@ -1,6 +1,10 @@
 # `make bench` and `make test` each set up all that they need, in $(VENV).
 
-PYTHON ?= python3
+# `jax`, with the plugin for this machine's accelerator.
+JAX = $(shell $(if $(filter file undefined,$(origin PYTHON)),python3,$(PYTHON)) -m kbench.hardware)
+# Mosaic GPU needs a JAX that Python 3.11 cannot install.
+NEWER_PYTHONS = $(foreach x,3.12 3.13 3.14,$(shell python$x -c 'print("python$x")' 2>/dev/null))
+PYTHON ?= $(firstword $(if $(findstring cuda,$(JAX)),$(NEWER_PYTHONS)) python3)
 VENV ?= .venv
 
 # Without a RANGE: the last three commits, on one workload of each op and a few dispatch cases.
@@ -12,7 +16,7 @@ endif
 INSTALLED := $(VENV)/.installed
 NATIVE_SOURCES := $(shell find kernellib -type f ! -name '*.py*' ! -name '*.so')
 
-.PHONY: bench test install
+.PHONY: bench test install docs
 
 bench: $(INSTALLED)
 	"$(VENV)/bin/python" -m kbench run $(if $(RANGE),'$(RANGE)') $(BENCH_ARGS)
@@ -23,11 +27,17 @@ test: $(INSTALLED)
 
 install: $(INSTALLED)
 
+docs: $(INSTALLED)
+	"$(VENV)/bin/python" -m docs.generate
+
 # asv's builds share this cache of compiled C++.
-$(INSTALLED): setup.cfg setup.py pyproject.toml $(NATIVE_SOURCES)
+$(INSTALLED): setup.cfg setup.py pyproject.toml */requirements.txt $(NATIVE_SOURCES)
 	@$(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 11) and \
 		"kernellib needs Python 3.11 or newer; name one with PYTHON=")'
+	@test -n '$(JAX)'
+	@$(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 12) and "cuda" in "$(JAX)" and \
+		"a GPU needs Python 3.12 or newer; name one with PYTHON=, or set KBENCH_DEVICE=cpu")'
 	test -x "$(VENV)/bin/pip" || $(PYTHON) -m venv "$(VENV)"
 	KERNELLIB_BUILD_CACHE="$${KERNELLIB_BUILD_CACHE:-$$PWD/.asv/env/objects}" \
-		"$(VENV)/bin/python" -m pip install --quiet --editable ".[test]"
+		"$(VENV)/bin/python" -m pip install --quiet --editable ".[test]" '$(JAX)'
 	touch "$@"

@@ -1,5 +1,6 @@
-"""Builds the native CPU kernels. All other packaging lives in setup.cfg."""
+"""Builds the native CPU kernels, and places what setup.cfg cannot."""
 
+import configparser
 import hashlib
 import os
 import re
@@ -12,14 +13,23 @@ from concurrent.futures import ThreadPoolExecutor
 from importlib import metadata
 from pathlib import Path
 
-from setuptools import Extension, setup
+from setuptools import Distribution, Extension, setup
 from setuptools.command.build_ext import build_ext
+from setuptools.command.build_py import build_py
 
-OLDEST_JAXLIB = (0, 10, 2)
 COMPILER = shlex.split(os.environ.get("CXX") or "c++")
 USER_FLAGS = shlex.split(os.environ.get("CXXFLAGS", ""))
 FLAGS = ["-std=c++17", "-O2", "-fPIC", "-fvisibility=hidden", "-ffp-contract=fast", "-Wno-psabi"]
 SOURCES = sorted(str(path) for path in Path("kernellib").rglob("*.cc"))
+
+
+def release(version: str) -> tuple[int, ...]:
+    return tuple(map(int, re.findall(r"\d+", version)[:3]))
+
+
+def oldest_jax() -> tuple[int, ...]:
+    (settings := configparser.ConfigParser()).read("setup.cfg")
+    return release(settings["options"]["install_requires"].partition("jax>=")[2])
 
 
 def obstacle() -> str | None:
@@ -28,7 +38,7 @@ def obstacle() -> str | None:
         jaxlib = metadata.version("jaxlib")
     except metadata.PackageNotFoundError:
         return "jaxlib, which holds XLA's headers, is not installed"
-    if tuple(map(int, re.findall(r"\d+", jaxlib)[:3])) < OLDEST_JAXLIB:
+    if release(jaxlib) < oldest_jax():
         return f"jaxlib {jaxlib} is too old"
     probe = [*COMPILER, "-std=c++17", "-fsyntax-only", "-x", "c++", "-"]
     try:
@@ -90,6 +100,26 @@ class BuildKernels(build_ext):
         subprocess.run(link, check=True)
 
 
+class LeaveBenchmarksOpen(build_py):
+    """Installs benchmarks/ as a namespace portion, so that it hides no folder of that name."""
+
+    def find_package_modules(self, package: str, folder: str) -> list[tuple[str, str, str]]:
+        modules = super().find_package_modules(package, folder)
+        return [module for module in modules if module[:2] != ("benchmarks", "__init__")]
+
+
+class WithData(Distribution):
+    def has_data(self) -> bool:
+        """An editable install asks by this name whether there are `data_files`."""
+        return True
+
+
 # The library is loaded with ctypes and uses no Python API, so one build serves every Python.
 native = Extension("kernellib.backends._native", SOURCES, py_limited_api=True)
-setup(ext_modules=[native] if SOURCES else [], cmdclass={"build_ext": BuildKernels})
+setup(
+    ext_modules=[native] if SOURCES else [],
+    distclass=WithData,
+    cmdclass={"build_ext": BuildKernels, "build_py": LeaveBenchmarksOpen},
+    # From a wheel's folder of data, this leads into site-packages.
+    data_files=[("../purelib/asv/plugins", ["kbench/asv_bridge/autoload/kbench_loader.py"])],
+)

@@ -1,2 +1,2 @@
 self-hosted-runner:
-  labels: [cpu, gpu, tpu]
+  labels: [cpu, gpu, rocm, tpu]

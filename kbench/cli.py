@@ -11,6 +11,7 @@ from .errors import KbenchError
 
 # Each is a module of this package with `add_arguments(parser)` and `main(args) -> int`.
 COMMANDS = {
+    "init": "set another JAX project up: asv's configuration, and a suite with one example",
     "run": "benchmark a range of commits, compare its ends and publish the site",
     "list": "name the cases that this machine can run",
     "peers": "time the installed kernels beside XLA, NumPy, SciPy, PyTorch and the roofline",
@@ -26,7 +27,7 @@ WRONG_USE, ENDS_A_BISECTION, INTERRUPTED = 2, 128, 130
 
 
 def _dispatch(argv: Sequence[str]) -> int:
-    parser = argparse.ArgumentParser(prog="kbench", description="Benchmarks kernellib.")
+    parser = argparse.ArgumentParser(prog="kbench", description="Follows a JAX project's speed.")
     commands = parser.add_subparsers(dest="command", required=True)
     parsers = {
         name: commands.add_parser(name, help=summary, description=summary, allow_abbrev=False)
@@ -35,7 +36,7 @@ def _dispatch(argv: Sequence[str]) -> int:
     name = parser.parse_args(argv[:1]).command
     try:
         module = importlib.import_module(f"{__package__}.{name}")
-    except ModuleNotFoundError as error:
+    except ImportError as error:
         if (package := str(error.name).partition(".")[0]) not in BENCH_EXTRA:
             raise
         raise KbenchError(f"{package} is missing; install kernellib's extra [bench]") from None

@@ -27,6 +27,6 @@ def main(args: argparse.Namespace) -> int:
         commit = env.installed_commit_hash or history.resolve(Path(conf.repo), "HEAD")
         cases = commands.discover(conf, env, [commit], args.bench)
     for case in cases:
-        if not case.missing_hardware(env.env_vars["KBENCH_DEVICE"]):
+        if not case.missing_hardware(commands.platform_of(env)):
             print(case.name)
     return 0

@@ -5,6 +5,7 @@ import jax
 # Set before any back end starts. The sharding tests need the devices; a GPU or TPU is unaffected.
 jax.config.update("jax_num_cpu_devices", 8)
 os.environ.setdefault("TPU_SKIP_MDS_QUERY", "1")
+os.environ["KERNELLIB_TUNING"] = "off"  # The developer's own tables would change the choices.
 
 OPT_IN_MARKERS = ("tpu_compiler", "gpu_compiler")
 

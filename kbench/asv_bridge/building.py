@@ -22,7 +22,8 @@ from ..errors import KbenchError
 from ..measure.builds import Side, content_digest, digest
 from ..measure.processes import KBENCH
 from ..settings import variables
-from .environment import device
+from . import requirements
+from .environment import device, platform_of
 
 DESCRIBE = """
 import json, os, sys, sysconfig
@@ -68,11 +69,15 @@ class Builder:
         self._python, self._packages, values = json.loads(described.splitlines()[-1])
         # A longer environment moves the stack, so no side keeps what only a build sets.
         self._variables = {k: x for k, x in values.items() if not k.startswith("ASV_BUILD_")}
-        self._variables = device().variables | self._variables
+        self._variables = {
+            "KBENCH_DEVICE": platform_of(env),
+            **device().variables,
+            **self._variables,
+        }
         self._variables["PYTHONPATH"] = os.environ.get("ASV_PYTHONPATH", "")
         self._variables["KBENCH_PINNED_JAX"] = env.requirements.get("jax", "")
         # The running kbench and the working tree's suite take the place of the commit's.
-        self._replaced = {"..", KBENCH.name, Path(conf.benchmark_dir).resolve().name}
+        self._replaced = {"..", "asv", KBENCH.name, Path(conf.benchmark_dir).resolve().name}
         self._folder = Path(env._path, "builds")
         self._links = self._folder / "commits" / digest(env._get_install_checksum())
 
@@ -98,23 +103,34 @@ class Builder:
 
     def without_project(self) -> Side:
         """Nothing is built, and whichever commit is installed may not be imported."""
-        installed = metadata.distributions(name=self._conf.project, path=[self._packages])
-        files = (file for each in installed for file in each.files or ())
+        installed = requirements.installed_project(self._conf.project, self._packages)
+        files = (installed.files if installed else None) or ()
         names = {self._conf.project.replace("-", "_"), *(x.parts[0].split(".")[0] for x in files)}
         withheld = tuple(sorted(filter(str.isidentifier, names - self._replaced)))
         return Side("", self._python, self._variables, withheld=withheld)
 
+    def _place(self, installed: metadata.Distribution, build: Path, copy: Any) -> None:
+        for file in installed.files or ():
+            if file.parts[0] not in self._replaced and Path(self._packages, file).is_file():
+                (build / file).parent.mkdir(parents=True, exist_ok=True)
+                copy(Path(self._packages, file), build / file)
+
     def _copy_installed(self) -> Path:
         project, packages = self._conf.project, self._packages
-        installed = next(iter(metadata.distributions(name=project, path=[packages])), None)
-        if installed is None:
-            raise KbenchError(f"asv's install command left no {project} in {packages}")
+        installed = requirements.installed_project(project, packages)
+        about = installed.read_text("direct_url.json") if installed else None
+        if not (installed and installed.files) or '"editable": true' in (about or ""):
+            raise KbenchError(
+                f"asv's install command left no copy of {project} in {packages}; "
+                "commits are measured together, so it must install a wheel"
+            )
         with tempfile.TemporaryDirectory(dir=self._folder) as scratch:
             partial = Path(scratch, "build")
-            for file in installed.files or ():
-                if file.parts[0] not in self._replaced and Path(packages, file).is_file():
-                    (partial / file).parent.mkdir(parents=True, exist_ok=True)
-                    shutil.copy2(Path(packages, file), partial / file)
+            self._place(installed, partial, shutil.copy2)
+            for each in requirements.bounded_dependencies(
+                installed, packages, self.env.requirements
+            ):
+                self._place(each, partial, os.link)  # pip replaces files, and never rewrites one.
             target = self._folder / content_digest(partial)
             return target if target.exists() else partial.rename(target)
 

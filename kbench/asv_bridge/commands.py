@@ -23,6 +23,7 @@ from ..measure.cases import Case
 from ..measure.processes import SERVER_SECONDS
 from ..measure.sets import Bench
 from . import environment, patches, suite
+from .environment import platform_of as platform_of
 from .options import Options, choose_commits
 from .patches import check_patterns as check_patterns
 

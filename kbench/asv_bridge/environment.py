@@ -16,10 +16,8 @@ from asv.plugins.virtualenv import Virtualenv
 from .. import hardware, safeguards, settings
 from ..errors import KbenchError
 from ..measure.processes import ending
+from . import requirements
 
-# asv would install the newest, and its timing rules differ between releases.
-ASV_RUNNER = "asv_runner==0.3.2"
-BUILD_TOOLS = ("setuptools>=70.1",)
 OLDEST_JAX = (0, 7, 0)
 FIRST_JAX_WITHOUT_PYTHON_311 = (0, 11, 0)
 NEWER_PYTHONS = ("3.12", "3.13", "3.14")
@@ -27,6 +25,8 @@ SHORTAGE = re.compile(
     "No space left|Disk quota exceeded|Cannot allocate memory|out of memory|Killed signal"
 )
 LONGEST_CAUSE = 200
+# Set for a suite that has results from plain asv. Its CPU series go on under their old names.
+UNLABELLED = "KBENCH_UNLABELLED_HISTORY"
 SECONDS_TO_START = 300
 VERSION = re.compile(r"\d+\.\d+\.\d+(\.\d+|\.dev\d{8})?")
 NIGHTLY_INDEX = "https://us-python.pkg.dev/ml-oss-artifacts-published/jax/simple/"
@@ -87,21 +87,32 @@ def with_chosen_jax(iter_matrix: Callable[..., Iterator[Entries]], *args: Any) -
 
 def with_labels(parse_entries: Callable[[Entries], Any], entries: Entries) -> Any:
     """asv's reading of one matrix entry, plus the device and the settings of this run."""
-    python, requirements, variables = parse_entries(entries)
-    for name, value in settings.labels(device(), os.environ).items():
+    python, packages, variables = parse_entries(entries)
+    labels = settings.labels(device(), os.environ)
+    if device().platform == "cpu" and os.environ.get(UNLABELLED):
+        del labels["KBENCH_DEVICE"]
+    for name, value in labels.items():
         variables.setdefault(
             ("build" if name in settings.BUILD_SETTINGS else "nobuild", name), value
         )
-    if device().jax_extra and "jax" in requirements:
+    if device().jax_extra and "jax" in packages:
         variables.setdefault(("build", "KBENCH_JAX_EXTRA"), device().jax_extra)
-    return python, requirements, variables
+    return python, packages, variables
+
+
+def platform_of(env: Any) -> str:
+    return env.env_vars.get("KBENCH_DEVICE", "cpu")
 
 
 def build_cause(output: str) -> str:
     """A shortage, the compiler's first error, Python's last, or else the last line."""
     lines = [line.strip() for line in output.strip().splitlines()]
     shortages = filter(SHORTAGE.search, lines)
-    compilers = (x for x in lines if re.search(r":\d+: (fatal )?error: |undefined reference", x))
+    compilers = (
+        x
+        for x in lines
+        if re.search(r":\d+: (fatal )?error: |undefined reference|^ERROR: Cannot install", x)
+    )
     pythons = (x for x in lines[::-1] if re.match(r"[\w.]+(Error|Exception)\b", x))
     # pip sums up after the last line of a back end's own output.
     own = (a for a, b in itertools.pairwise(lines) if b == "[end of output]")
@@ -156,6 +167,16 @@ class JaxVirtualenv(Virtualenv):
         log.error(f"{commit[:8]} does not build: {self.unbuilt[commit]}; see {saved}")
         raise DoesNotBuild([commit], 1, "", self.unbuilt[commit])
 
+    def _interpolate_and_run_commands(
+        self, commands: Any, default_cwd: str, extra_env: dict[str, str] | None = None
+    ) -> None:
+        """No commit's requirements, and no install command, may replace what the matrix pins."""
+        if commands is self._install_command:
+            (pins := Path(self._path, "pins.txt")).write_text(requirements.pins(self.requirements))
+            constraints = [pins.absolute().as_uri(), *os.environ.get("PIP_CONSTRAINT", "").split()]
+            extra_env = {**(extra_env or {}), "PIP_CONSTRAINT": " ".join(constraints)}
+        super()._interpolate_and_run_commands(commands, default_cwd, extra_env)
+
     def _setup(self) -> None:
         try:
             super()._setup()
@@ -165,12 +186,7 @@ class JaxVirtualenv(Virtualenv):
 
     def _install_requirements(self) -> None:
         extra = self.build_env_vars.get("KBENCH_JAX_EXTRA")
-        wanted = [ASV_RUNNER, *BUILD_TOOLS]
-        if extra and extra.startswith("cuda"):
-            wanted.append("absl-py")  # Mosaic GPU imports it without depending on it.
-        for name, version in self.requirements.items():
-            package = f"jax[{extra}]" if name == "jax" and extra else name.removeprefix("pip+")
-            wanted.append(f"{package}=={version}" if version else package)
+        wanted = requirements.of_environment(self.requirements, self._base_requirements, extra)
         if index := index_for(jax := self.requirements.get("jax") or ""):
             wanted.append(f"jaxlib=={jax}")  # A nightly JAX would take the last release's.
         output, _, code = self._run_pip(
@@ -188,7 +204,7 @@ class JaxVirtualenv(Virtualenv):
 
     def _require_the_accelerator(self, variables: dict[str, str]) -> None:
         """Stops the run once, where each of its cases would fail."""
-        platform = self.env_vars["KBENCH_DEVICE"]
+        platform = platform_of(self)
         if platform == "cpu":
             return
         _, errors, code = super().run(

@@ -26,6 +26,7 @@ from ..measure.sets import Bench
 from ..measure.trials import Trial
 from . import steps, suite
 from .building import Builder
+from .environment import platform_of
 from .options import Options
 from .progress import Progress
 from .storage import ResultFile
@@ -53,7 +54,7 @@ class Measurement:
         self._open = functools.partial(ResultFile, conf.results_dir, machine, env)
         self.saves = not options.dry_run and (env.can_install_project() or options.set_commit_hash)
         self._attributes = dict(options.attribute or {}) | (QUICK if options.quick else {})
-        self._platform = env.env_vars.get("KBENCH_DEVICE", "cpu")
+        self._platform = platform_of(env)
         self.files: dict[str, ResultFile] = {}
         self.failures: dict[str, dict[str, str]] = collections.defaultdict(dict)
         self.losses: dict[str, dict[str, str]] = collections.defaultdict(dict)

@@ -30,11 +30,11 @@ from asv.results import Results
 from .. import history, safeguards, settings, sweeper
 from ..errors import KbenchError
 from ..settings import variables
-from . import environment, running, storage, suite, tables
+from . import environment, requirements, running, storage, suite, tables
 from .progress import notify
 from .wrapping import Original, wrap, wrapped
 
-SUPPORTED_ASV = "0.6.6"
+SUPPORTED_ASV = requirements.PINNED["asv"]
 # The commands that build or measure, and would disturb a measurement.
 EXCLUSIVE_COMMANDS = {"Run", "Continuous", "Find", "Profile", "Setup", "Check"}
 
@@ -57,8 +57,15 @@ def check_patterns(patterns: str | list[str]) -> None:
 
 
 def adopt(conf: Any) -> None:
-    """Tells this process, and all that it starts, which project it measures."""
+    """Fills in the configuration, and tells all that this process starts of the project."""
     os.environ[settings.PROJECT] = conf.project
+    results = Path(conf.results_dir).glob("*/*-*.json")
+    is_older = any("KBENCH_DEVICE" not in path.name for path in results)
+    os.environ[environment.UNLABELLED] = "1" if is_older else ""
+    if conf.build_command is None:
+        conf.build_command = requirements.BUILD_COMMAND
+    if conf.install_command is None:
+        conf.install_command = requirements.INSTALL_COMMAND
     if tuning := os.environ.get(name := settings.tuning_variable(conf.project)):
         os.environ[name] = str(settings.tuning_folder(conf.project) or tuning)  # Workers move.
     os.environ.setdefault("KBENCH_DATA_CACHE", str(Path(conf.env_dir).resolve().parent / "data"))

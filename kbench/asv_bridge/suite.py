@@ -49,7 +49,7 @@ class Workers:
         self, conf: Any, attributes: Mapping[str, Any], launch_method: str | None = None
     ) -> None:
         self._root, self._attributes = str(Path(conf.benchmark_dir).absolute()), attributes
-        self._preimports = (launch_method or conf.launch_method) == "forkserver"
+        self._preimports = (launch_method or conf.launch_method) != "spawn"
         self._servers: dict[tuple[str, int], Server] = {}
         self._importing: set[Server] = set()
         self._seed = random.randrange(1, 2**31)

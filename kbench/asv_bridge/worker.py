@@ -275,7 +275,7 @@ class Worker(Sampling):
             functions,
             seconds,
             libraries,
-            evidence.packages(build),
+            evidence.packages(),
         )
 
     def discover(self) -> list[dict[str, Any]]:

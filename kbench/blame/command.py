@@ -23,7 +23,7 @@ from .output import Report
 from .search import Search
 from .timeline import Commits, Releases, Timeline, releases_between
 
-BUDGET_SECONDS = 240
+BUDGET_SECONDS = 270
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -49,7 +49,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         metavar="SECONDS",
         type=positive,
         default=BUDGET_SECONDS,
-        help="after this much measuring, stop looking where nothing is suspected "
+        help="after this much measuring, leave compile times, peaks and the sweep "
         f"(default: {BUDGET_SECONDS})",
     )
 
@@ -69,7 +69,7 @@ def _over_commits(conf: Any, args: argparse.Namespace) -> tuple[Commits, list[Ca
     timeline = Commits(conf, args.environment, args.good, args.bad)
     built = [side.commit for at in (len(timeline.names) - 1, 0) if (side := timeline.side(at))]
     found = commands.discover(conf, timeline.env, built or timeline.names[::-1], args.bench)
-    return timeline, _comparable(found, timeline.env.env_vars["KBENCH_DEVICE"], args)
+    return timeline, _comparable(found, commands.platform_of(timeline.env), args)
 
 
 def _run_without_the_project(bench: Bench, cases: Sequence[Case], bare: Side) -> Iterator[Case]:
@@ -90,7 +90,7 @@ def _over_releases(
     assert bare
     found = commands.discover_in(conf, bench, bare, args.bench)
     found = found or commands.discover(conf, env, [commit], args.bench)
-    cases = _comparable(found, env.env_vars["KBENCH_DEVICE"], args)
+    cases = _comparable(found, commands.platform_of(env), args)
     jax_only = list(_run_without_the_project(bench, cases, bare))
     others = [case for case in cases if case not in jax_only]
     return [(alone, jax_only), (Releases(conf, environments, commit), others)]

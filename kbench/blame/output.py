@@ -101,6 +101,12 @@ class Report:
             for case in cases:
                 if cause := search.endings[case].get(last):
                     yield f"{case.name} does not run at the end: {cause_in(cause)[:200]}"
+            if unfinished := set(search.unfinished):
+                series = sorted({case.benchmark.rpartition(".")[2] for case in unfinished})
+                yield (
+                    f"Time ran out in the search of {counted(len(unfinished), 'case')} "
+                    f"({', '.join(series)}). Name them alone with -b, or raise --budget."
+                )
             if left := {at for case in cases for at in search.unseen(case, (0, last))}:
                 yield (
                     f"{counted(len(left), timeline.noun)} of {last + 1} went unmeasured in some "
@@ -112,8 +118,9 @@ class Report:
         first = self.searches[0]
         culprits = len({each.candidates[0] for each in self.slowdowns if each.has_a_culprit})
         found = [counted(culprits, "culprit")]
-        if ranges := sum(not each.has_a_culprit for each in self.slowdowns):
-            found.append(f"{counted(ranges, 'range')} in doubt")
+        named = {each.span for each in self.slowdowns if each.has_a_culprit}
+        if ranges := {each.span for each in self.slowdowns} - named:
+            found.append(f"{counted(len(ranges), 'range')} in doubt")
         cases = sum(len(ran) > 1 for search in self.searches for ran in search.ran.values())
         return (
             f"{' and '.join(found)} among {counted(len(first.timeline.names), first.timeline.noun)}"

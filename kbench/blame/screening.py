@@ -5,7 +5,6 @@ import itertools
 import math
 import statistics
 from collections.abc import Callable, Mapping, Sequence
-from time import monotonic
 
 from ..measure import levels
 from ..measure.builds import Side
@@ -30,6 +29,7 @@ class Screen:
     gaps: dict[Span, float]
     endings: dict[int, str]
     in_doubt: bool = False
+    reach: float = 0.0  # Of chance, in the difference of two levels.
 
 
 def _look(trial: Trial, case: Case, sides: Mapping[int, Side], margin: float) -> Screen:
@@ -49,6 +49,7 @@ def _look(trial: Trial, case: Case, sides: Mapping[int, Side], margin: float) ->
         if case.is_timed or case.unit == "seconds":
             gap = fit.levels[new] - fit.levels[old]
             reach = quantile(fit.freedom, RISK) * math.hypot(fit.errors[old], fit.errors[new])
+            found.reach = max(found.reach, reach)
             is_clear = gap < SUSPECTED_SHARE * margin and gap + reach < margin
             found.in_doubt |= not (is_clear or gap - reach > SUSPECTED_SHARE * margin)
         else:
@@ -73,13 +74,9 @@ def screen(
     sides: Mapping[int, Side],
     margin: float,
     share: bool,
-    before_set: Callable[[Sequence[Side], int], None],
-    deadline: float = math.inf,
+    before_set: Callable[[int], None],
 ) -> dict[Case, Screen]:
-    """One batch of cases at those places, less any that is in doubt at the deadline.
-
-    `margin` is the threshold's logarithm.
-    """
+    """One batch of cases at those places. `margin` is the threshold's logarithm."""
     every = list(sides.values())
     trial = Trial(bench, dict.fromkeys(cases, every), share)
     for number in itertools.count():
@@ -87,8 +84,6 @@ def screen(
         doubtful = [case for case in cases if found[case].in_doubt]
         if not doubtful or number == MOST_SETS:
             break
-        if monotonic() > deadline:
-            return {case: each for case, each in found.items() if not each.in_doubt}
-        before_set(every, number)
+        before_set(number)
         trial.take_set(dict.fromkeys(doubtful, every), number)
     return found

@@ -1,23 +1,35 @@
 """Narrows each suspicion down to two neighbours, and confirms it with fresh processes."""
 
 import collections
+import contextlib
 import dataclasses
 import itertools
 import math
+import re
 from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from time import monotonic
 
 from ..measure.builds import Side
-from ..measure.cases import Case
+from ..measure.cases import Case, case_name
 from ..measure.comparison import Comparison
 from ..measure.findings import Finding
 from ..measure.records import Cause
 from ..measure.sets import Bench
+from ..units import counted
 from . import screening
 from .screening import SUSPECTED_SHARE, Screen, Span
 from .timeline import Timeline
 
 MOST_PAIRS = 16
+
+
+class _OutOfTime(Exception):
+    pass
+
+
+def _is_costly(case: Case) -> bool:
+    """One sample of it takes a process, or a compilation."""
+    return case.is_a_peak or bool(re.search(r"\.time_\w*compile\w*$", case.benchmark))
 
 
 @dataclasses.dataclass
@@ -31,29 +43,39 @@ class Search:
     notify: Callable[[str], None] = lambda message: None
 
     def __post_init__(self) -> None:
-        self._margin = math.log1p(self.threshold)
-        self._seen: list[tuple[Case, dict[int, float]]] = []
+        self._margin, self._budget = math.log1p(self.threshold), math.inf
+        self._screens: list[tuple[Case, Screen]] = []
         self.seconds = 0.0  # Of measuring. Builds do not count.
         self.findings: dict[tuple[Span, Case], Finding] = {}
         self.ran: dict[Case, set[int]] = collections.defaultdict(set)
         # Why a case failed or was skipped, by place.
         self.endings: dict[Case, dict[int, str]] = collections.defaultdict(dict)
-
-    def sides(self, places: Collection[int]) -> dict[int, Side]:
-        return {at: side for at in sorted(places) if (side := self.timeline.side(at))}
+        self.unfinished: list[Case] = []  # Time ran out in their search.
 
     def unseen(self, case: Case, span: Span) -> list[int]:
         seen = self.ran[case] | self.endings[case].keys() | self.timeline.unbuilt
         return [at for at in range(span[0] + 1, span[1]) if at not in seen]
 
     def run(self, cases: Sequence[Case], budget: float) -> None:
-        """Follows every difference between the two ends. Then, while time remains, it measures
-        more and more of what lies between, since a slowdown there could have been undone."""
-        timeline, whole = self.timeline, (0, len(self.timeline.names) - 1)
-        every = range(len(timeline.names))
-        ends = [next((at for at in way if timeline.side(at)), 0) for way in (every, every[::-1])]
-        self._search(cases, ends)
-        while self.seconds < budget and len(timeline.sides) < timeline.most_built:
+        """Follows every difference between the two ends. The costly cases, if there are others,
+        and the sweep get what is then left of the budget."""
+        every = range(len(self.timeline.names))
+        ends = [next(filter(self.timeline.side, way), 0) for way in (every, every[::-1])]
+        first = [case for case in cases if not _is_costly(case)] or cases
+        self._search(first, ends)
+        never_ran = {x.family for x in first} - {x.family for x in first if self.ran[x]}
+        self.unfinished = [x for x in cases if x not in first and x.family not in never_ran]
+        self._budget = budget
+        with contextlib.suppress(_OutOfTime):
+            for batch in self.bench.batches(self.unfinished):
+                self._search(batch, ends)
+                self.unfinished = [case for case in self.unfinished if case not in batch]
+            self._sweep(cases, (0, every[-1]))
+
+    def _sweep(self, cases: Sequence[Case], whole: Span) -> None:
+        """Measures ever more of what lies between equal ends: a slowdown could have been undone."""
+        timeline = self.timeline
+        while len(timeline.sides) < timeline.most_built:
             open_: dict[Span, list[Case]] = collections.defaultdict(list)
             for case in (case for case in cases if self.ran[case]):
                 for span in itertools.pairwise(sorted(self.ran[case] | set(whole))):
@@ -62,44 +84,67 @@ class Search:
                 return
             span = max(spans, key=lambda span: span[1] - span[0])
             unseen = sorted({at for case in open_[span] for at in self.unseen(case, span)})
+            self._require_time(0.0)
             inner = timeline.spread_over(unseen, timeline.width - 2)
-            self._search(open_[span], [span[0], *inner, span[1]], budget)
+            for batch in self.bench.batches(open_[span]):
+                self._search(batch, [span[0], *inner, span[1]])
 
-    def _search(self, cases: Sequence[Case], places: list[int], budget: float = math.inf) -> None:
-        ends = " to ".join(self.timeline.names[at][:8] for at in (places[0], places[-1]))
-        self.notify(f"[{self.seconds:3.0f} s] Screening {len(places)} from {ends}")
+    def _require_time(self, spent: float) -> None:
+        if self.seconds + spent > self._budget:
+            raise _OutOfTime
+
+    @contextlib.contextmanager
+    def _measuring(
+        self, places: Collection[int]
+    ) -> Iterator[tuple[dict[int, Side], Callable[[int], None]]]:
+        """Gives the sides that build, and what to call before each set."""
+        sides = {at: side for at in sorted(places) if (side := self.timeline.side(at))}
+        started = monotonic()
+
+        def before_set(number: int) -> None:
+            self._require_time(monotonic() - started)
+            self.before_set(list(sides.values()), number)
+
+        try:
+            yield sides, before_set
+        finally:
+            self.seconds += monotonic() - started
+
+    def _search(self, cases: Sequence[Case], places: list[int]) -> None:
         screens: dict[Case, Screen] = {}
         for batch in self.bench.batches(cases):
-            screens |= self._screen(batch, places, budget) if self.seconds < budget else {}
+            screens |= self._screen(batch, places)
         suspects: dict[Span, dict[Case, float]] = collections.defaultdict(dict)
         for case, screen in screens.items():
             for part, gap in screen.gaps.items():
                 suspects[part][case] = gap
+        others, self.unfinished = (
+            self.unfinished,
+            [*self.unfinished, *itertools.chain(*suspects.values())],
+        )
         for part in sorted(suspects):
             self._locate(part, suspects[part])
-        # The finest first, since a span that is confirmed settles those around it.
-        self._seen[:0] = [(case, screen.levels) for case, screen in screens.items()]
-        while self._seen:
-            self._confirm_creep(*self._seen.pop())
+        while self._screens:  # The finest first: a span that is confirmed settles those around it.
+            self._confirm_creep(*self._screens.pop())
+        self.unfinished = others
 
-    def _screen(
-        self, cases: Sequence[Case], places: Sequence[int], budget: float = math.inf
-    ) -> dict[Case, Screen]:
-        sides, started = self.sides(places), monotonic()
-        found = screening.screen(
-            self.bench,
-            cases,
-            sides,
-            self._margin,
-            self.share,
-            self.before_set,
-            started + budget - self.seconds,
-        )
-        self.seconds += monotonic() - started
+    def _screen(self, cases: Sequence[Case], places: Sequence[int]) -> dict[Case, Screen]:
+        with self._measuring(places) as (sides, before_set):
+            what = (
+                cases[0].name
+                if len(cases) == 1
+                else case_name(cases[0].family[0], cases[0].family[1:])
+            )
+            self._say(f"Screening {what} at {counted(len(sides), self.timeline.noun)}")
+            found = screening.screen(self.bench, cases, sides, self._margin, self.share, before_set)
         for case, screen in found.items():
             self.ran[case].update(screen.levels)
             self.endings[case] |= screen.endings
+        self._screens += found.items()
         return found
+
+    def _say(self, doing: str) -> None:
+        self.notify(f"[{self.seconds:3.0f} s] {doing}")
 
     def _narrowest(self, case: Case, span: Span) -> Iterator[Span]:
         """Between their ends lies nothing at which the case runs."""
@@ -107,33 +152,33 @@ class Search:
         if not (inner := self.timeline.spread_over(untried, self.timeline.width - 2)):
             yield span
             return
-        screen = self._screen([case], [*span, *inner])[case]
-        self._seen.append((case, screen.levels))
-        for part in screen.gaps:
+        for part in self._screen([case], [*span, *inner])[case].gaps:
             yield from self._narrowest(case, part)
+
+    def _steps(self) -> set[Span]:
+        return {span for (span, _), x in self.findings.items() if x.verdict == "slower"}
 
     def _confirm(self, span: Span, cases: Sequence[Case]) -> None:
         findings = [Finding(case) for case in cases if (span, case) not in self.findings]
         if not findings:
             return
-        sides = list(self.sides(span).values())
-        self.notify(f"[{self.seconds:3.0f} s] Confirming {sides[1].title}")
-        comparison = Comparison(
-            self.bench,
-            sides,
-            self.threshold,
-            self.share,
-            lambda number, *_: self.before_set(sides, number - 1),
-            futility=1 + SUSPECTED_SHARE * self.threshold,
-        )
-        started = monotonic()
-        comparison.run(findings, math.inf, MOST_PAIRS)
-        self.findings |= {(span, finding.case): finding for finding in findings}
-        for finding in sorted(findings, key=lambda finding: not finding.case.is_timed):
-            if finding.verdict == "slower":
-                borrowed = self._of_a_time(span, finding.case)
-                finding.causes = borrowed or self.explain(finding.case, *sides)
-        self.seconds += monotonic() - started
+        with self._measuring(span) as (sides, before_set):
+            a, b = sides.values()
+            self._say(f"Confirming {b.title} in {counted(len(findings), 'case')}")
+            Comparison(
+                self.bench,
+                [a, b],
+                self.threshold,
+                self.share,
+                lambda number, *_: before_set(number - 1),
+                futility=1 + SUSPECTED_SHARE * self.threshold,
+                is_gated=span in self._steps(),
+            ).run(findings, math.inf, MOST_PAIRS)
+            self.findings |= {(span, finding.case): finding for finding in findings}
+            for finding in sorted(findings, key=lambda finding: not finding.case.is_timed):
+                if finding.verdict == "slower":
+                    borrowed = self._of_a_time(span, finding.case)
+                    finding.causes = borrowed or self.explain(finding.case, a, b)
 
     def _of_a_time(self, span: Span, case: Case) -> list[Cause]:
         """A count or a peak has no evidence beyond that of the same call's time."""
@@ -152,29 +197,31 @@ class Search:
         ]
 
     def _locate(self, span: Span, gaps: Mapping[Case, float]) -> None:
-        """Cases that slow down in one span mostly do so together, so one leads: a count, which
+        """Cases that slow down in one span mostly do so together. So each is first tried at the
+        known steps, and only one that those do not account for leads a search: a count, which
         takes a single set, or else the time that rose most."""
         waiting = sorted(gaps, key=lambda case: (not case.is_noisy, gaps[case]), reverse=True)
         while waiting:
-            lead, parts = waiting[0], list(self._narrowest(waiting[0], span))
-            for part in parts:
-                self._confirm(part, [lead])
-                if self.findings[part, lead].verdict == "slower":
-                    self._confirm(part, waiting)
-            waiting = [case for case in waiting[1:] if self._is_open(case, span, gaps[case])]
+            for step in sorted(x for x in self._steps() if span[0] <= x[0] and x[1] <= span[1]):
+                self._confirm(step, waiting)
+                waiting = [case for case in waiting if self._is_open(case, span, gaps[case])]
+            if waiting:
+                lead = waiting.pop(0)
+                for part in list(self._narrowest(lead, span)):
+                    self._confirm(part, [lead])
 
     def _is_open(self, case: Case, span: Span, gap: float) -> bool:
         confirmed = self._confirmed_within(case, span)
-        return not confirmed or gap - sum(confirmed) >= SUSPECTED_SHARE * self._margin
+        return gap - sum(confirmed) >= (1 if confirmed else SUSPECTED_SHARE) * self._margin
 
-    def _confirm_creep(self, case: Case, levels: Mapping[int, float]) -> None:
+    def _confirm_creep(self, case: Case, screen: Screen) -> None:
         """Between the confirmed steps, a case may rise by many that are each too small."""
         stretches: list[dict[int, float]] = [{}]
-        for a, b in itertools.pairwise(levels):
+        for a, b in itertools.pairwise(screen.levels):
             if self._confirmed_within(case, (a, b)):
                 stretches.append({})
             else:
-                stretches[-1] |= {a: levels[a], b: levels[b]}
+                stretches[-1] |= {a: screen.levels[a], b: screen.levels[b]}
         for rise, span in map(screening.largest_rise, stretches):
-            if span and rise > self._margin:
+            if span and rise - screen.reach > self._margin:
                 self._confirm(span, [case])

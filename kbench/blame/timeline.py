@@ -54,7 +54,7 @@ class Timeline(abc.ABC):
 
 
 class Commits(Timeline):
-    noun, width, most_built = "commit", 9, 128
+    noun, width, most_built = "commit", 6, 128
 
     def __init__(self, conf: Any, spec: str | None, good: str, bad: str) -> None:
         self._repo = Path(conf.repo).resolve()

@@ -142,8 +142,7 @@ def loaded_libraries(build: Path | None) -> dict[str, str]:
     }
 
 
-def packages(build: Path | None) -> dict[str, str]:
-    """Other than the project, whose version may name its commit."""
-    own = {each.name for each in metadata.distributions(path=[str(build)])} if build else set()
-    found = {each.name: each.version for each in metadata.distributions() if each.name not in own}
-    return found | {"Python": platform.python_version()}
+def packages() -> dict[str, str]:
+    """Other than the project, whose version may name its commit. A build's own come first."""
+    installed = [x for x in metadata.distributions() if not x.read_text("direct_url.json")]
+    return {x.name: x.version for x in reversed(installed)} | {"Python": platform.python_version()}

@@ -24,12 +24,8 @@ from typing import Any
 from .. import history, safeguards
 from ..asv_bridge.commands import find_config
 from ..errors import KbenchError
-from . import planting
-from .planting import COMMITS
+from .planting import COMMITS, Plan
 
-# The commits from this one on are also measured one at a time.
-FIRST_LATER = min(planting.PLANTS)
-COMPARED = "rope|argm|dispatch"
 # It also stops by itself, should this script be killed.
 SPIN = "import os\nparent = os.getppid()\nwhile os.getppid() == parent: sum(range(10**6))"
 
@@ -48,7 +44,7 @@ TRIALS = (
     Trial("busy", "busy", "together, one core busy", busy=True),
     Trial("later-busy", "asv", "one at a time, busy after quiet", busy=True, after="quiet"),
     Trial("later-quiet", "asv", "one at a time, quiet after busy", after="busy"),
-    Trial("compare", "op", f"`kbench compare -b '{COMPARED}'`"),
+    Trial("compare", "op", "`kbench compare`"),
 )
 PHASES = ("setup", *dict.fromkeys(trial.phase for trial in TRIALS))
 
@@ -98,13 +94,15 @@ def _listed(folder: Path) -> set[tuple[str, int]]:
 
 
 def score(
-    tables: dict[tuple[int, int], dict[str, tuple[str, float]]], listed: set[tuple[str, int]]
+    plan: Plan,
+    tables: dict[tuple[int, int], dict[str, tuple[str, float]]],
+    listed: set[tuple[str, int]],
 ) -> dict[str, Any]:
     """From `asv compare` of pairs of commits, and the site. A break counts as a false flag."""
     equal, planted = [], {}
     for (a, b), rows in tables.items():
         for name, (mark, ratio) in rows.items():
-            at = planting.planted_at(name)
+            at = plan.planted_at(name)
             if at is None or not a < at <= b:
                 equal.append((mark, ratio, f"{name} c{a} c{b}"))
             elif b - a == 1:
@@ -124,25 +122,27 @@ def score(
 def _history(trial: Trial, folder: Path) -> dict[str, Any]:
     results, kept = folder / "repo/.asv/results", folder / "runs" / trial.key
     shutil.rmtree(results, ignore_errors=True)
+    plan = Plan.of(folder / "repo")
     ranges, first = [f"c0^..c{COMMITS - 1}"], 0
     if trial.after:
         if not (folder / "runs" / trial.after).exists():
             raise KbenchError(f"the phase {trial.phase} builds on the phase {trial.after}")
-        later = [history.resolve(folder / "repo", f"c{n}") for n in range(FIRST_LATER, COMMITS)]
+        first = min(map(int, plan.plants))
+        later = [history.resolve(folder / "repo", f"c{n}") for n in range(first, COMMITS)]
         ignore = shutil.ignore_patterns(*(f"{commit[:8]}-*" for commit in later))
         shutil.copytree(folder / "runs" / trial.after, results, ignore=ignore)
-        ranges, first = [f"{commit}^!" for commit in later], FIRST_LATER
+        ranges = [f"{commit}^!" for commit in later]
     started = monotonic()
     with _one_busy_core() if trial.busy else contextlib.nullcontext():
         for commits in ranges:
-            _command(folder, "asv", "run", commits, *(f"--bench={x}" for x in planting.patterns()))
+            _command(folder, "asv", "run", commits, *(f"--bench={x}" for x in plan.patterns()))
     seconds = monotonic() - started
     shutil.copytree(results, kept, dirs_exist_ok=True)
     pairs = [(a, b) for a, b in itertools.combinations(range(COMMITS), 2) if b >= first]
     tables = {
         (a, b): asv_rows(_command(folder, "asv", "compare", f"c{a}", f"c{b}")) for a, b in pairs
     }
-    return score(tables, _listed(folder)) | {"seconds": seconds}
+    return score(plan, tables, _listed(folder)) | {"seconds": seconds}
 
 
 def _compare(folder: Path) -> dict[str, Any]:
@@ -154,7 +154,7 @@ def _compare(folder: Path) -> dict[str, Any]:
         "c0",
         "c1",
         "-b",
-        COMPARED,
+        Plan.of(folder / "repo").compared,
         f"--json={details}",
         statuses=(0, 1, 3),
     )
@@ -192,10 +192,9 @@ def _set_up(folder: Path) -> None:
     (folder / "ready").unlink(missing_ok=True)
     shutil.rmtree(folder / "runs", ignore_errors=True)
     (folder / "runs").mkdir(parents=True)
-    planting.plant(find_config(None, None).parent, folder / "repo")
-    _command(
-        folder, "asv", "run", f"c0^..c{COMMITS - 1}", "--quick", "--dry-run", "-b", "DevicePut"
-    )
+    Plan.of(source := find_config(None, None).parent).plant(source, folder / "repo")
+    one_case = f"--bench={Plan.of(source).untouched[0]}"
+    _command(folder, "asv", "run", f"c0^..c{COMMITS - 1}", "--quick", "--dry-run", one_case)
     (folder / "ready").touch()
 
 

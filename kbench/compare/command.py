@@ -142,7 +142,7 @@ def _sides(conf: Any, args: argparse.Namespace) -> list[tuple[Side, Any]]:
 def _compare(conf: Any, args: argparse.Namespace) -> Report:
     share = sharing_is_on()
     (a, _), (b, env) = _sides(conf, args)
-    platform = env.env_vars["KBENCH_DEVICE"]
+    platform = commands.platform_of(env)
     found = commands.discover(conf, env, [b.commit, a.commit], args.bench)
     findings = [begin(case, platform) for case in found]
     if a.runtime == b.runtime:

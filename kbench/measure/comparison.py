@@ -21,11 +21,14 @@ class Comparison:
     before_round: Callable[[int, int, float], None] = lambda number, in_doubt, seconds_left: None
     # After the first analysis, a case whose ratio is below this gets no more pairs.
     futility: float = 0.0
+    # Gatekeeping: the sides are known to differ, so no risk is shared among the cases.
+    is_gated: bool = False
 
     def run(self, findings: Sequence[Finding], budget: float, most_pairs: int = LOOKS[-1]) -> None:
         deadline = monotonic() + budget
         by_case = {finding.case: finding for finding in findings if not finding.ending}
         every, trials = self.bench.batches(by_case), {}
+        sharing = None if self.is_gated else len(by_case)
         for number in range(most_pairs):
             doubtful = {case for case, finding in by_case.items() if self._is_open(finding)}
             if not doubtful or monotonic() > deadline:
@@ -42,16 +45,16 @@ class Comparison:
                     trials[family[0]] = Trial(self.bench, sides, self.share)
                 deadline += trials[family[0]].take_set(dict.fromkeys(cases, self.sides), number)
                 for case in cases:
-                    self._look(by_case[case], trials[family[0]], number, len(by_case))
+                    self._look(by_case[case], trials[family[0]], number, sharing)
         for finding in by_case.values():
             if finding.verdict == "unsure":
-                finding.judge(self.threshold, len(by_case), last=True)
+                finding.judge(self.threshold, sharing, last=True)
 
     def _is_open(self, finding: Finding) -> bool:
         estimate = finding.estimate if len(finding.pairs) >= LOOKS[0] else None
         return finding.verdict == "unsure" and not (estimate and estimate.ratio < self.futility)
 
-    def _look(self, finding: Finding, trial: Trial, number: int, cases: int) -> None:
+    def _look(self, finding: Finding, trial: Trial, number: int, cases: int | None) -> None:
         case = finding.case
         pairs = zip("AB", self.sides, strict=True)
         ended = {name: reply for name, side in pairs if (reply := trial.ending(case, side))}

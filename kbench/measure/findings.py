@@ -65,7 +65,7 @@ class Finding:
     def may_repeat(self) -> bool:
         return self.shared or self.case.unit != "seconds"
 
-    def judge(self, threshold: float, cases: int, last: bool = False) -> None:
+    def judge(self, threshold: float, cases: int | None, last: bool = False) -> None:
         if not self.pairs or self.ending:
             return
         self.estimate = self._directly(threshold)

@@ -61,19 +61,24 @@ def _side_risk(pairs: int, last: bool) -> float:
     return next(unspent, SIDE_RISK_OF_A_LOOK)
 
 
-def from_pairs(logs: Sequence[float], threshold: float, cases: int, last: bool = False) -> Estimate:
+def from_pairs(
+    logs: Sequence[float], threshold: float, cases: int | None, last: bool = False
+) -> Estimate:
     """Student's interval, with the risk shared among the looks and among the `cases` of the run.
 
     False alarms add up over the cases, so that interval decides whether anything has changed.
     To put a ratio on the wrong side of the threshold is one case's error, so a narrower one, at
     that case's own risk, decides the side. So the interval of a `same` may pass the threshold.
+    With `cases` None another case has already raised the alarm, and the narrower one serves both.
     """
     if len(logs) < 2 or not all(map(math.isfinite, logs)):
         return Estimate(*_ratios(statistics.median_low(logs), -math.inf, math.inf), "unsure")
     centre, squares, kept = trimmed(logs)
     error, freedom = math.sqrt(squares / kept / (kept - 1)), kept - 1
     narrow = -error * float(special.stdtrit(freedom, _side_risk(len(logs), last)))
-    wide = -error * float(special.stdtrit(freedom, ALARM_RISK_OF_A_LOOK / 2 / cases))
+    wide = narrow
+    if cases:
+        wide = -error * float(special.stdtrit(freedom, ALARM_RISK_OF_A_LOOK / 2 / cases))
     low, high, margin = centre - wide, centre + wide, math.log1p(threshold)
     verdict = _verdict(centre - narrow, centre + narrow, margin)
     if len(logs) < LOOKS[0] or (verdict != "same" and low <= 0 <= high):

@@ -1,4 +1,4 @@
-#include "kernellib/backends/handler.h"
+#include "kernellib/backends/native/handler.h"
 
 namespace kernellib {
 
@@ -20,7 +20,7 @@ struct SparseProduct {
 }  // namespace kernellib
 
 #define KL_KERNELS "kernellib/sparse/native_kernels.h"
-#include "kernellib/backends/for_each_isa.h"
+#include "kernellib/backends/native/for_each_isa.h"
 
 namespace kernellib {
 namespace {

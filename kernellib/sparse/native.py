@@ -3,7 +3,8 @@
 import jax
 import numpy as np
 
-from kernellib.backends import checks, ffi
+from kernellib.backends import checks
+from kernellib.backends.native import ffi
 
 _PRODUCT_DTYPES = tuple(map(np.dtype, ("float32", "float64", "int32", "int64")))
 

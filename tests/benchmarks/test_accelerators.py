@@ -4,10 +4,13 @@ from types import SimpleNamespace
 
 import jax
 import pytest
-from jax.experimental.mosaic.gpu import profiler
 
+from benchmarks.harness import Workload
+from benchmarks.kernels.argreduce import Argmax
+from kbench.causes import evidence
 from kbench.harness import Skip, device_time, devices, memory
 from kbench.harness.errors import MeasurementError
+from kbench.peers import contenders
 
 
 @pytest.fixture(autouse=True)
@@ -55,30 +58,73 @@ def test_only_a_gpu_has_its_cache_evicted(monkeypatch):
     assert devices.cache_evictor() is None
 
 
-def test_gpu_time_is_the_calls_own_launches(monkeypatch):
-    """JAX's own profiler class runs here, over a stand-in for CUPTI."""
-    launches = []
-    cupti = SimpleNamespace(_cupti_init=launches.clear, _cupti_get_timings=lambda _: launches[:])
-    monkeypatch.setattr(profiler, "mosaic_gpu_lib", SimpleNamespace(_mosaic_gpu_ext=cupti))
-    monkeypatch.setenv("KBENCH_DEVICE", "gpu")
-    evict = devices.cache_evictor()
+def gpu_profile(**streams):
+    """As XLA's tracer lays it out: a line for each stream. Events are (start, length) in µs."""
+    lines = "".join(
+        f'lines {{ name: "Stream #1({name})" '
+        + " ".join(f"events {{ offset_ps: {a * 10**6} duration_ps: {n * 10**6} }}" for a, n in own)
+        + "}"
+        for name, own in streams.items()
+    )
+    host = 'planes { name: "/host:CPU" lines { events { duration_ps: 99000000 } } }'
+    return jax.profiler.ProfileData.from_text_proto(
+        f'{host} planes {{ name: "/device:GPU:0" {lines} }}'
+    )
+
+
+def test_gpu_time_spans_gaps_copies_and_memsets_in_any_order():
+    profile = gpu_profile(Compute=[(20, 3), (12, 2)], MemcpyD2D=[(25, 5)], Memset=[(10, 1)])
+    assert device_time.seconds_on_the_gpu(profile) == pytest.approx(20e-6)
+
+
+def test_the_cache_is_emptied_before_the_trace_begins(monkeypatch):
     order = []
+    monkeypatch.setenv("KBENCH_DEVICE", "gpu")
+    monkeypatch.setattr(devices, "cache_evictor", lambda: lambda: order.append("evict"))
+    monkeypatch.setattr(devices.cache_evictor, "cache_clear", bool, raising=False)
+    with pytest.raises(MeasurementError, match="no work on the GPU"):  # JAX's real profiler.
+        device_time.on_device(lambda: None).sample()
+    monkeypatch.setattr(
+        device_time, "_trace", lambda *_: order.append("trace") or gpu_profile(Compute=[(1, 7)])
+    )
+    order.clear()
+    assert contenders.timed(lambda: None).sample() == pytest.approx(7e-6), "peers use it too"
+    assert order == ["evict", "trace"]
 
-    def evictor():
-        evict()
-        order.append("evict")
-        launches.append(("overwrite", 9.0))
 
-    def call():
-        order.append("call")
-        launches.extend([("a", 0.25), ("b", 0.5)])
+def test_emptying_the_cache_writes_nothing(monkeypatch):
+    monkeypatch.setenv("KBENCH_DEVICE", "gpu")
+    with evidence.executables() as compiled:
+        jax.clear_caches()
+        devices.cache_evictor()
+    memory = compiled[-1].get_compiled_memory_stats()
+    assert (memory.argument_size_in_bytes, memory.output_size_in_bytes) == (1024, 4)
 
-    with monkeypatch.context() as patch:
-        patch.setattr(devices, "cache_evictor", lambda: evictor)
-        assert device_time.on_device(call).sample() == pytest.approx(0.75e-3)
-        assert order[:5] == ["call", "evict", "call", "evict", "call"]
-        with pytest.raises(MeasurementError, match="no kernel launch"):
-            device_time.on_device(lambda: None).sample()
+
+def test_nothing_starts_only_to_find_too_few_devices(monkeypatch):
+    monkeypatch.setenv("KBENCH_DEVICE", "gpu")
+    monkeypatch.setenv("KBENCH_DEVICE_MODEL", "1x NVIDIA H100")
+    monkeypatch.setattr(jax, "devices", pytest.fail)
+    with pytest.raises(Skip, match="needs 2 devices, and this machine has 1"):
+        devices.start(2)
+
+
+def test_rocm_has_its_own_name_and_no_mosaic(monkeypatch):
+    client = SimpleNamespace(platform="gpu", platform_version="rocm 70000")
+    monkeypatch.setattr(jax, "devices", lambda: [SimpleNamespace(client=client)])
+    monkeypatch.setenv("KBENCH_DEVICE", "rocm")
+    assert (len(devices.start()), Workload.runnable("rocm")) == (1, ["xla"])
+    monkeypatch.setenv("KBENCH_DEVICE", "gpu")
+    with pytest.raises(MeasurementError, match="would say gpu, but JAX started on rocm"):
+        devices.start()
+
+
+def test_a_compile_time_holds_no_import():
+    """The first compilation, which imports Pallas, is never a sample."""
+    (workload,) = (x for x in Argmax.workloads if x.startswith("vocabulary_f32"))
+    benchmark = Argmax()
+    assert benchmark.sampler("time_compile", workload, "xla").is_warm
+    assert "compiled" in vars(benchmark)
 
 
 def test_tpu_time_is_the_programs_on_the_first_chip():

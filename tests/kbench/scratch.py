@@ -42,6 +42,8 @@ class Scratch:
         built = shutil.ignore_patterns("__pycache__", "*.so", "*.cc")
         for package in PACKAGES:
             shutil.copytree(ROOT / package, self.path / package, ignore=built)
+        (self.path / "tests").mkdir()
+        shutil.copy(ROOT / "tests/requirements.txt", self.path / "tests")
         for name in (*FILES, ".gitignore"):
             shutil.copy(ROOT / name, self.path)
         config = json.loads((ROOT / "asv.conf.json").read_text())

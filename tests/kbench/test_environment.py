@@ -101,3 +101,13 @@ def test_a_run_stops_if_jax_cannot_reach_the_gpu(environments):
     with pytest.raises(KbenchError, match=r"on the GPU \(RuntimeError: no CUDA-capable device\)"):
         env.run(["benchmark.py", "discover"], env={})
     assert calls == [("-c", "cuda")]
+
+
+def test_a_nightly_comes_from_its_own_index_with_its_own_jaxlib(environments, monkeypatch):
+    (env,) = environments("3.12", KBENCH_JAX="0.12.2.dev20261201")
+    monkeypatch.setenv("KBENCH_NIGHTLY_INDEX", "file:///mirror")
+    calls = []
+    env._run_pip = lambda args, **_: calls.append(args) or ("", "", 0)
+    env._install_requirements()
+    assert calls[0][:3] == ["install", "--extra-index-url", "file:///mirror"]
+    assert calls[0][-2:] == ["jax==0.12.2.dev20261201", "jaxlib==0.12.2.dev20261201"]

@@ -3,6 +3,7 @@
 import json
 import math
 import re
+import shutil
 import subprocess
 import sys
 import sysconfig
@@ -10,7 +11,7 @@ import venv
 
 import pytest
 
-from tests.kbench.scratch import ROOT, cases
+from tests.kbench.scratch import ROOT, Scratch, cases, shared_folder
 
 pytestmark = pytest.mark.slow
 
@@ -55,17 +56,76 @@ def test_kbench_works_when_installed(scratch, tmp_path, source):
     assert commit in json.loads(index.read_text())["revision_to_hash"].values()
 
 
-def test_the_documented_kernel_is_measured(scratch):
+@pytest.fixture(scope="module")
+def extended(tmp_path_factory):
+    """A copy of the project, built in place, with all that docs/extending.md adds."""
+    repo = Scratch(tmp_path_factory.mktemp("guide") / "a repo", shared_folder(tmp_path_factory))
+    built = shutil.ignore_patterns("__pycache__", "*.so")
+    for folder in ("kernellib", "tests", "docs"):
+        shutil.copytree(ROOT / folder, repo.path / folder, ignore=built, dirs_exist_ok=True)
     page = (ROOT / "docs/extending.md").read_text()
-    blocks = re.findall(r"```\w+\n# (?:New file|At the end of) (\S+)\n(.*?)```", page, re.DOTALL)
-    for name, text in blocks:
-        scratch.append(name, f"\n{text}")
-    commit = scratch.commit("Add swiglu")
-    scratch.run_here("--quick", "-b", "Swiglu")
+    blocks = r"```\w+\n(?:#|//) (?:New file|At the end of|Among the imports of) (\S+)\n(.*?)```"
+    for name, text in re.findall(blocks, page, re.DOTALL):
+        if name == "kernellib/__init__.py":
+            old = (repo.path / name).read_text()
+            (repo.path / name).write_text(old.replace("\nif not", f"{text}\nif not"))
+        else:
+            repo.append(name, f"\n{text}")
+    objects = ROOT / ".asv/env/objects"
+    if objects.exists():  # Saves compiling the other ops.
+        shutil.copytree(objects, repo.path / "build/objects")
+    repo.run("setup", "build_ext", "--inplace", KERNELLIB_BUILD_CACHE="build/objects")
+    repo.run("docs.generate")
+    return repo
 
-    (results,) = scratch.results(commit)
+
+def test_the_documented_op_passes_the_shared_tests(extended):
+    files = "tests/test_layout.py", "tests/kernellib/ops/test_swiglu.py", "tests/kernellib/backends"
+    output = extended.run("pytest", *files, "-k", "swiglu or current", "-m", "not slow")
+    assert int(re.search(r"(\d+) passed", output)[1]) >= 15
+
+
+@pytest.mark.parametrize(
+    ("file", "old", "new", "complaint"),
+    [
+        (
+            "kernellib/__init__.py",
+            "import swiglu",
+            "import swiglu\nswiglu.__module__ = ''",
+            "exports",
+        ),
+        ("tests/kernellib/ops/test_swiglu.py", "CASES", "OTHER", "has CASES for it"),
+        (
+            "benchmarks/workloads.toml",
+            '[swiglu.tiny]\nuse = "overhead"',
+            "[swiglu.tiny]",
+            "'overhead'",
+        ),
+    ],
+)
+def test_what_an_op_leaves_out_fails_a_test(extended, file, old, new, complaint):
+    whole = (path := extended.path / file).read_text()
+    path.write_text(whole.replace(old, new))
+    try:
+        output = extended.run(
+            "pytest", "tests/test_layout.py", "-k", "swiglu", "--tb=line", expect=1
+        )
+    finally:
+        path.write_text(whole)
+    assert complaint in output
+
+
+def test_the_documented_benchmarks_are_measured(extended):
+    commit = extended.commit("Add swiglu")
+    extended.run_here("--quick", "-b", "swiglu|Transpose")
+
+    (results,) = extended.results(commit)
     for series in ("time_to_completion", "time_compile", "peakmem_process", "track_call_bytes"):
         values = cases(results, f"kernels.swiglu.Swiglu.{series}")
-        assert values["mlp_bf16", "xla"] > 0
-        assert values["mlp_bf16", "baseline"] > 0
-        assert math.isnan(values["mlp_bf16", "native"])
+        assert all(values["mlp_f32", name] > 0 for name in ("xla", "native", "baseline"))
+        assert math.isnan(values["mlp_f32", "mosaic_tpu"])
+    assert cases(results, "transpose.Transpose.time_to_completion")["64",] > 0
+    assert (
+        cases(results, "sharded_kernels.ShardedKernel.track_collectives")["swiglu.sharded", "8"]
+        == 0
+    )

@@ -4,7 +4,8 @@ import jax
 import pytest
 
 import kernellib as kl
-from kernellib.backends import ffi, gpu
+from kernellib.backends import gpu
+from kernellib.backends.native import ffi
 
 MOSAIC = ("mosaic_tpu", "mosaic_gpu")
 

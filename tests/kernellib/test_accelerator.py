@@ -5,22 +5,28 @@ import pytest
 
 import kernellib as kl
 from benchmarks import workloads
+from kbench import hardware
 from tests.kernellib.awkward_calls import CALLS
 
 pytestmark = pytest.mark.accelerator
 
 
 @pytest.fixture(autouse=True)
-def strict_promotion():
-    """Overrides the strict setting: the workloads' inputs and references are ordinary code."""
+def jax_settings():
+    """Overrides conftest's strict ones: the workloads' inputs and references are ordinary code."""
 
 
 @pytest.fixture(scope="module")
-def mosaic():
-    platform = jax.default_backend()
-    if platform not in ("gpu", "tpu"):
-        pytest.skip(f"needs a GPU or a TPU, and JAX runs on the {platform}")
+def mosaic(request):
+    """Whoever names these tests with -m has asked for an accelerator."""
+    if (platform := jax.default_backend()) == "cpu":
+        is_asked = request.config.option.markexpr == "accelerator" or hardware.insist()
+        (pytest.fail if is_asked else pytest.skip)("needs a GPU or a TPU, and JAX runs on the cpu")
     return f"mosaic_{platform}"
+
+
+def test_jaxs_usual_promotion_holds_here():
+    assert jax.config.values["jax_numpy_dtype_promotion"] == "standard"
 
 
 def skip_unless_served(mosaic, function, args):

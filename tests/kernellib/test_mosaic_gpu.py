@@ -83,7 +83,7 @@ def test_a_planted_race_raises_and_the_next_kernel_still_runs(body):
 
 @pytest.mark.parametrize("name", ONE_OF_EACH)
 def test_an_older_jax_takes_xla(name, monkeypatch):
-    monkeypatch.setattr(gpu, "OLDEST_JAX", (99, 0, 0))
+    monkeypatch.setattr(gpu.target, "OLDEST_JAX", (99, 0, 0))
     choice = default_choice(name)
     assert choice.implementation == "xla"
     assert f"needs JAX 99.0.0 or newer, and this is {jax.__version__}" in choice.reason
@@ -102,7 +102,7 @@ def test_an_older_jax_takes_xla(name, monkeypatch):
 )
 def test_the_local_gpu_decides_what_is_served(kind, capability, memory_bound, matmul, monkeypatch):
     device = types.SimpleNamespace(platform="gpu", device_kind=kind, compute_capability=capability)
-    monkeypatch.setattr(gpu, "get_default_device", lambda: device)
+    monkeypatch.setattr(gpu.target, "get_default_device", lambda: device)
     assert memory_bound in default_choice("write-ragged").reason
     assert matmul in default_choice("segmented").reason
 

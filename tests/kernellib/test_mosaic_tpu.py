@@ -12,8 +12,9 @@ from jax.experimental.pallas import tpu as pltpu
 
 import kernellib as kl
 from benchmarks import workloads
-from kernellib.backends import tpu, tpu_interpreter
+from kernellib.backends import tpu
 from kernellib.backends.options import KernelOptions
+from kernellib.backends.tpu import interpreter
 from kernellib.ops.rope.mosaic_tpu import _cos_sin
 from tests.kernellib.awkward_calls import SEQ_MINOR, Call, matmul, rope, search, whole_numbers
 
@@ -66,8 +67,8 @@ def choice_for(function, *args):
 
 
 def interpret_with(monkeypatch, **changes):
-    changed = dataclasses.replace(tpu_interpreter.PARAMETERS, **changes)
-    monkeypatch.setattr(tpu_interpreter, "PARAMETERS", changed)
+    changed = dataclasses.replace(interpreter.PARAMETERS, **changes)
+    monkeypatch.setattr(interpreter, "PARAMETERS", changed)
 
 
 def check_interpreted(call, tiles):

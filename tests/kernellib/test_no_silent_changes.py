@@ -20,7 +20,8 @@ from kernellib.backends.checks import INTEGERS
 from kernellib.backends.op import Op, Request
 from kernellib.backends.sharding import Dims
 from tests.kernellib import reference
-from tests.kernellib.cases import CASES, assert_matches, ints
+from tests.kernellib.case import assert_matches, ints
+from tests.kernellib.cases import CASES
 from tests.kernellib.reference import examples, normal, wide
 
 Preset = lax.DotAlgorithmPreset

@@ -15,7 +15,7 @@ from tests.kernellib.backends.test_selection import (
 FLAGS = "-O1 -fsanitize=address,undefined -fno-sanitize-recover=all -DKL_EMULATE_AVX512"
 PROGRAM = f"""{WITHOUT_EDITABLE}
 import pytest
-from kernellib.backends import ffi
+from kernellib.backends.native import ffi
 assert hasattr(ffi._open(), "__asan_init"), "the sanitized library was not the one loaded"
 sys.exit(pytest.main(sys.argv[1:]))
 """

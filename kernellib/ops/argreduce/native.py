@@ -6,7 +6,8 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from kernellib.backends import checks, ffi
+from kernellib.backends import checks
+from kernellib.backends.native import ffi
 
 _FLOATS = (*checks.FLOATS, np.dtype(jnp.float8_e5m2), np.dtype(jnp.float8_e4m3fn))
 

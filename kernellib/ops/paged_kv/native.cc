@@ -1,7 +1,7 @@
-#include "kernellib/backends/handler.h"
+#include "kernellib/backends/native/handler.h"
 
 #define KL_KERNELS "kernellib/ops/paged_kv/native_kernels.h"
-#include "kernellib/backends/for_each_isa.h"
+#include "kernellib/backends/native/for_each_isa.h"
 
 namespace kernellib {
 namespace {

@@ -2,8 +2,9 @@
 
 import jax
 
-from kernellib.backends import checks, ffi
+from kernellib.backends import checks
 from kernellib.backends.errors import UnsupportedError
+from kernellib.backends.native import ffi
 
 TAKES_STACKS = True
 

@@ -1,4 +1,4 @@
-#include "kernellib/backends/handler.h"
+#include "kernellib/backends/native/handler.h"
 
 namespace kernellib {
 
@@ -23,7 +23,7 @@ struct Rotation {
 }  // namespace kernellib
 
 #define KL_KERNELS "kernellib/ops/rope/native_kernels.h"
-#include "kernellib/backends/for_each_isa.h"
+#include "kernellib/backends/native/for_each_isa.h"
 
 namespace kernellib {
 

@@ -5,7 +5,7 @@ import math
 import jax
 import numpy as np
 
-from kernellib.backends import ffi
+from kernellib.backends.native import ffi
 from kernellib.ops.rope.rotation import Rotation, fixed_point_turns
 
 

@@ -1,8 +1,8 @@
-#include "kernellib/backends/handler.h"
+#include "kernellib/backends/native/handler.h"
 #include "kernellib/ops/segmented_matmul/native_blocks.h"
 
 #define KL_KERNELS "kernellib/ops/segmented_matmul/native_kernels.h"
-#include "kernellib/backends/for_each_isa.h"
+#include "kernellib/backends/native/for_each_isa.h"
 
 namespace kernellib {
 namespace {

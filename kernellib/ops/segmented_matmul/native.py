@@ -4,7 +4,8 @@ import jax
 import numpy as np
 from jax import lax
 
-from kernellib.backends import checks, ffi
+from kernellib.backends import checks
+from kernellib.backends.native import ffi
 
 
 def _product(

@@ -1,7 +1,7 @@
 // Products as blocks of the three arrays, and how they are cut into tasks.
 #pragma once
 
-#include "kernellib/backends/runtime.h"
+#include "kernellib/backends/native/runtime.h"
 
 namespace kernellib {
 

@@ -28,14 +28,14 @@ def test_both_slowdowns_in_64_commits_are_named_past_a_broken_build(toy):
         return (1.3 if n >= 21 else 1) * (1.2 if n >= 47 else 1)
 
     # Every build differs, and the broken one is among the first to be tried.
-    commits = [toy.step(a=cost(n), b=1 + n / 1e6, broken=n == 31) for n in range(64)]
+    commits = [toy.step(a=cost(n), b=1 + n / 1e6, broken=n == 25) for n in range(64)]
     named, document, text = blame(toy, commits, "-b", WORK, NOISE=0.015)
     assert named == {(21, "a"), (47, "a")}
     assert document["ranges"] == []
     first = document["culprits"][0]
     assert list(first) == ["at", "benchmark", "params", "ratio", "low", "high", "causes"]
     assert 1 < first["low"] < 1.3 < first["high"]
-    assert f"Stepped over {commits[31][:8]}" in text
+    assert f"Stepped over {commits[25][:8]}" in text
     assert "unmeasured" not in text
 
 

@@ -14,6 +14,7 @@ from kbench.asv_bridge import building
 from kbench.compare import calibrate, planting
 from tests.kbench.scratch import ROOT, git
 
+PLAN = planting.Plan.of(ROOT)
 # It needs no JAX, so a pair is cheap, and its series repeats, so a loaded machine cannot move it.
 SUITE = """
 import importlib.util, pathlib
@@ -160,7 +161,7 @@ def test_the_calibration_counts_false_flags_and_missed_slowdowns():
 |          | 5.1μs                    | 5.2μs                   | 1.02    | d         |
 """
     rows = calibrate.asv_rows(table)
-    assert calibrate.score({(6, 7): rows}, {(planted, 7), ("d", 2)}) == {
+    assert calibrate.score(PLAN, {(6, 7): rows}, {(planted, 7), ("d", 2)}) == {
         "cases": 4,
         "comparisons": 3,
         "flagged": ["b c6 c7"],
@@ -169,15 +170,15 @@ def test_the_calibration_counts_false_flags_and_missed_slowdowns():
         "planted": [1.18],
         "missed": [],
     }
-    assert calibrate.score({(6, 7): rows}, {(planted, 6)})["missed"] == [(planted, 7)]
-    assert len(calibrate.score({(0, 1): rows}, set())["flagged"]) == 2
+    assert calibrate.score(PLAN, {(6, 7): rows}, {(planted, 6)})["missed"] == [(planted, 7)]
+    assert len(calibrate.score(PLAN, {(0, 1): rows}, set())["flagged"]) == 2
 
 
 def test_the_calibration_plants_in_every_place_that_it_names(scratch, tmp_path):
     shutil.copytree(ROOT / "kernellib", scratch.path / "kernellib", dirs_exist_ok=True)
     scratch.commit("good")
-    planting.plant(scratch.path, tmp_path / "clone")
-    for number, places in planting.PLANTS.items():
+    PLAN.plant(scratch.path, tmp_path / "clone")
+    for number, places in PLAN.plants.items():
         added = git(tmp_path / "clone", "show", "-U0", f"c{number}")
         native = [place for place in places if place.endswith(".cc")]
         assert added.count("+struct Slower") == len(native)

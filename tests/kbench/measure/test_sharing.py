@@ -30,7 +30,7 @@ EDITS = {
     "the program": (NATIVE, "flip = 0 if largest", "flip = 1 if largest", False),
     "Python on the way": (NATIVE, "    sign_bit =", "    sum(range(10**6))\n    sign_bit =", False),
     "the kernel that Python picks": (
-        "backends/ffi.py",
+        "backends/native/ffi.py",
         'os.environ.get("KERNELLIB_ISA")',
         'os.environ.get("KERNELLIB_ISA", "portable")',
         False,

@@ -127,7 +127,7 @@ def test_a_handler_that_xla_refuses_does_not_stop_jax(tmp_path):
     for source in tmp_path.glob("kernellib/**/native.cc"):
         if source.parent.name != "paged_kv":
             source.unlink()
-    header = tmp_path / "kernellib/backends/handler.h"
+    header = tmp_path / "kernellib/backends/native/handler.h"
     other = (
         '#include "xla/ffi/api/c_api.h"\n#undef XLA_FFI_API_MAJOR\n#define XLA_FFI_API_MAJOR 9\n'
     )

@@ -14,7 +14,8 @@ from jax.sharding import AxisType, NamedSharding
 
 import kernellib as kl
 from tests.kernellib.backends.test_transformations import DIFFERENTIABLE, gradient, variants
-from tests.kernellib.cases import CASES, assert_matches
+from tests.kernellib.case import assert_matches
+from tests.kernellib.cases import CASES
 from tests.kernellib.reference import normal
 
 WAYS = [(name, way) for name, case in CASES.items() for way in case.shardings]

@@ -6,9 +6,10 @@ import numpy as np
 import pytest
 from jax.test_util import check_grads
 
-from tests.kernellib.cases import CASES, assert_matches
+from tests.kernellib.case import assert_matches
+from tests.kernellib.cases import CASES
 
-DIFFERENTIABLE = [name for name in CASES if name != "argmax"]
+DIFFERENTIABLE = [name for name, case in CASES.items() if case.has_gradient]
 
 
 @pytest.fixture(params=CASES)

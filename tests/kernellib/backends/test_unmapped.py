@@ -14,7 +14,8 @@ from jax.sharding import AxisType
 import kernellib as kl
 from tests.kernellib.backends.test_sharding import make_mesh, run_compiled, shard
 from tests.kernellib.backends.test_transformations import gradient
-from tests.kernellib.cases import CASES, assert_matches, ints
+from tests.kernellib.case import assert_matches, ints
+from tests.kernellib.cases import CASES
 from tests.kernellib.reference import examples, normal
 from tests.kernellib.test_growth import floats, sparse_product
 from tests.kernellib.test_growth import ints as indices
@@ -62,7 +63,7 @@ def test_any_choice_of_mapped_operands_equals_a_loop(name, data):
         )
 
     def everything(function, args):
-        return function(*args), name != "argmax" and gradient(as_case(function), None, args)
+        return function(*args), case.has_gradient and gradient(as_case(function), None, args)
 
     assert_matches(
         jax.jit(everything, static_argnums=0)(mapped, args), everything(looped, args), 1e-3

@@ -7,6 +7,7 @@ from hypothesis import strategies as st
 
 import kernellib as kl
 from kernellib.ops.argreduce import api
+from tests.kernellib.case import Case
 from tests.kernellib.reference import FLOATS, examples, normal, wide
 
 OTHERS = [np.dtype(t) for t in (bool, "i1", "u1", "i2", "u2", "i4", "u4")]
@@ -134,3 +135,14 @@ def test_rows_around_the_length_of_a_vector(cpu_path, dtype):
     found = jax.jit(lambda xs: [kl.argmax(x, 1, implementation=cpu_path) for x in xs])(arrays)
     for x, actual in zip(arrays, found, strict=True):
         np.testing.assert_array_equal(actual, x.astype(np.float64).argmax(1))
+
+
+CASES = {
+    "argmax": Case(
+        lambda x, **options: (kl.argmax(x, 1, **options), kl.argmin(x, **options)),
+        lambda x: (wide(x).argmax(1), wide(x).argmin()),
+        (normal((8, 12)).round(),),
+        {"rows": (0,)},
+        has_gradient=False,
+    ),
+}

@@ -9,6 +9,7 @@ import pytest
 
 import kernellib as kl
 from tests.kernellib import reference
+from tests.kernellib.case import Case, ints
 from tests.kernellib.reference import FLOATS, assert_close, normal, wide
 
 QUANTISED = [np.dtype(t) for t in (np.int8, jnp.float8_e4m3fn, jnp.float8_e5m2)]
@@ -165,3 +166,38 @@ def test_bad_input(changes, error, message):
     given = {"rhs": rhs, "group_sizes": [1, 1, 1], "rhs_scales": scales, "group_offset": 1}
     with pytest.raises(error, match=message):
         kl.grouped_matmul(normal((3, 4)), **given | changes)
+
+
+RNG = np.random.default_rng(0)
+
+
+def held_experts(lhs, rhs, scales, sizes, **options):
+    """Integers stand for the weights and their scales, which have no gradient."""
+    scaled = {"rhs_scales": scales.astype(np.float32) / 8, "group_offset": 1}
+    return kl.grouped_matmul(lhs, rhs.astype(np.int8), sizes, **scaled, **options)
+
+
+def expected_of_held_experts(lhs, rhs, scales, sizes):
+    weights = reference.among_zeros(reference.dequantised(rhs, scales / 8), 1, len(sizes))
+    return reference.grouped_matmul(lhs, weights, sizes)
+
+
+CASES = {
+    "held_experts": Case(
+        held_experts,
+        expected_of_held_experts,
+        (
+            normal((16, 12)),
+            RNG.integers(-3, 4, (4, 12, 8), np.int32),
+            RNG.integers(1, 4, (4, 3, 8), np.int32),
+            ints(2, 3, 0, 5, 3, 2),
+        ),
+        {
+            "contracted": (1, 1, None, None),
+            "rows": (0, None, None, None),
+            "columns": (None, 2, 2, None),
+            "groups": (None, 0, 0, None),
+        },
+        has_mosaic=False,
+    ),
+}

@@ -7,6 +7,7 @@ from hypothesis import strategies as st
 
 import kernellib as kl
 from tests.kernellib import reference
+from tests.kernellib.case import Case, ints
 from tests.kernellib.reference import FLOATS, examples, normal, wide
 
 DTYPES = [*FLOATS, *map(np.dtype, (jnp.float8_e4m3fn, jnp.float8_e5m2, jnp.int8))]
@@ -262,3 +263,28 @@ def test_debug_checks_report_from_inside_jit():
             jax.block_until_ready(write(jnp.array([7])))
     # The failure would otherwise be raised again at exit.
     jax._src.dispatch.runtime_tokens.clear()
+
+
+def write_copies(key_pages, value_pages, *rest, **options):
+    return kl.paged_write(key_pages * 1, value_pages * 1, *rest, **options)
+
+
+def expected_write(key_pages, value_pages, keys, values, *rest):
+    return reference.paged_write(key_pages, keys, *rest), reference.paged_write(
+        value_pages, values, *rest
+    )
+
+
+CASES = {
+    "paged_write": Case(
+        write_copies,
+        expected_write,
+        (
+            *(normal((4, 4, 2, 3), seed=seed) for seed in (0, 1)),
+            *(normal((2, 4, 3, 3), seed=seed) for seed in (2, 3)),
+            ints([2, 0], [-1, 3]),
+            ints(1, 0),
+        ),
+        {"heads": (0, 0, 1, 1, None, None), "pages": (1, 1, None, None, None, None)},
+    ),
+}

@@ -9,6 +9,7 @@ from hypothesis import strategies as st
 
 import kernellib as kl
 from tests.kernellib import reference
+from tests.kernellib.case import Case
 from tests.kernellib.reference import FLOATS, assert_close, examples, normal, wide
 
 
@@ -163,3 +164,16 @@ def test_zero_sized(implementation, shape):
 def test_bad_input(arguments, error, message):
     with pytest.raises(error, match=message):
         kl.rope(**{"x": np.ones((2, 3, 4), np.float32)} | arguments)
+
+
+RNG = np.random.default_rng(0)
+
+
+CASES = {
+    "rope": Case(
+        kl.rope,
+        reference.rope,
+        (normal((4, 4, 4, 6)), RNG.integers(0, 99, (4, 4), np.int32)),
+        {"batch": (0, 0), "heads": (1, None), "seq": (2, 1)},
+    ),
+}

@@ -11,6 +11,7 @@ from hypothesis import given
 
 import kernellib as kl
 from tests.kernellib import reference
+from tests.kernellib.case import Case
 from tests.kernellib.ops.test_rope import calls
 from tests.kernellib.reference import assert_close, examples, normal
 
@@ -134,3 +135,20 @@ def test_bad_input_donates_nothing(arguments, error, message):
     with pytest.raises(error, match=message):
         kl.rope(x, **{"in_place": True} | arguments)
     assert not x.is_deleted()
+
+
+RNG = np.random.default_rng(0)
+
+
+def mrope_in_place(x, positions, **options):
+    return kl.rope(x * 1, positions, scaling={"mrope_section": [1, 1, 1]}, in_place=True, **options)
+
+
+CASES = {
+    "mrope": Case(
+        mrope_in_place,
+        lambda x, positions: reference.mrope(x, positions, [0, 1, 2]),
+        (normal((4, 2, 4, 6)), RNG.integers(0, 99, (3, 4, 4), np.int32)),
+        {"batch": (0, 1), "seq": (2, 2)},
+    ),
+}

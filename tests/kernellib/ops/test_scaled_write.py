@@ -7,8 +7,16 @@ import pytest
 
 import kernellib as kl
 from tests.kernellib import reference
+from tests.kernellib.case import Case, ints
 from tests.kernellib.ops.test_experts import QUANTISED
-from tests.kernellib.ops.test_paged_kv import LAYOUTS, assert_same_bits, check_table, random_pools
+from tests.kernellib.ops.test_paged_kv import (
+    LAYOUTS,
+    assert_same_bits,
+    check_table,
+    expected_write,
+    random_pools,
+    write_copies,
+)
 from tests.kernellib.reference import FLOATS, normal, wide
 
 TABLE, OFFSETS = [[2, 0], [-1, 3]], [3, 6]
@@ -118,3 +126,29 @@ def test_bad_input_donates_nothing(changes, error, message):
     with pytest.raises(error, match=message):
         kl.paged_write(*pools, page_table=TABLE, offsets=OFFSETS, **given)
     assert not any(pool.is_deleted() for pool in pools)
+
+
+def scaled_write(*args, **options):
+    *rest, root, offsets = args
+    return write_copies(*rest, offsets, key_scale=1 + root * root, value_scale=4, **options)
+
+
+def expected_scaled_write(key_pages, value_pages, keys, values, table, root, offsets):
+    stored = keys / (1 + root * root)[:, None, None], values / 4
+    return expected_write(key_pages, value_pages, *stored, table, offsets)
+
+
+CASES = {
+    "scaled_write": Case(
+        scaled_write,
+        expected_scaled_write,
+        (
+            *(normal((4, 4, 2, width), seed=width) for width in (3, 2)),
+            *(normal((2, 4, 3, width), seed=width + 2) for width in (3, 2)),
+            ints([2, 0], [-1, 3]),
+            normal(4),
+            ints(1, 0),
+        ),
+        {"heads": (0, 0, 1, 1, None, 0, None), "pages": (1, 1, *[None] * 5)},
+    ),
+}

@@ -9,6 +9,7 @@ from hypothesis import strategies as st
 
 import kernellib as kl
 from tests.kernellib import reference
+from tests.kernellib.case import Case, ints
 from tests.kernellib.reference import FLOATS, assert_close, examples, normal, wide
 
 OPS = ["segmented_matmul", "grouped_matmul"]
@@ -204,3 +205,24 @@ def test_bad_input(op, changes, error, message):
     arrays = [given.pop(name) for name in ("lhs", "rhs", "sizes")]
     with pytest.raises(error, match=message):
         getattr(kl, OPS[op])(*arrays, **given)
+
+
+CASES = {
+    "segmented_matmul": Case(
+        kl.segmented_matmul,
+        reference.segmented_matmul,
+        (normal((4, 16)), normal((16, 8), seed=1), ints(3, 0, 7, 4)),
+        {"rows": (0, None, None), "columns": (None, 1, None), "contracted": (1, 0, None)},
+    ),
+    "grouped_matmul": Case(
+        kl.grouped_matmul,
+        reference.grouped_matmul,
+        (normal((16, 4)), normal((4, 4, 8), seed=1), ints(3, 0, 7, 4)),
+        {
+            "rows": (0, None, None),
+            "columns": (None, 2, None),
+            "contracted": (1, 1, None),
+            "groups": (None, 0, None),
+        },
+    ),
+}

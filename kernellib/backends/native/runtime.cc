@@ -1,4 +1,4 @@
-#include "kernellib/backends/runtime.h"
+#include "kernellib/backends/native/runtime.h"
 
 #include <chrono>
 #include <condition_variable>

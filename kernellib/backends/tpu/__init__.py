@@ -13,9 +13,9 @@ from jax.experimental import pallas as pl
 from jax.experimental.pallas import tpu as pltpu
 from jax.typing import DTypeLike
 
-from kernellib.backends import tpu_interpreter
 from kernellib.backends.errors import UnsupportedError
 from kernellib.backends.options import KernelOptions
+from kernellib.backends.tpu import interpreter
 
 # A vector register, and a tile of memory, is SUBLANES x LANES.
 LANES = 128
@@ -140,4 +140,4 @@ def call(
                 metadata={"grid_steps": str(steps)},  # Shows in the compiled program's text.
             )(*arguments)
 
-    return tpu_interpreter.checked(run, name) if options.interpret else run(False)
+    return interpreter.checked(run, name) if options.interpret else run(False)

@@ -7,6 +7,7 @@ from hypothesis import strategies as st
 from jax.experimental.sparse import BCOO, BCSR
 
 import kernellib as kl
+from tests.kernellib.case import Case
 from tests.kernellib.reference import FLOATS, assert_close, examples, normal, wide
 
 
@@ -170,3 +171,67 @@ def test_bad_input():
     ]:
         with pytest.raises(error, match=message):
             call()
+
+
+RNG = np.random.default_rng(0)
+INDICES = np.stack(np.divmod(np.sort(RNG.permutation(64)[:16]), 8), axis=1).astype(np.int32)
+INDPTR = np.searchsorted(INDICES[:, 0], np.arange(9)).astype(np.int32)
+
+
+def dense(data, indices):
+    out = np.zeros((8, 8))
+    np.add.at(out, tuple(indices.T), wide(data))
+    return out
+
+
+def dense_of_csr(data, columns, indptr):
+    return dense(data, np.stack([np.repeat(np.arange(8), np.diff(indptr)), columns], axis=1))
+
+
+def masked_fromdense(x, mask, **options):
+    m = kl.sparse.fromdense(x * mask.astype(x.dtype), 18, **options)
+    return m.data, m.indices
+
+
+def expected_fromdense(x, mask):
+    indices = np.vstack([np.argwhere(mask), [[8, 8]] * 2])
+    return np.append(wide(x)[mask != 0], [0, 0]), indices
+
+
+CASES = {
+    "fromdense": Case(
+        masked_fromdense,
+        expected_fromdense,
+        (normal((8, 8)), dense(np.ones(16), INDICES).astype(np.int32)),
+        {"rows": (0, 0)},
+        has_mosaic=False,
+    ),
+    "todense": Case(
+        lambda *buffers, **options: kl.sparse.todense(BCOO(buffers, shape=(8, 8)), **options),
+        dense,
+        (normal(16), INDICES),
+        {"entries": (0, 0)},
+        has_mosaic=False,
+    ),
+    "bcoo_matmul": Case(
+        lambda x, *buffers, **options: kl.sparse.matmul(BCOO(buffers, shape=(8, 8)), x, **options),
+        lambda x, *buffers: dense(*buffers) @ wide(x),
+        (normal((8, 4)), normal(16, seed=1), INDICES),
+        {"entries": (None, 0, 0), "columns": (1, None, None), "contracted": (0, None, None)},
+        has_mosaic=False,
+    ),
+    "bcsr_matvec": Case(
+        lambda v, *buffers, **options: kl.sparse.matvec(BCSR(buffers, shape=(8, 8)), v, **options),
+        lambda v, *buffers: dense_of_csr(*buffers) @ wide(v),
+        (normal(8), normal(16, seed=1), INDICES[:, 1].copy(), INDPTR),
+        {"entries": (None, 0, 0, None), "contracted": (0, None, None, None)},
+        has_mosaic=False,
+    ),
+    "bcsr_todense": Case(
+        lambda *buffers, **options: kl.sparse.todense(BCSR(buffers, shape=(8, 8)), **options),
+        dense_of_csr,
+        (normal(16), INDICES[:, 1].copy(), INDPTR),
+        {"entries": (0, 0, None)},
+        has_mosaic=False,
+    ),
+}

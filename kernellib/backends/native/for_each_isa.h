@@ -4,7 +4,7 @@
 // With KL_EMULATE_AVX512, the 64-byte path is built from AVX2 instructions. That tests its logic
 // on a CPU that cannot run it.
 
-#include "kernellib/backends/runtime.h"
+#include "kernellib/backends/native/runtime.h"
 
 #define KL_PRAGMA(...) _Pragma(#__VA_ARGS__)
 #if defined(__clang__)
@@ -19,7 +19,7 @@
 #define KL_X86_BITS 0
 namespace kernellib::portable {
 constexpr int kVectorBytes = 16;
-#include "kernellib/backends/simd.h"
+#include "kernellib/backends/native/simd.h"
 #include KL_KERNELS
 }  // namespace kernellib::portable
 #undef KL_X86_BITS
@@ -30,7 +30,7 @@ constexpr int kVectorBytes = 16;
 KL_BEGIN_TARGET("avx2,fma,f16c")
 namespace kernellib::avx2 {
 constexpr int kVectorBytes = 32;
-#include "kernellib/backends/simd.h"
+#include "kernellib/backends/native/simd.h"
 #include KL_KERNELS
 }  // namespace kernellib::avx2
 KL_END_TARGET
@@ -45,7 +45,7 @@ KL_BEGIN_TARGET("avx2,fma,f16c,avx512f,avx512bw,avx512dq,avx512vl")
 #endif
 namespace kernellib::avx512 {
 constexpr int kVectorBytes = 64;
-#include "kernellib/backends/simd.h"
+#include "kernellib/backends/native/simd.h"
 #include KL_KERNELS
 }  // namespace kernellib::avx512
 KL_END_TARGET

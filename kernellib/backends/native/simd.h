@@ -179,7 +179,7 @@ KL_INLINE void Store(Float16* to, Vec<float> values) {
 #endif
 }
 
-#include "kernellib/backends/simd_bytes.h"
+#include "kernellib/backends/native/simd_bytes.h"
 
 KL_INLINE uint64_t FirstBits(int64_t count) { return count > 0 ? ~0ull >> (64 - count) : 0; }
 

@@ -1,7 +1,7 @@
 // Binds a kernel to XLA's FFI.
 #pragma once
 
-#include "kernellib/backends/runtime.h"
+#include "kernellib/backends/native/runtime.h"
 #include "xla/ffi/api/ffi.h"
 
 namespace kernellib {

@@ -1,0 +1,77 @@
+"""What goes into an environment, and which of that belongs to one build."""
+
+import re
+import shlex
+from collections.abc import Iterator, Mapping
+from importlib import metadata
+from pathlib import Path
+
+from packaging.requirements import Requirement
+from packaging.utils import canonicalize_name
+
+from ..measure.processes import KBENCH
+
+PINNED = dict(re.findall(r"^(\w+)==(.*)", (KBENCH / "requirements.txt").read_text(), re.MULTILINE))
+BUILD_TOOLS = ("setuptools>=70.1", "wheel")
+# These are the environment's, and the same for all of its builds.
+OF_JAX = re.compile(r"jax|jaxlib|jax-(cuda|rocm).*|numpy|scipy|ml-dtypes|opt-einsum")
+
+# In the place of asv's own, which fail on a second wheel and replace the pinned JAX.
+BUILD_COMMAND = ["python -m pip wheel --no-deps --wheel-dir {build_cache_dir} {build_dir}"]
+INSTALL_COMMAND = [
+    "in-dir={env_dir} python -m pip install --no-deps --force-reinstall {wheel_file}",
+    "in-dir={env_dir} python -m pip install {wheel_file}",
+]
+
+
+def _name(requirement: str) -> str:
+    return canonicalize_name(re.split(r"[^\w.-]", requirement.removeprefix("pip+"))[0])
+
+
+def _declared(name: str, version: str | None) -> list[str]:
+    """As asv's matrix has it: a bare version is exact, and a name may bring pip's flags."""
+    name, version = name.removeprefix("pip+"), version or ""
+    text = f"{name}=={version}" if version[:1].isdigit() else f"{name}{version}"
+    return shlex.split(text) if text.startswith("-") else [text]
+
+
+def of_environment(
+    matrix: Mapping[str, str], for_building: Mapping[str, str], jax_extra: str | None
+) -> list[str]:
+    """pip's arguments. `for_building` is what asv adds, such as pyproject.toml's `requires`."""
+    wanted = [f"asv_runner=={PINNED['asv_runner']}", *BUILD_TOOLS]
+    if jax_extra and jax_extra.startswith("cuda"):
+        wanted.append("absl-py")  # Mosaic GPU imports it without depending on it.
+    for name, version in for_building.items():
+        if _name(name) not in ("asv-runner", *(("jax", "jaxlib") if "jax" in matrix else ())):
+            wanted += _declared(name, version)
+    for name, version in matrix.items():
+        wanted += _declared(f"jax[{jax_extra}]" if name == "jax" and jax_extra else name, version)
+    return wanted
+
+
+def pins(matrix: Mapping[str, str]) -> str:
+    """pip's constraints, under which a commit is installed."""
+    exact = (item for item in matrix.items() if (item[1] or "")[:1].isdigit())
+    return "".join(f"{_name(name)}=={version}\n" for name, version in exact)
+
+
+def installed_project(name: str, packages: str) -> metadata.Distribution | None:
+    """asv's `project` is only a title in some suites. Then it is what pip last took from a file."""
+    if named := next(iter(metadata.distributions(name=name, path=[packages])), None):
+        return named
+    local = Path(packages).glob("*.dist-info/direct_url.json")
+    newest = max(local, key=lambda path: path.stat().st_mtime, default=None)
+    return metadata.Distribution.at(newest.parent) if newest else None
+
+
+def bounded_dependencies(
+    project: metadata.Distribution, packages: str, matrix: Mapping[str, str]
+) -> Iterator[metadata.Distribution]:
+    """Those whose version the commit restricts, so that installing another may replace them."""
+    for requirement in map(Requirement, project.requires or ()):
+        name = canonicalize_name(requirement.name)
+        is_optional = "extra" in str(requirement.marker)
+        is_shared = OF_JAX.fullmatch(name) or name in map(_name, matrix)
+        if requirement.specifier and not (is_optional or is_shared):
+            yield from metadata.distributions(name=name, path=[packages])

@@ -1,0 +1,1 @@
+"""What the native kernels share: their loading, XLA's FFI, threads and vectors."""

@@ -1,0 +1,139 @@
+"""How often an accelerator is started. The engine and the suite are real, and the device is not."""
+
+import collections
+import contextlib
+import os
+import random
+import sys
+import types
+
+import pytest
+from asv.benchmarks import Benchmarks
+
+from kbench.asv_bridge import environment, measurement, suite
+from kbench.hardware import Device
+from kbench.measure import history
+from kbench.measure.builds import Side
+from kbench.measure.comparison import Comparison
+from kbench.measure.findings import Finding
+from kbench.measure.processes import Reply
+from kbench.measure.sets import Bench
+from kbench.measure.trials import NEEDS_THE_BUILD
+from tests.kbench.report.store import RATIO, ROOT, discover
+
+OF_THE_LIBRARY = ("kernels.", "sparse.", "overhead.", "sharded_kernels.")
+
+
+class NoisyWorker:
+    """So noisy that no time is ever settled early."""
+
+    def __init__(self, side, log):
+        self.side, self.names, self.bias = side, set(), random.lognormvariate(0, 0.5)
+        log.append(self)
+
+    def send(self, method, name=None, *args):
+        timing = {"seconds": self.bias, "calls": 1, "repeat": 1, "can_be_sliced": False}
+        values = {"open": timing, "turn": timing, "read": 1, "tear_down": 1, "startup": 9.0}
+        self.reply = Reply("ok", values.get(method))
+        if method == "programs":
+            self.reply = Reply("ok", ({}, [(f"{self.side.title}{x}", False) for x in name]))
+        elif method in ("open", "read"):
+            self.names.add(name)
+            if self.side.withheld and name.startswith(OF_THE_LIBRARY[1:]):
+                self.reply = Reply(NEEDS_THE_BUILD, name)
+
+    def receive(self, timeout):
+        return self.reply
+
+    def ask(self, timeout, *request):
+        self.send(*request)
+        return self.reply
+
+    def output(self):
+        return ""
+
+    def close(self):
+        pass
+
+
+def cases_on(platform, monkeypatch, patterns=None):
+    monkeypatch.setattr(environment, "device", lambda: Device(platform))
+    benchmarks = Benchmarks.__new__(Benchmarks)
+    conf, found = types.SimpleNamespace(benchmark_dir=""), list(discover().values())
+    suite.selects_exact_names(Benchmarks.__init__, benchmarks, conf, found, patterns)
+    return [case for case in suite.selected(benchmarks) if not case.missing_hardware(platform)]
+
+
+@pytest.fixture
+def sides(tmp_path):
+    for name in "ab":
+        (tmp_path / name / "library").mkdir(parents=True)
+    return [Side(name, "python", {}, name, tmp_path / name) for name in "ab"]
+
+
+@pytest.mark.parametrize("platform", ["gpu", "tpu"])
+def test_a_commit_and_its_control_start_the_device_at_most_sixty_times(
+    platform, sides, monkeypatch
+):
+    cases, started = cases_on(platform, monkeypatch), []
+    bench = Bench.on(platform, lambda side, _: NoisyWorker(side, started))
+    terms, stored = history.Terms(bench, 0, True, 0, 2.0), 0
+    for batch in bench.batches(cases):
+        plans = [history.Plan(x, sides, x.operands(discover(), platform)) for x in batch]
+        stored += sum(len(found) for _, found in history.measure(plans, terms))
+    assert stored == len(cases) > 1000
+    # On a machine of under eight devices these two start no back end.
+    spared = ("overhead.Import.", "sharding.HostLocalToGlobal.")
+    starts = sum(not any(name.startswith(spared) for name in x.names) for x in started)
+    assert starts + 2 * measurement.MOST_EXPLAINED_ON_A_DEVICE <= 60
+
+
+def test_ratios_divide_device_times_and_peaks_must_be_asked_for(monkeypatch):
+    cases = cases_on("gpu", monkeypatch)
+    ratio = next(case for case in cases if case.benchmark == RATIO)
+    assert {x.benchmark.split(".")[-1] for x in ratio.operands(discover(), "gpu")} == {
+        "time_on_device"
+    }
+    assert not any(case.is_a_peak for case in cases)
+    asked = collections.Counter(x.is_a_peak for x in cases_on("gpu", monkeypatch, "Rope.*peak"))
+    assert list(asked) == [True]
+
+
+def test_a_comparison_is_not_charged_for_starting(sides, monkeypatch):
+    clock, started = types.SimpleNamespace(now=0.0), []
+
+    def start(side, number):
+        clock.now += 4.5  # Both sides start at once, in the 9 s that they report.
+        return NoisyWorker(side, started)
+
+    monkeypatch.setattr("kbench.measure.comparison.monotonic", lambda: clock.now)
+    finding = Finding(cases_on("gpu", monkeypatch, "TinyCall.time_eager")[0])
+    Comparison(Bench.on("gpu", start), sides, 0.05, share=False).run([finding], budget=5)
+    assert len(finding.pairs) >= 4
+
+
+@pytest.mark.slow
+def test_real_workers_serve_several_families_in_turn(tmp_path, monkeypatch):
+    """With the CPU in the place of a device that is slow to start."""
+    patterns = ["TinyCall.*'arg", r"Argmax.time_to_completion\('vocabulary_f.*'xla", "DevicePut"]
+    cases, started = cases_on("cpu", monkeypatch, patterns), []
+    conf = types.SimpleNamespace(
+        launch_method=None, benchmark_dir=ROOT / "benchmarks", env_dir=tmp_path
+    )
+    variables = os.environ | {"KBENCH_DEVICE": "cpu", "PYTHONPATH": ""}
+    sides = []
+    for name in "ab":
+        (tmp_path / name).mkdir()
+        (tmp_path / name / "kernellib").symlink_to(ROOT / "kernellib")
+        sides.append(Side(name, sys.executable, variables, name, tmp_path / name))
+    with contextlib.closing(suite.Workers(conf, {})) as workers:
+        bench = Bench(lambda *x: started.append(x) or workers.start(*x), "samples", True, True)
+        (batch,), terms = bench.batches(cases), history.Terms(bench, 0, True, 0, 2.0)
+        plans = [history.Plan(case, sides) for case in batch]
+        found = {k: x for _, each in history.measure(plans, terms) for k, x in each.items()}
+    assert all(x.value > 0 for results in found.values() for x in results.values())
+    shared = {
+        case.benchmark.split(".")[0] for case, x in found.items() if x[sides[0]].record.shared
+    }
+    assert (len(found), "dispatch" in shared, "overhead" in shared) == (7, True, False)
+    assert len(started) <= 7

@@ -1,0 +1,121 @@
+"""What keeps the parts apart, and what every op must bring."""
+
+import ast
+import configparser
+import graphlib
+import importlib
+import json
+import re
+from pathlib import Path
+
+import jax
+import pytest
+
+import kernellib as kl
+from benchmarks import workloads
+from docs import generate
+from kbench.check import TELLING_BYTES
+from tests.kernellib.cases import CASES
+
+ROOT = Path(__file__).parents[1]
+PACKAGES = ("kernellib", "kbench", "benchmarks")
+SOURCES = {
+    ".".join(path.relative_to(ROOT).with_suffix("").parts).removesuffix(".__init__"): path
+    for package in PACKAGES
+    for path in sorted((ROOT / package).rglob("*.py"))
+}
+OPS = sorted(path.parent.name for path in ROOT.glob("kernellib/ops/*/__init__.py"))
+
+
+def imports_of(module):
+    package = module if SOURCES[module].stem == "__init__" else module.rpartition(".")[0]
+    for node in ast.walk(ast.parse(SOURCES[module].read_text())):
+        if isinstance(node, ast.Import):
+            yield from (alias.name for alias in node.names)
+        elif isinstance(node, ast.ImportFrom):
+            base = importlib.util.resolve_name("." * node.level + (node.module or ""), package)
+            names = (f"{base}.{alias.name}" for alias in node.names)
+            yield from (name if name in SOURCES else base for name in names)
+
+
+IMPORTS = {module: set(imports_of(module)) & SOURCES.keys() for module in SOURCES}
+
+
+def test_imports_have_no_cycle_and_run_one_way():
+    assert len(list(graphlib.TopologicalSorter(IMPORTS).static_order())) == len(SOURCES)
+    between = {(a.split(".")[0], b.split(".")[0]) for a in IMPORTS for b in IMPORTS[a]}
+    assert {(a, b) for a, b in between if a != b} == {("benchmarks", "kbench")}
+
+
+def test_only_the_bridge_touches_asv():
+    touching = {x for x in SOURCES if any(name.split(".")[0] == "asv" for name in imports_of(x))}
+    assert {module.split(".")[1] for module in touching} == {"asv_bridge"}
+
+
+def test_kbench_names_no_op_and_no_tuned_implementation():
+    names = "|".join([*workloads.workload_types(), *OPS, "mosaic_[tg]pu", "ragged_dot"])
+    files = (x for x in (ROOT / "kbench").rglob("*.*") if x.suffix != ".pyc")
+    assert [str(x) for x in files if re.search(rf"\b({names})\b", x.read_text())] == []
+
+
+def test_every_mention_of_the_oldest_jax_agrees_with_setup_cfg():
+    (settings := configparser.ConfigParser()).read(ROOT / "setup.cfg")
+    (oldest,) = re.findall(r"jax>=([\d.]+)", settings["options"]["install_requires"])
+    assert f'"jaxlib=={oldest};' in (ROOT / "pyproject.toml").read_text()
+    ours, static = (json.loads(x.read_text()) for x in sorted(ROOT.glob("asv.*conf.json")))
+    assert ours["matrix"]["req"] == static["matrix"]["req"]
+    assert ours["matrix"]["req"]["jax"][0] == oldest
+
+
+def test_the_api_reference_is_current():
+    assert generate.PAGE.read_text() == generate.text(), "run `make docs`"
+
+
+def test_every_link_in_the_docs_leads_somewhere():
+    for page in [ROOT / "README.md", *ROOT.glob("docs/*.md")]:
+        for file, anchor in re.findall(r"\]\((?!http)([^)#]*)#?([^)]*)\)", page.read_text()):
+            target = page.parent / file if file else page
+            assert target.exists(), (page.name, file)
+            if anchor:
+                headings = re.findall(r"^#+ (.*)", target.read_text(), re.MULTILINE)
+                slugs = [re.sub(r"[^\w -]", "", x).lower().replace(" ", "-") for x in headings]
+                assert anchor in slugs, (page.name, file, anchor)
+
+
+def folders_used_by(function, *args):
+    text = str(jax.make_jaxpr(function)(*args))
+    return {op for op in OPS for name in op_classes(op) if f"op={name}(" in text}
+
+
+def op_classes(op):
+    modules = (x for x in SOURCES if x.startswith(f"kernellib.ops.{op}.") and "mosaic" not in x)
+    every = (vars(importlib.import_module(module)).values() for module in modules)
+    return {x.__name__ for own in every for x in own if str(getattr(x, "package", "")).endswith(op)}
+
+
+@pytest.fixture(scope="module")
+def exercised():
+    """By what exercises them, the folders of the ops."""
+    found = {"a shared case": set(), "a telling workload": set()}
+    for case in CASES.values():
+        found["a shared case"] |= folders_used_by(case.function("xla"), *case.args)
+    for workload in workloads.load(None):
+        used = folders_used_by(workload.function("xla"), *workload.arguments())
+        found.setdefault(workload.use, set()).update(used)
+        if workload.large and workload.bytes_moved() >= TELLING_BYTES:
+            found["a telling workload"] |= used
+    return found
+
+
+@pytest.mark.parametrize("op", OPS)
+def test_an_op_leaves_nothing_out(op, exercised):
+    api = importlib.import_module(f"kernellib.ops.{op}.api")
+    exported = [getattr(kl, name) for name in kl.__all__]
+    own = [x for x in exported if getattr(x, "__module__", "") == api.__name__]
+    assert own, "kernellib/__init__.py exports nothing of it"
+    assert any(">>>" in (x.__doc__ or "") for x in own), "no docstring has an example"
+    assert (ROOT / f"kernellib/ops/{op}/xla.py").exists(), "it has no xla implementation"
+    assert op in exercised["a shared case"], "no test file in tests/kernellib/ops has CASES for it"
+    for use in ("kernel", "overhead", "sharded"):
+        assert op in exercised[use], f"workloads.toml has no entry with use = {use!r}"
+    assert op in exercised["a telling workload"], "no large workload of it moves 256 MB"
