@@ -138,5 +138,5 @@ class Builder:
         """Keeps as many of the latest used builds as asv keeps wheels."""
         builds = [path for path in self._folder.glob("*") if path.name != "commits"]
         builds.sort(key=lambda path: -path.stat().st_mtime)
-        for path in builds[max(2, self._conf.build_cache_size) :]:
+        for path in builds[max(2, getattr(self._conf, "build_cache_size", 0)) :]:
             shutil.rmtree(path)

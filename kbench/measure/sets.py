@@ -54,9 +54,10 @@ class Bench:
 
     def batches(self, cases: Iterable[Case]) -> list[list[Case]]:
         """The cases that are measured together."""
-        every = list(cases)
-        batch = [case for case in every if self.is_slow_to_start and case.can_join_a_batch]
-        return [*filter(None, [batch]), *families(case for case in every if case not in batch)]
+        batch, others = list[Case](), list[Case]()
+        for case in cases:
+            (batch if self.is_slow_to_start and case.can_join_a_batch else others).append(case)
+        return [*filter(None, [batch]), *families(others)]
 
 
 def mode_for(platform: str) -> Mode:

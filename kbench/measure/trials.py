@@ -2,6 +2,7 @@
 
 import collections
 import functools
+import itertools
 from collections.abc import Collection, Mapping, Sequence
 from time import monotonic
 from typing import Any
@@ -130,7 +131,7 @@ class Trial:
         waiting = sorted(sides, key=lambda c: (c.family, _order(c) or 0, c.benchmark, c.index))
         while waiting:
             together = [case for case in waiting if case not in self._alone] or waiting[:1]
-            waiting = [case for case in waiting if case not in together]
+            waiting = list(itertools.filterfalse(set(together).__contains__, waiting))
             jobs = [
                 (case, group)
                 for case in together
@@ -169,9 +170,13 @@ class Trial:
             self._group_by_build(case)
             self.rows[case].clear()
         again = needy | crowded
-        for case in {case for case, _ in jobs} - again:
-            self.rows[case][number] = {s: x for (c, s), x in taken.values.items() if c == case}
-            self.seconds[case] += seconds * sum(c == case for c, _ in jobs) / len(jobs)
+        for case, count in collections.Counter(case for case, _ in jobs).items():
+            if case not in again:
+                self.rows[case][number] = {}
+                self.seconds[case] += seconds * count / len(jobs)
+        for (case, side), value in taken.values.items():
+            if case not in again:
+                self.rows[case][number][side] = value
         self.endings |= {job: reply for job, reply in taken.endings.items() if job[0] not in again}
         self.output = taken.output | self.output
         self.calls |= taken.calls

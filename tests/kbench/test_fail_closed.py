@@ -13,6 +13,7 @@ from kbench.compare import command
 from kbench.measure import comparison, verdicts
 from kbench.measure import findings as cases
 from kbench.measure.cases import Case
+from kbench.measure.sets import Bench
 from tests.kbench.scratch import ROOT
 from tests.kbench.toy import SIZE, WORK
 
@@ -109,12 +110,13 @@ def test_kbenchs_own_trouble_is_no_regression(flags, status, monkeypatch, tmp_pa
 
 def test_start_up_is_not_charged_to_the_budget(monkeypatch):
     taken = []
-    trial = SimpleNamespace(take_set=lambda wanted, number: taken.append(number))
+    trial = SimpleNamespace(take_set=lambda wanted, number: taken.append(number) or 0)
     monkeypatch.setattr(comparison, "Trial", lambda *_: trial)
     monkeypatch.setattr(comparison.Comparison, "_look", lambda *_: None)
-    monkeypatch.setattr(comparison, "LOOKS", (2,))
-    compared = comparison.Comparison(None, [], 0.05, before_round=lambda *_: time.sleep(0.6))
-    compared.run([cases.Finding(Case("a"))], budget=0.5)
+    compared = comparison.Comparison(
+        Bench(None, "samples"), [], 0.05, before_round=lambda *_: time.sleep(0.6)
+    )
+    compared.run([cases.Finding(Case("a"))], budget=0.5, most_pairs=2)
     assert taken == [0, 1]
 
 

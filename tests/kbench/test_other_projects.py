@@ -159,6 +159,7 @@ def test_the_installed_harness_hides_no_folder(tools, tmp_path):
     program = "import benchmarks.mine, benchmarks.harness as harness; print(harness.__file__)"
     found = subprocess.check_output([tools / "python", "-c", program], cwd=tmp_path, text=True)
     assert Path(found).is_relative_to(tools.parent)
+    assert list(tools.parent.glob("lib/*/site-packages/asv/plugins/kbench_loader.py"))
 
 
 @pytest.fixture

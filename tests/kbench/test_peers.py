@@ -157,3 +157,12 @@ def test_runs_from_a_bare_tree_and_writes_json(tmp_path):
     assert set(result["seconds"]) == {"kernellib", "kernellib, xla", "JAX", "NumPy"}
     assert (result["bytes"], result["growth"]["memory"]) == (4 * 102400 * 4 + 16, 10)
     assert table.row(result) in printed
+
+
+def test_tokamax_is_a_peer_where_it_is_installed(monkeypatch, tmp_path):
+    (tmp_path / "tokamax.py").write_text("from jax.lax import ragged_dot")
+    monkeypatch.syspath_prepend(tmp_path)
+    monkeypatch.setitem(sys.modules, "tokamax", None)
+    del sys.modules["tokamax"]  # So that the stand-in leaves with the test.
+    workload = dataclasses.replace(TINY["grouped_matmul"], transpose_rhs=True, n=3)
+    assert "tokamax" in dict(Contenders(workload).of_other_libraries())

@@ -3,7 +3,6 @@
 import errno
 import fcntl
 import os
-import re
 import shutil
 import subprocess
 import sys
@@ -149,13 +148,6 @@ def test_the_summary_has_thirty_lines_at_most_and_ends_with_the_report():
     assert "00000001 two lines: 9 worse, 0 better\n  2.00x worse  case0" in text
     assert "commit 00000000: case: ValueError: 0" in text
     assert "file:///site/report.html" in text
-
-
-def test_only_the_bridge_imports_asv():
-    importing = re.compile(r"^(from|import) (asv|asv_runner|unittest)\b", re.MULTILINE)
-    sources = [path for name in ("kbench", "benchmarks") for path in (ROOT / name).rglob("*.py")]
-    found = {path.parent.name for path in sources if importing.search(path.read_text())}
-    assert found == {"asv_bridge"}
 
 
 def test_without_asv_only_the_commands_that_need_it_fail():

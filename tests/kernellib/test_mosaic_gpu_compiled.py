@@ -108,6 +108,8 @@ def test_a_real_shape_copies_no_operand(name, real_outcomes):
     allowed = workload.bytes_moved() / 3 if workload.op == "paged_write" else 0
     if workload.op == "grouped_matmul" and workload.total < 8:  # TMA moves 8 rows at a time.
         allowed = 8 * (workload.k + workload.n) * 2
+    if workload.op.startswith("rope"):  # The positions, which the caller left out.
+        allowed = 4 * workload.shape[workload.seq_axis]
     assert outcome.figures.temporary_bytes < allowed + (64 << 10)
     assert outcome.figures.aliased_bytes == sum(map(nbytes, arguments[: workload.donated]))
 
@@ -136,3 +138,48 @@ def test_awkward_calls_compile_for_each_generation(gpu, major, tmp_path):
     assert child.returncode == 0, child.stderr
     everywhere = [c.name for c in CALLS if not c.name.startswith(("segmented", "grouped"))]
     assert child.stdout.split() == ([call.name for call in CALLS] if major == 9 else everywhere)
+
+
+def test_the_xla_products_never_wait_for_the_host():
+    """XLA reads a loop's condition back on each turn, unless it knows the number of turns."""
+    names = "segmented_matmul.256_f32", "grouped_matmul.qwen3_1_int8", "grouped_matmul.skewed_bf16"
+    jobs = [Job(EVERY[name], "h100", "xla") for name in names]
+    *ours, ragged = worker.compile_all("gpu", [*jobs, Job(EVERY[names[-1]], "h100", "baseline")])
+    for outcome in ours:
+        loops = re.findall(r" while\(.*", outcome.confirm().details["text"])
+        assert loops
+        assert all("known_trip_count" in loop for loop in loops)
+    # Once this fails, XLA's own ragged product may be fit to use.
+    assert ragged.confirm().temporary_bytes > 10 * ragged.confirm().output_bytes
+
+
+@pytest.mark.parametrize(
+    "name", ["grouped_matmul.skewed_bf16", "argmax.vocabulary_bf16", "rope.prefill_bf16"]
+)
+def test_every_tile_that_tuning_tries_compiles_without_spills(name):
+    tried = [each["tiles"] for each in EVERY[name].tunings(["mosaic_gpu"]) if "tiles" in each]
+    outcomes = worker.compile_all("gpu", [Job(EVERY[name], "h100", tiles=x) for x in tried])
+    assert len(outcomes) >= 4
+    assert [outcome.confirm().spills for outcome in outcomes] == [0] * len(tried)
+
+
+def test_a_partial_tile_is_stored_as_in_jaxs_own_ragged_kernel(tmp_path):
+    """Copies start at any row of a swizzled buffer, and JAX's kernel does that on hardware."""
+    program = """
+import functools, jax, kernellib as kl
+from jax.experimental.pallas.ops.gpu.ragged_dot_mgpu import ragged_dot
+blocks = dict(block_m=128, block_n=128, block_k=64, max_concurrent_steps=3, grid_block_n=1)
+types = ((512, 256), "bfloat16"), ((4, 256, 256), "bfloat16"), ((4,), "int32")
+for product in kl.grouped_matmul, lambda a, b, sizes: ragged_dot(a, b, group_sizes=sizes, **blocks):
+    traced = jax.jit(product).trace(*(jax.ShapeDtypeStruct(*each) for each in types))
+    traced.lower(lowering_platforms=("cuda",))
+"""
+    environment = worker.worker_environment("gpu", tmp_path)
+    subprocess.run([sys.executable, "-c", program], env=environment, check=True)
+    stores = r"async_store.*slice_lengths = array<i64: (\d\d?), 128>.*(in_transforms = [^}]*)"
+    first, second = (
+        sorted(re.findall(stores, path.read_text()))
+        for path in tmp_path.glob("*.after_layout_inference.txt")
+    )
+    assert len(first) == 7
+    assert first == second

@@ -11,7 +11,7 @@ import pytest
 
 from tests.kernellib import reference
 from tests.kernellib.backends.test_unmapped import moved_shapes
-from tests.kernellib.cases import assert_matches, ints
+from tests.kernellib.case import assert_matches, ints
 from tests.kernellib.reference import normal
 
 

@@ -258,11 +258,12 @@ def _store_rows(
     """Stores rows `start:end` of the output from a tile that begins at row `top`.
 
     A copy's size is fixed when it is compiled, so there is one for each bit of the row count.
+    The compiler gives the buffer swizzled tiles of one row, as it does in JAX's own ragged kernel.
     """
 
     @functools.partial(pl.run_scoped, staged=plgpu.SMEM(tile.shape, tile.dtype))
     def send(staged: Any) -> None:
-        gpu.store(staged, tile)
+        staged[...] = tile
         plgpu.commit_smem()
         count = end - start
         for bit in range((tile.shape[0] - 1).bit_length()):
