@@ -11,7 +11,6 @@ from typing import Any
 from . import hardware, safeguards, settings
 from .arguments import fraction
 from .errors import KbenchError
-from .harness import devices
 from .measure.builds import Side
 from .measure.cases import Case, cause_in
 from .measure.comparison import Comparison
@@ -55,17 +54,17 @@ def _screen(session: Session, name: str, candidates: list[Options]) -> tuple[Opt
     return best, seconds[_named(best)] / seconds[_named(TODAYS)]
 
 
-def _confirm(forks: Provers, name: str, best: Options, threshold: float, **untuned: str) -> Finding:
+def _confirm(forks: Provers, name: str, facts: Any, best: Options, threshold: float) -> Finding:
     """The fastest of many is flattered by its own samples, so fresh processes decide."""
 
     def start(side: Side, number: int) -> Child:
-        child = forks.start(**untuned)
+        child = forks.start(**_untuned(facts["project"]))
         child.ask(SECONDS_OF_A_STEP, "choose", json.loads(side.title))
         return child
 
     sides = [Side(json.dumps(options), sys.executable, {}) for options in (TODAYS, best)]
     finding = Finding(Case(name, about={"type": "time", "unit": "seconds"}))
-    bench = Bench(start, mode_for(devices.labelled_platform() or "cpu"))
+    bench = Bench(start, mode_for(facts["platform"]))
     Comparison(bench, sides, threshold, share=False).run([finding], math.inf, MOST_PAIRS)
     return finding
 
@@ -83,7 +82,7 @@ def _tune(forks: Provers, name: str, facts: Any, threshold: float, session: Sess
     outcome, winner = "the untuned choice stays: nothing was faster", None
     if ratio < 1 / (1 + threshold):
         session.close()  # A TPU admits one process.
-        finding = _confirm(forks, name, best, threshold, **_untuned(facts["project"]))
+        finding = _confirm(forks, name, facts, best, threshold)
         outcome = f"the untuned choice stays: {_named(best)} was {finding.verdict} in fresh samples"
         if finding.verdict == "faster" and (estimate := finding.estimate):
             winner, gain = best, f"{1 / estimate.ratio:.2f}x"

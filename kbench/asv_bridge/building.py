@@ -68,7 +68,8 @@ class Builder:
         described = env.run(["-c", DESCRIBE], env=os.environ | env.env_vars, dots=False)
         self._python, self._packages, values = json.loads(described.splitlines()[-1])
         # A longer environment moves the stack, so no side keeps what only a build sets.
-        self._variables = {k: x for k, x in values.items() if not k.startswith("ASV_BUILD_")}
+        of_a_build = "ASV_BUILD_", "ASV_COMMIT"
+        self._variables = {k: x for k, x in values.items() if not k.startswith(of_a_build)}
         self._variables = {
             "KBENCH_DEVICE": platform_of(env),
             **device().variables,

@@ -30,7 +30,7 @@ from asv.results import Results
 from .. import history, safeguards, settings, sweeper
 from ..errors import KbenchError
 from ..settings import variables
-from . import environment, requirements, running, storage, suite, tables
+from . import environment, requirements, results, running, storage, suite, tables
 from .progress import notify
 from .wrapping import Original, wrap, wrapped
 
@@ -59,9 +59,7 @@ def check_patterns(patterns: str | list[str]) -> None:
 def adopt(conf: Any) -> None:
     """Fills in the configuration, and tells all that this process starts of the project."""
     os.environ[settings.PROJECT] = conf.project
-    results = Path(conf.results_dir).glob("*/*-*.json")
-    is_older = any("KBENCH_DEVICE" not in path.name for path in results)
-    os.environ[environment.UNLABELLED] = "1" if is_older else ""
+    os.environ[environment.UNLABELLED] = "1" if results.are_unlabelled(conf) else ""
     if conf.build_command is None:
         conf.build_command = requirements.BUILD_COMMAND
     if conf.install_command is None:
@@ -125,8 +123,8 @@ def _profile(profile: Original, conf: Any, *args: Any, **options: Any) -> Any:
 def _remove(remove: Original, *args: Any, **options: Any) -> Any:
     """asv's would crash on `python=`, and on a key that some file lacks."""
 
-    def with_python(results: Original, *args: Any) -> Iterator[Results]:
-        for each in results(*args):
+    def with_python(every: Original, *args: Any) -> Iterator[Results]:
+        for each in every(*args):
             each.env = SimpleNamespace(python=each._python)
             yield each
 

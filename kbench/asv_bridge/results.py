@@ -1,5 +1,6 @@
 """Reads asv's result files. One that cannot be trusted is named and left as it is."""
 
+import contextlib
 import dataclasses
 import functools
 import itertools
@@ -205,3 +206,16 @@ def load(conf: Config, commits: Collection[str] | None = None) -> Stored:
         except MALFORMED as error:
             stored.problems.append(f"Left out {path.relative_to(root)}: {_cause(error)}")
     return stored
+
+
+def are_unlabelled(conf: Config) -> bool:
+    """Whether the history is plain asv's, whose results name no device."""
+    paths = sorted(Path(conf.results_dir).glob("*/*-*.json"))
+    if any("KBENCH_DEVICEcpu" in path.name for path in paths):
+        return False
+    for path in paths:  # asv shortens a long name to a hash.
+        with contextlib.suppress(*MALFORMED):
+            is_labelled = "KBENCH_DEVICE" in path.name
+            if not (is_labelled or "KBENCH_DEVICE" in Results.load(str(path)).env_vars):
+                return True
+    return False

@@ -24,12 +24,12 @@ class Comparison:
     # Gatekeeping: the sides are known to differ, so no risk is shared among the cases.
     is_gated: bool = False
 
-    def run(self, findings: Sequence[Finding], budget: float, most_pairs: int = LOOKS[-1]) -> None:
+    def run(self, findings: Sequence[Finding], budget: float, most_pairs: int = 0) -> None:
         deadline = monotonic() + budget
         by_case = {finding.case: finding for finding in findings if not finding.ending}
         every, trials = self.bench.batches(by_case), {}
         sharing = None if self.is_gated else len(by_case)
-        for number in range(most_pairs):
+        for number in range(most_pairs or LOOKS[-1]):
             doubtful = {case for case, finding in by_case.items() if self._is_open(finding)}
             if not doubtful or monotonic() > deadline:
                 break

@@ -43,6 +43,7 @@ class Prover(Sampling):
                 "flops": each.flops(),
                 "bytes": each.bytes_moved(),
                 "project": each.project,
+                "platform": devices.platform(),
                 "implementations": each.runnable(devices.platform()),
             }
             for each in selection.workloads(self._args)

@@ -123,9 +123,8 @@ class Series:
 
     @property
     def address(self) -> str:
-        """Of its graph on asv's site. A label that follows from these is left free, so that
-        turning on another machine or JAX there adds its lines."""
-        query = {key: self.labels[key] for key in ("machine", "jax") if self.labels.get(key)}
+        """Of its graph on asv's site. Any other pinned label could hide a second machine."""
+        query = {"machine": self.labels.get("machine")}
         params = zip(self.benchmark["param_names"], self.params, strict=True)
         query |= {f"p-{name}": value for name, value in params if name != "implementation"}
         return f"index.html#{urllib.parse.quote(self.name)}?{urllib.parse.urlencode(query)}"

@@ -54,7 +54,7 @@ def test_a_run_the_tables_and_the_site_say_what_is_lost(toy, losing):
     assert f"commit {losing[1][:8]}: {OP}: lost: this commit has no op" in output
     assert toy.marks(*losing) == {OP: "!"}
     assert "this commit has no op" in toy.run("asv", "show", "HEAD")
-    assert "1 lost" in (toy.path / ".asv/html/report.html").read_text("utf-8")
+    assert "1 case lost." in (toy.path / ".asv/html/report.html").read_text("utf-8")
     assert '"lost"' in (toy.path / ".asv/html/results.csv").read_text("utf-8")
     # What the control cannot run either is the machine's doing.
     assert "Nothing was measured" in toy.run("kbench", "run", "HEAD^!", "-b", OP, NO_OP=1, expect=3)
@@ -139,7 +139,7 @@ def test_a_build_that_fails_takes_one_line_and_leaves_a_gap(toy):
     assert f"commit {broken[:8]}: does not build: a.cc:3:9: error: expected ';'" in output
     assert "noise" not in output
     page = (toy.path / ".asv/html/report.html").read_text("utf-8")
-    assert "0 failing" in page
+    assert "Nothing is slower, failing or lost." in page
     assert "leaves a gap. <bdi>a.cc:3:9: error" in page
 
 

@@ -145,7 +145,7 @@ def test_an_asv_suite_adds_the_plugin_and_its_history_carries_on(project):
     project.write("old.py", "SIZE = 20")
     larger = project.commit("Large")
     assert "1 distinct builds" in project.run("asv", "run", "HEAD^!")
-    assert re.search(r"\| \+ +\| 10 +\| 20 ", project.run("asv", "compare", "HEAD~1", "HEAD"))
+    assert re.search(r"\| \+ +\| +10 \| +20 ", project.run("asv", "compare", "HEAD~1", "HEAD"))
     project.run("asv", "publish")
     report = (project.path / "html/report.html").read_text()
     assert ('class="notes"' in report, report.count('class="environment"')) == (False, 1)

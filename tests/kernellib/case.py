@@ -16,6 +16,8 @@ class Case:
     args: tuple
     # For each way to shard the call, the axis of each argument that is cut, or None.
     shardings: dict
+    # Those ways that sum partial results, or pass on a few scalars. The rest need no communication.
+    reducing: tuple = ()
     has_mosaic: bool = True
     has_gradient: bool = True
 

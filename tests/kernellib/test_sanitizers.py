@@ -38,6 +38,6 @@ def test_native_tests_pass_under_address_and_undefined_behaviour_sanitizers(tmp_
         "ASAN_OPTIONS": "detect_leaks=0:malloc_context_size=0:quarantine_size_mb=16",
         "JAX_PLATFORMS": "cpu",
     }
-    selection = ["tests/kernellib/ops", "tests/kernellib/test_sparse.py", "-k", "native"]
+    selection = ["tests/kernellib/ops", "-k", "native"]
     command = [sys.executable, "-c", PROGRAM, "-q", "-x", "--capture=sys", *selection]
     subprocess.run(command, cwd=built, env=env, check=True)

@@ -216,5 +216,10 @@ def test_two_settings_are_compared_on_one_build(toy):
     assert first["causes"] == [{"kind": "environment", "text": cause}]
     assert f"environment: {cause}" in table
     assert f"<br>` environment: {cause} `" in (toy.path.parent / "out.md").read_text()
+    toy.commit("The same build")
+    toy.run("kbench", "compare", "HEAD~1", "HEAD", *files)
+    assert all(
+        x["shared"] for x in json.loads((toy.path.parent / "out.json").read_text())["results"]
+    )
     for setting, words in [("fast", "takes NAME=VALUE"), ("KBENCH_DEVICE=gpu", "the whole run")]:
         assert words in toy.run("kbench", "compare", "--settings", "", setting, expect=2)

@@ -242,6 +242,5 @@ def test_a_link_to_asvs_graph_leaves_the_other_labels_free(tmp_path):
     store.add(0, {(TIME, *NATIVE): 1.0})
     assert re.findall(r"[?&]([\w-]+)=", kernel_of(store).series.address) == [
         "machine",
-        "jax",
         "p-workload",
     ]

@@ -250,3 +250,11 @@ def test_a_configured_address_wins_and_without_a_remote_the_report_stands_in(sto
     git(store.config.parent, "remote", "add", "origin", "git@github.com:a/b.git")
     conf.show_commit_url = "https://mine.example/"
     assert f"https://mine.example/{store.commits[0]}" in report.write(conf).report.read_text()
+
+
+def test_only_plain_asvs_results_keep_the_device_out_of_the_labels(store):
+    path = store.add(0, ONE)  # Its name does not show its label, like one that asv has shortened.
+    path.with_name("cut-short.json").write_text("{")
+    assert not site.results.are_unlabelled(store.conf)
+    path.write_bytes(edited(lambda data: data.update(env_vars={}))(path.read_bytes()))
+    assert site.results.are_unlabelled(store.conf)

@@ -19,10 +19,6 @@ from tests.kernellib.cases import CASES
 from tests.kernellib.reference import normal
 
 WAYS = [(name, way) for name, case in CASES.items() for way in case.shardings]
-# These need no communication at all. The rest sum partial results, or pass on a few scalars.
-SILENT = {"rope": "batch heads seq", "segmented_matmul": "rows columns", "bcoo_matmul": "columns"}
-SILENT |= {"grouped_matmul": "rows columns", "paged_write": "heads pages"}
-SILENT |= {"held_experts": "rows columns", "mrope": "batch seq", "scaled_write": "heads pages"}
 
 
 def make_mesh(axis_type=AxisType.Auto):
@@ -54,7 +50,7 @@ def test_sharded_inputs_are_not_gathered(name, way, chosen, axis_type):
     args = shard(make_mesh(axis_type), case.args, case.shardings[way])
     actual, collectives = run_compiled(case.function(chosen), args)
     assert_matches(actual, case.expected(*case.args))
-    assert collectives == (set() if way in SILENT.get(name, "").split() else {"all-reduce"})
+    assert collectives == ({"all-reduce"} if way in case.reducing else set())
 
 
 def test_an_operand_that_a_kernel_needs_whole_is_gathered():

@@ -144,5 +144,6 @@ CASES = {
         (normal((8, 12)).round(),),
         {"rows": (0,)},
         has_gradient=False,
+        reducing=("rows",),
     ),
 }

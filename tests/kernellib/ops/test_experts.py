@@ -199,5 +199,6 @@ CASES = {
             "groups": (None, 0, 0, None),
         },
         has_mosaic=False,
+        reducing=("contracted", "groups"),
     ),
 }

@@ -213,6 +213,7 @@ CASES = {
         reference.segmented_matmul,
         (normal((4, 16)), normal((16, 8), seed=1), ints(3, 0, 7, 4)),
         {"rows": (0, None, None), "columns": (None, 1, None), "contracted": (1, 0, None)},
+        reducing=("contracted",),
     ),
     "grouped_matmul": Case(
         kl.grouped_matmul,
@@ -224,5 +225,6 @@ CASES = {
             "contracted": (1, 1, None),
             "groups": (None, 0, None),
         },
+        reducing=("contracted", "groups"),
     ),
 }

@@ -205,6 +205,7 @@ CASES = {
         (normal((8, 8)), dense(np.ones(16), INDICES).astype(np.int32)),
         {"rows": (0, 0)},
         has_mosaic=False,
+        reducing=("rows",),
     ),
     "todense": Case(
         lambda *buffers, **options: kl.sparse.todense(BCOO(buffers, shape=(8, 8)), **options),
@@ -212,6 +213,7 @@ CASES = {
         (normal(16), INDICES),
         {"entries": (0, 0)},
         has_mosaic=False,
+        reducing=("entries",),
     ),
     "bcoo_matmul": Case(
         lambda x, *buffers, **options: kl.sparse.matmul(BCOO(buffers, shape=(8, 8)), x, **options),
@@ -219,6 +221,7 @@ CASES = {
         (normal((8, 4)), normal(16, seed=1), INDICES),
         {"entries": (None, 0, 0), "columns": (1, None, None), "contracted": (0, None, None)},
         has_mosaic=False,
+        reducing=("entries", "contracted"),
     ),
     "bcsr_matvec": Case(
         lambda v, *buffers, **options: kl.sparse.matvec(BCSR(buffers, shape=(8, 8)), v, **options),
@@ -226,6 +229,7 @@ CASES = {
         (normal(8), normal(16, seed=1), INDICES[:, 1].copy(), INDPTR),
         {"entries": (None, 0, 0, None), "contracted": (0, None, None, None)},
         has_mosaic=False,
+        reducing=("entries", "contracted"),
     ),
     "bcsr_todense": Case(
         lambda *buffers, **options: kl.sparse.todense(BCSR(buffers, shape=(8, 8)), **options),
@@ -233,5 +237,6 @@ CASES = {
         (normal(16), INDICES[:, 1].copy(), INDPTR),
         {"entries": (0, 0, None)},
         has_mosaic=False,
+        reducing=("entries",),
     ),
 }
