@@ -3,6 +3,8 @@
 import json
 import re
 
+import pytest
+
 from tests.kbench.toy import SIZE, WORK
 
 
@@ -12,6 +14,7 @@ def accept(toy, lines):
     (toy.path / "asv.conf.json").write_text(json.dumps(config))
 
 
+@pytest.mark.slow
 def test_what_is_open_is_listed_until_its_own_line_accepts_it(toy):
     toy.step()
     undone, slower = toy.step(b=2), toy.step(a=2, size=9)

@@ -39,6 +39,7 @@ def test_both_slowdowns_in_64_commits_are_named_past_a_broken_build(toy):
     assert "unmeasured" not in text
 
 
+@pytest.mark.slow
 def test_a_slowdown_that_was_undone_between_two_probes_is_found(toy):
     commits = [toy.step(a=2 if n == 3 else 1, size=8 + 8 * (n >= 7)) for n in range(12)]
     named, document, text = blame(toy, commits)
@@ -67,6 +68,7 @@ def test_wrong_use_and_nothing_to_judge(toy):
     assert "no benchmark matches" in toy.run("kbench", "blame", first, second, "-bx$", expect=3)
 
 
+@pytest.mark.slow
 def test_a_good_commit_on_a_merged_branch_blames_only_its_descendants(toy):
     toy.step()
     git(toy.path, "checkout", "-qb", "side")

@@ -206,6 +206,7 @@ def test_the_calibration_resumes_where_it_stopped(tmp_path, monkeypatch, capsys)
     assert "| 40 | 1000 | 0 | 96.0% | 0 | 2 of 3 | 1.20 | 10 |" in capsys.readouterr().out
 
 
+@pytest.mark.slow
 def test_two_settings_are_compared_on_one_build(toy):
     toy.step()
     files = "--json=../out.json", "--markdown=../out.md"
