@@ -14,6 +14,7 @@ TELLING_SHARE = 0.15
 PROFILE_NOISE = 0.05
 # Less than this is bookkeeping, such as a tuple's table.
 TELLING_BYTES = 1024
+CHEAP = ("add", "broadcast", "compare", "convert", "iota", "multiply", "select", "subtract")
 NO_FUNCTION = Function(0, "", 0.0, 0.0)
 
 
@@ -29,7 +30,7 @@ def _implementations(a: Evidence, b: Evidence) -> Iterator[Cause]:
 
 
 def _only_in(side: Evidence, other: Evidence, collectives: bool) -> list[str]:
-    """Largest first."""
+    """Largest first, and of equal ones those that are seldom cheap."""
 
     def every(evidence: Evidence) -> list[Operation]:
         found = (x for program in evidence.programs for x in program.operations)
@@ -44,7 +45,7 @@ def _only_in(side: Evidence, other: Evidence, collectives: bool) -> list[str]:
     return [
         f"{f'{extra[x]} x ' if extra[x] > 1 else ''}{x.name} {x.shape}"
         + (f" at {sources[x]}" if sources[x] else "")
-        for x in sorted(extra, key=lambda x: (-x.size, x.name == "broadcast", x.name))
+        for x in sorted(extra, key=lambda x: (-x.size, x.name in CHEAP, x.name))
     ]
 
 

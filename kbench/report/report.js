@@ -67,7 +67,7 @@ function plot(box, traces, xaxis, yaxis, shapes = []) {
 
 function overview(section) {
   for (const box of section.querySelectorAll('details[open] > .roofline')) {
-    const log = text => ({type: 'log', dtick: 1, exponentformat: 'none', title: {text}});
+    const log = text => ({type: 'log', dtick: 1, exponentformat: 'none', title: {text, standoff: 8}});
     plot(box, environments[box.dataset.environment].roofline, log('FLOP for each byte moved'), log('TFLOP/s'));
   }
 }
@@ -123,8 +123,8 @@ function drawHistory(box, lines, {unit, work}) {
     {length: count + 1}, (_, i) => first + Math.round(i * (Math.max(...places) - first) / count)))];
   const scale = low > 0 && high > 5 * low ? {type: 'log', dtick: 'D2'} : {type: 'linear', rangemode: 'tozero'};
   const suffix = {seconds: 's', bytes: 'B'}[unit];
-  const title = {text: `${suffix ? '' : `${forPlotly(unit)}, `}${work ? 'higher' : 'lower'} is better`};
-  plot(box, traces, {tickvals, ticktext: tickvals.map(short)}, {...scale, ticksuffix: suffix, title}, shapes);
+  const title = {standoff: 8, text: `${suffix ? '' : `${forPlotly(unit)}, `}${work ? 'higher' : 'lower'} is better`};
+  plot(box, traces, {tickvals, ticktext: tickvals.map(short)}, {...scale, tickformat: suffix ? '.3~s' : '.3~r', ticksuffix: suffix, title}, shapes);
 }
 
 function workload(section, asked) {

@@ -190,9 +190,10 @@ def headline(verdicts: Sequence[Verdict]) -> Headline:
         calm = "Nothing is failing, and there is no other commit to compare with"
     sensitivity = "How small a slowdown would have been seen is unknown: no times were paired."
     if visible := [x for each in verdicts for x in each.visible_changes()]:
+        usual, worst = _percent(statistics.median_high(visible)), _percent(max(visible))
+        cases = counted(len(visible), "timed case")
+        where = f"the {cases}" if usual == worst else f"half of {cases}, and one of {worst} in all"
         sensitivity = (
-            f"At the newest commit, a slowdown of {_percent(statistics.median_high(visible))} "
-            f"would have been seen in half of {counted(len(visible), 'timed case')}, "
-            f"and one of {_percent(max(visible))} in all."
+            f"At the newest commit, a slowdown of {usual} would have been seen in {where}."
         )
     return Headline(bool(parts), f"{', '.join(parts) or calm}.", sensitivity)
