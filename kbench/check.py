@@ -5,7 +5,6 @@ import contextlib
 import itertools
 import json
 import os
-import sys
 from collections.abc import Mapping
 from time import monotonic
 from typing import Any
@@ -130,7 +129,7 @@ def _run(session: Session, args: argparse.Namespace, started: float) -> int:
 
 def main(args: argparse.Namespace) -> int:
     os.environ.update(hardware.insist())
-    with safeguards.machine_to_ourselves(lambda notice: print(notice, file=sys.stderr)):
+    with safeguards.machine_to_ourselves(safeguards.say):
         started = monotonic()
         with provers(args) as forks, contextlib.closing(Session(forks)) as session:
             return _run(session, args, started)

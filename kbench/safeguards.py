@@ -43,6 +43,11 @@ def prepare_process() -> None:
             signal.signal(number, lambda number, _: sys.exit(128 + number))
 
 
+def say(message: str) -> None:
+    """Beside the results, which go to standard output."""
+    print(message, file=sys.stderr, flush=True)
+
+
 def _open_lock() -> int:
     path = os.environ.get("KBENCH_LOCK") or DEFAULT_LOCK
     try:

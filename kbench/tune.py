@@ -97,7 +97,7 @@ def _tune(forks: Provers, name: str, facts: Any, threshold: float, session: Sess
 def main(args: argparse.Namespace) -> int:
     os.environ.update(hardware.insist())
     with (
-        safeguards.machine_to_ourselves(lambda notice: print(notice, file=sys.stderr)),
+        safeguards.machine_to_ourselves(safeguards.say),
         provers(args) as forks,
     ):
         with contextlib.closing(Session(forks)) as session:

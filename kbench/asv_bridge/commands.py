@@ -2,6 +2,7 @@
 
 import argparse
 import contextlib
+import sys
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any
@@ -16,12 +17,13 @@ from asv.environment import get_environments
 from asv.plugin_manager import plugin_manager
 from asv.repo import get_repo
 
-from .. import history
+from .. import history, safeguards
 from ..errors import KbenchError, NothingMatches
 from ..measure.builds import Side
 from ..measure.cases import Case
 from ..measure.processes import SERVER_SECONDS
 from ..measure.sets import Bench
+from ..safeguards import say
 from . import environment, patches, suite
 from .environment import platform_of as platform_of
 from .options import Options, choose_commits
@@ -72,6 +74,19 @@ def project(config: Path) -> Iterator[Config]:
         raise KbenchError(str(error)) from None
     finally:
         log.flush()
+
+
+@contextlib.contextmanager
+def measuring(given: str | None) -> Iterator[Config]:
+    """`project`, for a command that has the machine to itself and prints only its result."""
+    config = find_config(None, given)
+    with (
+        safeguards.machine_to_ourselves(say),
+        contextlib.redirect_stdout(sys.stderr),
+        project(config) as conf,
+    ):
+        safeguards.require_disk_space(Path(conf.env_dir))
+        yield conf
 
 
 def repository(conf: Config) -> Any:

@@ -3,7 +3,6 @@
 import argparse
 import contextlib
 import functools
-import sys
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any
@@ -52,10 +51,6 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         help="after this much measuring, leave compile times, peaks and the sweep "
         f"(default: {BUDGET_SECONDS})",
     )
-
-
-def _notify(message: str) -> None:
-    print(message, file=sys.stderr, flush=True)
 
 
 def _comparable(cases: Sequence[Case], platform: str, args: argparse.Namespace) -> list[Case]:
@@ -110,7 +105,7 @@ def _blame(conf: Any, args: argparse.Namespace) -> Report:
             parts = [(commits, cases)]
         for timeline, cases in (part for part in parts if part[1]):
             search = Search(
-                timeline, bench, args.threshold, explain, share, workers.prepare, _notify
+                timeline, bench, args.threshold, explain, share, workers.prepare, safeguards.say
             )
             search.run(cases, args.budget - sum(each.seconds for each in searches))
             searches.append(search)
@@ -125,17 +120,11 @@ def _blame(conf: Any, args: argparse.Namespace) -> Report:
 
 
 def main(args: argparse.Namespace) -> int:
-    config = commands.find_config(None, args.config)
     try:
-        with (
-            safeguards.machine_to_ourselves(_notify),
-            contextlib.redirect_stdout(sys.stderr),
-            commands.project(config) as conf,
-        ):
-            safeguards.require_disk_space(Path(conf.env_dir))
+        with commands.measuring(args.config) as conf:
             report = _blame(conf, args)
     except NothingMatches as error:
-        _notify(f"kbench: {error}")
+        safeguards.say(f"kbench: {error}")
         return NOT_JUDGED
     if args.json:
         safeguards.write_text(args.json, report.json())

@@ -4,7 +4,6 @@ import argparse
 import contextlib
 import re
 import shlex
-import sys
 from collections.abc import Sequence
 from pathlib import Path
 from time import monotonic
@@ -93,10 +92,6 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     )
 
 
-def _notify(message: str) -> None:
-    print(message, file=sys.stderr, flush=True)
-
-
 class DoesNotBuild(Exception):
     pass
 
@@ -151,7 +146,7 @@ def _compare(conf: Any, args: argparse.Namespace) -> Report:
     budget = args.budget or max(LEAST_BUDGET_SECONDS, BUDGET_SECONDS_FOR_A_CASE * count)
 
     def before_round(number: int, in_doubt: int, seconds_left: float) -> None:
-        _notify(f"Round {number}: {in_doubt} in doubt, at most {seconds_left:.0f} s left")
+        safeguards.say(f"Round {number}: {in_doubt} in doubt, at most {seconds_left:.0f} s left")
         workers.prepare([a, b], number - 1)
 
     started = monotonic()
@@ -177,22 +172,16 @@ def exit_status(findings: Sequence[Finding], allow_lost: bool, bisect: bool) -> 
 
 
 def main(args: argparse.Namespace) -> int:
-    config = commands.find_config(None, args.config)
     try:
-        with (
-            safeguards.machine_to_ourselves(_notify),
-            contextlib.redirect_stdout(sys.stderr),
-            commands.project(config) as conf,
-        ):
-            safeguards.require_disk_space(Path(conf.env_dir))
+        with commands.measuring(args.config) as conf:
             report = _compare(conf, args)
     except DoesNotBuild as error:
-        _notify(f"kbench: {error}")
+        safeguards.say(f"kbench: {error}")
         return DOES_NOT_BUILD
     except NothingMatches as error:
         if args.bisect:
             raise
-        _notify(f"kbench: {error}")
+        safeguards.say(f"kbench: {error}")
         return NOT_JUDGED
     if args.json:
         safeguards.write_text(args.json, report.json())

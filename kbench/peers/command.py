@@ -15,7 +15,7 @@ from ..errors import KbenchError
 from ..harness import devices, limits, suite
 from ..harness.errors import MeasurementError, WrongResultError
 from ..measure.roofs import Roofs
-from ..safeguards import machine_to_ourselves, write_text
+from ..safeguards import machine_to_ourselves, say, write_text
 from . import growth, machine, selection, setting, sweep, table, targets
 from .contenders import Contenders, is_peer
 from .sampling import paired_ratio, take_turns
@@ -113,7 +113,7 @@ def main(args: argparse.Namespace) -> int:
         raise KbenchError(f"cannot write {args.json}: it must be a file in a writable folder")
     os.environ.update(hardware.insist())
     try:
-        with machine_to_ourselves(lambda notice: print(notice, file=sys.stderr)):
+        with machine_to_ourselves(say):
             return _sweep(args) if args.sweep else _run(args)
     except (MeasurementError, WrongResultError) as error:
         raise KbenchError(str(error)) from None
