@@ -46,6 +46,8 @@ def _members(cls: type) -> Iterator[str]:
 
 
 def _entry(name: str, value: Any) -> Iterator[str]:
+    if not getattr(value, "__module__", "").startswith(("kernellib", "kbench")):
+        return
     if inspect.isclass(value):
         yield from (f"### `{name}`", *_prose(value), "\n".join(_members(value)))
     elif inspect.isfunction(value):

@@ -7,6 +7,7 @@ from time import monotonic
 from asv import util
 from asv.console import log
 
+from .. import safeguards
 from ..measure.builds import Side
 from ..measure.cases import Case, cause_in
 from ..measure.records import Result
@@ -19,6 +20,11 @@ ENOUGH_TO_ESTIMATE = 0.03
 def notify(message: str) -> None:
     log.warning(message)
     log.flush()
+
+
+def say(message: str) -> None:
+    log.flush()  # asv leaves its last line open.
+    safeguards.say(message)
 
 
 def _duration(seconds: float) -> str:

@@ -9,7 +9,7 @@ from typing import Any
 
 from .. import history, safeguards
 from ..arguments import add_selection, fraction, positive, writable_file
-from ..asv_bridge import commands, suite
+from ..asv_bridge import commands, progress, suite
 from ..causes import inquiry
 from ..compare.command import NOT_JUDGED, NOTHING_SLOWER, REGRESSION
 from ..errors import NothingMatches
@@ -105,7 +105,7 @@ def _blame(conf: Any, args: argparse.Namespace) -> Report:
             parts = [(commits, cases)]
         for timeline, cases in (part for part in parts if part[1]):
             search = Search(
-                timeline, bench, args.threshold, explain, share, workers.prepare, safeguards.say
+                timeline, bench, args.threshold, explain, share, workers.prepare, progress.say
             )
             search.run(cases, args.budget - sum(each.seconds for each in searches))
             searches.append(search)

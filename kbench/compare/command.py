@@ -11,7 +11,7 @@ from typing import Any
 
 from .. import history, safeguards
 from ..arguments import add_selection, fraction, positive, writable_file
-from ..asv_bridge import building, commands, suite
+from ..asv_bridge import building, commands, progress, suite
 from ..causes import inquiry
 from ..errors import KbenchError, NothingMatches
 from ..measure.builds import Side, sharing_is_on
@@ -146,7 +146,7 @@ def _compare(conf: Any, args: argparse.Namespace) -> Report:
     budget = args.budget or max(LEAST_BUDGET_SECONDS, BUDGET_SECONDS_FOR_A_CASE * count)
 
     def before_round(number: int, in_doubt: int, seconds_left: float) -> None:
-        safeguards.say(f"Round {number}: {in_doubt} in doubt, at most {seconds_left:.0f} s left")
+        progress.say(f"Round {number}: {in_doubt} in doubt, at most {seconds_left:.0f} s left")
         workers.prepare([a, b], number - 1)
 
     started = monotonic()

@@ -31,6 +31,8 @@ Check = Callable[[Any], None] | None
 
 @runtime_checkable
 class Sampler(Protocol):
+    """What a `time_*` method may return: `sample()` gives the seconds of one call."""
+
     def sample(self) -> float: ...
 
 

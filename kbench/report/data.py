@@ -1,5 +1,6 @@
 """What the page's script needs: every series, by subject, in few bytes."""
 
+import json
 from collections.abc import Iterator, Sequence
 from typing import Any
 
@@ -77,7 +78,10 @@ def subjects(
                 },
             )
             chart["lines"].setdefault(index, {})[series.implementation] = {
-                "runs": _runs(series, environment.commits, places),
+                # As text, which the page parses only for a view that needs it.
+                "text": json.dumps(
+                    _runs(series, environment.commits, places), separators=(",", ":")
+                ),
                 "threshold": series.threshold,
                 "judged": series.is_the_projects,
                 "address": series.address,

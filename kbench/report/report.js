@@ -15,6 +15,7 @@ const state = () => new URLSearchParams(location.hash.slice(1));
 const link = parts => `#${new URLSearchParams(parts)}`;
 const short = place => commits[place][0].slice(0, 8);
 const named = place => `${short(place)} ${commits[place][1]}`;
+const runsOf = line => line.runs ??= JSON.parse(line.text);
 const ran = run => typeof run[VALUE] === 'number';
 const forPlotly = text => text.replace(/[&<>]/g, sign => `&#${sign.charCodeAt(0)};`);
 
@@ -83,7 +84,8 @@ function search(section, asked) {
 }
 
 function drawHistory(box, lines, {unit, work}) {
-  const shapes = [], failures = [], traces = Object.entries(lines).map(([name, {runs}]) => {
+  const shapes = [], failures = [], traces = Object.entries(lines).map(([name, line]) => {
+    const runs = runsOf(line);
     const points = runs.flatMap((run, i) => {
       const ends = [...new Set([run[FIRST], run[LAST]])], before = runs.slice(0, i).findLast(ran);
       if (!ran(run)) {
@@ -117,7 +119,7 @@ function drawHistory(box, lines, {unit, work}) {
       hovertext: failures.map(([x, text]) => forPlotly(`${text} at ${short(x)}`)),
     });
   }
-  const places = Object.values(lines).flatMap(({runs}) => [runs[0][FIRST], runs.at(-1)[LAST]]);
+  const places = Object.values(lines).map(runsOf).flatMap(runs => [runs[0][FIRST], runs.at(-1)[LAST]]);
   const first = Math.min(...places), count = Math.floor(box.clientWidth / 130);
   const tickvals = [...new Set(Array.from(
     {length: count + 1}, (_, i) => first + Math.round(i * (Math.max(...places) - first) / count)))];
@@ -141,7 +143,7 @@ function workload(section, asked) {
   $('.asv', section).href = Object.values(lines)[0].address;
   fill($('.latest'), subject.latest[place] ?? []);
   drawHistory($('.plot', section), lines, chart);
-  const rows = Object.entries(lines).flatMap(([name, {runs}]) => runs.map(run => [name, run]));
+  const rows = Object.entries(lines).flatMap(([name, line]) => runsOf(line).map(run => [name, run]));
   fill($('.history'), rows.sort(([, a], [, b]) => b[FIRST] - a[FIRST]).slice(0, 200).map(([name, run]) => {
     const shown = factor => quantity(run[VALUE] * factor, measured.unit);
     const interval = run[REACH] > 1 ? `${shown(1 / run[REACH])} to ${shown(run[REACH])}` : '';
@@ -171,7 +173,7 @@ function compare(section, asked) {
     return own[choose(section, name, options, commits[find(asked.get(name))]?.[0], usual)];
   };
   const b = pick('b', envB, () => true), a = pick('a', envA, x => together ? x < b : x <= b);
-  const rows = [], at = (line, place) => line?.runs.find(run => run[FIRST] <= place && place <= run[LAST]);
+  const rows = [], at = (line, place) => line && runsOf(line).find(run => run[FIRST] <= place && place <= run[LAST]);
   for (const [name, subject] of Object.entries(subjects)) {
     for (const [series, {label, unit, lines}] of Object.entries(subject.charts)) {
       for (const [implementation, line] of Object.entries(lines?.[envA] ?? {})) {

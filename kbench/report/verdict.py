@@ -153,14 +153,18 @@ class Verdict:
         return self.last in self.environment.unbuilt
 
     def visible_changes(self) -> list[float]:
-        """For each time at the last commit, the smallest slowdown that would have been listed."""
+        """For each time at the last commit, the smallest slowdown that would have been listed.
+
+        It is 0 for one that runs the same program as at the commit before.
+        """
         found = []
         for each in self.environment.series.values():
-            point = each.points[-1]
-            if each.is_timed and each.is_the_projects and point.commit == self.last:
-                record = point.case.record
-                if record and record.is_paired and record.resolution is not None:
-                    found.append(max(record.resolution, each.threshold))
+            if each.is_timed and each.is_the_projects and each.points[-1].commit == self.last:
+                before, now = [None, *(point.case.record for point in each.points[-2:])][-2:]
+                if before and now and before.group == now.group:
+                    found.append(0.0)
+                elif before and now and now.is_paired and now.resolution is not None:
+                    found.append(max(now.resolution, each.threshold))
         return found
 
 
@@ -173,6 +177,20 @@ class Headline:
 
 def _percent(fraction: float) -> str:
     return f"{math.ceil(round(100 * fraction, 6))}%"
+
+
+def _sensitivity(every: Sequence[float]) -> str:
+    parts = []
+    if visible := [x for x in every if x]:
+        usual, worst = _percent(statistics.median_high(visible)), _percent(max(visible))
+        cases = counted(len(visible), "timed case")
+        where = cases if usual == worst else f"half of {cases}, and one of {worst} in all"
+        parts.append(f"a slowdown of {usual} would have been seen in {where}")
+    if same := len(every) - len(visible):
+        cases = f"{same:,} more" if visible else counted(same, "timed case")
+        parts.append(f"the program is unchanged in {cases}")
+    unknown = "How small a slowdown would have been seen is unknown: no times were paired."
+    return f"At the newest commit, {'; '.join(parts)}." if parts else unknown
 
 
 def headline(verdicts: Sequence[Verdict]) -> Headline:
@@ -188,12 +206,5 @@ def headline(verdicts: Sequence[Verdict]) -> Headline:
     calm = "Nothing is slower, failing or lost"
     if not several:
         calm = "Nothing is failing, and there is no other commit to compare with"
-    sensitivity = "How small a slowdown would have been seen is unknown: no times were paired."
-    if visible := [x for each in verdicts for x in each.visible_changes()]:
-        usual, worst = _percent(statistics.median_high(visible)), _percent(max(visible))
-        cases = counted(len(visible), "timed case")
-        where = f"the {cases}" if usual == worst else f"half of {cases}, and one of {worst} in all"
-        sensitivity = (
-            f"At the newest commit, a slowdown of {usual} would have been seen in {where}."
-        )
-    return Headline(bool(parts), f"{', '.join(parts) or calm}.", sensitivity)
+    visible = [x for each in verdicts for x in each.visible_changes()]
+    return Headline(bool(parts), f"{', '.join(parts) or calm}.", _sensitivity(visible))

@@ -31,7 +31,7 @@ def test_what_is_open_is_listed_until_its_own_line_accepts_it(toy):
         (slower, SIZE),
     ]
     assert (found[2]["a"], found[2]["b"], found[2]["after"]) == (8, 9, undone)
-    assert "2 slowdowns." in text
+    assert re.search(r"2 slowdowns\..* a slowdown of 10% would have been seen in 2 timed", text)
     assert "no cause was found" in text
     assert toy.calls() == []
     assert "1 slowdown." in toy.run("kbench", "regressions", "HEAD^!", expect=1)

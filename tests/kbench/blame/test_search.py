@@ -1,6 +1,7 @@
 """`kbench blame` through real asv, on the toy whose clock is made up."""
 
 import json
+import zipfile
 
 import pytest
 
@@ -88,3 +89,39 @@ def test_releases_come_from_the_index_in_order(monkeypatch):
     for ends, cause in [(("0.9.0", "0.9.7"), "has no JAX 0.9.7"), (("0.10.2", "0.9.0"), "older")]:
         with pytest.raises(KbenchError, match=cause):
             timeline.releases_between(None, None, *ends)
+
+
+def publish(index, name, version, files):
+    """A stand-in for one of JAX's wheels, on an index in a folder."""
+    about = {
+        "METADATA": f"Metadata-Version: 2.1\nName: {name}\nVersion: {version}\n",
+        "WHEEL": "Wheel-Version: 1.0\nRoot-Is-Purelib: true\nTag: py3-none-any\n",
+        "RECORD": "",
+    }
+    (index / name).mkdir(parents=True, exist_ok=True)
+    with zipfile.ZipFile(index / name / f"{name}-{version}-py3-none-any.whl", "w") as wheel:
+        for path, text in {f"{name}-{version}.dist-info/{k}": x for k, x in about.items()}.items():
+            wheel.writestr(path, text)
+        for path, text in files.items():
+            wheel.writestr(path, text)
+    links = (f'<a href="{path.name}">x</a>' for path in (index / name).glob("*.whl"))
+    (index / name / "index.html").write_text(f"<!DOCTYPE html>{''.join(links)}")
+
+
+@pytest.mark.slow
+def test_a_nightly_jax_is_blamed_without_building_the_project(toy):
+    index, versions = toy.path.parent / "index", [f"0.9.99.dev2026120{day}" for day in (1, 2, 3)]
+    for version, size in zip(versions, (1, 2, 2), strict=True):
+        files = {
+            "jax/__init__.py": f"SIZE = {size}",
+            "jax/_src/compiler.py": "compile_or_get_cached = 0",
+        }
+        publish(index, "jax", version, files)
+        publish(index, "jaxlib", version, {})
+    (toy.path / "benchmarks/suite.py").write_text("import jax\ndef track_size(): return jax.SIZE")
+    toy.step(broken=True)
+    named, document, text = blame(toy, versions, "--jax", KBENCH_NIGHTLY_INDEX=index.as_uri())
+    assert named == {(1, SIZE)}
+    (cause,) = document["culprits"][0]["causes"]
+    assert cause["text"].startswith(f"jax {versions[0]} -> {versions[1]}; jaxlib ")
+    assert "does not build" not in text

@@ -143,7 +143,7 @@ def reopened(page, selector):
 
 def test_the_first_screen_names_the_commit_its_diff_and_its_cause(repo, page):
     verdict = page.locator("#verdict").inner_text()
-    assert re.search(r"1 slowdown\.\s+.* a slowdown of \d+% would have been seen", verdict)
+    assert re.search(r"1 slowdown\.\s+.* the program is unchanged in 1 timed case", verdict)
     entry = page.locator(".entry")
     assert f"{repo.planted} Sort {MARKUP}" in entry.inner_text()
     assert re.search(

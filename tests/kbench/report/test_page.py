@@ -220,7 +220,7 @@ def test_a_commit_that_does_not_build_is_a_gap(tmp_path):
     (kernel,) = roofline.kernels(environments(store)[0])
     assert (kernel.implementation, kernel.reading.speed_up) == ("native", 4)
     (subject,) = data_of(markup)["subjects"].values()
-    runs = subject["charts"]["time_to_completion"]["lines"]["0"]["native"]["runs"]
+    runs = json.loads(subject["charts"]["time_to_completion"]["lines"]["0"]["native"]["text"])
     assert [run[:3] for run in runs] == [[0, 0, 0.001], [1, 1, "unbuilt"], [2, 2, 0.001]]
 
 
