@@ -6,6 +6,7 @@ import pytest
 
 import kernellib as kl
 from kernellib.backends import tuning
+from kernellib.backends.explain import _kernel_equations
 from tests.kernellib.cases import CASES
 
 X = np.arange(24, dtype=np.float32).reshape(4, 6)
@@ -77,7 +78,7 @@ def test_a_tables_tiles_reach_the_kernel_and_bad_ones_are_dropped(tmp_path, monk
     monkeypatch.setenv(tuning.VARIABLE, str(tmp_path))
     monkeypatch.setattr(tuning, "_device", lambda platform: "TPU v5 lite")
     x = jax.ShapeDtypeStruct((1024, 1024), np.float32)
-    (equation,) = jax.make_jaxpr(rows)(x).eqns
+    (equation,) = _kernel_equations(jax.make_jaxpr(rows)(x).jaxpr)
 
     def lowered(tiles=None, **options):
         choice = tiles and {"implementation": "mosaic_tpu", "tiles": tiles}
