@@ -32,14 +32,14 @@ def _distribution_name() -> str:
         if (path := Path("pyproject.toml")).exists():
             tables = tomllib.loads(path.read_text("utf-8-sig"))
             found = tables.get("project") or tables.get("tool", {}).get("poetry", {})
-        if "name" not in found:
+        if not found.get("name"):
             (parser := configparser.ConfigParser(interpolation=None)).read(
                 path := Path("setup.cfg")
             )
             found = dict(parser["metadata"]) if "metadata" in parser else {}
     except (ValueError, configparser.Error) as error:
         raise KbenchError(f"cannot read {path}: {str(error).splitlines()[0]}") from None
-    if "name" in found:
+    if found.get("name"):
         return found["name"]
     script = Path("setup.py").read_text(errors="replace") if Path("setup.py").exists() else ""
     named = re.search(r"\bname\s*=\s*['\"]([\w.-]+)['\"]", script)

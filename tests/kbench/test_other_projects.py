@@ -197,6 +197,13 @@ def test_init_finds_the_project_and_keeps_the_users_files(here, file, text, pack
     assert (here / "benchmarks/limits.py").read_text() == "mine"
 
 
+@pytest.mark.parametrize("text", ["", '[project]\nname = ""'])
+def test_a_project_without_a_name_takes_its_folders(here, text):
+    (here / "pyproject.toml").write_text(text)
+    assert cli.main(["init", "--package", "part"]) == 0
+    assert json.loads((here / "asv.conf.json").read_text())["project"] == here.name
+
+
 @pytest.mark.parametrize(
     ("files", "cause"),
     [
