@@ -76,7 +76,7 @@ class Series:
         return self._case.is_noisy and all(isinstance(x, int | float) and x > 0 for x in values)
 
     def _fit(self) -> levels.Fit[Side]:
-        fit = levels.fit(self._rows())
+        fit = levels.fit(self._rows(), self._trial.turn_variance(self.measured))
         if self._case.about["type"] != "peakmemory" or fit.freedom:
             return fit
         errors = dict.fromkeys(fit.errors, stopping.PEAK_ERROR)

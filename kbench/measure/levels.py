@@ -50,7 +50,8 @@ def _first_drifts(logs: Sequence[Mapping[Key, float]]) -> list[float]:
     return drifts
 
 
-def fit(rows: Sequence[Mapping[Key, float]]) -> Fit[Key]:
+def fit(rows: Sequence[Mapping[Key, float]], least_variance: float = 0.0) -> Fit[Key]:
+    """`least_variance` is what is known of a reading's noise: a few can agree by chance."""
     logs = [{key: math.log(max(x, SMALLEST_READING)) for key, x in row.items()} for row in rows]
     logs = [row for row in logs if row]
     keys = list(dict.fromkeys(key for row in logs for key in row))
@@ -70,6 +71,6 @@ def fit(rows: Sequence[Mapping[Key, float]]) -> Fit[Key]:
     readings = sum(map(len, logs))
     free = 1 - len(logs) / readings if len(keys) > 1 else 1
     freedom = round(free * (sum(kept) - len(keys)))
-    variance = sum(squares) / freedom if freedom else 0.0
+    variance = max(sum(squares) / freedom, least_variance) if freedom else 0.0
     errors = {key: math.sqrt(variance / count) for key, count in zip(keys, kept, strict=True)}
     return Fit(levels, samples, errors, freedom)

@@ -3,13 +3,14 @@
 import collections
 import contextlib
 import dataclasses
+import functools
 import itertools
 import math
 import os
 import random
 import statistics
 import sys
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from pathlib import Path
 from typing import Any, Literal
 
@@ -29,6 +30,8 @@ USUAL_REPEAT = (2, 256, 0.15)
 SMALL_ERROR, TURNS_FOR_AN_ERROR = 0.01, 12
 # A later set is for a case in doubt, and more turns help it more than more processes would.
 FIRST_SETS, LATER_SETS_LONGER = 2, 2
+# Longer again while the turns scatter, as those of a call on several cores do.
+FAIR_ERROR, NOISY_SETS_LONGER = 0.025, 3
 MOST_ALIVE, MOST_ON_A_DEVICE = 12, 4
 SHARE_OF_FREE_MEMORY = 0.5
 ASSUMED_PEAK_BYTES = 2 << 30
@@ -91,10 +94,12 @@ def _fastest_third(readings: Sequence[float]) -> tuple[float, float]:
     return statistics.fmean(kept), math.dist(winsorised, [mean] * len(logs)) / len(kept)
 
 
-def _are_precise(rows: Sequence[Mapping[Job, float]]) -> bool:
-    if len(rows) < TURNS_FOR_AN_ERROR or len(rows) % 4:
+def _has_enough_turns(usual_seconds: float, heat: Heat[Job]) -> bool:
+    rows, is_late = heat.rows, heat.seconds > usual_seconds
+    if len(rows) < TURNS_FOR_AN_ERROR or (len(rows) % 4 and not is_late):
         return False
-    return all(_fastest_third([row[job] for row in rows])[1] < SMALL_ERROR for job in rows[-1])
+    limit = FAIR_ERROR if is_late else SMALL_ERROR
+    return all(_fastest_third([row[job] for row in rows])[1] < limit for job in rows[-1])
 
 
 class Set:
@@ -107,6 +112,8 @@ class Set:
         self._warms: dict[Job, bool] = {}
         self._rounds: dict[Case, int] = collections.defaultdict(lambda: random.randrange(1024))
         self.values: dict[Job, Any] = {}
+        # Of the values' logarithms, from the scatter of their own turns.
+        self.errors: dict[Job, float] = {}
         self.endings: dict[Job, Reply] = {}
         self.output: dict[Job, str] = {}
         self.calls: dict[Job, int] = {}
@@ -221,10 +228,13 @@ class Set:
         )
         repeat = 1 if self._bench.quick else self._opened[jobs[0]]["repeat"] or USUAL_REPEAT
         least, most, each = (repeat, repeat, 0) if isinstance(repeat, int) else repeat
-        budget = each * len(jobs) * (LATER_SETS_LONGER if self._number >= FIRST_SETS else 1)
+        is_later = self._number >= FIRST_SETS
+        budget = each * len(jobs) * (LATER_SETS_LONGER if is_later else 1)
         if sliced:
             return Heat(self._in_slices, list(jobs), (math.ceil(least / 2), most, budget))
-        return Heat(self._in_turn, list(jobs), (least, most, budget), _are_precise)
+        longest = budget * (NOISY_SETS_LONGER if is_later and repeat == USUAL_REPEAT else 1)
+        is_enough = functools.partial(_has_enough_turns, budget)
+        return Heat(self._in_turn, list(jobs), (least, most, longest), is_enough)
 
     def _start_turn(self, job: Job) -> None:
         case, side = job
@@ -267,7 +277,9 @@ class Set:
         if sliced:  # Each row's calls were under way at once.
             logs = {job: statistics.median(x) for job, x in levels.fit(heat.rows).samples.items()}
         else:
-            logs = {job: _fastest_third([row[job] for row in heat.rows])[0] for job in heat.players}
+            logs = {}
+            for job in heat.players:
+                logs[job], self.errors[job] = _fastest_third([row[job] for row in heat.rows])
         found = {job: math.exp(logs[job]) for job in heat.players}
         known = {job: self.values[job] for job in found if job in self.values}
         if found and not known and sliced:

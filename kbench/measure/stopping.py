@@ -18,6 +18,8 @@ FACTOR = math.log(1.1)  # asv's.
 CLOSE, EQUIVALENCE_RISK = math.log(1.035), 0.05
 # Beyond this a change is suspected. Short of it more sets only refine, as far as time allows.
 SUSPECT = math.log(1.06)
+# However short time is, a case goes on until a change of a fifth is three standard errors away.
+NEVER_MISSED = math.log(1.2)
 # An estimate with this standard error is good enough, whatever it is.
 PRECISE = 0.012
 # For each build: the seconds that the timed cases of a run share, and the most that one gets.
@@ -52,7 +54,7 @@ def times_are_settled(fit: Fit[Side], a: Side, b: Side, seconds: float, allowed:
         changed = gap > quantile(fit.freedom, RISK / 2) * error and gap - 3 * error > FACTOR
         if changed or error < PRECISE or seconds > SECONDS_OF_A_SUSPECT:
             return True
-    close = gap < CLOSE and fit.freedom > 1 and gap + error < FACTOR
+    close = gap < CLOSE and fit.freedom > 1 and gap + 3 * error < NEVER_MISSED
     return seconds > allowed and (close or (gap < SUSPECT and bound < FACTOR))
 
 

@@ -3,6 +3,7 @@
 import collections
 import functools
 import itertools
+import statistics
 from collections.abc import Collection, Mapping, Sequence
 from time import monotonic
 from typing import Any
@@ -48,6 +49,7 @@ class Trial:
         self.groups: dict[Case, dict[Side, Side]] = {}
         # What each group read, by the number of the set.
         self.rows: dict[Case, dict[int, dict[Side, Any]]] = {case: {} for case in sides}
+        self._turn_errors: dict[Case, list[float]] = collections.defaultdict(list)
         self.endings: dict[Job, Reply] = {}
         self.output: dict[Job, str] = {}
         self.calls: dict[Job, int] = {}
@@ -119,6 +121,10 @@ class Trial:
             for number, row in self.rows[case].items()
         }
 
+    def turn_variance(self, case: Case) -> float:
+        """The part of a reading's variance, in logarithms, that its own turns show."""
+        return statistics.fmean([x * x for x in self._turn_errors[self.twin(case)]] or [0.0])
+
     def take_set(self, wanted: Mapping[Case, Collection[Side]], number: int) -> float:
         """One more replicate of each case, for the groups of those sides.
 
@@ -177,6 +183,7 @@ class Trial:
         for (case, side), value in taken.values.items():
             if case not in again:
                 self.rows[case][number][side] = value
+                self._turn_errors[case].append(taken.errors.get((case, side), 0.0))
         self.endings |= {job: reply for job, reply in taken.endings.items() if job[0] not in again}
         self.output = taken.output | self.output
         self.calls |= taken.calls

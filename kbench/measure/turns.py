@@ -31,8 +31,8 @@ class Heat(Generic[Player]):
     play: Callable[[list[Player]], dict[Player, float]]
     players: list[Player]
     repeat: Repeat
-    # Whether the rows so far are enough, once the least rounds are done.
-    is_enough: Callable[[Sequence[Mapping[Player, float]]], bool] = lambda rows: False
+    # Whether it may end early, once the least rounds are done.
+    is_enough: Callable[["Heat[Player]"], bool] = lambda heat: False
     rows: list[dict[Player, float]] = dataclasses.field(default_factory=list)
     seconds: float = 0.0
 
@@ -43,7 +43,7 @@ class Heat(Generic[Player]):
             self.seconds += perf_counter() - started
             self.players = list(self.rows[-1])
             yield True
-            if len(self.rows) >= self.repeat[0] and self.is_enough(self.rows):
+            if len(self.rows) >= self.repeat[0] and self.is_enough(self):
                 return
 
 

@@ -5,7 +5,7 @@ import math
 import numpy as np
 import pytest
 
-from kbench.measure import levels
+from kbench.measure import levels, stopping
 from kbench.measure.records import Record, are_different, quantile
 
 
@@ -34,6 +34,14 @@ def test_an_interval_holds_as_often_as_it_says(sides, sets):
         reach = quantile(fit.freedom, 0.05) * math.hypot(fit.errors[0], fit.errors[1])
         covered.append(abs(fit.levels[1] - fit.levels[0]) <= reach)
     assert 0.86 <= np.mean(covered) <= 0.97
+
+
+def test_sets_that_agree_by_chance_do_not_end_a_noisy_case():
+    rows = [{"a": 1.0, "b": 1.01}, {"a": 1.01, "b": 1.0}, {"a": 1.0, "b": 1.0}]
+    steady, noisy = levels.fit(rows), levels.fit(rows, least_variance=0.1**2)
+    assert noisy.errors["a"] == pytest.approx(0.1 / math.sqrt(3))
+    assert stopping.times_are_settled(steady, "a", "b", seconds=9, allowed=1)
+    assert not stopping.times_are_settled(noisy, "a", "b", seconds=9, allowed=1)
 
 
 def test_a_controls_own_error_cancels_and_a_chains_adds_up():

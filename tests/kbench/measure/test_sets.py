@@ -1,11 +1,12 @@
 """Windows and turns, against stand-ins for the workers."""
 
+import itertools
 import os
 import threading
 
 import pytest
 
-from kbench.measure import sampling, sets
+from kbench.measure import sampling, sets, turns
 from kbench.measure.builds import Side
 from kbench.measure.cases import Case
 from kbench.measure.processes import Reply
@@ -63,6 +64,35 @@ def test_overlapping_windows_bound_the_memory_and_keep_the_ratios(
     taken.take([], None)
     assert (machine.most_alive, machine.alive) == (most_alive, set())
     assert [taken.values[job] / taken.values[jobs[0]] for job in jobs] == pytest.approx(costs)
+
+
+@pytest.mark.parametrize(
+    ("number", "repeat", "scatter", "seconds"),
+    [
+        (0, sets.USUAL_REPEAT, 2.0, 0.15),
+        (2, sets.USUAL_REPEAT, 1.05, 0.3),
+        (2, sets.USUAL_REPEAT, 2.0, 0.9),
+        (2, (2, 256, 0.1), 2.0, 0.2),
+    ],
+)
+def test_only_a_later_set_with_scattered_turns_takes_longer(
+    monkeypatch, number, repeat, scatter, seconds
+):
+    clock, costs = [0.0], itertools.cycle([scatter**-2, scatter**-1, 1, 1, 1, 1])
+
+    class Scattered(Worker):
+        def send(self, method, *args):
+            super().send(method, *args)
+            if method != "tear_down":
+                clock[0] += 0.01 * (method == "turn")
+                self.reply.value.update(seconds=next(costs), repeat=repeat)
+
+    monkeypatch.setattr(turns, "perf_counter", lambda: clock[0])
+    job = CASE, Side("1", "python", {})
+    taken = sets.Set(sets.Bench(lambda *_: Scattered(Machine(), 1), "samples"), [job], number)
+    taken.take([], None)
+    assert clock[0] == pytest.approx(seconds, abs=0.025)
+    assert (taken.errors[job] > sets.FAIR_ERROR) == (scatter == 2)
 
 
 @pytest.mark.skipif(not hasattr(os, "sched_getaffinity"), reason="only Linux places threads")
