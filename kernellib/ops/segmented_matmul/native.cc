@@ -50,6 +50,13 @@ ffi::Error SegmentedMatmul(ffi::ThreadPool pool, Input lhs, Input rhs, Indices b
     const int64_t m = out->dimensions()[1], k = rhs.dimensions()[0], n = rhs.dimensions()[1];
     const Layouts layouts{{lhs.dimensions()[1], !transposed}, {n, false}, n};
     std::vector<Block> products;
+    if (n == 1) {  // One column is also one row, past which lhs can be streamed.
+      ForEachSegment(bounds, k, [&](int64_t segment, int64_t begin, int64_t end) {
+        products.push_back({begin, layouts.lhs.At(0, begin), segment * m, 1, end - begin, m});
+      });
+      return Multiply(threads, rhs, AsWeights(lhs, !transposed), *out, {{k, true}, layouts.lhs, m},
+                      std::move(products));
+    }
     ForEachSegment(bounds, k, [&](int64_t segment, int64_t begin, int64_t end) {
       products.push_back({layouts.lhs.At(0, begin), begin * n, segment * m * n, m, end - begin, n});
     });
@@ -58,23 +65,50 @@ ffi::Error SegmentedMatmul(ffi::ThreadPool pool, Input lhs, Input rhs, Indices b
 }
 
 ffi::Error MultiplyGroups(ffi::ThreadPool& pool, const Input& lhs, const Weights& rhs,
-                          const Indices& bounds, const Input& out) {
+                          const Indices& bounds, const Input& out, bool lhs_is_transposed = false) {
   return WithThreads(pool, [&](const Threads& threads) {
-    const int64_t m = lhs.dimensions()[0], k = lhs.dimensions()[1], n = out.dimensions()[1];
+    const int64_t m = out.dimensions()[0], n = out.dimensions()[1];
+    const int64_t k = lhs.dimensions()[!lhs_is_transposed];
+    const Layouts layouts{{lhs.dimensions()[1], !lhs_is_transposed}, rhs.layout, n};
     std::vector<Block> products;
     const int64_t used = ForEachSegment(bounds, m, [&](int64_t group, int64_t begin, int64_t end) {
-      if (end > begin) products.push_back({begin * k, group * k * n, begin * n, end - begin, k, n});
+      if (end == begin) return;
+      products.push_back({layouts.lhs.At(begin, 0), group * k * n, begin * n, end - begin, k, n});
     });
     // The rows of no group are products of no depth.
     if (const int64_t before = FirstBound(bounds, m)) products.push_back({0, 0, 0, before, 0, n});
     if (used < m) products.push_back({0, 0, used * n, m - used, 0, n});
-    return Multiply(threads, lhs, rhs, out, {{k, true}, rhs.layout, n}, std::move(products));
+    return Multiply(threads, lhs, rhs, out, layouts, std::move(products));
+  });
+}
+
+// Each of the `m` rows of the result holds what a column of the plain product would: a group's part
+// is its matrix times its rows of lhs, so the operands change places.
+ffi::Error MultiplyIntoColumns(ffi::ThreadPool& pool, const Input& lhs, const Input& rhs,
+                               const Indices& bounds, const Input& out, int64_t m) {
+  return WithThreads(pool, [&](const Threads& threads) {
+    const int64_t n = lhs.dimensions()[0], k = lhs.dimensions()[1];
+    std::vector<Block> products;
+    const int64_t used = ForEachSegment(bounds, n, [&](int64_t group, int64_t begin, int64_t end) {
+      if (end > begin) products.push_back({group * m * k, begin * k, begin, m, k, end - begin});
+    });
+    if (const int64_t before = FirstBound(bounds, n)) products.push_back({0, 0, 0, m, 0, before});
+    if (used < n) products.push_back({0, 0, used, m, 0, n - used});
+    const Layouts layouts{{k, true}, {k, true}, n};
+    return Multiply(threads, rhs, AsWeights(lhs, true), out, layouts, std::move(products));
   });
 }
 
 ffi::Error GroupedMatmul(ffi::ThreadPool pool, Input lhs, Input rhs, Indices bounds,
                          bool transposed, Output out) {
+  if (out->dimensions()[1] == 1) return MultiplyIntoColumns(pool, lhs, rhs, bounds, *out, 1);
   return MultiplyGroups(pool, lhs, AsWeights(rhs, transposed), bounds, *out);
+}
+
+ffi::Error GroupedColumns(ffi::ThreadPool pool, Input lhs, Input rhs, Indices bounds,
+                          bool transposed, Output out) {
+  if (transposed) return MultiplyIntoColumns(pool, lhs, rhs, bounds, *out, out->dimensions()[0]);
+  return MultiplyGroups(pool, lhs, AsWeights(rhs, false), bounds, *out, true);
 }
 
 ffi::Error ScaledMatmul(ffi::ThreadPool pool, Input lhs, Input rhs, Indices bounds,
@@ -95,6 +129,8 @@ ffi::Error ScaledMatmul(ffi::ThreadPool pool, Input lhs, Input rhs, Indices boun
 KL_HANDLER(segmented_matmul, SegmentedMatmul,
            .Arg<Input>().Arg<Input>().Arg<Indices>().Attr<bool>("transposed").Ret<Input>());
 KL_HANDLER(grouped_matmul, GroupedMatmul,
+           .Arg<Input>().Arg<Input>().Arg<Indices>().Attr<bool>("transposed").Ret<Input>());
+KL_HANDLER(grouped_columns, GroupedColumns,
            .Arg<Input>().Arg<Input>().Arg<Indices>().Attr<bool>("transposed").Ret<Input>());
 KL_HANDLER(scaled_matmul, ScaledMatmul,
            .Arg<Input>()

@@ -48,6 +48,19 @@ def grouped_matmul(
     return _product("grouped_matmul", shape, [lhs, rhs, bounds], out_dtype, transposed=transposed)
 
 
+def grouped_columns(
+    lhs: jax.Array,
+    rhs: jax.Array,
+    bounds: jax.Array,
+    *,
+    transposed: bool,
+    precision: lax.Precision | None,
+    out_dtype: np.dtype,
+) -> jax.Array:
+    shape = (rhs.shape[1], len(lhs)) if transposed else (lhs.shape[1], rhs.shape[2])
+    return _product("grouped_columns", shape, [lhs, rhs, bounds], out_dtype, transposed=transposed)
+
+
 def scaled_matmul(
     lhs: jax.Array,
     rhs: jax.Array,

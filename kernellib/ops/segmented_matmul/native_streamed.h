@@ -33,7 +33,7 @@ __attribute__((noinline)) void DotColumns(const Stream<Lane>& stream, const Read
   for (int column = 0; column < kDottedColumns; ++column) {
     columns[column] = std::min(first_column + column, stream.n - 1);
   }
-  const int64_t ahead = kDottedColumns * rhs.stride * sizeof *rhs.data;
+  const int64_t ahead = kDottedColumns * rhs.stride * std::max<int64_t>(sizeof *rhs.data, 2);
   const Lane* rows = stream.rows + first_row * stream.row_stride;
   Vec<W> sums[kRows][kDottedColumns] = {};
   const auto add = [&](int64_t k, int64_t depth) __attribute__((always_inline)) {
@@ -93,7 +93,7 @@ KL_INLINE void AddRows(const Stream<Lane>& stream, const Reader& rhs, int64_t k,
                        int64_t column, int64_t columns) {
   using W = Wide<Lane>;
   const int64_t row_bytes = rhs.stride * sizeof *rhs.data;
-  const int64_t ahead = kGroup * Reader::kDepth * row_bytes;
+  const int64_t ahead = kGroup * (sizeof *rhs.data == 1 ? 3 : Reader::kDepth) * row_bytes;
   TwoVectors<Lane> b[kGroup];
 #pragma GCC unroll 8
   for (int lane = 0; lane < kGroup; ++lane) {

@@ -1,7 +1,7 @@
 """Gradients and sharding of the two products, each of which is part of the other's gradient."""
 
 import dataclasses
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from types import ModuleType
 from typing import Any, ClassVar
 
@@ -103,11 +103,10 @@ class SegmentedMatmul(Product):
 
     def transpose(self, apply: Apply, cotangents: Arrays, operands: Sequence[Any]) -> Sequence[Any]:
         (cotangent,), (lhs, rhs, bounds) = cotangents, operands
+        kind = GroupedMatmul if self.transposed else GroupedColumns
         if isinstance(lhs, jax.ShapeDtypeStruct):
-            tall = self.pull_back(apply, GroupedMatmul, True, lhs, rhs, cotangent, bounds)
-            return tall if self.transposed else tall.T, None, None
-        tall = lhs if self.transposed else lhs.T
-        return None, self.pull_back(apply, GroupedMatmul, False, rhs, tall, cotangent, bounds), None
+            return self.pull_back(apply, kind, True, lhs, rhs, cotangent, bounds), None, None
+        return None, self.pull_back(apply, kind, False, rhs, lhs, cotangent, bounds), None
 
 
 @dataclasses.dataclass(frozen=True)
@@ -143,3 +142,54 @@ class GroupedMatmul(Product):
             )
         pair = (cotangent, lhs) if self.transposed else (lhs, cotangent)
         return None, self.pull_back(apply, SegmentedMatmul, True, rhs, *pair, bounds), None
+
+
+@dataclasses.dataclass(frozen=True)
+class GroupedColumns(GroupedMatmul):
+    """The segmented product's gradients, whose groups are columns, as those of its `lhs` are.
+
+    `lhs` is `[k, cut]` or, with `transposed`, the result is `[n, cut]`.
+    """
+
+    kernel = "grouped_columns"
+
+    @property
+    def name(self) -> str:
+        return GroupedMatmul.kernel
+
+    @property
+    def _of_rows(self) -> GroupedMatmul:
+        return GroupedMatmul(self.precision, self.out_dtype, self.transposed)
+
+    def _through_rows(self, run: Callable[[Arrays], Arrays | None], operands: Arrays) -> Any:
+        lhs, *rest = operands
+        found = run([lhs if self.transposed else lhs.mT, *rest])
+        return found and [found[0].mT if self.transposed else found[0]]
+
+    def results(self, *operands: Any) -> Sequence[jax.ShapeDtypeStruct]:
+        lhs, rhs, _ = operands
+        shape = (rhs.shape[1], lhs.shape[0]) if self.transposed else (lhs.shape[1], rhs.shape[2])
+        return [jax.ShapeDtypeStruct(shape, self.out_dtype)]
+
+    def dims(self, *operands: Any) -> Dims:
+        dims = super().dims(*operands)
+        if self.transposed:
+            return dataclasses.replace(dims, results=(("n", "cut"),))
+        return dataclasses.replace(dims, operands=(("k", "cut"), *dims.operands[1:]))
+
+    def fold(self, apply: Apply, operands: Arrays, level: Level) -> Arrays | None:
+        return self._through_rows(lambda rows: self._of_rows.fold(apply, rows, level), operands)
+
+    def call(self, module: ModuleType, operands: Arrays, **options: KernelOptions) -> Any:
+        if hasattr(module, self.kernel):
+            return super().call(module, operands, **options)
+        return self._through_rows(lambda rows: self._of_rows.run(module, rows, **options), operands)
+
+    def transpose(self, apply: Apply, cotangents: Arrays, operands: Sequence[Any]) -> Sequence[Any]:
+        (cotangent,), (lhs, rhs, bounds) = cotangents, operands
+        if isinstance(lhs, jax.ShapeDtypeStruct):
+            back = not self.transposed
+            found = self.pull_back(apply, GroupedColumns, back, lhs, cotangent, rhs, bounds)
+            return found, None, None
+        pair = (cotangent, lhs) if self.transposed else (lhs, cotangent)
+        return None, self.pull_back(apply, SegmentedMatmul, False, rhs, *pair, bounds), None

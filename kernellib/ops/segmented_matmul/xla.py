@@ -109,6 +109,24 @@ def grouped_matmul(
     return _by_group(product, lhs, bounds, rhs.shape[2 - depth], out_dtype)
 
 
+def grouped_columns(
+    lhs: jax.Array,
+    rhs: jax.Array,
+    bounds: jax.Array,
+    *,
+    transposed: bool,
+    precision: Precision,
+    out_dtype: np.dtype,
+) -> jax.Array:
+    def product(window: jax.Array, group: jax.Array) -> jax.Array:
+        if transposed:
+            return _dot(_matrix(rhs, group), window, (1, 1), precision)
+        return _dot(window, _matrix(rhs, group), (0, 0), precision)
+
+    cuts = (0, 1) if transposed else (1, 0)
+    return _by_group(product, lhs, bounds, rhs.shape[1 if transposed else 2], out_dtype, cuts)
+
+
 def scaled_matmul(
     lhs: jax.Array,
     rhs: jax.Array,
@@ -157,14 +175,17 @@ def _by_group(
     bounds: jax.Array,
     columns: int,
     out_dtype: np.dtype,
+    cuts: tuple[int, int] = (0, 0),
 ) -> jax.Array:
-    """`product(rows, group)` for every window of rows."""
-    windows = _Windows(bounds, len(lhs))
+    """`product(window, group)` for every window. `cuts` has the cut axis of lhs and the result."""
+    cut, out_cut = cuts
+    windows = _Windows(bounds, lhs.shape[cut])
 
     def fill(out: jax.Array, group: Any, _: Any, start: Any, own: Any) -> jax.Array:
-        rows = product(lax.dynamic_slice_in_dim(lhs, start, windows.size), group)
-        kept = lax.dynamic_slice_in_dim(out, start, windows.size)
-        merged = jnp.where(own[:, None], rows.astype(out_dtype), kept)
-        return lax.dynamic_update_slice_in_dim(out, merged, start, 0)
+        part = product(lax.dynamic_slice_in_dim(lhs, start, windows.size, cut), group)
+        kept = lax.dynamic_slice_in_dim(out, start, windows.size, out_cut)
+        merged = jnp.where(jnp.expand_dims(own, 1 - out_cut), part.astype(out_dtype), kept)
+        return lax.dynamic_update_slice_in_dim(out, merged, start, out_cut)
 
-    return windows.each(fill, jnp.zeros((len(lhs), columns), out_dtype))
+    shape = (columns, windows.length) if out_cut else (windows.length, columns)
+    return windows.each(fill, jnp.zeros(shape, out_dtype))

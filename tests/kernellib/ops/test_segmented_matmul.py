@@ -109,6 +109,49 @@ def test_both_layouts_on_every_implementation(implementation):
     check_both_layouts_and_their_gradients(implementation, lhs, rhs, [3, 0, 7])
 
 
+def check_segmented_gradients(implementation, lhs, rhs, sizes):
+    cotangent = normal((len(sizes), len(lhs), rhs.shape[1]), lhs.dtype, 3)
+    product = functools.partial(
+        kl.segmented_matmul, segment_sizes=sizes, precision="highest", implementation=implementation
+    )
+    of_lhs, of_rhs = jax.vjp(product, lhs, rhs)[1](cotangent)
+    expected = reference.grouped_matmul(rhs, cotangent.swapaxes(1, 2), sizes).T
+    assert_close(of_lhs, expected, 1e-6 * (10 + rhs.shape[1]))
+    assert_close(of_rhs, reference.grouped_matmul(lhs.T, cotangent, sizes), 1e-6 * (10 + len(lhs)))
+
+
+@pytest.mark.parametrize("others", [(1, 37), (37, 1), (5, 131), (261, 611)])
+@pytest.mark.parametrize("dtype", FLOATS[:2])
+def test_segmented_gradients_of_short_and_long_segments(cpu_path, others, dtype):
+    sizes = [1, 0, 2, 5, 13, 49, 301]
+    lhs, rhs = operands("segmented_matmul", sum(sizes) + 2, others, len(sizes), dtype)
+    check_segmented_gradients(cpu_path, lhs, rhs, sizes)
+
+
+def test_segmented_gradients_on_every_implementation(implementation):
+    lhs, rhs = operands("segmented_matmul", 11, (5, 6), 3, jnp.bfloat16)
+    check_segmented_gradients(implementation, lhs, rhs, [3, 0, 7])
+
+
+def test_segmented_gradients_copy_no_operand(cpu_implementation):
+    spec = functools.partial(jax.ShapeDtypeStruct, dtype=np.float32)
+    lhs, rhs, cotangent = spec((2048, 32768)), spec((32768, 768)), spec((8, 2048, 768))
+
+    def gradients(lhs, rhs, sizes, cotangent):
+        options = {"segment_sizes": sizes, "implementation": cpu_implementation}
+        return jax.vjp(functools.partial(kl.segmented_matmul, **options), lhs, rhs)[1](cotangent)
+
+    compiled = jax.jit(gradients).lower(lhs, rhs, spec((8,), dtype=np.int32), cotangent).compile()
+    assert compiled.memory_analysis().temp_size_in_bytes < lhs.size * 4 / 8
+
+
+@pytest.mark.parametrize("op", OPS)
+@pytest.mark.parametrize("dtype", FLOATS[:2])
+def test_one_column(cpu_path, op, dtype):
+    sizes = [1111, 0, 7, 1, 481]
+    check(cpu_path, op, *operands(op, 1603, (307, 1), len(sizes), dtype), sizes)
+
+
 @pytest.mark.parametrize("op", OPS)
 def test_float64(cpu_path, op):
     lhs, rhs = operands(op, 550, (531, 19), 2, np.float64)
