@@ -95,9 +95,12 @@ KL_INLINE V Shuffle(V a, V b) {
   return ShuffleLanes<Source>(a, b, std::make_index_sequence<sizeof a / sizeof a[0]>{});
 }
 
+template <class W>
+using LaneNumbers = Vec<std::conditional_t<sizeof(W) == 8, int64_t, int32_t>>;
+
 // Lane i of the result is lane `lanes[i]`, which may be known only at run time.
-template <class V>
-KL_INLINE V Permute(V vector, V lanes) {
+template <class V, class Numbers>
+KL_INLINE V Permute(V vector, Numbers lanes) {
 #if defined(__clang__)
   return __builtin_shufflevector(vector, lanes);
 #else

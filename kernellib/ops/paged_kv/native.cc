@@ -58,7 +58,21 @@ int64_t TokensOfASequence(const Side& side) {
   return side.tokens.dimensions().size() == 4 ? side.tokens.dimensions()[2] : 1;
 }
 
-// Heads from `first` to `end`. The C library's memcpy picks its own vector instructions.
+template <size_t kPiece>
+KL_INLINE void CopyBothEnds(char* to, const char* from, int64_t bytes) {
+  std::memcpy(to, from, kPiece);
+  std::memcpy(to + bytes - kPiece, from + bytes - kPiece, kPiece);
+}
+
+// The C library's memcpy picks its own vector instructions, but a short row costs less than a call.
+KL_INLINE void Copy(char* to, const char* from, int64_t bytes) {
+  if (bytes > 32 || bytes < 2) return void(std::memcpy(to, from, bytes));
+  if (bytes >= 16) return CopyBothEnds<16>(to, from, bytes);
+  if (bytes >= 8) return CopyBothEnds<8>(to, from, bytes);
+  bytes >= 4 ? CopyBothEnds<4>(to, from, bytes) : CopyBothEnds<2>(to, from, bytes);
+}
+
+// Heads from `first` to `end`.
 void WriteHeads(const Side& side, int64_t first, int64_t end, const std::vector<Run>& runs,
                 bool heads_first) {
   const auto shape = side.tokens.dimensions();
@@ -88,7 +102,7 @@ void WriteHeads(const Side& side, int64_t first, int64_t end, const std::vector<
           if (side.quantise) {
             side.quantise(from, to, rows * features, side.scales[head]);
           } else {
-            std::memcpy(to, from, rows * row_bytes);
+            Copy(to, from, rows * row_bytes);
           }
         }
       }

@@ -129,6 +129,43 @@ void RotateFeatureMinor(const Rotation& r, const Part<T>& part) {
   }
 }
 
+// Several rows fill a vector, so the table has an entry for every element of a run of rows.
+template <class T>
+void RotateShortRows(const Rotation& r, const Part<T>& part) {
+  using W = Wide<T>;
+  const int64_t width = r.middle * r.features, apart = r.interleaved ? 1 : r.pairs;
+  const int64_t tile = std::max<int64_t>(kTableBytes / (2 * width * sizeof(W)), 1);
+  const int64_t size = tile * width + kLanes<W>;
+  const Scratch<W> table(2 * size);
+  W *cos = table.data(), *sin = cos + size;
+  LaneNumbers<W> pair, partner;
+  Vec<W> sign;
+  for (int lane = 0; lane < kLanes<W>; ++lane) {
+    pair[lane] = (r.interleaved ? lane / 2 : lane) % r.pairs;
+    partner[lane] = lane ^ apart, sign[lane] = lane & apart ? 1 : -1;
+  }
+  for (int64_t first = part.begin; first < part.end; first += tile) {
+    const int64_t tokens = std::min(tile, part.end - first), count = tokens * width;
+    for (int64_t token = 0; token < tokens; ++token) {
+      const CosSin<W> angles = AcrossPairs<W>(r, part.token + first + token, 0);
+      const Vec<W> c = Permute(angles.cos, pair), s = Permute(angles.sin, pair) * sign;
+      for (int64_t i = token * width; i < (token + 1) * width; i += kLanes<W>) {
+        Store(cos + i, c), Store(sin + i, s);
+      }
+    }
+    for (int64_t outer = 0; outer < part.outers; ++outer) {
+      const int64_t start = (outer * r.seq + first) * width;
+      for (int64_t i = 0; i < count; i += kLanes<W>) {
+        const int64_t left = count - i;
+        const Vec<W> v = LoadFirst(part.x + start + i, left);
+        StoreFirst(part.out + start + i,
+                   v * LoadFirst(cos + i, left) + Permute(v, partner) * LoadFirst(sin + i, left),
+                   left);
+      }
+    }
+  }
+}
+
 template <class T>
 void RotateSeqMinor(const Rotation& r, const Part<T>& part) {
   using W = Wide<T>;
@@ -222,8 +259,12 @@ void Rotate(const Threads& threads, const Rotation& r, const T* x, T* out) {
                          PartStart(r.seq, seq_parts, s + 1)};
       if (r.inner > 1) {
         RotateInnerRuns(r, part);
+      } else if (r.seq_minor) {
+        RotateSeqMinor(r, part);
+      } else if (r.features == 2 * r.pairs && kLanes<Wide<T>> / 2 % r.features == 0) {
+        RotateShortRows(r, part);
       } else {
-        r.seq_minor ? RotateSeqMinor(r, part) : RotateFeatureMinor(r, part);
+        RotateFeatureMinor(r, part);
       }
     }
   });

@@ -73,6 +73,13 @@ def test_arrays_large_enough_for_threads(cpu_path, shape, axes, interleaved):
     check(cpu_path, normal(shape), positions, interleaved=interleaved, **options)
 
 
+@pytest.mark.parametrize("shape", [(3, 1301, 2), (2, 131, 5, 4), (1, 37, 3, 8)])
+@pytest.mark.parametrize(("interleaved", "dtype"), [(True, FLOATS[0]), (False, FLOATS[1])])
+def test_rows_shorter_than_a_vector(cpu_path, shape, interleaved, dtype):
+    positions = np.random.default_rng(0).integers(0, 9999, shape[:2])
+    check(cpu_path, normal(shape, dtype), positions, seq_axis=1, interleaved=interleaved)
+
+
 @pytest.mark.parametrize("dtype", FLOATS[1:])
 def test_every_16_bit_value_survives_position_zero(cpu_path, dtype):
     values = np.arange(2**16, dtype=np.uint16).view(dtype)

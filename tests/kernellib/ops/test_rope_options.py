@@ -103,6 +103,17 @@ def test_in_place_takes_the_buffer_and_no_other(axes):
     assert turn(x).unsafe_buffer_pointer() == address
 
 
+@pytest.mark.parametrize("shape", [(203, 21, 3, 32), (3, 1301, 3, 32), (3, 7, 509, 32)])
+@pytest.mark.parametrize("batched", [False, True])
+def test_xla_turns_a_large_array_a_piece_at_a_time(shape, batched):
+    x = normal(shape)
+    positions = np.random.default_rng(0).integers(0, 9999, shape[:2] if batched else shape[1])
+    check_in_place("xla", x, positions, {"seq_axis": 1})
+    turn = functools.partial(kl.rope, seq_axis=1, in_place=True, implementation="xla")
+    memory = jax.jit(turn, donate_argnums=0).lower(x, positions).compile().memory_analysis()
+    assert memory.temp_size_in_bytes < x.nbytes / 4
+
+
 def test_an_array_that_is_still_needed_is_not_overwritten():
     x = normal((3, 8))
     out = jax.jit(lambda x: kl.rope(x, in_place=True) + x)(x)
