@@ -63,6 +63,10 @@ class Op(abc.ABC):
     def dims(self, *operands: Any) -> Dims:
         """Which dimensions may be sharded, and how they correspond."""
 
+    def why_xla_is_faster(self, platform: str, *operands: Any) -> str | None:
+        """For shapes on which the platform's own kernel is behind. The default then takes XLA."""
+        return None
+
     def on_shard(self, apply: Apply, split: Split, operands: Arrays) -> Arrays:
         """One device's part. Override it where shards must know their place, or be combined."""
         return apply(self, *operands)

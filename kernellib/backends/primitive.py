@@ -106,7 +106,10 @@ class Call:
         op, requested = self.op, self.request.implementation
         is_plain = not (requested or self.request.tiles or self.levels)
         measured = tuning.lookup(op, operands, platform) if is_plain else None
-        return select(op.name, op.package, requested, platform, self.interpret, attempt, measured)
+        behind = op.why_xla_is_faster(platform, *self.elements(operands))
+        return select(
+            op.name, op.package, requested, platform, self.interpret, attempt, measured, behind
+        )
 
 
 def apply(op: Op, request: Request, *operands: jax.Array) -> Arrays:

@@ -67,6 +67,7 @@ def select(
     interpret: bool,
     attempt: Callable[[str, ModuleType, Tiles], T],
     measured: Entry | None = None,
+    why_xla_is_faster: str | None = None,
 ) -> tuple[T, Choice]:
     """Calls `attempt` with an implementation's name, module and tuned tiles, until one serves."""
 
@@ -87,6 +88,8 @@ def select(
         reason = f"measured fastest{tiles}, by the tuning table {measured.table}"
         with contextlib.suppress(ValueError, TypeError):  # A refusal, or tiles that are damaged.
             return take(measured.implementation, reason, measured.tiles)
+    if why_xla_is_faster:
+        return take("xla", why_xla_is_faster)
     if platform not in TUNED:
         return take("xla", f"there are no tuned kernels for {platform}")
     try:

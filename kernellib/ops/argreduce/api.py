@@ -2,6 +2,7 @@
 
 import dataclasses
 import functools
+import math
 from collections.abc import Mapping, Sequence
 from typing import Any
 
@@ -15,9 +16,13 @@ from kernellib.backends import checks, primitive
 from kernellib.backends.op import Apply, Op, Request
 from kernellib.backends.selection import Implementation
 from kernellib.backends.sharding import Arrays, Dims, Split, shard_start, stack_shards
+from kernellib.ops.argreduce import xla
 
 # Kernels count in int32, so a longer row is reduced in pieces.
 _LONGEST_ROW = checks.INT32_MAX
+# By the bytes of an element: the widths after a short axis for which XLA's CPU code is ahead.
+_NARROW = {1: range(1, 33), 2: range(2, 9), 4: range(2, 33)}
+_LONGEST_SHORT_AXIS, _LEAST_ELEMENTS_FOR_XLA = 31, 1 << 17
 
 
 def argmax(
@@ -131,6 +136,16 @@ class ArgReduce(Op):
     def dims(self, *operands: Any) -> Dims:
         labels = tuple(f"x{i}" for i in range(operands[0].ndim))
         return Dims((labels,), (labels[: self.axis] + labels[self.axis + 1 :],))
+
+    def why_xla_is_faster(self, platform: str, *operands: Any) -> str | None:
+        (x,) = operands
+        length, width = x.shape[self.axis], math.prod(x.shape[self.axis + 1 :])
+        # Past its limit, XLA would order subnormals otherwise than the native kernel.
+        longest = xla.LONGEST_UNROLLED if x.dtype in checks.FLOATS else _LONGEST_SHORT_AXIS
+        is_skinny = length <= longest and width in _NARROW.get(x.dtype.itemsize, ())
+        if platform == "cpu" and is_skinny and x.size >= _LEAST_ELEMENTS_FOR_XLA:
+            return f"XLA is faster for many blocks of {length} by {width}"
+        return None
 
     def on_shard(self, apply: Apply, split: Split, operands: Arrays) -> Arrays:
         (x,) = operands

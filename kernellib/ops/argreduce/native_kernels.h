@@ -175,12 +175,59 @@ void ReduceColumns(Order<I, kIsFloat> order, const I* x, const I* x_end, int64_t
   }
 }
 
+// So few columns that a vector holds several rows of them. Each lane follows its own rows, and
+// those of one column are then compared.
+template <class I, bool kIsFloat>
+void ReduceFewColumns(Order<I, kIsFloat> order, const Reduction<I> p, int64_t outer) {
+  const int64_t rows = kLanes<I> / p.inner, step = rows * p.inner;
+  const int64_t vectors = CeilDiv(p.length, rows), run = order.kHighest >> 1;
+  const I *x = p.x + outer * p.length * p.inner, *x_end = p.x + p.outer * p.length * p.inner;
+  Best bests[kLanes<I>];
+  for (int64_t first = 0; first < vectors; first += run) {
+    // The last vector may overlap the one before it.
+    const auto first_row = [&](int64_t v) { return std::min((first + v) * rows, p.length - rows); };
+    Vec<I> keys = Splat(order.kLowest), found{};
+    for (int64_t v = 0; v < std::min(run, vectors - first); ++v) {
+      const I* from = x + first_row(v) * p.inner;
+      Vec<I> bits{};
+      if (__builtin_expect(x_end - from >= kLanes<I>, 1)) {
+        bits = LoadBytes<Vec<I>>(from);
+      } else {
+        std::memcpy(&bits, from, step * sizeof(I));
+      }
+      PrefetchAhead(from);
+      const Vec<I> key = order.Keys(bits);
+      found = key > keys ? Splat<I>(v) : found;
+      keys = Max(key, keys);
+    }
+    for (int64_t column = 0; column < p.inner; ++column) {
+      I most = order.kLowest;
+      int64_t index = p.length;
+      for (int64_t lane = column; lane < step; lane += p.inner) most = Max<I>(most, keys[lane]);
+      for (int64_t row = 0, lane = column; row < rows; ++row, lane += p.inner) {
+        index = std::min(index, first_row(found[lane]) + row + (keys[lane] < most) * p.length);
+      }
+      first ? bests[column].Offer({most, index}) : void(bests[column] = {most, index});
+    }
+  }
+  for (int64_t column = 0; column < p.inner; ++column) {
+    p.out[outer * p.inner + column] = bests[column].index;
+  }
+}
+
 template <class I, bool kIsFloat>
 void ArgReduce(const Threads& threads, const Reduction<I>& p) {
   const Order<I, kIsFloat> order{p.flip, p.nan_above};
   if (p.inner == 1) return ReduceRows(threads, order, p);
   const int64_t count = p.outer * p.length * p.inner;
   const int64_t wanted = threads.TasksFor(count * sizeof(I));
+  if (2 * p.inner <= kLanes<I> && p.length >= kLanes<I>) {
+    const int64_t tasks = std::min(wanted, p.outer);
+    return threads.Run(tasks, [&](int64_t task) {
+      const int64_t end = PartStart(p.outer, tasks, task + 1);
+      for (int64_t i = PartStart(p.outer, tasks, task); i < end; ++i) ReduceFewColumns(order, p, i);
+    });
+  }
   const int64_t share = CeilDiv(p.inner, CeilDiv(std::min(wanted, threads.count()), p.outer));
   const int64_t tile = std::min(kColumnTile, RoundUp(share, 64 / sizeof(I)));
   const int64_t tiles = CeilDiv(p.inner, tile), items = p.outer * tiles;

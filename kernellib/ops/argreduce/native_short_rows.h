@@ -118,3 +118,25 @@ void ReduceShortRows(Order<I, kIsFloat> order, const Reduction<I>& p, int64_t fi
     ReduceAcrossVectors<kSteps>(order, p, first, end);
   }
 }
+
+// No instruction set here permutes a whole vector of bytes, so their keys are widened first.
+template <bool kIsFloat>
+void ReduceShortRows(Order<int8_t, kIsFloat> order, const Reduction<int8_t>& p, int64_t first,
+                     int64_t end) {
+  constexpr int64_t kKeys = 16384;
+  int16_t keys[kKeys];
+  for (const int64_t batch = kKeys / p.length; first < end; first += batch) {
+    const int64_t rows = std::min(batch, end - first);
+    const int8_t* x = p.x + first * p.length;
+    int64_t i = 0;
+    for (; i + kLanes<int8_t> <= rows * p.length; i += kLanes<int8_t>) {
+      using Widened = VectorOf<int16_t, 2 * kVectorBytes>::type;
+      const Vec<int8_t> narrow = order.Keys(LoadBytes<Vec<int8_t>>(x + i));
+      const Widened wide = __builtin_convertvector(narrow, Widened);
+      std::memcpy(keys + i, &wide, sizeof wide);
+    }
+    for (; i < rows * p.length; ++i) keys[i] = order.Key(x[i]);
+    const Reduction<int16_t> widened{keys, p.out + first, rows, p.length, 1, 0, 0};
+    ReduceShortRows(Order<int16_t, false>{}, widened, 0, rows);
+  }
+}

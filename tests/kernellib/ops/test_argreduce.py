@@ -89,6 +89,7 @@ def test_special_values_on_every_cpu_path(cpu_path, dtype):
         ((1001, 777), 1, "f4"),
         ((70_001, 21), 0, "f2"),
         ((3, 301, 2503), 1, "i1"),
+        ((70_001, 21), 1, "i1"),
     ],
 )
 def test_arrays_large_enough_for_threads(cpu_path, shape, axis, dtype):
@@ -135,6 +136,41 @@ def test_rows_around_the_length_of_a_vector(cpu_path, dtype):
     found = jax.jit(lambda xs: [kl.argmax(x, 1, implementation=cpu_path) for x in xs])(arrays)
     for x, actual in zip(arrays, found, strict=True):
         np.testing.assert_array_equal(actual, x.astype(np.float64).argmax(1))
+
+
+@pytest.mark.parametrize("dtype", [np.float32, jnp.bfloat16, np.int8])
+def test_fewer_columns_than_a_vector_holds(cpu_path, dtype):
+    shapes = (3, 64, 2), (2, 131, 3), (5, 70, 7), (1, 4001, 5), (2, 67, 16)
+    arrays = [(normal(shape, seed=shape[2]) * 2).round().astype(dtype) for shape in shapes]
+    found = jax.jit(lambda xs: [kl.argmax(x, 1, implementation=cpu_path) for x in xs])(arrays)
+    for x, actual in zip(arrays, found, strict=True):
+        np.testing.assert_array_equal(actual, x.astype(np.float64).argmax(1))
+
+
+@pytest.mark.parametrize(
+    ("shape", "dtype", "platform", "expected"),
+    [
+        ((20_000, 4, 2), "f4", "cpu", "xla"),
+        ((20_000, 20, 2), bool, "cpu", "xla"),
+        ((200, 4, 2), "f4", "cpu", "native"),
+        ((20_000, 20, 2), "f4", "cpu", "native"),
+        ((20_000, 10, 1), "f4", "cpu", "native"),
+        ((20_000, 4, 2), "f4", "tpu", "mosaic_tpu"),
+    ],
+)
+def test_the_default_takes_xla_where_that_is_faster(shape, dtype, platform, expected):
+    x = jax.ShapeDtypeStruct(shape, dtype)
+    (choice,) = kl.explain(lambda x: kl.argmax(x, 1), x, platform=platform)
+    assert choice.implementation == expected
+    assert ("XLA is faster" in choice.reason) == (expected == "xla")
+
+
+@pytest.mark.parametrize("dtype", FLOATS)
+@pytest.mark.parametrize("length", [3, 14, 15])
+def test_the_default_orders_special_values_alike_whatever_it_takes(dtype, length):
+    tiny = float(jnp.finfo(dtype).smallest_subnormal)
+    values = np.array([0.0, -0.0, tiny, 2 * tiny, -tiny, -2 * tiny] * 9 + [np.inf, -np.inf, np.nan])
+    check(None, np.random.default_rng(0).choice(values.astype(dtype), (25_000, length, 2)), 1)
 
 
 CASES = {
