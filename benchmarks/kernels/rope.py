@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Callable
-from typing import Any, ClassVar
+from typing import Any, ClassVar, Literal
 
 import jax
 import jax.numpy as jnp
@@ -13,6 +13,7 @@ from kbench.harness.peers import JAX, Peers, Target, Yardsticks
 from kbench.harness.workload import BASELINE, Count, normal, rounding
 
 from ..harness import Workload, kl
+from .rope_scaling import kept_part, rope_parameters, validate_scaling
 
 DOUBLE, NEGATION = "NumPy's x * 2", "a donated negation"
 
@@ -39,6 +40,10 @@ class RopeWorkload(Workload):
     context: Count = 0
     rotary_dim: Count = 0  # 0: all the features turn.
     in_place: bool = False
+    # A transformers type of rope, which stretches `original_context` by `factor`.
+    scaling: Literal["", "linear", "llama3", "yarn"] = ""
+    factor: float = 1.0
+    original_context: Count = 0
 
     @property
     def donated(self) -> int:  # type: ignore[override]
@@ -49,7 +54,13 @@ class RopeWorkload(Workload):
         return (self.rotary_dim or self.shape[self.feature_axis]) // 2
 
     def frequencies(self) -> np.ndarray:
-        return self.theta ** -(np.arange(self.pairs) / self.pairs)
+        plain = self.theta ** -(np.arange(self.pairs) / self.pairs)
+        kept = kept_part(self.scaling, plain, self.theta, self.original_context)
+        return plain * (kept + (1 - kept) / self.factor)
+
+    @property
+    def gain(self) -> float:
+        return 1 + math.log(self.factor) / 10 if self.scaling == "yarn" else 1.0
 
     def members(self) -> list[tuple[slice, ...]]:
         """Indices of the pairs' first members, of their second, and of the features that stay."""
@@ -85,6 +96,7 @@ class RopeWorkload(Workload):
             raise ValueError("context needs axis 0 to be the batch")
         if self.theta <= 0:
             raise ValueError(f"theta is {self.theta}; it must be positive")
+        validate_scaling(self.scaling, self.factor, self.original_context, self.theta)
 
     def arguments(self) -> tuple[Spec, ...]:
         x = Spec(self.shape, self.dtype)
@@ -99,6 +111,7 @@ class RopeWorkload(Workload):
         return x, (starts + np.arange(self.shape[self.seq_axis])).astype(np.int32)
 
     def kernel(self, x: Any, positions: Any = None, **options: Any) -> Any:
+        scaling = rope_parameters(self.scaling, self.factor, self.original_context)
         turned = kl.rope(
             x,
             positions,
@@ -107,7 +120,7 @@ class RopeWorkload(Workload):
             seq_axis=self.seq_axis,
             feature_axis=self.feature_axis,
             rotary_dim=self.rotary_dim or None,
-            **newer_options(kl.rope, in_place=self.in_place),
+            **newer_options(kl.rope, in_place=self.in_place, scaling=scaling),
             **options,
         )
         return self.outputs(turned)
@@ -122,6 +135,8 @@ class RopeWorkload(Workload):
         others = [i for i in range(x.ndim) if i != axis]
         angles = positions.reshape(spread).astype(jnp.float32) * np.expand_dims(frequencies, others)
         cos, sin = jnp.cos(angles), jnp.sin(angles)
+        if self.gain != 1:
+            cos, sin = self.gain * cos, self.gain * sin
 
         *members, still = self.members()
         a, b = (x[member].astype(jnp.float32) for member in members)
@@ -141,7 +156,7 @@ class RopeWorkload(Workload):
             positions = np.arange(length)
         else:
             positions = positions.reshape(-1, *[1] * (x.ndim - 3), length)
-        turn = np.exp(1j * positions[..., None] * self.frequencies())
+        turn = self.gain * np.exp(1j * positions[..., None] * self.frequencies())
         if self.interleaved:
             rotated = (rows.view(np.complex128) * turn).view(np.float64)
         else:
@@ -234,7 +249,8 @@ def _turns(workload: RopeWorkload, positions: np.ndarray | None = None) -> np.nd
     spread = [1] * rank
     spread[0], spread[seq_axis] = positions.shape
     frequencies = np.expand_dims(workload.frequencies(), [*{*range(rank)} - {axis}])
-    return np.exp(1j * positions.reshape(spread) * frequencies).astype(np.complex64)
+    turns = workload.gain * np.exp(1j * positions.reshape(spread) * frequencies)
+    return turns.astype(np.complex64)
 
 
 def _pairs_are_complex_numbers(workload: RopeWorkload) -> bool:

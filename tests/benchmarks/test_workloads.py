@@ -14,7 +14,12 @@ TINY = {workload.op: workload for workload in workloads.load("overhead")}
 TYPES = workloads.workload_types()
 ROUTED = {"label": "routed", "k": 32, "n": 8, "experts": 6, "experts_per_token": 2, "tokens": 1}
 ROUTED["dtype"] = "bfloat16"
+LONG = {"label": "long", "shape": (2, 3, 64), "dtype": "float32", "context": 500, "factor": 8.0}
 WITH_OPTIONS = [
+    TYPES["rope"](**LONG, scaling="linear"),
+    TYPES["rope"](**LONG, scaling="llama3", original_context=256, interleaved=False),
+    TYPES["rope"](**LONG, scaling="yarn", original_context=1024, rotary_dim=48),
+    TYPES["rope_gradient"](**LONG, scaling="yarn", original_context=64),
     dataclasses.replace(TINY["matvec"], rows=1, entries=3),
     dataclasses.replace(TINY["rope"], in_place=True),
     dataclasses.replace(TINY["rope"], in_place=True, rotary_dim=4, interleaved=False),
@@ -90,6 +95,14 @@ def test_an_option_that_the_commit_lacks_skips(monkeypatch):
     assert TINY["rope"].kernel(3) == 3
     with pytest.raises(Skip, match="has no in_place"):
         dataclasses.replace(TINY["rope"], in_place=True).kernel(3)
+
+
+def test_llamas_scaling_slows_the_pairs_that_it_should():
+    keys = {"label": "llama", "shape": (1, 128), "dtype": "float32", "theta": 500000.0}
+    scaled = TYPES["rope"](**keys, scaling="llama3", factor=8.0, original_context=8192)
+    slowed = TYPES["rope"](**keys).frequencies() / scaled.frequencies()
+    assert np.flatnonzero(slowed == 1).tolist() == list(range(29))
+    assert np.flatnonzero(slowed == 8).tolist() == list(range(35, 64))
 
 
 def test_counts():
