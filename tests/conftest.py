@@ -1,4 +1,5 @@
 import os
+import signal
 
 import jax
 
@@ -6,6 +7,12 @@ import jax
 jax.config.update("jax_num_cpu_devices", 8)
 os.environ.setdefault("TPU_SKIP_MDS_QUERY", "1")
 os.environ["KERNELLIB_TUNING"] = "off"  # The developer's own tables would change the choices.
+
+# nohup and a shell's & ignore these, and so would the commands that the tests interrupt.
+# A handler, unlike SIG_IGN, is not inherited.
+for number in (signal.SIGHUP, signal.SIGINT):
+    if signal.getsignal(number) == signal.SIG_IGN:
+        signal.signal(number, lambda *_: None)
 
 OPT_IN_MARKERS = ("tpu_compiler", "gpu_compiler")
 
