@@ -25,6 +25,24 @@ KL_INLINE void StoreBytes(void* to, V vector) {
   __builtin_memcpy(to, &vector, sizeof vector);
 }
 
+// 16 bytes from each of several places, `stride` elements apart.
+template <class T>
+KL_INLINE Vec<T> LoadPieces(const T* from, int64_t stride) {
+#if KL_X86_BITS
+  const auto piece = [&](int i) { return LoadBytes<__m128i>(from + i * stride); };
+#endif
+#if KL_X86_BITS == 512
+  const __m512i two = _mm512_inserti32x4(_mm512_castsi128_si512(piece(0)), piece(1), 1);
+  return (Vec<T>)_mm512_inserti32x4(_mm512_inserti32x4(two, piece(2), 2), piece(3), 3);
+#elif KL_X86_BITS == 256
+  return (Vec<T>)_mm256_inserti128_si256(_mm256_castsi128_si256(piece(0)), piece(1), 1);
+#else
+  char pieces[kVectorBytes / 16][16];
+  for (int i = 0; i < kVectorBytes / 16; ++i) __builtin_memcpy(pieces[i], from + i * stride, 16);
+  return LoadBytes<Vec<T>>(pieces);
+#endif
+}
+
 template <class T>
 KL_INLINE Vec<T> Splat(T value) {
   return value - Vec<T>{};  // Unlike adding zero, this keeps -0.0 and folds away.
@@ -51,6 +69,17 @@ KL_INLINE V Max(V a, V b) {
 template <class V>
 KL_INLINE V Min(V a, V b) {
   return a < b ? a : b;
+}
+
+// `size` must be 0 wherever `sign` is.
+template <class V>
+KL_INLINE V WithSignOf(V size, V sign) {
+#if KL_X86_BITS == 256
+  if constexpr (sizeof size[0] == 1) return (V)_mm256_sign_epi8((__m256i)size, (__m256i)sign);
+  if constexpr (sizeof size[0] == 2) return (V)_mm256_sign_epi16((__m256i)size, (__m256i)sign);
+  if constexpr (sizeof size[0] == 4) return (V)_mm256_sign_epi32((__m256i)size, (__m256i)sign);
+#endif
+  return sign < 0 ? -size : size;
 }
 
 // Whether any bit is set.
@@ -80,6 +109,29 @@ KL_INLINE T MaxLane(typename VectorOf<T, kBytes>::type vector) {
   }
 }
 
+template <class T, int kBytes = kVectorBytes>
+KL_INLINE T SumOfLanes(typename VectorOf<T, kBytes>::type vector) {
+  if constexpr (kBytes > 16) {
+    typename VectorOf<T, kBytes / 2>::type halves[2];
+    __builtin_memcpy(halves, &vector, kBytes);
+    return SumOfLanes<T, kBytes / 2>(halves[0] + halves[1]);
+  } else if constexpr (sizeof(T) == 4) {
+    vector += decltype(vector){vector[2], vector[3], vector[2], vector[3]};
+  }
+  return vector[0] + vector[1];
+}
+
+// By loads of one lane each: the gather instructions are slower on many CPUs.
+template <class T, size_t... kLane>
+KL_INLINE Vec<T> GatherLanes(const T* from, const int32_t* at, std::index_sequence<kLane...>) {
+  return Vec<T>{from[at[kLane]]...};
+}
+
+template <class T>
+KL_INLINE Vec<T> Gather(const T* from, const int32_t* at) {
+  return GatherLanes(from, at, std::make_index_sequence<kLanes<T>>{});
+}
+
 // Lane i of the result is lane `Source::Of(i)` of a followed by b.
 template <class Source, class V, size_t... kLane>
 KL_INLINE V ShuffleLanes(V a, V b, std::index_sequence<kLane...>) {
@@ -93,6 +145,31 @@ KL_INLINE V ShuffleLanes(V a, V b, std::index_sequence<kLane...>) {
 template <class Source, class V>
 KL_INLINE V Shuffle(V a, V b) {
   return ShuffleLanes<Source>(a, b, std::make_index_sequence<sizeof a / sizeof a[0]>{});
+}
+
+// Alternate lanes of the first or second halves of two vectors, or of each piece of kPiece lanes.
+template <size_t kHalf, size_t kPiece = 0>
+struct Zipped {
+  static constexpr int Of(size_t lane, size_t lanes) {
+    const size_t piece = kPiece ? kPiece : lanes;
+    return lane / piece * piece + (kHalf * piece + lane % piece) / 2 + lane % 2 * lanes;
+  }
+};
+
+// In each piece of kCount lanes, lane j of vector i changes places with lane i of vector j.
+template <class V, int kCount>
+KL_INLINE void Transpose(V (&square)[kCount]) {
+#pragma GCC unroll 4
+  for (int done = 1; done < kCount; done *= 2) {
+    V zipped[kCount];
+#pragma GCC unroll 8
+    for (int i = 0; i < kCount / 2; ++i) {
+      zipped[2 * i] = Shuffle<Zipped<0, kCount>>(square[i], square[i + kCount / 2]);
+      zipped[2 * i + 1] = Shuffle<Zipped<1, kCount>>(square[i], square[i + kCount / 2]);
+    }
+#pragma GCC unroll 16
+    for (int i = 0; i < kCount; ++i) square[i] = zipped[i];
+  }
 }
 
 template <class W>
@@ -246,6 +323,11 @@ KL_INLINE uint64_t LaneBits(Mask mask) {
 template <class I>
 KL_INLINE Vec<int32_t> LoadAsInt32(const I* from) {
   if constexpr (sizeof(I) == 2) return (Vec<int32_t>)Widen(LoadBytes<HalfWords>(from));
+#if KL_X86_BITS == 512
+  if constexpr (sizeof(I) == 1) return (Vec<int32_t>)_mm512_cvtepu8_epi32(LoadBytes<__m128i>(from));
+#elif KL_X86_BITS == 256
+  if constexpr (sizeof(I) == 1) return (Vec<int32_t>)_mm256_cvtepu8_epi32(_mm_loadu_si64(from));
+#endif
   typename VectorOf<I, kLanes<int32_t> * sizeof(I)>::type integers;
   __builtin_memcpy(&integers, from, sizeof integers);
   return __builtin_convertvector(integers, Vec<int32_t>);

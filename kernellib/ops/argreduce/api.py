@@ -22,6 +22,8 @@ from kernellib.ops.argreduce import xla
 _LONGEST_ROW = checks.INT32_MAX
 # By the bytes of an element: the widths after a short axis for which XLA's CPU code is ahead.
 _NARROW = {1: range(1, 33), 2: range(2, 9), 4: range(2, 33)}
+# And the longest last axis for which it is.
+_LONGEST_TINY_ROW = {1: 4, 2: 3, 4: 5}
 _LONGEST_SHORT_AXIS, _LEAST_ELEMENTS_FOR_XLA = 31, 1 << 17
 
 
@@ -143,6 +145,7 @@ class ArgReduce(Op):
         # Past its limit, XLA would order subnormals otherwise than the native kernel.
         longest = xla.LONGEST_UNROLLED if x.dtype in checks.FLOATS else _LONGEST_SHORT_AXIS
         is_skinny = length <= longest and width in _NARROW.get(x.dtype.itemsize, ())
+        is_skinny |= width == 1 and 1 < length <= _LONGEST_TINY_ROW.get(x.dtype.itemsize, 0)
         if platform == "cpu" and is_skinny and x.size >= _LEAST_ELEMENTS_FOR_XLA:
             return f"XLA is faster for many blocks of {length} by {width}"
         return None

@@ -13,14 +13,7 @@ struct Order {
     bits ^= flip;
     if constexpr (!kIsFloat) return bits;
     const Vec<I> size = bits & kHighest;
-    return size > nan_above ? Splat(kHighest) : bits < 0 ? -size : size;
-  }
-
-  KL_INLINE I Key(I bits) const {
-    bits ^= flip;
-    if constexpr (!kIsFloat) return bits;
-    const I size = bits & kHighest;
-    return size > nan_above ? kHighest : bits < 0 ? -size : size;
+    return size > nan_above ? Splat(kHighest) : WithSignOf(size, bits);
   }
 };
 
@@ -87,6 +80,15 @@ void ReduceSpans(Order<I, kIsFloat> order, const I* const* spans, int64_t count,
       if (matches) bests[s].index = at + __builtin_ctzll(matches);
     }
   }
+}
+
+template <class I>
+KL_INLINE void StoreIndices(int32_t* out, const I* found, int64_t count) {
+  int64_t i = 0;
+  for (; i + kLanes<int32_t> <= count; i += kLanes<int32_t>) {
+    StoreBytes(out + i, LoadAsInt32(found + i));
+  }
+  for (; i < count; ++i) out[i] = found[i];
 }
 
 #include "kernellib/ops/argreduce/native_short_rows.h"
@@ -165,11 +167,8 @@ void ReduceColumns(Order<I, kIsFloat> order, const I* x, const I* x_end, int64_t
       }
     }
     const I* found = reinterpret_cast<const I*>(rows);
-    int64_t column = 0;
-    for (; first == 0 && column + kLanes<int32_t> <= width; column += kLanes<int32_t>) {
-      StoreBytes(out + column, LoadAsInt32(found + column));
-    }
-    for (; column < width; ++column) {
+    if (first == 0) StoreIndices(out, found, width);
+    for (int64_t column = 0; first > 0 && column < width; ++column) {
       if (found[column] >= 0) out[column] = first + found[column];
     }
   }

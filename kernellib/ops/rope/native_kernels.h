@@ -11,14 +11,6 @@ struct SwapNeighbours {
   static constexpr int Of(int lane, int) { return lane ^ 1; }
 };
 
-// Alternates the lanes of one half of two vectors.
-template <int kHalf>
-struct Zip {
-  static constexpr int Of(int lane, int lanes) {
-    return (kHalf * lanes + lane) / 2 + lane % 2 * lanes;
-  }
-};
-
 // For runs of `length` that begin `stride` apart: the bytes to the next one, or 0 if they are long
 // enough for the hardware to see a stream.
 template <class T>
@@ -70,10 +62,10 @@ void FillTableRow(const Rotation& r, int64_t token, W* cos, W* sin) {
   for (int64_t pair = 0; pair < r.pairs; pair += kLanes<W>) {
     const auto [c, s] = AcrossPairs<W>(r, token, pair);
     if (r.interleaved) {
-      Store(cos + 2 * pair, Shuffle<Zip<0>>(c, c));
-      Store(cos + 2 * pair + kLanes<W>, Shuffle<Zip<1>>(c, c));
-      Store(sin + 2 * pair, Shuffle<Zip<0>>(-s, s));
-      Store(sin + 2 * pair + kLanes<W>, Shuffle<Zip<1>>(-s, s));
+      Store(cos + 2 * pair, Shuffle<Zipped<0>>(c, c));
+      Store(cos + 2 * pair + kLanes<W>, Shuffle<Zipped<1>>(c, c));
+      Store(sin + 2 * pair, Shuffle<Zipped<0>>(-s, s));
+      Store(sin + 2 * pair + kLanes<W>, Shuffle<Zipped<1>>(-s, s));
     } else {
       Store(cos + pair, c);
       Store(sin + pair, s);

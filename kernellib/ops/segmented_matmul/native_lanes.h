@@ -23,14 +23,6 @@ struct Widened {
   }
 };
 
-// Alternate lanes of the first or second halves of two vectors.
-template <size_t kHalf>
-struct Zipped {
-  static constexpr int Of(size_t lane, size_t lanes) {
-    return lane / 2 + kHalf * lanes / 2 + lane % 2 * lanes;
-  }
-};
-
 // A lane holds two bfloat16 of neighbouring depths, which one instruction multiplies and sums.
 struct Paired {
   using Element = BFloat16;
@@ -84,22 +76,6 @@ KL_INLINE void StoreSums(Out* to, Vec<Wide<Out>> left, Vec<Wide<Out>> right) {
 #endif
   Store(to, left);
   Store(to + kLanes<Wide<Out>>, right);
-}
-
-// Lane j of vector i changes places with lane i of vector j.
-template <class V, int kCount>
-KL_INLINE void Transpose(V (&square)[kCount]) {
-#pragma GCC unroll 4
-  for (int done = 1; done < kCount; done *= 2) {
-    V zipped[kCount];
-#pragma GCC unroll 8
-    for (int i = 0; i < kCount / 2; ++i) {
-      zipped[2 * i] = Shuffle<Zipped<0>>(square[i], square[i + kCount / 2]);
-      zipped[2 * i + 1] = Shuffle<Zipped<1>>(square[i], square[i + kCount / 2]);
-    }
-#pragma GCC unroll 16
-    for (int i = 0; i < kCount; ++i) square[i] = zipped[i];
-  }
 }
 
 // Lays contiguous lines out as rows of lanes, padded with zeros to whole vectors.

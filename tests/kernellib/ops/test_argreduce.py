@@ -80,6 +80,7 @@ def test_every_cpu_path_matches_numpy(cpu_path, call):
 def test_special_values_on_every_cpu_path(cpu_path, dtype):
     check(cpu_path, special_rows(dtype), 1)
     check(cpu_path, special_rows(dtype).T.copy(), 0)
+    check(cpu_path, special_rows(dtype)[:, [0, 3, 70, 150, 290, 299]].copy(), 1)
 
 
 @pytest.mark.parametrize(
@@ -131,8 +132,10 @@ def test_bad_input(x, axis, error, message):
 
 @pytest.mark.parametrize("dtype", [np.float32, jnp.bfloat16, np.int8])
 def test_rows_around_the_length_of_a_vector(cpu_path, dtype):
-    lengths = 1, 2, 3, 5, 8, 10, 16, 17, 32, 33, 50, 64, 65
-    arrays = [(normal((67, n), seed=n) * 2).round().astype(dtype) for n in lengths]
+    lengths = 1, 2, 3, 5, 8, 10, 16, 17, 33, 127, 128, 129
+    arrays = [(normal((131, n), seed=n) * 2).round().astype(dtype) for n in lengths]
+    for x in arrays:
+        x[0, -1] = x[-1, -1] = 99
     found = jax.jit(lambda xs: [kl.argmax(x, 1, implementation=cpu_path) for x in xs])(arrays)
     for x, actual in zip(arrays, found, strict=True):
         np.testing.assert_array_equal(actual, x.astype(np.float64).argmax(1))
@@ -154,6 +157,8 @@ def test_fewer_columns_than_a_vector_holds(cpu_path, dtype):
         ((20_000, 20, 2), bool, "cpu", "xla"),
         ((200, 4, 2), "f4", "cpu", "native"),
         ((20_000, 20, 2), "f4", "cpu", "native"),
+        ((100_000, 2, 1), "f4", "cpu", "xla"),
+        ((100_000, 4, 1), "f2", "cpu", "native"),
         ((20_000, 10, 1), "f4", "cpu", "native"),
         ((20_000, 4, 2), "f4", "tpu", "mosaic_tpu"),
     ],
