@@ -10,19 +10,65 @@ KL_INLINE void AddScaledRow(T* out, T scale, const T* row, int64_t n) {
 }
 
 template <class T>
-void MultiplyCsrRows(const SparseProduct<T> p, int64_t first, int64_t last) {
-  for (int64_t row = first; row < last; ++row) {
-    const int64_t begin = std::clamp<int64_t>(p.indptr[row], 0, p.nse);
-    const int64_t end = std::clamp<int64_t>(p.indptr[row + 1], begin, p.nse);
-    if (p.n == 1) {
-      T sum = 0;
-      for (int64_t entry = begin; entry < end; ++entry) {
-        const int32_t column = p.indices[entry];
-        if (__builtin_expect(Within(column, p.columns), 1)) sum += p.data[entry] * p.dense[column];
-      }
-      p.out[row] = sum;
-      continue;
+KL_INLINE std::pair<int64_t, int64_t> EntriesOfRow(const SparseProduct<T>& p, int64_t row) {
+  const int64_t begin = std::clamp<int64_t>(p.indptr[row], 0, p.nse);
+  return {begin, std::clamp<int64_t>(p.indptr[row + 1], begin, p.nse)};
+}
+
+// Each entry times its element of the vector, or 0 if its column does not exist.
+template <class T>
+KL_INLINE void MultiplyEntries(const SparseProduct<T>& p, int64_t begin, int64_t count, T* terms) {
+  const int32_t* columns = p.indices + begin;
+  const T* data = p.data + begin;
+  const uint32_t limit = std::min<int64_t>(p.columns, INT32_MAX);
+  int64_t i = 0;
+  for (; i + kLanes<int32_t> <= count && !Any(LoadBytes<Words>(columns + i) >= limit);) {
+    PrefetchAhead(columns + i), PrefetchAhead(data + i);
+    for (size_t part = 0; part < sizeof(T) / sizeof *columns; ++part, i += kLanes<T>) {
+      StoreBytes(terms + i, LoadBytes<Vec<T>>(data + i) * Gather(p.dense, columns + i));
     }
+  }
+  for (; i < count; ++i) {
+    terms[i] = Within(columns[i], p.columns) ? data[i] * p.dense[columns[i]] : 0;
+  }
+}
+
+// A loop over a row's own entries would end in a mispredicted branch. So the terms are made in
+// batches, and each row sums a window of them that is long enough for nearly any row.
+template <class T>
+void MultiplyCsrVector(const SparseProduct<T> p, int64_t first, int64_t last) {
+  constexpr int64_t kBatch = 1024, kLongestWindow = 128;
+  const int64_t stop = EntriesOfRow(p, last - 1).second;
+  const int64_t usual = std::max<int64_t>(stop - EntriesOfRow(p, first).first, 0) / (last - first);
+  const int64_t window = std::min(RoundUp(usual + usual / 2 + 1, kLanes<T>), kLongestWindow);
+  alignas(64) T terms[kBatch + kLongestWindow] = {};
+  LaneNumbers<T> lanes;
+  for (int lane = 0; lane < kLanes<T>; ++lane) lanes[lane] = lane;
+  int64_t low = 0, high = 0;  // The entries whose terms are at hand.
+  for (int64_t row = first; row < last; ++row) {
+    auto [begin, end] = EntriesOfRow(p, row);
+    Vec<T> sums{};
+    do {
+      const int32_t count = std::min(end - begin, window);
+      if (__builtin_expect(begin < low || begin + count > high, 0)) {
+        low = begin, high = std::min(begin + kBatch, std::max(end, stop));
+        MultiplyEntries(p, low, high - low, terms);
+      }
+      LaneNumbers<T> left = count - lanes;
+      for (int64_t i = 0; i < window; i += kLanes<T>, left -= int32_t{kLanes<T>}) {
+        sums += left > 0 ? LoadBytes<Vec<T>>(terms + (begin - low) + i) : Vec<T>{};
+      }
+      begin += count;
+    } while (__builtin_expect(begin < end, 0));
+    p.out[row] = SumOfLanes<T>(sums);
+  }
+}
+
+template <class T>
+void MultiplyCsrRows(const SparseProduct<T> p, int64_t first, int64_t last) {
+  if (p.n == 1 && first < last) return MultiplyCsrVector(p, first, last);
+  for (int64_t row = first; row < last; ++row) {
+    const auto [begin, end] = EntriesOfRow(p, row);
     std::memset(p.out + row * p.n, 0, p.n * sizeof(T));
     for (int64_t entry = begin; entry < end; ++entry) {
       const int32_t column = p.indices[entry];

@@ -101,6 +101,20 @@ def test_matrices_large_enough_for_threads(cpu_path, form):
     check_fromdense(cpu_path, dense.astype(np.float32), 1)
 
 
+@pytest.mark.parametrize("dtype", ["f4", "f8"])
+def test_a_vector_times_rows_of_very_different_lengths(cpu_path, dtype):
+    rng = np.random.default_rng(0)
+    lengths = rng.permutation([0] * 300 + [1, 2, 7, 33] * 40 + [129, 1023, 2500])
+    rows, indptr = np.repeat(np.arange(len(lengths)), lengths), np.r_[0, lengths.cumsum()]
+    columns, data = rng.integers(0, 50, len(rows)), rng.integers(-4, 5, len(rows)).astype(dtype)
+    data[rows == rows[700]] = np.nan  # Its neighbours' windows cover it.
+    vector = rng.integers(-4, 5, 50).astype(dtype)
+    with jax.enable_x64():
+        m = BCSR((data, columns, indptr), shape=(len(lengths), 50))
+        actual = kl.sparse.matvec(m, vector, implementation=cpu_path)
+    np.testing.assert_array_equal(actual, np.bincount(rows, data * vector[columns], len(lengths)))
+
+
 def test_wild_indices_are_ignored(cpu_path):
     wild = [-1, -(2**31), 2**31 - 1, 5]
     indices = jnp.array([[1, 2], *[[w, 0] for w in wild], *[[0, w] for w in wild]])
