@@ -75,6 +75,11 @@ struct Block {
     const int64_t most_rows = !suits ? 6 : layouts.rhs.lines_are_contiguous ? 48 : 24;
     return m <= most_rows && layouts.lhs.lines_are_contiguous;
   }
+
+  // Whether it waits for memory, and cutting n would shorten the runs in which it reads rhs.
+  bool StreamsLongRuns(const Layouts& layouts) const {
+    return m <= 4 && m * n <= 1 << 14 && IsStreamed(layouts) && !layouts.rhs.lines_are_contiguous;
+  }
 };
 
 constexpr int64_t kLongestSide = 1056;  // Bounds a task's scratch memory.
@@ -89,6 +94,7 @@ inline std::vector<Block> Plan(std::vector<Block> products, const Layouts& layou
   double left = 0;
   for (const Block& product : products) left += product.Work();
   const double finest = std::max(kSmallestTaskWork, left / (32 * threads));
+  const double share = std::max(kSmallestTaskWork, left / threads);
   std::vector<Block> tasks;
   std::make_heap(products.begin(), products.end(), lighter);
   while (!products.empty()) {
@@ -97,9 +103,10 @@ inline std::vector<Block> Plan(std::vector<Block> products, const Layouts& layou
     products.pop_back();
     left -= first.Work();
     const int64_t side = std::max(first.m, first.n);
-    const bool unbalanced =
-        threads > 1 && first.Work() > std::max(finest, left / (2 * threads - 1));
-    if (side <= kLongestSide && !(unbalanced && side > kSideStep)) {
+    const bool stays_long = first.StreamsLongRuns(layouts);
+    const double most = stays_long ? share : std::max(finest, left / (2 * threads - 1));
+    const bool unbalanced = threads > 1 && first.Work() > most;
+    if ((side <= kLongestSide || stays_long) && !(unbalanced && side > kSideStep)) {
       if (first.m > 0) tasks.push_back(first);
       continue;
     }

@@ -11,36 +11,34 @@ template <class Lane>
 struct Readers {
   Packer<Lane> pack;
   void (*stream)(const Stream<Lane>&, const Weights&);
-
-  template <class Reader>
-  static Readers Of() {
-    return {PackPanels<Reader>, StreamWeights<Reader>};
-  }
 };
 
 template <class Q>
-Readers<float> ScaledReaders(const Scales& scales) {
-  switch (SpreadOf(scales)) {
-    case Spread::kContiguous:
-      if (scales.blocks > 1 && scales.block_size % kRowGroup != 0) {
-        return {PackPanels<Scaled<Q, Spread::kContiguous>>, nullptr};
-      }
-      return Readers<float>::Of<Scaled<Q, Spread::kContiguous>>();
-    case Spread::kOne:
-      return Readers<float>::Of<Scaled<Q, Spread::kOne>>();
-    default:  // Rare and slow in any case, so it is not worth the code that streams.
-      return {PackPanels<Scaled<Q, Spread::kScattered>>, nullptr};
+Readers<float> ScaledReaders(const Weights& rhs) {
+  using Contiguous = Scaled<Q, Spread::kContiguous>;
+  using One = Scaled<Q, Spread::kOne>;
+  Readers<float> readers{PackPanels<Scaled<Q, Spread::kScattered>>, nullptr};
+  // Where they cut the lines, as in a gradient, the scales go on the weights.
+  if (SpreadOf(rhs.scales) == Spread::kContiguous) {
+    readers.pack = PackPanels<Contiguous>;
+    readers.stream = [](auto& stream, auto& rhs) { StreamColumns(stream, Contiguous::Of(rhs)); };
+  } else if (SpreadOf(rhs.scales) == Spread::kOne) {
+    readers.pack = PackPanels<One>;
+    readers.stream = [](auto& stream, auto& rhs) { StreamRows(stream, One::Of(rhs)); };
   }
+  const bool cut_the_depth = rhs.scales.blocks_cut_rows != rhs.layout.lines_are_contiguous;
+  if (cut_the_depth) readers.stream = StreamWeights<Unscaled<Q>>;
+  return readers;
 }
 
 template <class Lanes>
 Readers<typename Lanes::Lane> ReadersOf(const Weights& rhs) {
   if constexpr (std::is_same_v<typename Lanes::Lane, float>) {
-    if (rhs.quantised == Quantised::kInt8) return ScaledReaders<int8_t>(rhs.scales);
-    if (rhs.quantised == Quantised::kE4M3) return ScaledReaders<Float8E4M3>(rhs.scales);
-    if (rhs.quantised == Quantised::kE5M2) return ScaledReaders<Float8E5M2>(rhs.scales);
+    if (rhs.quantised == Quantised::kInt8) return ScaledReaders<int8_t>(rhs);
+    if (rhs.quantised == Quantised::kE4M3) return ScaledReaders<Float8E4M3>(rhs);
+    if (rhs.quantised == Quantised::kE5M2) return ScaledReaders<Float8E5M2>(rhs);
   }
-  return Readers<typename Lanes::Lane>::template Of<Plain<Lanes>>();
+  return {PackPanels<Plain<Lanes>>, StreamWeights<Plain<Lanes>>};
 }
 
 template <class Lanes>
@@ -84,7 +82,8 @@ void MultiplyBlocks(const Threads& threads, int64_t workers, const std::vector<B
           std::max(most_panels, RoundUp(block.n, kTileColumns<Lane>) * PanelDepth<Lane>(block.k));
     }
     if (streamed || (!std::is_same_v<Out, W> && block.k > MostDepth<Lanes>(layouts))) {
-      most_sums = std::max(most_sums, block.m * SumsStride(block.n));
+      const int64_t copies = streamed && rhs.quantised != Quantised::kNo ? 2 : 1;
+      most_sums = std::max(most_sums, copies * block.m * SumsStride(block.n));
     }
   }
   most_panels = std::min<int64_t>(most_panels, kPanelsBytes / sizeof(Lane));

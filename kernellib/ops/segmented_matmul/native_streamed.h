@@ -5,113 +5,156 @@ template <class Lane>
 struct Stream {
   const Lane* rows;
   int64_t row_stride;
-  Wide<Lane>* sums;
+  Wide<Lane>* sums;  // For quantised weights, with room for as many again.
   int64_t sums_stride, m, k, n;
 };
 
-// Writes the sums of the even and of the odd lanes.
+// The sums of the even and of the odd lanes.
 template <class W, int kBytes = kVectorBytes>
-KL_INLINE void StoreAlternateSums(W* to, typename VectorOf<W, kBytes>::type vector) {
+KL_INLINE auto AlternateSums(typename VectorOf<W, kBytes>::type vector) {
   if constexpr (kBytes > 2 * sizeof(W)) {
     typename VectorOf<W, kBytes / 2>::type halves[2];
     __builtin_memcpy(halves, &vector, kBytes);
-    StoreAlternateSums<W, kBytes / 2>(to, halves[0] + halves[1]);
+    return AlternateSums<W, kBytes / 2>(halves[0] + halves[1]);
   } else {
-    StoreBytes(to, vector);
+    return vector;
   }
 }
+
+// Whether the lines that are read together lie far apart, so that each is one long stream. That
+// pays on a Zen 3. The 64-byte paths were tuned with neighbours.
+constexpr bool kLinesLieApart = kVectorBytes < 64;
 
 constexpr int kDottedRows = kVectorBytes == 64 ? 6 : 3, kDottedColumns = 4;
 
 // Contiguous columns: a dot product for each output, with the lanes along the depth.
 template <int kRows, class Reader, class Lane>
 __attribute__((noinline)) void DotColumns(const Stream<Lane>& stream, const Reader& rhs,
-                                          int64_t first_row, int64_t first_column) {
+                                          int64_t first_row, int64_t group) {
   using W = Wide<Lane>;
-  constexpr int64_t kStep = kLanes<Lane> * Reader::kDepth;
+  constexpr int64_t kStep = kLanes<Lane> * Reader::kDepth, kLine = 64 / sizeof *rhs.data;
   int64_t columns[kDottedColumns];
-  for (int column = 0; column < kDottedColumns; ++column) {
-    columns[column] = std::min(first_column + column, stream.n - 1);
+  for (int i = 0; i < kDottedColumns; ++i) {
+    const int64_t column =
+        kLinesLieApart ? group + i * CeilDiv(stream.n, kDottedColumns) : group * kDottedColumns + i;
+    columns[i] = std::min(column, stream.n - 1);
   }
-  const int64_t ahead = kDottedColumns * rhs.stride * std::max<int64_t>(sizeof *rhs.data, 2);
+  const int64_t ahead =
+      kLinesLieApart ? 2048 : kDottedColumns * rhs.stride * std::max<int64_t>(sizeof *rhs.data, 2);
   const Lane* rows = stream.rows + first_row * stream.row_stride;
-  Vec<W> sums[kRows][kDottedColumns] = {};
-  const auto add = [&](int64_t k, int64_t depth) __attribute__((always_inline)) {
-    if (kStep * sizeof *rhs.data >= 64 || k * sizeof *rhs.data % 64 == 0) {
-      for (int64_t column : columns) FetchFromMemory(rhs.data + column * rhs.stride + k, ahead);
-    }
+  const auto add = [&](auto& to, int64_t k, int64_t depth) __attribute__((always_inline)) {
     Vec<Lane> a[kRows];
 #pragma GCC unroll 6
     for (int row = 0; row < kRows; ++row) {
-      a[row] = LoadBytes<Vec<Lane>>(rows + row * stream.row_stride);
+      const Lane* from = rows + row * stream.row_stride + uint64_t(k) / Reader::kDepth;
+      if constexpr (kIsUnscaled<Reader>) {
+        a[row] = LoadFirst(from, depth);  // The next block's infinity times 0 would be NaN.
+      } else {
+        a[row] = LoadBytes<Vec<Lane>>(from);
+      }
     }
 #pragma GCC unroll 4
     for (int column = 0; column < kDottedColumns; ++column) {
       const Vec<Lane> b = rhs.Along(columns[column], k, depth);
 #pragma GCC unroll 6
-      for (int row = 0; row < kRows; ++row) AddProducts(sums[row][column], a[row], b);
+      for (int row = 0; row < kRows; ++row) AddProducts(to[row][column], a[row], b);
     }
-    rows += kLanes<Lane>;
   };
-  int64_t k = 0;
-  for (; k + kStep <= stream.k; k += kStep) add(k, kStep);
-  if (k < stream.k) add(k, stream.k - k);
+  const auto add_all = [&](auto& to, int64_t k, int64_t end) __attribute__((always_inline)) {
+    for (const int64_t whole = end - (end - k) % kStep; k < whole;) {
+#pragma GCC unroll 4
+      for (int64_t column : columns) FetchFromMemory(rhs.data + column * rhs.stride + k, ahead);
+      for (const int64_t stop = std::min(k + kLine, whole); k < stop; k += kStep) add(to, k, kStep);
+    }
+    if (k < end) add(to, k, end - k);
+  };
+  Vec<W> sums[kRows][kDottedColumns] = {};
+  if constexpr (kIsUnscaled<Reader>) {
+    const float* scales = rhs.scales.data;
+    for (int64_t k = 0; k < stream.k; k += rhs.scales.block_size, scales += rhs.scales.stride) {
+      Vec<W> own[kRows][kDottedColumns] = {};
+      add_all(own, k, k + rhs.scales.block_size);
+#pragma GCC unroll 4
+      for (int column = 0; column < kDottedColumns; ++column) {
+        const float scale = scales[columns[column]];
+#pragma GCC unroll 6
+        for (int row = 0; row < kRows; ++row) sums[row][column] += own[row][column] * scale;
+      }
+    }
+  } else {
+    add_all(sums, 0, stream.k);
+  }
 #pragma GCC unroll 6
   for (int row = 0; row < kRows; ++row) {
+    W* to = stream.sums + (first_row + row) * stream.sums_stride;
 #pragma GCC unroll 2
     for (int column = 0; column < kDottedColumns; column += 2) {
       const Vec<W> a = sums[row][column], b = sums[row][column + 1];
-      StoreAlternateSums(
-          stream.sums + (first_row + row) * stream.sums_stride + first_column + column,
-          Shuffle<Zipped<0>>(a, b) + Shuffle<Zipped<1>>(a, b));
+      const auto both = AlternateSums<W>(Shuffle<Zipped<0>>(a, b) + Shuffle<Zipped<1>>(a, b));
+      to[columns[column]] = both[0], to[columns[column + 1]] = both[1];
     }
   }
 }
 
 template <int kRows, class Reader, class Lane>
 KL_INLINE void DotColumnsOf(int64_t rows, const Stream<Lane>& stream, const Reader& rhs,
-                            int64_t row, int64_t column) {
+                            int64_t row, int64_t group) {
   if constexpr (kRows > 1) {
-    if (rows < kRows) return DotColumnsOf<kRows - 1>(rows, stream, rhs, row, column);
+    if (rows < kRows) return DotColumnsOf<kRows - 1>(rows, stream, rhs, row, group);
   }
-  DotColumns<kRows>(stream, rhs, row, column);
+  DotColumns<kRows>(stream, rhs, row, group);
 }
 
 template <class Reader, class Lane>
 void StreamColumns(const Stream<Lane>& stream, const Reader rhs) {
   const int64_t height = CeilDiv(stream.m, CeilDiv(stream.m, kDottedRows));
-  for (int64_t column = 0; column < stream.n; column += kDottedColumns) {
+  for (int64_t group = 0; group < CeilDiv(stream.n, kDottedColumns); ++group) {
     for (int64_t row = 0; row < stream.m; row += height) {
-      DotColumnsOf<kDottedRows>(std::min(height, stream.m - row), stream, rhs, row, column);
+      DotColumnsOf<kDottedRows>(std::min(height, stream.m - row), stream, rhs, row, group);
     }
   }
 }
 
-// Contiguous rows of rhs: kGroup lanes of depth are added to the sums, which stay in the cache.
-template <int kGroup, class Reader, class Lane>
-KL_INLINE void AddRows(const Stream<Lane>& stream, const Reader& rhs, int64_t k, int64_t depth,
-                       int64_t column, int64_t columns) {
+constexpr int64_t kRowGroup = kVectorBytes == 64 ? 8 : 4;
+
+// In lanes of depth: the rows of rhs that are added together, and the bytes to those to fetch.
+struct RowGroup {
+  int64_t first, apart, ahead;
+
+  KL_INLINE int64_t operator[](int i) const { return first + i * apart; }
+};
+
+template <int kGroup, class Reader>
+KL_INLINE void FetchRows(const Reader& rhs, RowGroup group, int64_t column) {
+#pragma GCC unroll 8
+  for (int i = 0; i < kGroup; ++i) {
+#pragma GCC unroll 2
+    for (int part = 0; part < Reader::kDepth; ++part) {
+      const int64_t row = group[i] * Reader::kDepth + part;
+      FetchFromMemory(rhs.data + row * rhs.stride + column, group.ahead);
+    }
+  }
+}
+
+// Contiguous rows of rhs are added to the sums, which stay in the cache. `factor(row, i)` is the
+// lane of lhs for the group's row i.
+template <int kGroup, class Reader, class Lane, class Factor>
+KL_INLINE void AddRows(const Stream<Lane>& stream, int64_t m, const Reader& rhs, RowGroup group,
+                       int64_t depth, int64_t column, int64_t columns, Factor factor) {
   using W = Wide<Lane>;
-  const int64_t row_bytes = rhs.stride * sizeof *rhs.data;
-  const int64_t ahead = kGroup * (sizeof *rhs.data == 1 ? 3 : Reader::kDepth) * row_bytes;
   TwoVectors<Lane> b[kGroup];
 #pragma GCC unroll 8
-  for (int lane = 0; lane < kGroup; ++lane) {
-    const int64_t row = k + lane * Reader::kDepth;
-    const auto* line = rhs.data + row * rhs.stride + column;
-    b[lane] = rhs.Across(row, column, depth, columns);
-    FetchFromMemory(line, ahead);
-    if (Reader::kDepth > 1) FetchFromMemory(line, ahead + row_bytes);
-    if (2 * kLanes<Lane> * sizeof *line > 64) FetchFromMemory(line, ahead + 64);
+  for (int i = 0; i < kGroup; ++i) {
+    b[i] = rhs.Across(group[i] * Reader::kDepth, column, depth, columns);
   }
-  for (int64_t row = 0; row < stream.m; ++row) {
+  for (int64_t row = 0; row < m; ++row) {
     W* to = stream.sums + row * stream.sums_stride + column;
     Vec<W> left = Load(to), right = Load(to + kLanes<W>);
 #pragma GCC unroll 8
-    for (int lane = 0; lane < kGroup; ++lane) {
-      const Vec<Lane> a = Splat(stream.rows[row * stream.row_stride + k / Reader::kDepth + lane]);
-      AddProducts(left, a, b[lane].left);
-      AddProducts(right, a, b[lane].right);
+    for (int i = 0; i < kGroup; ++i) {
+      const Vec<Lane> a = factor(row, i);
+      AddProducts(left, a, b[i].left);
+      AddProducts(right, a, b[i].right);
     }
     Store(to, left);
     Store(to + kLanes<W>, right);
@@ -120,20 +163,63 @@ KL_INLINE void AddRows(const Stream<Lane>& stream, const Reader& rhs, int64_t k,
 
 template <class Reader, class Lane>
 void StreamRows(const Stream<Lane> stream, const Reader rhs) {
-  constexpr int64_t kStep = kRowGroup * Reader::kDepth;
-  constexpr int64_t kColumns = 2 * kLanes<Lane>;
-  std::memset(stream.sums, 0, stream.m * stream.sums_stride * sizeof *stream.sums);
-  const int64_t deep = stream.k / kStep * kStep, wide = stream.n / kColumns * kColumns;
-  for (int64_t k = 0; k < deep; k += kStep) {
-    const auto group = rhs.InGroupAt(k);
-    for (int64_t column = 0; column < wide; column += kColumns) {
-      AddRows<kRowGroup>(stream, group, k, kStep, column, kColumns);
+  constexpr int64_t kDepth = Reader::kDepth, kColumns = 2 * kLanes<Lane>;
+  constexpr int64_t kLine = 64 / sizeof *rhs.data, kWidth = std::max(kColumns, kLine);
+  const int64_t groups = stream.k / (kRowGroup * kDepth), row_bytes = rhs.stride * sizeof *rhs.data;
+  const int64_t rows_ahead = kLinesLieApart ? CeilDiv(2 * 1024, stream.n * sizeof *rhs.data) + 1
+                                            : kRowGroup * (sizeof *rhs.data == 1 ? 3 : kDepth);
+  RowGroup group{0, kLinesLieApart ? groups : 1, rows_ahead * row_bytes};
+  const auto loaded = [&](int64_t row, int i) __attribute__((always_inline)) {
+    return Splat(stream.rows[row * stream.row_stride + group[i]]);
+  };
+  const int64_t wide = stream.n / kWidth * kWidth;
+  const auto add_wide = [&](int64_t m, auto factor) __attribute__((always_inline)) {
+    for (int64_t first = 0; first < wide; first += kWidth) {
+      for (int64_t at = 0; at < kWidth; at += kLine) FetchRows<kRowGroup>(rhs, group, first + at);
+      for (int64_t at = first; at < first + kWidth; at += kColumns) {
+        AddRows<kRowGroup>(stream, m, rhs, group, kDepth, at, kColumns, factor);
+      }
     }
-    if (wide < stream.n) AddRows<kRowGroup>(stream, group, k, kStep, wide, stream.n - wide);
+  };
+  std::memset(stream.sums, 0, stream.m * stream.sums_stride * sizeof *stream.sums);
+  for (int64_t done = 0; done < groups; ++done, group.first += kLinesLieApart ? 1 : kRowGroup) {
+    if (stream.m == 1) {  // Its lanes stay in registers.
+      Vec<Lane> held[kRowGroup];
+#pragma GCC unroll 8
+      for (int i = 0; i < kRowGroup; ++i) held[i] = loaded(0, i);
+      add_wide(1, [&](int64_t, int i) __attribute__((always_inline)) { return held[i]; });
+    } else {
+      add_wide(stream.m, loaded);
+    }
+    for (int64_t at = wide; at < stream.n; at += kColumns) {
+      FetchRows<kRowGroup>(rhs, group, at);
+      AddRows<kRowGroup>(stream, stream.m, rhs, group, kDepth, at, stream.n - at, loaded);
+    }
   }
-  for (int64_t k = deep; k < stream.k; k += Reader::kDepth) {
-    for (int64_t column = 0; column < stream.n; column += kColumns) {
-      AddRows<1>(stream, rhs, k, stream.k - k, column, stream.n - column);
+  for (group.first = groups * kRowGroup; group.first * kDepth < stream.k; ++group.first) {
+    const int64_t depth = stream.k - group.first * kDepth;
+    for (int64_t at = 0; at < stream.n; at += kColumns) {
+      AddRows<1>(stream, stream.m, rhs, group, depth, at, stream.n - at, loaded);
+    }
+  }
+}
+
+template <class Q>
+void StreamRows(const Stream<float> stream, const Unscaled<Q> rhs) {
+  Stream<float> block = stream;
+  block.sums += stream.m * stream.sums_stride, block.k = rhs.scales.block_size;
+  Plain<Widened<Q>> values = rhs;
+  for (int64_t number = 0; number < rhs.scales.blocks; ++number) {
+    block.rows = stream.rows + number * block.k;
+    values.data = rhs.data + number * block.k * rhs.stride;
+    StreamRows(block, values);
+    for (int64_t column = 0; column < stream.n; column += kLanes<float>) {
+      const Vec<float> scales =
+          LoadFirst(rhs.scales.data + number * rhs.scales.stride + column, stream.n - column);
+      for (int64_t at = column; at < stream.m * stream.sums_stride; at += stream.sums_stride) {
+        const Vec<float> before = number ? Load(stream.sums + at) : Vec<float>{};
+        Store(stream.sums + at, before + Load(block.sums + at) * scales);
+      }
     }
   }
 }

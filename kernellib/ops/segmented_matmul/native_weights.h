@@ -1,8 +1,6 @@
 // Reads rhs as lanes. Included once for each instruction set. Places are rows and columns from the
 // first element on, as they lie in memory.
 
-constexpr int64_t kRowGroup = kVectorBytes == 64 ? 8 : 4;
-
 template <class Lanes>
 struct Plain {
   using Element = typename Lanes::Element;
@@ -24,9 +22,22 @@ struct Plain {
                                     int64_t lines) const {
     return Lanes::Across(data + row * stride + column, stride, depth, lines);
   }
-
-  KL_INLINE Plain InGroupAt(int64_t) const { return *this; }
 };
+
+// Reads quantised values as they are. Their scales cut the depth, and so can apply to sums.
+template <class Q>
+struct Unscaled : Plain<Widened<Q>> {
+  Scales scales;  // From the first line on.
+
+  static Unscaled Of(const Weights& rhs) {
+    Scales own = rhs.scales;
+    own.data += rhs.layout.lines_are_contiguous ? rhs.row : rhs.column;
+    return {Plain<Widened<Q>>::Of(rhs), own};
+  }
+};
+
+template <class Reader>
+constexpr bool kIsUnscaled = std::is_same_v<Reader, Unscaled<typename Reader::Element>>;
 
 // The scales of neighbouring columns that may lie in several blocks.
 __attribute__((noinline)) inline Vec<float> GatherScales(const Scales scales, int64_t row,
@@ -39,7 +50,7 @@ __attribute__((noinline)) inline Vec<float> GatherScales(const Scales scales, in
 }
 
 // How the scales of one vector of weights lie.
-enum class Spread { kContiguous, kOneBlock, kOne, kScattered };
+enum class Spread { kContiguous, kOne, kScattered };
 
 inline Spread SpreadOf(const Scales& scales) {
   if (scales.blocks_cut_rows) return Spread::kContiguous;
@@ -68,8 +79,6 @@ struct Scaled {
     row += first_row, column += first_column;
     if constexpr (kSpread == Spread::kContiguous) {
       return values * LoadFirst(scales.data + scales.BlockOf(row) * scales.stride + column, count);
-    } else if constexpr (kSpread == Spread::kOneBlock) {
-      return values * LoadFirst(scales.data + column, count);
     } else if constexpr (kSpread == Spread::kOne) {
       return values * scales.data[scales.BlockOf(column) * scales.stride + row];
     } else {
@@ -81,16 +90,5 @@ struct Scaled {
     constexpr int64_t kHalf = kLanes<float>;
     return {Along(row, column, lines),
             lines > kHalf ? Along(row, column + kHalf, lines - kHalf) : Vec<float>{}};
-  }
-
-  // For the kRowGroup rows from `row` on, which share their scales.
-  KL_INLINE auto InGroupAt(int64_t row) const {
-    if constexpr (kSpread == Spread::kContiguous) {
-      Scales own = scales;
-      own.data += scales.BlockOf(first_row + row) * scales.stride;
-      return Scaled<Q, Spread::kOneBlock>{data, stride, first_row, first_column, own};
-    } else {
-      return *this;
-    }
   }
 };
