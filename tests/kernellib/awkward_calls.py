@@ -114,6 +114,22 @@ def experts(name, sizes, **keywords):
     return Call(name, with_gradients, draw)
 
 
+def segmented_gradients(name, m, n, sizes):
+    """The first segment's cotangent is poison to its neighbours, and so are the operands' ends."""
+
+    def draw(rng):
+        shapes = (m, sum(sizes) + 140), (sum(sizes) + 140, n), (len(sizes), m, n)
+        lhs, rhs, cotangent = (whole_numbers(rng, shape, "bfloat16") for shape in shapes)
+        lhs[:, sum(sizes) :] = rhs[sum(sizes) :] = cotangent[0] = np.nan
+        return lhs, rhs, cotangent, np.int32(sizes)
+
+    def gradients(lhs, rhs, cotangent, sizes, **options):
+        product = functools.partial(kl.segmented_matmul, segment_sizes=sizes, **options)
+        return jax.vjp(product, lhs, rhs)[1](cotangent)
+
+    return Call(name, gradients, draw)
+
+
 MROPE = {"scaling": {"mrope_section": [4, 5, 3]}, "rotary_dim": 24}
 SEQ_MINOR = {"seq_axis": -1, "feature_axis": -2}
 CALLS = [
@@ -133,6 +149,7 @@ CALLS = [
     write("write-ragged", 3, 24, "bfloat16", "heads_first"),
     write("write-float8", 2, 16, "float8_e4m3fn", "pages_first"),
     matmul("segmented", kl.segmented_matmul, (70, 400), (400, 5), [3, 0, 9, 308, 64], "bfloat16"),
+    segmented_gradients("segmented-gradients", 70, 130, [3, 0, 9, 130]),
     matmul("grouped", kl.grouped_matmul, (300, 70), (4, 70, 5), [3, 0, 260, 2], "bfloat16"),
     experts("grouped-held-transposed", [5, 9, 140, 3], group_offset=1, transpose_rhs=True),
     matmul(

@@ -1,5 +1,6 @@
 """The Mosaic GPU kernels through XLA, LLVM and ptxas. A missing compiler fails these tests."""
 
+import dataclasses
 import re
 import subprocess
 import sys
@@ -12,6 +13,7 @@ from benchmarks.static import worker
 from benchmarks.static.figures import Job
 from kbench.harness.workload import nbytes
 from tests.kernellib.awkward_calls import CALLS, OF_MODELS
+from tests.kernellib.segmented_gradient import SegmentedGradient
 
 pytestmark = [pytest.mark.slow, pytest.mark.gpu_compiler]
 
@@ -112,6 +114,14 @@ def test_a_real_shape_copies_no_operand(name, real_outcomes):
         allowed = 4 * workload.shape[workload.seq_axis]
     assert outcome.figures.temporary_bytes < allowed + (64 << 10)
     assert outcome.figures.aliased_bytes == sum(map(nbytes, arguments[: workload.donated]))
+
+
+def test_the_segmented_gradients_copy_no_operand_and_do_not_spill():
+    workload = SegmentedGradient(**dataclasses.asdict(REAL["segmented_matmul.qwen3_4096"]))
+    (outcome,) = worker.compile_all("gpu", [Job(workload, "h100")])
+    figures = outcome.confirm()
+    assert (figures.kernels, figures.spills) == (2, 0)
+    assert figures.temporary_bytes < 64 << 10
 
 
 def test_oversized_tiles_show_in_the_figures():

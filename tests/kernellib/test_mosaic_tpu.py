@@ -16,7 +16,15 @@ from kernellib.backends import tpu
 from kernellib.backends.options import KernelOptions
 from kernellib.backends.tpu import interpreter
 from kernellib.ops.rope.mosaic_tpu import _cos_sin
-from tests.kernellib.awkward_calls import SEQ_MINOR, Call, matmul, rope, search, whole_numbers
+from tests.kernellib.awkward_calls import (
+    SEQ_MINOR,
+    Call,
+    matmul,
+    rope,
+    search,
+    segmented_gradients,
+    whole_numbers,
+)
 
 Spec = jax.ShapeDtypeStruct
 
@@ -55,6 +63,7 @@ CASES = [
         ),
         SQUARES,
     ),
+    (segmented_gradients("segmented-gradients", 130, 131, [3, 0, 260]), SQUARES),
     (write("write-runs", "heads_first", 1, "bfloat16", 11), {"copies": 8}),
     (write("write-tokens", "pages_first", 3, "float8_e4m3fn", 1), {"copies": 2}),
     (write("write-whole-tiles", "pages_first", 2, "float32", 2), {"copies": 4}),
@@ -127,6 +136,14 @@ def test_the_default_lowers_to_mosaic_in_64_bit_mode(workload):
         text = traced.lower(lowering_platforms=("tpu",)).as_text()
     in_two = workload.op == "grouped_matmul_gradient" or getattr(workload, "value_dim", 0)
     assert text.count("@tpu_custom_call") == {"decode_step": 4}.get(workload.op, 2 if in_two else 1)
+
+
+def test_the_segmented_gradients_lower_with_no_transpose():
+    call = segmented_gradients("", 256, 128, [500])
+    traced = jax.jit(call.function(None)).trace(*call.inputs())
+    text = traced.lower(lowering_platforms=("tpu",)).as_text()
+    assert text.count("@tpu_custom_call") == 2
+    assert "stablehlo.transpose" not in text
 
 
 def copy_through_vmem(x_ref, out_ref, staged, semaphore, *, fault):

@@ -157,16 +157,68 @@ def grouped_matmul(
     return run(bounds, lhs, rhs)[:m, :n].astype(out_dtype)
 
 
+def grouped_columns(
+    lhs: jax.Array,
+    rhs: jax.Array,
+    bounds: jax.Array,
+    *,
+    transposed: bool,
+    precision: lax.Precision | None,
+    out_dtype: DTypeLike,
+    options: KernelOptions,
+) -> jax.Array:
+    """TMA cuts columns only at whole atoms, so a tile gathers its part of each group's product."""
+    del precision
+    cut, order = int(transposed), -1 if transposed else 1
+    (k, length), n = lhs.shape[::order], rhs.shape[2 - cut]
+    lhs, rhs = _pad(lhs, _ATOM_COLUMNS if transposed else _ATOM_ROWS), _pad(rhs, _ATOM_COLUMNS)
+    out = jax.ShapeDtypeStruct((lhs.shape[1 - cut], rhs.shape[2 - cut])[::order], out_dtype)
+    # What is gathered stays in registers, beside the sums.
+    tiles = _tiles(lhs, out, options, most_rows=256 // out.dtype.itemsize)
+    shape = tiles.m, tiles.n
+
+    def kernel(block: list[jax.Array], *refs: Any) -> None:
+        bounds_ref, lhs_ref, rhs_ref, out_ref = refs
+        (i, j), origin = block, block[cut] * shape[cut]
+
+        def gather(group: jax.Array, tile: jax.Array) -> jax.Array:
+            start, end = bounds_ref[group] - origin, bounds_ref[group + 1] - origin
+            left, right = (lhs_ref, rhs_ref.at[group])[::order]
+            product = _product(
+                _Side(left, lambda step: (i, step), not transposed),
+                _Side(right, lambda step: (step, j), transposed),
+                lax.select(end > start, np.int32(pl.cdiv(k, tiles.k)), np.int32(0)),
+                tiles,
+            )
+            place = gpu.iota(shape, cut, plgpu.Layout.WGMMA)
+            return lax.select((place >= start) & (place < end), product.astype(out.dtype), tile)
+
+        first, last = (
+            _last_that(lambda group, at=at: bounds_ref[group] <= at, len(rhs) - 1)
+            for at in (origin, origin + (shape[cut] - 1))
+        )
+        zeros = plgpu.layout_cast(jnp.zeros(shape, out.dtype), plgpu.Layout.WGMMA)
+        rows, columns = pl.ds(i * tiles.m, tiles.m), pl.ds(j * tiles.n, tiles.n)
+        _store_tile(lax.fori_loop(first, last + 1, gather, zeros), out_ref.at[rows, columns])
+
+    rows, columns = (length, n)[::order]
+    grid = (pl.cdiv(rows, tiles.m), pl.cdiv(columns, tiles.n))
+    run = gpu.launch(kernel, name="grouped_columns", grid=grid, out_type=out, options=options)
+    return run(bounds, lhs, rhs)[:rows, :columns].astype(out_dtype)
+
+
 def scaled_matmul(*operands: jax.Array, **keywords: Any) -> jax.Array:
     raise UnsupportedError("it takes no quantised weights")
 
 
-def _tiles(lhs: jax.Array, out: jax.ShapeDtypeStruct, options: KernelOptions) -> _Tiles:
+def _tiles(
+    lhs: jax.Array, out: jax.ShapeDtypeStruct, options: KernelOptions, most_rows: int = 128
+) -> _Tiles:
     gpu.require(options, lhs, generations=(gpu.HOPPER,))
     gpu.require_dtype("lhs", lhs.dtype, ("bfloat16", "float16"))
     gpu.require_dtype("the result", out.dtype, ("float32", "bfloat16", "float16"))
     m, n = out.shape[-2:]
-    sizes = gpu.tile_sizes(options, m=128 if m > 64 else 64, n=min(n, 128), k=64, stages=3)
+    sizes = gpu.tile_sizes(options, m=most_rows if m > 64 else 64, n=min(n, 128), k=64, stages=3)
     for name in "mnk":
         if sizes[name] % 64:
             raise ValueError(f"tiles[{name!r}] is {sizes[name]}, but it must be a multiple of 64")
@@ -193,14 +245,20 @@ def locate(visit: jax.Array, bounds: Any, rows: int, tile_rows: int) -> tuple[ja
     def first_visit(group: jax.Array) -> jax.Array:
         return lax.div(bounds[group], np.int32(tile_rows)) + group
 
-    group = jnp.int32(0)
-    for bit in reversed(range(int(last).bit_length())):
-        guess = lax.min(group + (1 << bit), last)
-        group = lax.select(first_visit(guess) <= visit, guess, group)
+    group = _last_that(lambda group: first_visit(group) <= visit, int(last))
     start = bounds[group]
     end = lax.select(group < last, bounds[lax.min(group + 1, last)], np.int32(rows))
     top = _atom_of(start) + (visit - first_visit(group)) * tile_rows
     return group, lax.max(top, start), lax.min(top + tile_rows, end)
+
+
+def _last_that(holds: Callable[..., jax.Array], most: int) -> jax.Array:
+    """A binary search from 0 to `most`. It gives 0 if nothing holds."""
+    found = jnp.int32(0)
+    for bit in reversed(range(most.bit_length())):
+        guess = lax.min(found + (1 << bit), np.int32(most))
+        found = lax.select(holds(guess), guess, found)
+    return found
 
 
 def _atom_of(row: jax.Array) -> jax.Array:

@@ -52,6 +52,7 @@ def segmented_matmul(
         prefetch=(bounds, segment, tile),
         out_shape=jax.ShapeDtypeStruct((segments, m, n), out_dtype),
         out_tile=(tm, tn),
+        columns=n,
         grid=(pl.cdiv(m, tm), pl.cdiv(n, tn), count),
         dynamic_limit=tile.size,
         in_specs=[
@@ -72,12 +73,14 @@ def grouped_matmul(
     *scales: jax.Array,
     transposed: bool = False,
     blocks: kernels.Blocks | None = None,
+    cuts: tuple[int, int] = (0, 0),
     precision: lax.Precision | None,
     out_dtype: DTypeLike,
     options: KernelOptions,
 ) -> jax.Array:
-    order = -1 if transposed else 1
-    m, groups, (k, n) = len(lhs), len(rhs), rhs.shape[1:][::order]
+    """`cuts` has the axis of lhs and the axis of the result along which the groups lie."""
+    order, lhs_order, out_order = (-1 if swapped else 1 for swapped in (transposed, *cuts))
+    m, groups, (k, n) = lhs.shape[cuts[0]], len(rhs), rhs.shape[1:][::order]
     # With all of k in one tile, a group's matrix is fetched once however many rows it has.
     side = 1024 if _has_large_vmem() else 512
     tm, tk, tn = _tiles(options, m=(m, 512), k=(k, side * 4 // lhs.dtype.itemsize), n=(n, side))
@@ -93,7 +96,8 @@ def grouped_matmul(
 
     def lhs_block(j: Any, v: Any, d: Any, bounds: Any, group: Any, tile: Any) -> tuple:
         first, last = lax.div(bounds[1], tm), lax.div(jnp.maximum(bounds[groups + 1] - 1, 0), tm)
-        return jnp.minimum(jnp.maximum(tile[v], first), last), matrix_and_step(group[v], d)[1]
+        own = jnp.minimum(jnp.maximum(tile[v], first), last)
+        return (own, matrix_and_step(group[v], d)[1])[::lhs_order]
 
     def rhs_block(j: Any, v: Any, d: Any, bounds: Any, group: Any, tile: Any) -> tuple:
         matrix, step = matrix_and_step(group[v], d)
@@ -103,30 +107,40 @@ def grouped_matmul(
         matrix, step = matrix_and_step(group[v], d)
         return matrix, 0, step if blocks and blocks.backward else j
 
-    specs = [pl.BlockSpec((tm, tk), lhs_block), pl.BlockSpec((None, *(tk, tn)[::order]), rhs_block)]
+    out_tile = (tm, tn)[::out_order]
+    specs = [
+        pl.BlockSpec((tm, tk)[::lhs_order], lhs_block),
+        pl.BlockSpec((None, *(tk, tn)[::order]), rhs_block),
+    ]
     if blocks:
         specs.append(
             pl.BlockSpec((None, blocks.count, tk if blocks.backward else tn), scales_block)
         )
     return _call(
         functools.partial(
-            kernels.grouped, transposed=transposed, blocks=blocks, groups=groups, k=k
+            kernels.grouped, transposed=transposed, blocks=blocks, cuts=cuts, groups=groups, k=k
         ),
         lhs,
         rhs,
         *scales,
         name="grouped_matmul",
         prefetch=(bounds, group, tile),
-        out_shape=jax.ShapeDtypeStruct((m, n), out_dtype),
-        out_tile=(tm, tn),
+        out_shape=jax.ShapeDtypeStruct((m, n)[::out_order], out_dtype),
+        out_tile=out_tile,
+        columns=n,
         grid=(pl.cdiv(n, tn), count, depth),
         dynamic_limit=tile.size,
         in_specs=specs,
-        out_specs=pl.BlockSpec((tm, tn), lambda j, v, d, _, group, tile: (tile[v], j)),
+        out_specs=pl.BlockSpec(out_tile, lambda j, v, d, _, group, tile: (tile[v], j)[::out_order]),
         semantics=("parallel", "arbitrary", "arbitrary"),
         precision=precision,
         options=options,
     )
+
+
+def grouped_columns(*operands: jax.Array, transposed: bool, **keywords: Any) -> jax.Array:
+    cuts = (0, 1) if transposed else (1, 0)
+    return grouped_matmul(*operands, transposed=transposed, cuts=cuts, **keywords)
 
 
 def scaled_matmul(
@@ -193,7 +207,8 @@ def _call(
     *operands: jax.Array,
     precision: lax.Precision | None,
     out_shape: jax.ShapeDtypeStruct,
-    out_tile: tuple[int, int],
+    out_tile: tuple[int, ...],
+    columns: int,
     **rest: Any,
 ) -> jax.Array:
     tpu.require_dtype("lhs", lhs.dtype, _DTYPES)
@@ -216,7 +231,7 @@ def _call(
         scratch_shapes=[] if out_shape.dtype == np.float32 else [sums],
         vmem_limit=_LARGE_VMEM if _has_large_vmem() else None,
         cost=pl.CostEstimate(
-            flops=2 * lhs.size * out_shape.shape[-1],
+            flops=2 * lhs.size * columns,
             transcendentals=0,
             bytes_accessed=sum(x.size * x.dtype.itemsize for x in moved),
         ),

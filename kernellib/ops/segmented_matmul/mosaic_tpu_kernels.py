@@ -73,6 +73,7 @@ def grouped(
     dot: Dot,
     transposed: bool,
     blocks: Blocks | None,
+    cuts: tuple[int, int],
     groups: int,
     k: int,
 ) -> None:
@@ -80,7 +81,8 @@ def grouped(
     out, *rest = refs[1:] if blocks else refs
     sums, scratch = refs[-1], rest[0] if rest else None
     column, visit, depth = map(pl.program_id, range(3))
-    (size, tk), axes = lhs.shape, (1, int(transposed))
+    cut, out_cut = cuts
+    size, tk, axes = lhs.shape[cut], lhs.shape[1 - cut], (1 - cut, int(transposed))
     group, origin = group_of[visit], tiles[visit] * size
     start, stop = bounds[group] - origin, bounds[group + 1] - origin
 
@@ -89,20 +91,20 @@ def grouped(
         sums[...] = jnp.zeros(sums.shape, np.float32)
 
     def add(part: Any, keep: Callable[[jax.Array, int], jax.Array]) -> None:
-        left, right = lhs[part, :], rhs[...]
+        left, right = lhs[:, part] if cut else lhs[part, :], rhs[...]
         if k % tk:
             right = _as(left.dtype, right) if blocks else right
-            left = _between(0, k - depth * tk, left, 1)
+            left = _between(0, k - depth * tk, left, axes[0])
             right = _between(0, k - depth * tk, right, axes[1])
         if blocks is None:
-            product = dot(left, right, axes)
+            product = dot(right, left, axes[::-1]) if out_cut else dot(left, right, axes)
         elif blocks.backward:
             first, live = column * out.shape[1], k - depth * tk
             product = _scaled_backward(dot, left, right, axes, refs[0], blocks, first, live)
         else:
             product = _scaled_forward(dot, left, right, axes, refs[0], blocks, depth * tk)
         # A row of the product depends on its own row of lhs alone, so it is enough to drop it.
-        sums[part, :] += keep(product, 0)
+        sums[(slice(None), part) if out_cut else (part, slice(None))] += keep(product, out_cut)
 
     _cover(start, jnp.where((group > 0) & (group <= groups), stop, start), size, add)
     ends_tile = (stop >= size) | (visit == pl.num_programs(1) - 1)

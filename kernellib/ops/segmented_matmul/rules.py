@@ -1,7 +1,7 @@
 """Gradients and sharding of the two products, each of which is part of the other's gradient."""
 
 import dataclasses
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from types import ModuleType
 from typing import Any, ClassVar
 
@@ -157,15 +157,6 @@ class GroupedColumns(GroupedMatmul):
     def name(self) -> str:
         return GroupedMatmul.kernel
 
-    @property
-    def _of_rows(self) -> GroupedMatmul:
-        return GroupedMatmul(self.precision, self.out_dtype, self.transposed)
-
-    def _through_rows(self, run: Callable[[Arrays], Arrays | None], operands: Arrays) -> Any:
-        lhs, *rest = operands
-        found = run([lhs if self.transposed else lhs.mT, *rest])
-        return found and [found[0].mT if self.transposed else found[0]]
-
     def results(self, *operands: Any) -> Sequence[jax.ShapeDtypeStruct]:
         lhs, rhs, _ = operands
         shape = (rhs.shape[1], lhs.shape[0]) if self.transposed else (lhs.shape[1], rhs.shape[2])
@@ -178,12 +169,10 @@ class GroupedColumns(GroupedMatmul):
         return dataclasses.replace(dims, operands=(("k", "cut"), *dims.operands[1:]))
 
     def fold(self, apply: Apply, operands: Arrays, level: Level) -> Arrays | None:
-        return self._through_rows(lambda rows: self._of_rows.fold(apply, rows, level), operands)
-
-    def call(self, module: ModuleType, operands: Arrays, **options: KernelOptions) -> Any:
-        if hasattr(module, self.kernel):
-            return super().call(module, operands, **options)
-        return self._through_rows(lambda rows: self._of_rows.run(module, rows, **options), operands)
+        lhs, *rest = operands
+        of_rows = GroupedMatmul(self.precision, self.out_dtype, self.transposed)
+        found = of_rows.fold(apply, [lhs if self.transposed else lhs.mT, *rest], level)
+        return found and [found[0].mT if self.transposed else found[0]]
 
     def transpose(self, apply: Apply, cotangents: Arrays, operands: Sequence[Any]) -> Sequence[Any]:
         (cotangent,), (lhs, rhs, bounds) = cotangents, operands
