@@ -8,7 +8,8 @@ import jax.numpy as jnp
 import numpy as np
 from jax import lax
 
-from kernellib.ops.paged_kv.pool import Pool
+from kernellib.backends import widening
+from kernellib.ops.paged_kv.pool import AXES, Pool
 
 
 def write(
@@ -19,18 +20,11 @@ def write(
     layout: str,
     consecutive: bool,
 ) -> tuple[jax.Array, ...]:
-    operands, dtype = (tuple(pools), tuple(news), slots), pools[0].dtype
-    scatter = functools.partial(_scatter, layout)
-    if slots.size > 1 or dtype == np.float16 or not _is_narrow_float(dtype):
+    operands, scatter = (tuple(pools), tuple(news), slots), functools.partial(_scatter, layout)
+    if not widening.is_widened(pools[0].dtype):
         return scatter(*operands)
-    # For these dtypes the CPU's scatter widens a copy of the pool. An update needs no copy, but it
-    # passes over the whole pool, so it pays for one token only.
-    update = functools.partial(_update_one_token, layout)
-    return lax.platform_dependent(*operands, cpu=update, default=scatter)
-
-
-def _is_narrow_float(dtype: np.dtype) -> bool:
-    return jnp.issubdtype(dtype, jnp.floating) and dtype.itemsize < 4
+    select = functools.partial(_select, layout)
+    return lax.platform_dependent(*operands, cpu=select, default=scatter)
 
 
 def _scatter(
@@ -42,25 +36,30 @@ def _scatter(
     heads = lax.broadcasted_iota(np.int32, shape, 1)
     pages, rows = (jnp.broadcast_to(x[:, None], shape) for x in jnp.divmod(slots, page_size))
     index = (heads, pages, rows) if layout == "heads_first" else (pages, rows, heads)
+    # In any other form than XLA's own, it copies the tokens.
+    starts = jnp.stack(index, -1).reshape(-1, 3)
+    numbers = lax.ScatterDimensionNumbers((1, 2, 3, 4), (), (0, 1, 2))
     return tuple(
-        pool.at[index].set(new, mode="drop", wrap_negative_indices=False)
+        lax.scatter(pool, starts, new.reshape(len(starts), 1, 1, 1, -1), numbers, mode="drop")
         for pool, new in zip(pools, tokens, strict=True)
     )
 
 
-def _update_one_token(
+def _select(
     layout: str, pools: tuple[jax.Array, ...], tokens: tuple[jax.Array, ...], slots: jax.Array
 ) -> tuple[jax.Array, ...]:
-    slot, zero = slots.reshape(()), np.int32(0)
-    page, row = jnp.divmod(slot, Pool.of(pools[0].shape, layout).page_size)
-    spread = (1, 2) if layout == "heads_first" else (0, 1)
-    start = (zero, page, row, zero) if layout == "heads_first" else (page, row, zero, zero)
+    """One pass over the pools, in place. A scatter would take three, and a wide copy."""
+    geometry, order = Pool.of(pools[0].shape, layout), jnp.arange(slots.size, dtype=np.int32)
+    last = jnp.full(geometry.slots, -1, np.int32)
+    last = last.at[slots.ravel()].max(order, mode="drop", wrap_negative_indices=False)
+    last = last.reshape(geometry.pages, geometry.page_size)
+    last = last[None] if layout == "heads_first" else last[..., None]
+    heads = lax.broadcasted_iota(np.int32, pools[0].shape[:-1], AXES[layout].index("kv_heads"))
+    batch, position = jnp.divmod(jnp.maximum(last, 0), slots.shape[1])
+    rows = (batch * geometry.kv_heads + heads) * slots.shape[1] + position
 
-    def store(_: jax.Array, pools: tuple[jax.Array, ...]) -> tuple[jax.Array, ...]:
-        return tuple(
-            lax.dynamic_update_slice(pool, lax.expand_dims(new[0, :, 0], spread), start)
-            for pool, new in zip(pools, tokens, strict=True)
-        )
+    def merged(pool: jax.Array, new: jax.Array) -> jax.Array:
+        stored = jnp.take(widening.bits(new).reshape(-1, new.shape[-1]), rows, 0, mode="clip")
+        return jnp.where(last[..., None] < 0, widening.bits(pool), stored).view(pool.dtype)
 
-    # A loop of no or one step keeps the pools aliased, as a conditional need not.
-    return lax.fori_loop(zero, (slot >= 0).astype(np.int32), store, pools)
+    return tuple(map(merged, pools, tokens))

@@ -1,41 +1,68 @@
 """rope in plain JAX."""
 
-from collections.abc import Sequence
+import functools
+from collections.abc import Callable, Sequence
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import lax
 
+from kernellib.backends import widening
 from kernellib.ops.rope.rotation import Rotation, by_column, cos_sin
 
-_PIECES, _LEAST_BYTES_TO_CUT = 32, 1 << 20
+_PIECES, _PIECES_IF_WIDENED, _LEAST_BYTES_TO_CUT = 32, 8, 1 << 20
 
 
 def rope(x: jax.Array, *streams: jax.Array, rotation: Rotation) -> jax.Array:
-    # JAX 0.10's CPU compiler passes over all of a bfloat16 array to update a piece.
-    is_widened = x.dtype == jnp.bfloat16 and jax.__version_info__ < (0, 11)
-    if rotation.in_place and x.nbytes >= _LEAST_BYTES_TO_CUT and not is_widened:
-        return _piece_by_piece(x, streams, rotation)
-    return _turned(x, streams, rotation)
+    if not (rotation.in_place and x.nbytes >= _LEAST_BYTES_TO_CUT):
+        return _turned(x, streams, rotation)
+    in_pieces = functools.partial(_piece_by_piece, streams=streams, rotation=rotation)
+    if not widening.is_widened(x.dtype):
+        return in_pieces(x)
+    on_a_cpu = functools.partial(in_pieces, pieces=_PIECES_IF_WIDENED, update=_select)
+    return lax.platform_dependent(x, cpu=on_a_cpu, default=in_pieces)
 
 
-def _piece_by_piece(x: jax.Array, streams: Sequence[jax.Array], rotation: Rotation) -> jax.Array:
+def _select(x: jax.Array, piece: jax.Array, start: jax.Array, axis: int) -> jax.Array:
+    """An update as one pass over all of `x`, which needs no copy of it."""
+    within = lax.iota(np.int32, x.shape[axis]) - start
+    spread = jnp.take(piece, within, axis, mode="clip")
+    is_own = lax.broadcast_in_dim((within >= 0) & (within < piece.shape[axis]), x.shape, (axis,))
+    return lax.select(is_own, spread, x)
+
+
+def _piece_by_piece(
+    x: jax.Array,
+    streams: Sequence[jax.Array],
+    rotation: Rotation,
+    pieces: int = _PIECES,
+    update: Callable[..., jax.Array] = lax.dynamic_update_slice_in_dim,
+) -> jax.Array:
     """XLA overwrites nothing that a neighbour still reads, so only a piece is copied at a time."""
     axis = max((i for i in range(x.ndim) if i != rotation.feature_axis), key=x.shape.__getitem__)
     shared = (*range(streams[0].ndim - 1), rotation.seq_axis)
+    length = x.shape[axis]
+    size = -(-length // pieces)
 
-    def turn(x: jax.Array, start: jax.Array | int, size: int) -> jax.Array:
-        own = streams
+    def turn(index: jax.Array, x: jax.Array) -> jax.Array:
+        start, own = jnp.minimum(index * size, length - size), streams
         if axis in shared:
             own = [lax.dynamic_slice_in_dim(a, start, size, shared.index(axis)) for a in streams]
-        turned = _turned(lax.dynamic_slice_in_dim(x, start, size, axis), own, rotation)
-        return lax.dynamic_update_slice_in_dim(x, turned, start, axis)
 
-    size = -(-x.shape[axis] // _PIECES)
-    whole, rest = divmod(x.shape[axis], size)
-    x = lax.fori_loop(0, whole, lambda i, x: turn(x, i * size, size), x)
-    return turn(x, whole * size, rest) if rest else x
+        def read() -> jax.Array:
+            piece = lax.dynamic_slice_in_dim(x, start, size, axis)
+            turned = _turned(piece, own, rotation)
+            if length % size == 0:
+                return turned
+            # The last piece steps back over what is already turned.
+            is_new = start + lax.broadcasted_iota(np.int32, piece.shape, axis) >= index * size
+            return lax.select(is_new, turned, piece)
+
+        piece = widening.read_first(read, start) if widening.is_widened(x.dtype) else read()
+        return update(x, piece, start, axis)
+
+    return lax.fori_loop(np.int32(0), np.int32(-(-length // size)), turn, x)
 
 
 def _turned(x: jax.Array, streams: Sequence[jax.Array], rotation: Rotation) -> jax.Array:

@@ -1,9 +1,11 @@
 """The products in plain JAX: a loop over fixed-size windows, so work follows the sizes.
 
 A window lies in one segment, and whatever else it covers is replaced by zeros. Each segment wastes
-less than one window, which is about as long as the average segment.
+less than one window, which is about as long as the average segment. A large matrix is taken a
+slab at a time.
 """
 
+import functools
 from collections.abc import Callable
 from typing import Any, TypeVar
 
@@ -12,7 +14,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import lax
 
-from kernellib.backends import loops
+from kernellib.backends import loops, widening
 from kernellib.ops.segmented_matmul.precision import Precision
 
 Carry = TypeVar("Carry")
@@ -20,6 +22,8 @@ Carry = TypeVar("Carry")
 TAKES_ALGORITHMS = True
 _SHORTEST_WINDOW = 16
 _LONGEST_WINDOW = 512
+_MOST_ELEMENTS_OF_A_SLAB = 1 << 22
+_MOST_PASSES = 32
 
 
 class _Windows:
@@ -56,12 +60,45 @@ def _dot(lhs: jax.Array, rhs: jax.Array, axes: tuple[int, int], precision: Preci
     return lax.dot_general(lhs, rhs, numbers, precision, _sum_dtype(lhs))
 
 
-def _matrix(rhs: jax.Array, group: jax.Array) -> jax.Array:
-    if rhs.dtype != jnp.bfloat16:
-        return rhs[group]
-    # JAX 0.10's CPU compiler would widen all the groups before the loop, unless it slices bits.
-    rhs, group = lax.optimization_barrier((rhs, group))
-    return rhs.view(np.uint16)[group].view(rhs.dtype)
+def _cut(x: jax.Array, *cuts: tuple[int, Any, int]) -> jax.Array:
+    """Each cut is an axis, a start and a size."""
+    starts, sizes = [np.int32(0)] * x.ndim, list(x.shape)
+    for axis, start, size in cuts:
+        starts[axis], sizes[axis] = start, size
+    if not widening.is_widened(x.dtype):
+        return lax.dynamic_slice(x, starts, sizes)
+    # Or the CPU's compiler would widen all of it before the loop.
+    x, starts = lax.optimization_barrier((x, starts))
+    return lax.dynamic_slice(widening.bits(x), starts, sizes).view(x.dtype)
+
+
+def _slab_width(length: int, depth: int) -> int:
+    """Along an axis of `length`, for a matrix whose other axis has `depth`."""
+    return -(-length // -(-length * depth // _MOST_ELEMENTS_OF_A_SLAB))
+
+
+def _each_slab(length: int, width: int, step: Callable[..., Carry], carry: Carry) -> Carry:
+    """Folds `step(carry, start, done)`. The last slab steps back over what is `done`."""
+
+    def visit(index: Any, carry: Carry) -> Carry:
+        return step(carry, jnp.minimum(index * width, length - width), index * width)
+
+    if width == length:
+        return step(carry, np.int32(0), np.int32(0))
+    return lax.fori_loop(np.int32(0), np.int32(-(-length // width)), visit, carry)
+
+
+def _in_slabs(slab: Callable[[Any], jax.Array], length: int, width: int, axis: int) -> jax.Array:
+    """`slab(start)`, side by side along `axis`."""
+    if width == length:
+        return slab(np.int32(0))
+
+    def place(whole: jax.Array, start: jax.Array, _: Any) -> jax.Array:
+        return lax.dynamic_update_slice_in_dim(whole, slab(start), start, axis)
+
+    one = jax.eval_shape(slab, np.int32(0))
+    shape = (*one.shape[:axis], length, *one.shape[axis + 1 :])
+    return _each_slab(length, width, place, jnp.zeros(shape, one.dtype))
 
 
 def _sum_dtype(operand: jax.Array) -> type:
@@ -78,18 +115,28 @@ def segmented_matmul(
     out_dtype: np.dtype,
 ) -> jax.Array:
     windows, cut = _Windows(bounds, len(rhs)), 0 if transposed else 1
+    segments, m, n = len(bounds) - 1, lhs.shape[1 - cut], rhs.shape[1]
+    rows = _slab_width(m, n)
+    if is_widened := widening.is_widened(out_dtype):
+        rows = max(_slab_width(m, segments * n), -(-m // _MOST_PASSES))
 
-    def add(carry: Any, segment: Any, is_first: Any, start: Any, own: Any) -> Any:
-        out, total = carry
-        left = lax.dynamic_slice_in_dim(lhs, start, windows.size, cut)
-        left = jnp.where(jnp.expand_dims(own, 1 - cut), left, 0)
-        right = jnp.where(own[:, None], lax.dynamic_slice_in_dim(rhs, start, windows.size), 0)
-        total = jnp.where(is_first, 0, total) + _dot(left, right, (cut, 0), precision)
-        return lax.dynamic_update_index_in_dim(out, total.astype(out_dtype), segment, 0), total
+    def fill(out: jax.Array, top: Any, top_of_out: Any) -> jax.Array:
+        def add(carry: Any, segment: Any, is_first: Any, start: Any, own: Any) -> Any:
+            out, total = carry
+            left = _cut(lhs, (cut, start, windows.size), (1 - cut, top, rows))
+            left = jnp.where(jnp.expand_dims(own, 1 - cut), left, 0)
+            right = jnp.where(own[:, None], _cut(rhs, (0, start, windows.size)), 0)
+            total = jnp.where(is_first, 0, total) + _dot(left, right, (cut, 0), precision)
+            stored = total[None].astype(out_dtype).view(out.dtype)
+            return lax.dynamic_update_slice(out, stored, (segment, top_of_out, np.int32(0))), total
 
-    shape = lhs.shape[1 - cut], rhs.shape[1]
-    zeros = jnp.zeros((len(bounds) - 1, *shape), out_dtype), jnp.zeros(shape, _sum_dtype(lhs))
-    return windows.each(add, zeros)[0]
+        return windows.each(add, (out, jnp.zeros((rows, n), _sum_dtype(lhs))))[0]
+
+    if is_widened:  # Each update would pass over all of the result, so a slab is made as bits.
+        zeros = widening.bits(jnp.zeros((segments, rows, n), out_dtype))
+        return _in_slabs(lambda top: fill(zeros, top, np.int32(0)).view(out_dtype), m, rows, 1)
+    zeros = jnp.zeros((segments, m, n), out_dtype)
+    return _each_slab(m, rows, lambda out, top, _: fill(out, top, top), zeros)
 
 
 def grouped_matmul(
@@ -101,12 +148,7 @@ def grouped_matmul(
     precision: Precision,
     out_dtype: np.dtype,
 ) -> jax.Array:
-    depth = 1 if transposed else 0
-
-    def product(rows: jax.Array, group: jax.Array) -> jax.Array:
-        return _dot(rows, _matrix(rhs, group), (1, depth), precision)
-
-    return _by_group(product, lhs, bounds, rhs.shape[2 - depth], out_dtype)
+    return _grouped(lhs, rhs, bounds, transposed, (0, 0), precision, out_dtype)
 
 
 def grouped_columns(
@@ -118,13 +160,33 @@ def grouped_columns(
     precision: Precision,
     out_dtype: np.dtype,
 ) -> jax.Array:
-    def product(window: jax.Array, group: jax.Array) -> jax.Array:
-        if transposed:
-            return _dot(_matrix(rhs, group), window, (1, 1), precision)
-        return _dot(window, _matrix(rhs, group), (0, 0), precision)
-
     cuts = (0, 1) if transposed else (1, 0)
-    return _by_group(product, lhs, bounds, rhs.shape[1 if transposed else 2], out_dtype, cuts)
+    return _grouped(lhs, rhs, bounds, transposed, cuts, precision, out_dtype)
+
+
+def _grouped(
+    lhs: jax.Array,
+    rhs: jax.Array,
+    bounds: jax.Array,
+    transposed: bool,
+    cuts: tuple[int, int],
+    precision: Precision,
+    out_dtype: np.dtype,
+) -> jax.Array:
+    (cut, out_cut), depth = cuts, int(transposed)
+    n = rhs.shape[2 - depth]
+    width = _slab_width(n, rhs.shape[1 + depth])
+
+    def product(window: jax.Array, group: jax.Array) -> jax.Array:
+        def slab(start: jax.Array) -> jax.Array:
+            weights = _cut(rhs, (0, group, 1), (2 - depth, start, width))[0]
+            if out_cut:
+                return _dot(weights, window, (depth, 1 - cut), precision)
+            return _dot(window, weights, (1 - cut, depth), precision)
+
+        return _in_slabs(slab, n, width, 1 - out_cut)
+
+    return _by_group(product, lhs, bounds, n, out_dtype, cuts)
 
 
 def scaled_matmul(
@@ -144,9 +206,7 @@ def scaled_matmul(
 
     def slab(group: jax.Array, start: jax.Array) -> jax.Array:
         def cut(array: jax.Array, axis: int) -> jax.Array:
-            starts, sizes = [group, 0 * group, 0 * group], [1, *array.shape[1:]]
-            starts[axis], sizes[axis] = start.astype(group.dtype), width
-            return jnp.moveaxis(lax.dynamic_slice(array, starts, sizes), axis, 2)[0]
+            return jnp.moveaxis(_cut(array, (0, group, 1), (axis, start, width)), axis, 2)[0]
 
         weights = cut(rhs, 2 if transposed == backward else 1).astype(scales.dtype)
         return (weights.reshape(blocks, -1, width) * cut(scales, 2)[:, None]).reshape(-1, width)
@@ -154,17 +214,17 @@ def scaled_matmul(
     def product(rows: jax.Array, group: jax.Array) -> jax.Array:
         rows = rows.astype(scales.dtype)
 
-        def add_slab(index: jax.Array, total: jax.Array) -> jax.Array:
-            start = jnp.minimum(index * width, n - width)
-            if not backward:
-                part = _dot(rows, slab(group, start), (1, 0), precision)
-                return lax.dynamic_update_slice_in_dim(total, part, start, 1)
-            is_new = start + jnp.arange(width, dtype=np.int32) >= index * width
-            own = jnp.where(is_new[None], lax.dynamic_slice_in_dim(rows, start, width, 1), 0)
+        def forward(start: jax.Array) -> jax.Array:
+            return _dot(rows, slab(group, start), (1, 0), precision)
+
+        def add_slab(total: jax.Array, start: jax.Array, done: jax.Array) -> jax.Array:
+            is_new = start + jnp.arange(width, dtype=np.int32) >= done
+            own = jnp.where(is_new[None], _cut(rows, (1, start, width)), 0)
             return total + _dot(own, slab(group, start), (1, 1), precision)
 
-        zeros = jnp.zeros((len(rows), columns), scales.dtype)
-        return lax.fori_loop(np.int32(0), np.int32(-(-n // width)), add_slab, zeros)
+        if not backward:
+            return _in_slabs(forward, n, width, 1)
+        return _each_slab(n, width, add_slab, jnp.zeros((len(rows), columns), scales.dtype))
 
     return _by_group(product, lhs, bounds, columns, out_dtype)
 
@@ -182,8 +242,9 @@ def _by_group(
     windows = _Windows(bounds, lhs.shape[cut])
 
     def fill(out: jax.Array, group: Any, _: Any, start: Any, own: Any) -> jax.Array:
-        part = product(lax.dynamic_slice_in_dim(lhs, start, windows.size, cut), group)
-        kept = lax.dynamic_slice_in_dim(out, start, windows.size, out_cut)
+        part = product(_cut(lhs, (cut, start, windows.size)), group)
+        read = functools.partial(_cut, out, (out_cut, start, windows.size))
+        kept = widening.read_first(read, start) if widening.is_widened(out_dtype) else read()
         merged = jnp.where(jnp.expand_dims(own, 1 - out_cut), part.astype(out_dtype), kept)
         return lax.dynamic_update_slice_in_dim(out, merged, start, out_cut)
 

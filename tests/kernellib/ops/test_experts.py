@@ -139,6 +139,25 @@ def test_no_call_or_gradient_copies_the_weights(cpu_implementation, dtype, trans
     assert temporaries < rhs.size * rhs.dtype.itemsize / 8
 
 
+def test_mixtrals_gradients_hold_less_than_one_expert(cpu_implementation):
+    spec = functools.partial(jax.ShapeDtypeStruct, dtype=jnp.bfloat16)
+    lhs, rhs, cotangent = spec((8192, 4096)), spec((8, 4096, 14336)), spec((8192, 14336))
+
+    def gradients(lhs, rhs, sizes, cotangent):
+        options = {"group_sizes": sizes, "implementation": cpu_implementation}
+        return jax.vjp(functools.partial(kl.grouped_matmul, **options), lhs, rhs)[1](cotangent)
+
+    compiled = jax.jit(gradients).lower(lhs, rhs, spec((8,), dtype=np.int32), cotangent).compile()
+    assert compiled.memory_analysis().temp_size_in_bytes < rhs.size * 2 / 8
+
+
+def test_an_infinity_stays_one_in_a_block_that_ends_inside_a_vector(cpu_path):
+    lhs, ones = np.ones((1, 6), np.float32), np.ones((1, 6, 6), np.int8)
+    lhs[0, 3] = np.inf
+    options = {"rhs_scales": np.ones((1, 2, 6), np.float32), "implementation": cpu_path}
+    assert (kl.grouped_matmul(lhs, ones, [1], transpose_rhs=True, **options) == np.inf).all()
+
+
 def test_quantised_weights_have_no_gradient():
     rhs, scales = quantised_weights(1, 4, 2, 3, np.int8)
     with pytest.raises(TypeError, match="differentiable in lhs alone"):

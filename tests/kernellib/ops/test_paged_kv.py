@@ -170,6 +170,16 @@ def test_compiled_write_aliases_the_pools_and_needs_no_copy(cpu_implementation, 
     assert memory.temp_size_in_bytes < 64 * 1024
 
 
+@pytest.mark.parametrize("dtype", [np.float32, jnp.bfloat16, jnp.float8_e4m3fn])
+@pytest.mark.parametrize("layout", LAYOUTS)
+def test_a_prefill_copies_neither_the_pools_nor_the_tokens(cpu_implementation, dtype, layout):
+    shape = (2, 256, 16, 512) if layout == "heads_first" else (256, 16, 2, 512)
+    pool, tokens = (jax.ShapeDtypeStruct(each, dtype) for each in (shape, (1, 2, 2048, 512)))
+    options = {"layout": layout, "implementation": cpu_implementation}
+    write = kl.prepare_paged_write(pool, pool, tokens, tokens, np.arange(256), 0, **options)
+    assert write.memory_analysis().temp_size_in_bytes < tokens.size / 8
+
+
 def test_prepared_write_takes_new_values_and_lengths(cpu_implementation):
     expected, tokens = random_pools(2, 6, 4, 8), random_pair((2, 2, 3, 8))
     pools, table = [jnp.array(pool) for pool in expected], np.array([[4, 1], [0, 5]])

@@ -103,10 +103,10 @@ def test_in_place_takes_the_buffer_and_no_other(axes):
     assert turn(x).unsafe_buffer_pointer() == address
 
 
-@pytest.mark.parametrize("shape", [(203, 21, 3, 32), (3, 1301, 3, 32), (3, 7, 509, 32)])
-@pytest.mark.parametrize("batched", [False, True])
-def test_xla_turns_a_large_array_a_piece_at_a_time(shape, batched):
-    x = normal(shape)
+@pytest.mark.parametrize("shape", [(203, 41, 3, 32), (3, 2301, 3, 32), (3, 7, 1009, 32)])
+@pytest.mark.parametrize(("batched", "dtype"), [(False, np.float32), (True, jnp.bfloat16)])
+def test_xla_turns_a_large_array_a_piece_at_a_time(shape, batched, dtype):
+    x = normal(shape, dtype)
     positions = np.random.default_rng(0).integers(0, 9999, shape[:2] if batched else shape[1])
     check_in_place("xla", x, positions, {"seq_axis": 1})
     turn = functools.partial(kl.rope, seq_axis=1, in_place=True, implementation="xla")

@@ -8,6 +8,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import kernellib as kl
+from kernellib.ops.segmented_matmul import xla
 from tests.kernellib import reference
 from tests.kernellib.case import Case, ints
 from tests.kernellib.reference import FLOATS, assert_close, examples, normal, wide
@@ -131,6 +132,15 @@ def test_segmented_gradients_of_short_and_long_segments(cpu_path, others, dtype)
 def test_segmented_gradients_on_every_implementation(implementation):
     lhs, rhs = operands("segmented_matmul", 11, (5, 6), 3, jnp.bfloat16)
     check_segmented_gradients(implementation, lhs, rhs, [3, 0, 7])
+
+
+@pytest.mark.parametrize("dtype", FLOATS[:2])
+def test_xla_takes_large_matrices_in_slabs(monkeypatch, dtype):
+    monkeypatch.setattr(xla, "_MOST_ELEMENTS_OF_A_SLAB", 500)
+    sizes = [21, 0, 18]  # No other test has these shapes, so nothing comes from a cache.
+    lhs, rhs = operands("grouped_matmul", 43, (29, 47), 3, dtype)
+    check_both_layouts_and_their_gradients("xla", lhs, rhs, sizes)
+    check_segmented_gradients("xla", *operands("segmented_matmul", 43, (29, 47), 3, dtype), sizes)
 
 
 def test_segmented_gradients_copy_no_operand(cpu_implementation):
