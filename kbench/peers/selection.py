@@ -7,7 +7,7 @@ from pathlib import Path
 
 from .. import settings
 from ..errors import KbenchError
-from ..harness import Workload, devices, suite
+from ..harness import Workload, devices, library, suite
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -36,6 +36,7 @@ def workloads(args: argparse.Namespace) -> list[Workload]:
         )
 
     every = suite.kernel_workloads(package(args))
+    library.import_libraries()  # Later, one that adds to jit's cache key would void every program.
     os.environ[settings.PROJECT] = every[0].project if every else ""
     if not (matching := [x for x in every if any(names(regex, x) for regex in wanted)]):
         like = f"; they are named like {every[0].name}" if every else ""

@@ -159,6 +159,22 @@ def test_runs_from_a_bare_tree_and_writes_json(tmp_path):
     assert table.row(result) in printed
 
 
+def test_what_is_compiled_for_the_limits_survives_the_first_kernel():
+    program = """
+import argparse, jax
+from kbench.harness.timing import compiles
+from kbench.peers import selection
+(workload,) = selection.workloads(argparse.Namespace(bench=["argmax.rows_f32"], suite=None))
+(limit := jax.jit(lambda x: -x))(1.0)
+jax.eval_shape(workload.kernel, *workload.arguments())
+before = compiles.count
+limit(1.0)
+print(compiles.count - before)
+"""
+    root = Path(__file__).parents[2]
+    assert subprocess.check_output([sys.executable, "-c", program], cwd=root) == b"0\n"
+
+
 def test_tokamax_is_a_peer_where_it_is_installed(monkeypatch, tmp_path):
     (tmp_path / "tokamax.py").write_text("from jax.lax import ragged_dot")
     monkeypatch.syspath_prepend(tmp_path)
