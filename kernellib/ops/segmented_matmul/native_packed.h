@@ -39,6 +39,8 @@ struct Upcoming {
 };
 
 constexpr int64_t kDepthOfAFetch = 8;
+// With AVX2's small tile the loop's own instructions show, most of all on a shared core.
+constexpr bool kIsUnrolled = kVectorBytes == 32;
 
 template <int kRows, class Lane, class W, class Out>
 KL_INLINE void MultiplyTile(const Lane* strip, const Lane* panel, int64_t depth,
@@ -48,18 +50,25 @@ KL_INLINE void MultiplyTile(const Lane* strip, const Lane* panel, int64_t depth,
   for (int row = 0; row < kRows; ++row) {
     __builtin_prefetch(to.out + (row < to.rows ? row : 0) * to.out_stride + column + kLanes<W>, 1);
   }
-  for (int64_t k = 0; k < depth;) {
-    next.FetchSome();
-    const int64_t end = std::min(k + kDepthOfAFetch, depth);
-    for (; k < end; ++k, panel += kTileColumns<Lane>) {
-      const auto b0 = LoadBytes<Vec<Lane>>(panel), b1 = LoadBytes<Vec<Lane>>(panel + kLanes<Lane>);
+  const auto add = [&](int64_t k) __attribute__((always_inline)) {
+    const auto b0 = LoadBytes<Vec<Lane>>(panel), b1 = LoadBytes<Vec<Lane>>(panel + kLanes<Lane>);
 #pragma GCC unroll 12
-      for (int row = 0; row < kRows; ++row) {
-        const Vec<Lane> a = Splat(strip[row * kStripStride + k]);
-        AddProducts(left[row], a, b0);
-        AddProducts(right[row], a, b1);
-      }
+    for (int row = 0; row < kRows; ++row) {
+      const Vec<Lane> a = Splat(strip[row * kStripStride + k]);
+      AddProducts(left[row], a, b0);
+      AddProducts(right[row], a, b1);
     }
+    panel += kTileColumns<Lane>;
+  };
+  int64_t k = 0;
+  for (; kIsUnrolled && k + kDepthOfAFetch <= depth; k += kDepthOfAFetch) {
+    next.FetchSome();
+#pragma GCC unroll 8
+    for (int i = 0; i < kDepthOfAFetch; ++i) add(k + i);
+  }
+  while (k < depth) {
+    next.FetchSome();
+    for (const int64_t end = std::min(k + kDepthOfAFetch, depth); k < end; ++k) add(k);
   }
   const int64_t columns = to.columns - column;
   if (to.rows >= kRows && columns >= kTileColumns<W>) {
