@@ -68,17 +68,19 @@ struct Block {
   // Even one row has all of rhs to read, and even an empty product has an output to fill.
   double Work() const { return (double(m + 6) * k + 16.0 * m) * n; }
 
-  // Whether packing rhs would cost more than it saves. The limits were measured on a Zen 4.
-  bool IsStreamed(const Layouts& layouts) const {
+  // Whether packing rhs would cost more than it saves. The limits are from a Zen 4 and a Zen 3.
+  bool IsStreamed(const Layouts& layouts, int vector_bytes) const {
     // Streaming pays at the end of every sum, and needs all of lhs in the L2 cache.
     const bool suits = k >= 256 && m * k <= 1 << 18;
-    const int64_t most_rows = !suits ? 6 : layouts.rhs.lines_are_contiguous ? 48 : 24;
+    const int64_t along = vector_bytes == 64 ? 48 : 20, across = vector_bytes == 64 ? 24 : 14;
+    const int64_t most_rows = !suits ? 6 : layouts.rhs.lines_are_contiguous ? along : across;
     return m <= most_rows && layouts.lhs.lines_are_contiguous;
   }
 
   // Whether it waits for memory, and cutting n would shorten the runs in which it reads rhs.
   bool StreamsLongRuns(const Layouts& layouts) const {
-    return m <= 4 && m * n <= 1 << 14 && IsStreamed(layouts) && !layouts.rhs.lines_are_contiguous;
+    return m <= 4 && m * n <= 1 << 14 && layouts.lhs.lines_are_contiguous &&
+           !layouts.rhs.lines_are_contiguous;
   }
 };
 

@@ -72,7 +72,7 @@ void MultiplyBlocks(const Threads& threads, int64_t workers, const std::vector<B
   const Readers<Lane> readers = ReadersOf<Lanes>(rhs);
   int64_t most_rows = 0, most_panels = 0, most_sums = 0;
   for (const Block& block : blocks) {
-    const bool streamed = readers.stream && block.IsStreamed(layouts);
+    const bool streamed = readers.stream && block.IsStreamed(layouts, kVectorBytes);
     if (streamed) {
       most_rows = std::max(most_rows, block.m * RowStride<Lanes>(block.k));
     } else {
@@ -98,7 +98,7 @@ void MultiplyBlocks(const Threads& threads, int64_t workers, const std::vector<B
         for (int64_t row = 0; row < block.m; ++row) {
           std::memset(to + row * layouts.out_stride, 0, block.n * sizeof(Out));
         }
-      } else if (readers.stream && block.IsStreamed(layouts)) {
+      } else if (readers.stream && block.IsStreamed(layouts, kVectorBytes)) {
         MultiplyStreamed<Lanes>(block, layouts, lhs + block.lhs, rhs.AtOffset(block.rhs), readers,
                                 to, rows.data(), sums.data());
       } else {
