@@ -272,6 +272,19 @@ KL_INLINE Vec<Wide<T>> LoadFirst(const T* from, int64_t count) {
   const __m512i padded = _mm512_maskz_loadu_epi8(FirstBits(count * sizeof(T)), from);
   return Load(reinterpret_cast<const T*>(&padded));
 #else
+#if KL_X86_BITS == 256
+  // Only words have masked loads. A copy would stall the wide load that follows it.
+  if constexpr (sizeof(T) >= 2) {
+    const int32_t words = std::max<int64_t>(count, 0) * sizeof(T) / 4;
+    const auto mask = (__m256i)(Vec<int32_t>{0, 1, 2, 3, 4, 5, 6, 7} < words);
+    auto halves = (Vec<int16_t>)_mm256_maskload_epi32(reinterpret_cast<const int*>(from), mask);
+    if (sizeof(T) == 2 && count > 0 && count % 2) {
+      const Vec<int16_t> places{0, 1, 2, 3, 4, 5, 6, 7};
+      halves = places == int16_t(count - 1) ? Splat(LoadBytes<int16_t>(from + count - 1)) : halves;
+    }
+    return Load(reinterpret_cast<const T*>(&halves));
+  }
+#endif
   T padded[kLanes<Wide<T>>] = {};
   if (count > 0) __builtin_memcpy(padded, from, count * sizeof(T));
   return Load(padded);
@@ -290,7 +303,13 @@ KL_INLINE void StoreFirst(T* to, Vec<Wide<T>> values, int64_t count) {
   if constexpr (sizeof padded == 32) _mm256_mask_storeu_epi8(to, mask, LoadBytes<__m256i>(padded));
   if constexpr (sizeof padded == 64) _mm512_mask_storeu_epi8(to, mask, LoadBytes<__m512i>(padded));
 #else
-  if (count > 0) __builtin_memcpy(to, padded, count * sizeof(T));
+  int64_t done = 0;
+#pragma GCC unroll 4
+  for (int size = kLanes<Wide<T>> / 2; size > 0; size /= 2) {
+    if (count - done < size) continue;
+    __builtin_memcpy(to + done, padded + done, size * sizeof(T));
+    done += size;
+  }
 #endif
 }
 
