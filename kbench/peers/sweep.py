@@ -12,7 +12,7 @@ from ..harness.workload import BASELINE, nbytes
 from .contenders import Contenders
 from .sampling import paired_ratio
 
-SHAPES, SEED = 200, 2
+SHAPES, SEED = 200, 3
 LEAST_SPEEDUP, ALLOWED_SECONDS = 0.9, 5e-6
 # So that no shape takes more than a few seconds.
 MOST_BYTES, MOST_FLOPS = 48 << 20, 10**9
