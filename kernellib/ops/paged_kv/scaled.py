@@ -9,7 +9,6 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jax import lax
 
 from kernellib.backends import checks
 from kernellib.backends.levels import Level
@@ -44,15 +43,28 @@ def for_each_head(name: str, scale: jax.Array, tokens: jax.Array) -> jax.Array:
     return jnp.broadcast_to(scale.astype(wide), (heads,))
 
 
+@functools.partial(jax.custom_jvp, nondiff_argnums=(0,))
+def _saturate(most: float, x: jax.Array) -> jax.Array:
+    return jnp.clip(x, -most, most)
+
+
+@_saturate.defjvp
+def _saturate_jvp(most: float, primals: Arrays, tangents: Arrays) -> tuple[jax.Array, jax.Array]:
+    """`clip` would halve the gradient of the largest token, which a scale often puts at `most`."""
+    return _saturate(most, *primals), jnp.where(abs(primals[0]) > most, 0, *tangents)
+
+
 def quantise(dtype: np.dtype, tokens: jax.Array, scale: jax.Array) -> jax.Array:
+    """The quotient is used once: XLA's CPU compiler would otherwise store all of it."""
     x = tokens.astype(scale.dtype)
+    is_nan = jnp.isnan(x)
     # XLA would multiply by the reciprocal of a divisor that is only broadcast, and move ties.
-    x = x / jnp.where(jnp.isnan(x), 1, scale[None, :, None, None])
+    x = x / jnp.where(is_nan, 1, scale[None, :, None, None])
     if jnp.issubdtype(dtype, jnp.integer):
         low, high = float(jnp.iinfo(dtype).min), float(jnp.iinfo(dtype).max)
-        return jnp.clip(jnp.where(jnp.isnan(x), 0, jnp.round(x)), low, high).astype(dtype)
+        return jnp.clip(jnp.where(is_nan, 0, jnp.round(x)), low, high).astype(dtype)
     most = min(float(jnp.finfo(dtype).max), float(jnp.finfo(x.dtype).max))
-    return lax.select(abs(x) > most, jnp.copysign(most, x), x).astype(dtype)
+    return _saturate(most, x).astype(dtype)
 
 
 @dataclasses.dataclass(frozen=True)

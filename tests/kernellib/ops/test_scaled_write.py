@@ -87,24 +87,29 @@ def test_one_scale_alone_and_a_prepared_write():
     assert_same_bits(write(*args, key_scale=2.0), expected)
 
 
-def test_the_native_write_quantises_with_no_temporary():
+@pytest.mark.parametrize(
+    ("chosen", "dtype", "stored_copies"),
+    [(None, jnp.float8_e4m3fn, 0), ("xla", jnp.float8_e4m3fn, 0), ("xla", np.int8, 1)],
+)
+def test_the_quotient_is_no_temporary(chosen, dtype, stored_copies):
     def write(*args):
-        return kl.paged_write_slots(*args, key_scale=2.0, value_scale=2.0)
+        return kl.paged_write_slots(*args, key_scale=2.0, value_scale=2.0, implementation=chosen)
 
     spec = jax.ShapeDtypeStruct
-    pools = [spec((1, 64, 16, width), jnp.float8_e4m3fn) for width in (512, 64)]
+    pools = [spec((1, 64, 16, width), dtype) for width in (512, 64)]
     tokens = [spec((512, 1, width), jnp.bfloat16) for width in (512, 64)]
     compiled = jax.jit(write, donate_argnums=(0, 1)).lower(*pools, *tokens, spec((512,), np.int32))
-    assert compiled.compile().memory_analysis().temp_size_in_bytes < 4096
+    allowed = stored_copies * sum(x.size for x in tokens) + (16 << 10 if chosen else 4096)
+    assert compiled.compile().memory_analysis().temp_size_in_bytes < allowed
 
 
 def test_what_saturates_has_no_gradient():
     def total(keys):
-        pools = [jnp.zeros((1, 1, 1, 2), jnp.float8_e4m3fn) for _ in range(2)]
+        pools = [jnp.zeros((1, 1, 1, 3), jnp.float8_e4m3fn) for _ in range(2)]
         stored, _ = kl.paged_write_slots(*pools, keys, keys, [0], key_scale=2, value_scale=2)
         return stored.astype(np.float32).sum()
 
-    assert jax.grad(total)(jnp.array([[[3.0, 999.0]]])).ravel().tolist() == [0.5, 0]
+    assert jax.grad(total)(jnp.array([[[3.0, -896.0, 999.0]]])).ravel().tolist() == [0.5, 0.5, 0]
 
 
 @pytest.mark.parametrize(
