@@ -14,7 +14,7 @@ from collections.abc import Callable, Iterable, Sequence
 from pathlib import Path
 from typing import Any, Literal
 
-from . import levels, slicing
+from . import slicing, turn_values
 from .builds import Side
 from .cases import Case, families
 from .processes import Child, Reply
@@ -27,7 +27,7 @@ LONG_CALL_SECONDS = 0.015
 # For a benchmark with no `repeat` of its own. The seconds are each side's.
 USUAL_REPEAT = (2, 256, 0.15)
 # Turns end early once a process's value has this standard error.
-SMALL_ERROR, TURNS_FOR_AN_ERROR = 0.01, 12
+SMALL_ERROR = 0.01
 # A later set is for a case in doubt, and more turns help it more than more processes would.
 FIRST_SETS, LATER_SETS_LONGER = 2, 2
 # Longer again while the turns scatter, as those of a call on several cores do.
@@ -82,24 +82,12 @@ def processes_that_fit(peak_bytes: float | None) -> int:
     return int(max(2, min(MOST_ALIVE, fitting)))
 
 
-def _fastest_third(readings: Sequence[float]) -> tuple[float, float]:
-    """The logarithm of their geometric mean, and its standard error.
-
-    Other work only ever slows a turn down, and in a set all sides meet the same spells of it.
-    """
-    logs = sorted(math.log(max(x, levels.SMALLEST_READING)) for x in readings)
-    kept = logs[: math.ceil(len(logs) / 3)]
-    winsorised = kept + kept[-1:] * (len(logs) - len(kept))
-    mean = statistics.fmean(winsorised)
-    return statistics.fmean(kept), math.dist(winsorised, [mean] * len(logs)) / len(kept)
-
-
 def _has_enough_turns(usual_seconds: float, heat: Heat[Job]) -> bool:
     rows, is_late = heat.rows, heat.seconds > usual_seconds
-    if len(rows) < TURNS_FOR_AN_ERROR or (len(rows) % 4 and not is_late):
+    if len(rows) < turn_values.TURNS_FOR_AN_ERROR or (len(rows) % 4 and not is_late):
         return False
     limit = FAIR_ERROR if is_late else SMALL_ERROR
-    return all(_fastest_third([row[job] for row in rows])[1] < limit for job in rows[-1])
+    return all(value.error < limit for value in turn_values.of_turns(rows).values())
 
 
 class Set:
@@ -275,12 +263,11 @@ class Set:
     def _keep(self, heat: Heat[Job]) -> None:
         sliced = heat.play == self._in_slices
         if sliced:  # Each row's calls were under way at once.
-            logs = {job: statistics.median(x) for job, x in levels.fit(heat.rows).samples.items()}
+            values = turn_values.by_rounds(heat.rows)
         else:
-            logs = {}
-            for job in heat.players:
-                logs[job], self.errors[job] = _fastest_third([row[job] for row in heat.rows])
-        found = {job: math.exp(logs[job]) for job in heat.players}
+            values = turn_values.of_turns(heat.rows)
+            self.errors |= {job: value.error for job, value in values.items()}
+        found = {job: math.exp(value.log) for job, value in values.items()}
         known = {job: self.values[job] for job in found if job in self.values}
         if found and not known and sliced:
             # Slices share the caches, which slows all alike. One whole call gives the real time.
