@@ -144,6 +144,7 @@ def _publish(conf: Config, stored: Stored, pull: bool) -> _Steps:
             (Git, "get_branch_commits", lambda listed, *args: set(listed(*args))),
             (Benchmarks, "load", lambda *_: benchmarks),
             (GraphSet, "detect_steps", found.detect),
+            (asv.plugins.regressions, "detect_regressions", lambda _, *x: steps.regressions(*x)),
             (asv.plugins.regressions._GraphDataFilter, "get_graph_data", found.each_stretch),
             (util, "get_multiprocessing_pool", lambda *_: no_pool),  # For asv's own step detection.
         ),

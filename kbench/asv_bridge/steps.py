@@ -176,9 +176,19 @@ def as_asv_steps(
     return found
 
 
+def regressions(found: Sequence[tuple[float, ...]], threshold: float) -> Any:
+    """asv's `detect_regressions`, which would judge each step again by its two levels' values.
+
+    Those can be a little closer than the threshold where the results beside the step are not.
+    """
+    pairs = itertools.pairwise(value for _, _, value, *_ in found)
+    rises = (0.999 * (after / before - 1) for before, after in pairs if after > before > 0)
+    return detect_regressions(found, min([threshold, *(x for x in rises if x > threshold / 2)]))
+
+
 def standing(
     stretch: Sequence[tuple[list[int], float]], readings: Sequence[Reading], threshold: float
 ) -> set[int]:
     """Where the steps up are that no later one undid: those that asv's regressions page lists."""
-    jumps = detect_regressions(as_asv_steps(stretch, range(len(readings)), readings), threshold)[2]
+    jumps = regressions(as_asv_steps(stretch, range(len(readings)), readings), threshold)[2]
     return {first_after for _, first_after, *_ in jumps or ()}

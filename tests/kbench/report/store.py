@@ -14,7 +14,8 @@ from asv.machine import Machine
 from asv.results import Results
 from asv.runner import BenchmarkResult
 
-from kbench.asv_bridge.storage import ResultFile
+from kbench.asv_bridge.storage import ResultFile, save
+from kbench.asv_bridge.wrapping import wrapped
 from kbench.measure.cases import Case
 from kbench.measure.records import Record, Result
 from tests.kbench.scratch import ROOT, git
@@ -89,8 +90,11 @@ class Store:
         results.save(str(self.results))
         return self.results / machine / f"{self.commits[index][:8]}-{environment}.json"
 
-    def add_paired_history(self, counts):
-        """So many CPU cases of each benchmark, all new at every commit, and slower from halfway."""
+    def add_paired_history(self, counts, factors=None):
+        """So many CPU cases of each benchmark, all new at every commit.
+
+        They take `factors` of a millisecond, or else are noisy and slower from halfway.
+        """
         machine, rng = Machine(), random.Random(0)
         vars(machine).update(machine="desk")
         machine.save(str(self.results))
@@ -103,9 +107,11 @@ class Store:
             file = ResultFile(str(self.results), vars(machine), env, commit)
             for case in (case for name, count in counts.items() for case in cases[name][:count]):
                 value = rng.gauss(1, 0.01) * (2e-3 if 2 * index > len(self.commits) else 1e-3)
+                value = 1e-3 * factors[index] if factors else value
                 record = Record(1, commit[:10], "one", raw=value, error=0.01, freedom=20)
                 file.put(case, Result(value, [value * 0.99, value * 1.01], record=record), 1, 1.0)
-            file.save(1_700_000_000_000 + 3_600_000 * index, finished=True)
+            with wrapped((Results, "save", save)):  # asv's own would drop the records.
+                file.save(1_700_000_000_000 + 3_600_000 * index, finished=True)
 
     def published(self, name):
         return json.loads((self.html / name).read_text())

@@ -25,6 +25,15 @@ def store(tmp_path, monkeypatch):
     return Store(tmp_path / "a repo")
 
 
+def test_a_sure_step_is_listed_though_its_levels_are_within_the_threshold(tmp_path):
+    store = Store(tmp_path, ["A commit"] * 6)
+    store.add_paired_history({TIME: 1}, factors=[1.04, 1.04, 1, 1.14, 1.13, 1.1])
+    site.build(store.conf)
+    ((*_, jumps),) = store.published("regressions.json")["regressions"]
+    hashes = store.published("index.json")["revision_to_hash"]
+    assert [hashes[str(after)] for _, after, *_ in jumps] == [store.commits[3]]
+
+
 def test_planted_steps_are_listed_and_noise_is_not(tmp_path):
     store, rng = Store(tmp_path, ["A commit"] * 16), random.Random(0)
     for i in range(16):
