@@ -1,12 +1,13 @@
 """A workload's inputs and reference, kept on disk: they depend on no commit and cost seconds."""
 
 import contextlib
+import fcntl
 import functools
 import os
 import shutil
 import tempfile
 import zlib
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -36,15 +37,35 @@ def _cached(
         return list(make())
     home = Path(root, workload.name, part)
     folder = home / versioning.digest((workload.parameter, recipe(type(workload))))
+    if (arrays := _load(folder, options)) is not None:
+        return arrays
+    with _alone_in(home.parent):  # A set's processes all ask at once.
+        if (arrays := _load(folder, options)) is not None:
+            return arrays
+        shutil.rmtree(home, ignore_errors=True)  # Damaged, or made by an older recipe.
+        arrays = list(make())
+        stored = [x.view(f"u{x.itemsize}") for x in arrays] if part == "inputs" else arrays
+        with contextlib.suppress(OSError):  # Without room for the cache, a run is only slower.
+            _store(folder, stored)
+    return arrays
+
+
+@contextlib.contextmanager
+def _alone_in(folder: Path) -> Iterator[None]:
+    with contextlib.ExitStack() as stack:
+        with contextlib.suppress(OSError):
+            folder.mkdir(parents=True, exist_ok=True)
+            stack.callback(os.close, descriptor := os.open(folder, os.O_RDONLY))
+            fcntl.flock(descriptor, fcntl.LOCK_EX)
+        yield
+
+
+def _load(folder: Path, options: dict[str, Any]) -> list[np.ndarray] | None:
     with contextlib.suppress(OSError, ValueError):
         paths = sorted(folder.glob("*.npy"), key=lambda path: int(path.stem))
         if (folder / "checksums").read_bytes() == _checksums(paths):
             return [np.asarray(np.load(path, **options)) for path in paths]
-    shutil.rmtree(home, ignore_errors=True)  # Damaged, or made by an older recipe.
-    arrays = list(make())
-    with contextlib.suppress(OSError):  # Without room for the cache, a run is only slower.
-        _store(folder, [x.view(f"u{x.itemsize}") for x in arrays] if part == "inputs" else arrays)
-    return arrays
+    return None
 
 
 def _store(folder: Path, arrays: Sequence[np.ndarray]) -> None:

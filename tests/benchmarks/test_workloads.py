@@ -1,6 +1,8 @@
 import dataclasses
 import subprocess
 import sys
+import time
+from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pytest
@@ -136,6 +138,22 @@ def test_cached_data_that_is_damaged_inside_is_made_again(tmp_path, monkeypatch,
     host = data.inputs(workload)
     workload.check(workload.baseline(*host), data.expected(workload, host), "baseline")
     assert stored.read_bytes() == sound
+
+
+def test_data_that_several_ask_for_at_once_is_made_once(tmp_path, monkeypatch):
+    monkeypatch.setenv("KBENCH_DATA_CACHE", str(tmp_path))
+    workload, made = TINY["rope"], []
+    (x,) = workload.inputs()
+    data.recipe(type(workload))
+
+    def slowly(self):
+        made.append(time.sleep(0.2))
+        return [x]
+
+    monkeypatch.setattr(type(workload), "inputs", slowly)
+    with ThreadPoolExecutor(3) as pool:
+        np.testing.assert_array_equal(list(pool.map(data.inputs, [workload] * 3)), [[x]] * 3)
+    assert len(made) == 1
 
 
 @pytest.mark.parametrize("name", jax_internals.PLACES)
