@@ -12,7 +12,7 @@ import statistics
 import sys
 from collections.abc import Callable, Iterable, Sequence
 from pathlib import Path
-from typing import Any, Literal
+from typing import Any, Literal, NamedTuple
 
 from . import slicing, turn_values
 from .builds import Side
@@ -41,6 +41,13 @@ Mode = Literal["slices", "samples", "processes"]
 Job = tuple[Case, Side]
 
 
+class Host(NamedTuple):
+    """A process. It takes its side's part in the cases that compare just these `peers`."""
+
+    side: Side
+    peers: frozenset[Side]
+
+
 @dataclasses.dataclass
 class Bench:
     """Where sets are taken. `start(side, number)` gives a worker for the set of that number."""
@@ -61,6 +68,14 @@ class Bench:
         for case in cases:
             (batch if self.is_slow_to_start and case.can_join_a_batch else others).append(case)
         return [*filter(None, [batch]), *families(others)]
+
+    def hosts(self, jobs: Sequence[Job]) -> dict[Job, Host]:
+        """Processes that are compared run the same cases: what one has run can move its times by
+        a tenth. An accelerator is too slow to start for that."""
+        peers: dict[Case, set[Side]] = collections.defaultdict(set)
+        for case, side in () if self.is_slow_to_start else jobs:
+            peers[case].add(side)
+        return {(case, side): Host(side, frozenset(peers[case])) for case, side in jobs}
 
 
 def mode_for(platform: str) -> Mode:
@@ -91,11 +106,12 @@ def _has_enough_turns(usual_seconds: float, heat: Heat[Job]) -> bool:
 
 
 class Set:
-    """Takes `jobs`. Those of a side share its process, in the order in which they are given."""
+    """Takes `jobs`. Those of a host share its process, in the order in which they are given."""
 
     def __init__(self, bench: Bench, jobs: Sequence[Job], number: int) -> None:
         self._bench, self._jobs, self._number = bench, jobs, number
-        self._children: dict[Side, Child] = {}
+        self.hosts = bench.hosts(jobs)
+        self._children: dict[Host, Child] = {}
         self._opened: dict[Job, dict[str, Any]] = {}
         self._warms: dict[Job, bool] = {}
         self._rounds: dict[Case, int] = collections.defaultdict(lambda: random.randrange(1024))
@@ -111,8 +127,11 @@ class Set:
     def take(self, order: Sequence[Side], peak_bytes: float | None) -> None:
         """Where not all fit in memory, a window of neighbours shares one process with the next."""
         self.peak_bytes = peak_bytes
-        hosts = [side for _, side in self._jobs]
-        waiting = [side for side in dict.fromkeys([*order, *hosts]) if side in hosts]
+        sides = dict.fromkeys([*order, *(side for _, side in self._jobs)])
+        # The fewest peers first, so that a baseline is in the first window, which sets the scale.
+        circles = sorted(dict.fromkeys(host.peers for host in self.hosts.values()), key=len)
+        needed = set(self.hosts.values())
+        waiting = [x for peers in circles for side in sides if (x := Host(side, peers)) in needed]
         if self._bench.mode == "processes":
             random.shuffle(waiting)
         try:
@@ -120,11 +139,11 @@ class Set:
                 alive = self._room()
                 new = waiting[: alive - len(self._children)]
                 del waiting[: len(new)]
-                for side in random.sample(new, len(new)):
-                    self._children[side] = self._bench.start(side, self._number)
+                for host in random.sample(new, len(new)):
+                    self._children[host] = self._bench.start(host.side, self._number)
                 self._measure()
-                bridge = new[-1:] if waiting and alive > 1 else []
-                self._end([side for side in self._children if side not in bridge])
+                goes_on = waiting and alive > 1 and waiting[0].peers == new[-1].peers
+                self._end([host for host in self._children if not (goes_on and host is new[-1])])
         finally:
             for child in self._children.values():
                 child.close()
@@ -135,23 +154,26 @@ class Set:
         fitting = processes_that_fit(self.peak_bytes)
         return min(fitting, MOST_ON_A_DEVICE) if self._bench.is_slow_to_start else fitting
 
-    def _end(self, sides: Sequence[Side]) -> None:
+    def _child(self, job: Job) -> Child:
+        return self._children[self.hosts[job]]
+
+    def _end(self, hosts: Sequence[Host]) -> None:
         if self._bench.is_slow_to_start:
-            replies = (self._children[x].ask(self._jobs[0][0].timeout, "startup") for x in sides)
+            replies = (self._children[x].ask(self._jobs[0][0].timeout, "startup") for x in hosts)
             self.startup_seconds += max((x.value for x in replies if x.ok), default=0.0)
-        for side in sides:
-            self._children[side].send("tear_down")
-        for side in sides:
-            jobs = [job for job in self._jobs if job[1] is side]
-            reply = self._children[side].receive(max(case.timeout for case, _ in jobs))
-            self._children.pop(side).close()
+        for host in hosts:
+            self._children[host].send("tear_down")
+        for host in hosts:
+            jobs = [job for job in self._jobs if self.hosts[job] == host]
+            reply = self._children[host].receive(max(case.timeout for case, _ in jobs))
+            self._children.pop(host).close()
             if reply.ok:
                 self.peak_bytes = max(self.peak_bytes or 0, reply.value)
             else:
                 self.endings |= {job: reply for job in jobs if job not in self.endings}
 
     def _receive(self, job: Job) -> Reply:
-        reply = self._children[job[1]].receive(job[0].timeout)
+        reply = self._child(job).receive(job[0].timeout)
         if not reply.ok:
             self.endings.setdefault(job, reply)
         return reply
@@ -159,45 +181,47 @@ class Set:
     def _at_once(self, jobs: Sequence[Job], method: str) -> dict[Job, Any]:
         """Nothing is timed meanwhile, so every core may work."""
         replies = {}
-        for case, side in jobs:
-            self._children[side].send(method, case.benchmark, case.index)
-        for job in jobs:
-            replies[job] = self._receive(job)
-            if text := self._children[job[1]].output():
-                self.output[job] = text
+        queues = [[job for job in jobs if self.hosts[job] == host] for host in self._children]
+        for wave in itertools.zip_longest(*queues):
+            for job in filter(None, wave):
+                self._child(job).send(method, job[0].benchmark, job[0].index)
+            for job in filter(None, wave):
+                replies[job] = self._receive(job)
+                if text := self._child(job).output():
+                    self.output[job] = text
         return {job: reply.value for job, reply in replies.items() if reply.ok}
 
     def _measure(self) -> None:
-        here = [job for job in self._jobs if job[1] in self._children and job not in self.endings]
+        here = [x for x in self._jobs if self.hosts[x] in self._children and x not in self.endings]
         for _, group in itertools.groupby(here, lambda job: job[0].family):
             self._measure_family(family := list(group))
             if self._bench.is_slow_to_start:  # The next one needs the device's memory.
-                for side, job in {job[1]: job for job in family}.items():
-                    self._children[side].send("release")
+                for job in {self.hosts[job]: job for job in family}.values():
+                    self._child(job).send("release")
                     self._receive(job)
                 self._opened.clear()
 
     def _measure_family(self, family: Sequence[Job]) -> None:
         for _, group in itertools.groupby(family, lambda job: job[0].benchmark):
-            by_case: dict[Case, list[Job]] = {}
-            for job in group:
-                by_case.setdefault(job[0], []).append(job)
-            heats = {}
-            for case, jobs in by_case.items():
-                new = [job for job in jobs if job not in self.values]
-                if case.is_timed:
-                    unopened = [job for job in jobs if new and job not in self._opened]
-                    self._opened |= self._at_once(unopened, "open")
-                    if new and (ready := [job for job in jobs if job not in self.endings]):
-                        heats[case] = self._heat(ready)
-                elif case.unit == "seconds":  # It times itself, anywhere in its case.
-                    for job in random.sample(new, len(new)):
+            jobs = list(group)
+            new = [job for job in jobs if job not in self.values]
+            if jobs[0][0].is_timed:
+                unfinished = {case for case, _ in new}
+                self._time([job for job in jobs if job[0] in unfinished])
+            elif jobs[0][0].unit == "seconds":  # It times itself, anywhere in its case.
+                for _, own in itertools.groupby(new, lambda job: job[0]):
+                    for job in sorted(own, key=lambda _: random.random()):
                         self.values |= self._at_once([job], "read")
-                else:
-                    self.values |= self._at_once(new, "read")
-            take_turns(list(heats.values()))
-            for heat in heats.values():
-                self._keep(heat)
+            else:
+                self.values |= self._at_once(new, "read")
+
+    def _time(self, jobs: Sequence[Job]) -> None:
+        self._opened |= self._at_once([job for job in jobs if job not in self._opened], "open")
+        ready = (job for job in jobs if job not in self.endings)
+        heats = [self._heat(list(own)) for _, own in itertools.groupby(ready, lambda job: job[0])]
+        take_turns(heats)
+        for heat in heats:
+            self._keep(heat)
 
     def _heat(self, jobs: Sequence[Job]) -> Heat[Job]:
         seconds = [self._opened[job]["seconds"] or 2 * LONG_CALL_SECONDS for job in jobs]
@@ -225,8 +249,8 @@ class Set:
         return Heat(self._in_turn, list(jobs), (least, most, longest), is_enough)
 
     def _start_turn(self, job: Job) -> None:
-        case, side = job
-        self._children[side].send(
+        case, _ = job
+        self._child(job).send(
             "turn",
             case.benchmark,
             case.index,
@@ -246,7 +270,7 @@ class Set:
         return row
 
     def _in_slices(self, order: Sequence[Job]) -> dict[Job, float]:
-        children = [self._children[side] for _, side in order]
+        children = list(map(self._child, order))
         spans = slicing.take_slices(
             [child.pid for child in children],
             lambda which: self._start_turn(order[which]),

@@ -76,7 +76,8 @@ class Trial:
         return self._group(case, {side: _installed(side) for side in self._sides[case]})
 
     def _group_by_program(self, cases: Sequence[Case]) -> None:
-        cases = sorted(cases, key=lambda case: case.index)  # XLA's, before any loads native code.
+        # XLA's first, before any loads native code.
+        cases = sorted(cases, key=lambda x: (x.params.get("implementation") != "'xla'", x.index))
         asked = [(case.benchmark, case.index) for case in cases]
         distinct = list({_installed(x): x for case in cases for x in self._sides[case]}.values())
         width = 1 if self._bench.mode == "processes" else 4
@@ -156,7 +157,7 @@ class Trial:
         self._peak_bytes = taken.peak_bytes
         self._startup_seconds += taken.startup_seconds
         seconds = monotonic() - started - taken.startup_seconds
-        hosted = collections.Counter(side for _, side in jobs)
+        hosted = collections.Counter(taken.hosts.values())
         refused = [
             (case, side)
             for (case, side), reply in taken.endings.items()
@@ -168,7 +169,7 @@ class Trial:
         failed = [
             (case, reply)
             for (case, side), reply in taken.endings.items()
-            if reply.status == "failed" and hosted[side] > 1
+            if reply.status == "failed" and hosted[taken.hosts[case, side]] > 1
         ]
         crowded = {case for case, _ in failed}
         self._alone |= set({id(reply): case for case, reply in reversed(failed)}.values()) - needy

@@ -1,5 +1,6 @@
 """Windows and turns, against stand-ins for the workers."""
 
+import dataclasses
 import itertools
 import os
 import threading
@@ -64,6 +65,24 @@ def test_overlapping_windows_bound_the_memory_and_keep_the_ratios(
     taken.take([], None)
     assert (machine.most_alive, machine.alive) == (most_alive, set())
     assert [taken.values[job] / taken.values[jobs[0]] for job in jobs] == pytest.approx(costs)
+
+
+@pytest.mark.parametrize("free_gigabytes", [1, 8, 1000])
+def test_a_case_that_only_some_sides_run_does_not_set_them_apart_in_another(
+    monkeypatch, free_gigabytes
+):
+    class Burdened(Worker):
+        def send(self, method, *args):
+            self.cost *= 1.1 if method == "open" else 1
+            super().send(method, *args)
+
+    monkeypatch.setattr(sets, "_free_bytes", lambda: free_gigabytes << 30)
+    sides = [Side("1", "python", {}) for _ in range(3)]
+    shared, early, everywhere = (dataclasses.replace(CASE, index=n) for n in range(3))
+    jobs = [(shared, sides[0]), *((early, x) for x in sides[:2]), *((everywhere, x) for x in sides)]
+    taken = sets.Set(sets.Bench(lambda *_: Burdened(Machine(), 1), "samples"), jobs, 0)
+    taken.take(sides, None)
+    assert [taken.values[job] for job in jobs] == pytest.approx([1.1] * len(jobs))
 
 
 @pytest.mark.parametrize(

@@ -89,6 +89,16 @@ def test_a_compiled_call_is_shared_only_where_nothing_that_it_ran_has_changed(be
     assert trial.groups[xla][sides["a data file"]] is not sides["base"]
 
 
+def test_xla_is_shared_across_native_code_whatever_else_its_family_holds(bench, sides):
+    scratch = case_of(f"{ARGMAX}.track_scratch_bytes", "vocabulary_f32", "native")
+    xla = case_of(TIME, "vocabulary_f32", "xla")
+    assert scratch.index < xla.index
+    trial = Trial(
+        bench, dict.fromkeys((scratch, xla), (sides["base"], sides["the native library"]))
+    )
+    assert [len(set(trial.groups[case].values())) for case in (scratch, xla)] == [2, 1]
+
+
 def test_a_baseline_is_one_group_though_it_shares_a_process_with_the_kernel(bench, sides):
     ours, theirs = (
         case_of(f"sparse.Eager.time_{x}to_completion", "matvec") for x in ("", "baseline_")
