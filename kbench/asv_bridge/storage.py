@@ -11,7 +11,7 @@ import json
 import math
 import re
 import zlib
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from pathlib import Path
 from typing import Any
 
@@ -34,30 +34,37 @@ UNFINISHED = "<unfinished>"
 LONGEST_CAUSE = 200
 
 
-def save(_: Callable[..., Any], results: Results, folder: str) -> None:
-    """In the place of asv's own, which drops unknown columns and is slow for a save per case."""
-    rows = {}
-    for name, values in results._results.items():
-        stats = results._stats[name] or ()
-        columns = ([each.get(key) if each else None for each in stats] for key in STATISTICS)
-        rows[name] = [
-            *(values, results._benchmark_params[name], results.benchmark_version.get(name)),
-            *(results.started_at.get(name), results.duration.get(name)),
-            *(results._samples[name], results._profiles.get(name)),
-            *(column if any(x is not None for x in column) else None for column in columns),
-        ]
+def _row(results: Results, name: str) -> str:
+    """A benchmark's entry in the file."""
+    stats = results._stats[name] or ()
+    columns = ([each.get(key) if each else None for each in stats] for key in STATISTICS)
+    row = [
+        *(results._results[name], results._benchmark_params[name]),
+        *(results.benchmark_version.get(name), results.started_at.get(name)),
+        *(results.duration.get(name), results._samples[name], results._profiles.get(name)),
+        *(column if any(x is not None for x in column) else None for column in columns),
+    ]
+    return f"{json.dumps(name)}: {json.dumps(row)}"
+
+
+def _write(results: Results, folder: str, rows: Iterable[str]) -> None:
     document = {
         **{key: getattr(results, f"_{key}") for key in ("commit_hash", "env_name", "date")},
         **{key: getattr(results, f"_{key}") for key in ("params", "python", "requirements")},
         "env_vars": results.env_vars,
         "result_columns": [*COLUMNS, *(f"stats_{key}" for key in STATISTICS)],
-        "results": rows,
         "durations": {key: x for key, x in results.duration.items() if key.startswith("<")},
         "version": Results.api_version,
     }
     path = Path(folder, results._filename)
     path.parent.mkdir(parents=True, exist_ok=True)
-    safeguards.write_text(path, json.dumps(document))
+    head = json.dumps(document).removesuffix("}")
+    safeguards.write_text(path, f'{head}, "results": {{{", ".join(rows)}}}}}')
+
+
+def save(_: Callable[..., Any], results: Results, folder: str) -> None:
+    """In the place of asv's own, which drops unknown columns."""
+    _write(results, folder, (_row(results, name) for name in results._results))
 
 
 def values_without_false_failures(
@@ -101,6 +108,8 @@ class ResultFile:
         ).exists()
         if self.exists:
             self.results.load_data(folder)
+        # Every family saves the file of every commit, so only what it changed is encoded anew.
+        self._rows: dict[str, str] = {}
 
     def _columns(self, case: Case) -> list[list[Any]]:
         """The benchmark's values, samples and statistics, for today's parameters."""
@@ -121,6 +130,7 @@ class ResultFile:
 
     def put(self, case: Case, result: Result, started_at: int, seconds: float) -> None:
         name, results, columns = case.benchmark, self.results, self._columns(case)
+        self._rows.pop(name, None)
         samples = util.truncate_float_list(result.samples, 7) if case.is_noisy else result.samples
         for column, new in zip(columns, (result.value, samples, _statistics(result)), strict=True):
             column[case.index] = new
@@ -150,4 +160,6 @@ class ResultFile:
         self.results.duration[UNFINISHED] = 0
         if finished:
             del self.results.duration[UNFINISHED]
-        self.results.save(self._folder)
+        names = self.results._results.keys()
+        self._rows |= {name: _row(self.results, name) for name in names - self._rows.keys()}
+        _write(self.results, self._folder, (self._rows[name] for name in names))
