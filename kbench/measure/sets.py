@@ -46,6 +46,12 @@ class Host(NamedTuple):
 
     side: Side
     peers: frozenset[Side]
+    peak: Case | None  # It takes part in this case alone.
+
+    @property
+    def circle(self) -> tuple[frozenset[Side], Case | None]:
+        """The same for the processes that are compared."""
+        return self.peers, self.peak
 
 
 @dataclasses.dataclass
@@ -75,7 +81,10 @@ class Bench:
         peers: dict[Case, set[Side]] = collections.defaultdict(set)
         for case, side in () if self.is_slow_to_start else jobs:
             peers[case].add(side)
-        return {(case, side): Host(side, frozenset(peers[case])) for case, side in jobs}
+        return {
+            (case, side): Host(side, frozenset(peers[case]), case if case.is_a_peak else None)
+            for case, side in jobs
+        }
 
 
 def mode_for(platform: str) -> Mode:
@@ -127,11 +136,11 @@ class Set:
     def take(self, order: Sequence[Side], peak_bytes: float | None) -> None:
         """Where not all fit in memory, a window of neighbours shares one process with the next."""
         self.peak_bytes = peak_bytes
-        sides = dict.fromkeys([*order, *(side for _, side in self._jobs)])
+        sides = list(dict.fromkeys([*order, *(side for _, side in self._jobs)]))
         # The fewest peers first, so that a baseline is in the first window, which sets the scale.
-        circles = sorted(dict.fromkeys(host.peers for host in self.hosts.values()), key=len)
-        needed = set(self.hosts.values())
-        waiting = [x for peers in circles for side in sides if (x := Host(side, peers)) in needed]
+        hosts = sorted(dict.fromkeys(self.hosts.values()), key=lambda host: len(host.peers))
+        circles = [host.circle for host in hosts]
+        waiting = sorted(hosts, key=lambda x: (circles.index(x.circle), sides.index(x.side)))
         if self._bench.mode == "processes":
             random.shuffle(waiting)
         try:
@@ -142,7 +151,7 @@ class Set:
                 for host in random.sample(new, len(new)):
                     self._children[host] = self._bench.start(host.side, self._number)
                 self._measure()
-                goes_on = waiting and alive > 1 and waiting[0].peers == new[-1].peers
+                goes_on = waiting and alive > 1 and waiting[0].circle == new[-1].circle
                 self._end([host for host in self._children if not (goes_on and host is new[-1])])
         finally:
             for child in self._children.values():

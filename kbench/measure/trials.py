@@ -137,7 +137,9 @@ class Trial:
             sides[self.twin(case)].update(own)
         waiting = sorted(sides, key=lambda c: (c.family, _order(c) or 0, c.benchmark, c.index))
         while waiting:
-            together = [case for case in waiting if case not in self._alone] or waiting[:1]
+            # Each peak has its own processes, and on a CPU none disturbs another.
+            peaks = [x for x in waiting if x.is_a_peak and not self._bench.is_slow_to_start]
+            together = [case for case in waiting if case not in self._alone] or peaks or waiting[:1]
             waiting = list(itertools.filterfalse(set(together).__contains__, waiting))
             jobs = [
                 (case, group)

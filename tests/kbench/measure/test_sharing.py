@@ -109,6 +109,21 @@ def test_a_baseline_is_one_group_though_it_shares_a_process_with_the_kernel(benc
     assert [len(trial.readings(case)[0]) for case in (ours, theirs)] == [2, 1]
 
 
+def test_peaks_that_are_taken_at_once_each_have_a_process(bench, sides):
+    peaks = [case_of(f"{ARGMAX}.peakmem_process", "rows_f32", x) for x in ("xla", "native")]
+    wanted, started = dict.fromkeys(peaks, (sides["base"],)), []
+
+    def start(*args):
+        started.append(bench.start(*args))
+        assert not started[0].connection.closed
+        return started[-1]
+
+    trial = Trial(Bench(start, "samples"), wanted, share=False)
+    trial.take_set(wanted, 0)
+    assert len(started) == 2
+    assert all(trial.readings(case)[0][sides["base"]] > 50 << 20 for case in peaks)
+
+
 def test_a_default_that_falls_back_is_measured_on_its_own(bench, sides, tmp_path):
     shutil.copytree(sides["base"].build, tmp_path / "build")
     (tmp_path / "build/kernellib" / NATIVE).unlink()
