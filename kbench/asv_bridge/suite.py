@@ -88,7 +88,9 @@ class Workers:
         if server.connection.closed:  # The suite crashed it. A fork will show which case does.
             self._preimports = False
             return self.start(side, number)
-        return server.fork(functools.partial(worker.Worker, side, self._attributes, *places))
+        # Which time this is that a set forks from that server.
+        lap = number // SERVERS
+        return server.fork(functools.partial(worker.Worker, side, self._attributes, *places, lap))
 
     def close(self) -> None:
         self._importing.clear()

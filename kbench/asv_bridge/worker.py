@@ -33,7 +33,7 @@ from asv_runner.discovery import get_benchmark_from_name, list_benchmarks
 from ..causes import evidence
 from ..measure.builds import Footprint, Side
 from ..measure.processes import Child, Refusal, prepend
-from ..measure.sampling import Sampling
+from ..measure.sampling import Sampling, heap_padding
 from ..measure.trials import NEEDS_THE_BUILD
 
 PROFILE_SECONDS = 0.2
@@ -104,9 +104,16 @@ class Worker(Sampling):
     """One process of a set."""
 
     def __init__(
-        self, side: Side, attributes: Mapping[str, Any], root: str, scratch: Path, caches: Path
+        self,
+        side: Side,
+        attributes: Mapping[str, Any],
+        root: str,
+        scratch: Path,
+        caches: Path,
+        lap: int = 0,
     ) -> None:
         super().__init__()
+        self._padding = heap_padding(lap)
         self._root, self._side, self._caches = root, side, caches
         self._attributes = {key: x for key, x in attributes.items() if key != "cpu_affinity"}
         self._hook = _Withhold(side.withheld)

@@ -2,6 +2,7 @@
 
 import contextlib
 import os
+import random
 import resource
 import time
 from collections.abc import Iterator
@@ -38,6 +39,16 @@ def _threads_in_place(round_: int) -> Iterator[None]:
         for thread in (*bound, *started):
             with contextlib.suppress(ProcessLookupError):
                 os.sched_setaffinity(thread, allowed)
+
+
+def heap_padding(seed: int) -> list[bytes]:
+    """Blocks that move what is allocated while they live. Seed 0 gives none.
+
+    Forks of one server and one build place their buffers alike, so a lucky place would repeat from
+    set to set and pass for a change.
+    """
+    chance = random.Random(seed)
+    return [bytes(int(2 ** chance.uniform(9, 16))) for _ in range(seed and chance.randrange(256))]
 
 
 def _warm_up(sampler: Any) -> float | None:

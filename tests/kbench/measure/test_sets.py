@@ -3,6 +3,8 @@
 import dataclasses
 import itertools
 import os
+import subprocess
+import sys
 import threading
 
 import pytest
@@ -124,3 +126,20 @@ def test_no_thread_stays_bound_after_its_placing():
     masks = os.sched_getaffinity(0), os.sched_getaffinity(newcomer.native_id)
     release.set()
     assert masks == (allowed, allowed)
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="it describes glibc's heap")
+def test_forks_place_a_buffer_alike_in_one_set_and_elsewhere_in_the_next():
+    program = """
+import os
+from kbench.measure.sampling import heap_padding
+for seed in (1, 1, 2, 3):
+    if not os.fork():
+        padding = heap_padding(seed)
+        print(id([bytes(100_000) for _ in range(50)][-1]), flush=True)
+        os._exit(0)
+    os.wait()
+"""
+    first, again, *others = subprocess.check_output([sys.executable, "-c", program]).split()
+    assert first == again
+    assert len({first, *others}) == 3
