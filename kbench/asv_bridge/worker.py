@@ -110,7 +110,7 @@ class Worker(Sampling):
         root: str,
         scratch: Path,
         caches: Path,
-        lap: int = 0,
+        lap: int,
     ) -> None:
         super().__init__()
         self._padding = heap_padding(lap)

@@ -218,8 +218,8 @@ class Set:
                 unfinished = {case for case, _ in new}
                 self._time([job for job in jobs if job[0] in unfinished])
             elif jobs[0][0].unit == "seconds":  # It times itself, anywhere in its case.
-                for _, own in itertools.groupby(new, lambda job: job[0]):
-                    for job in sorted(own, key=lambda _: random.random()):
+                for own in (list(own) for _, own in itertools.groupby(new, lambda job: job[0])):
+                    for job in random.sample(own, len(own)):
                         self.values |= self._at_once([job], "read")
             else:
                 self.values |= self._at_once(new, "read")
