@@ -11,7 +11,7 @@ import json
 import math
 import re
 import zlib
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import Any
 
@@ -34,37 +34,36 @@ UNFINISHED = "<unfinished>"
 LONGEST_CAUSE = 200
 
 
-def _row(results: Results, name: str) -> str:
+def _row(results: Results, name: str) -> list[Any]:
     """A benchmark's entry in the file."""
     stats = results._stats[name] or ()
     columns = ([each.get(key) if each else None for each in stats] for key in STATISTICS)
-    row = [
+    return [
         *(results._results[name], results._benchmark_params[name]),
         *(results.benchmark_version.get(name), results.started_at.get(name)),
         *(results.duration.get(name), results._samples[name], results._profiles.get(name)),
         *(column if any(x is not None for x in column) else None for column in columns),
     ]
-    return f"{json.dumps(name)}: {json.dumps(row)}"
 
 
-def _write(results: Results, folder: str, rows: Iterable[str]) -> None:
+def _write(results: Results, folder: str, rows: Mapping[str, list[Any]]) -> None:
     document = {
         **{key: getattr(results, f"_{key}") for key in ("commit_hash", "env_name", "date")},
         **{key: getattr(results, f"_{key}") for key in ("params", "python", "requirements")},
         "env_vars": results.env_vars,
         "result_columns": [*COLUMNS, *(f"stats_{key}" for key in STATISTICS)],
+        "results": rows,
         "durations": {key: x for key, x in results.duration.items() if key.startswith("<")},
         "version": Results.api_version,
     }
     path = Path(folder, results._filename)
     path.parent.mkdir(parents=True, exist_ok=True)
-    head = json.dumps(document).removesuffix("}")
-    safeguards.write_text(path, f'{head}, "results": {{{", ".join(rows)}}}}}')
+    safeguards.write_text(path, json.dumps(document))
 
 
 def save(_: Callable[..., Any], results: Results, folder: str) -> None:
     """In the place of asv's own, which drops unknown columns."""
-    _write(results, folder, (_row(results, name) for name in results._results))
+    _write(results, folder, {name: _row(results, name) for name in results._results})
 
 
 def values_without_false_failures(
@@ -108,8 +107,8 @@ class ResultFile:
         ).exists()
         if self.exists:
             self.results.load_data(folder)
-        # Every family saves the file of every commit, so only what it changed is encoded anew.
-        self._rows: dict[str, str] = {}
+        # Every family saves the file of every commit, so only what it changed is laid out anew.
+        self._rows: dict[str, list[Any]] = {}
 
     def _columns(self, case: Case) -> list[list[Any]]:
         """The benchmark's values, samples and statistics, for today's parameters."""
@@ -162,4 +161,4 @@ class ResultFile:
             del self.results.duration[UNFINISHED]
         names = self.results._results.keys()
         self._rows |= {name: _row(self.results, name) for name in names - self._rows.keys()}
-        _write(self.results, self._folder, (self._rows[name] for name in names))
+        _write(self.results, self._folder, {name: self._rows[name] for name in names})
