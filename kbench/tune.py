@@ -16,7 +16,7 @@ from .measure.cases import Case, cause_in
 from .measure.comparison import Comparison
 from .measure.findings import Finding
 from .measure.processes import Child
-from .measure.sets import Bench, mode_for
+from .measure.sets import Bench, admits_one_process
 from .peers import selection
 from .peers.prover import Options, Provers, Session, provers
 from .units import one_line
@@ -64,7 +64,7 @@ def _confirm(forks: Provers, name: str, facts: Any, best: Options, threshold: fl
 
     sides = [Side(json.dumps(options), sys.executable, {}) for options in (TODAYS, best)]
     finding = Finding(Case(name, about={"type": "time", "unit": "seconds"}))
-    bench = Bench(start, mode_for(facts["platform"]))
+    bench = Bench(start, admits_one_process(facts["platform"]))
     Comparison(bench, sides, threshold, share=False).run([finding], math.inf, MOST_PAIRS)
     return finding
 

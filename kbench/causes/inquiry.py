@@ -20,7 +20,7 @@ NOT_SEEN = "the case did not run again, so no cause was sought"
 
 def _evidence(bench: Bench, case: Case, sides: Sequence[Side]) -> list[Evidence | None]:
     """The sides compile at once, where the device admits that, and are profiled in turn."""
-    if bench.mode == "processes" and sides[1:]:
+    if bench.whole_processes and sides[1:]:
         return [x for side in sides for x in _evidence(bench, case, [side])]
     with contextlib.ExitStack() as stack:
         children = [stack.enter_context(contextlib.closing(bench.start(x, 0))) for x in sides]

@@ -152,7 +152,7 @@ def _compare(conf: Any, args: argparse.Namespace) -> Report:
     started = monotonic()
     with contextlib.closing(suite.Workers(conf, {})) as workers:
         bench = Bench.on(platform, workers.start)
-        bench.mode = "processes" if args.whole_processes else bench.mode
+        bench.whole_processes |= args.whole_processes
         Comparison(bench, [a, b], args.threshold, share, before_round).run(findings, budget)
         for finding in (finding for finding in findings if finding.verdict == "slower"):
             finding.causes = inquiry.causes(bench, Path(conf.repo), finding.case, a, b)

@@ -81,10 +81,6 @@ class SteadyState:
             self.calls = self._grown(calls, seconds)
         return seconds / calls
 
-    @property
-    def is_one_call(self) -> bool:
-        return self.calls == 1
-
     def resume(self, calls: int, warm_up: bool) -> None:
         """Before a turn of `calls` calls."""
         self.calls, self.may_grow = min(calls, self._most_calls), False
@@ -187,8 +183,6 @@ def dispatch_only(
 
 class Compilation:
     """Samples `build()` from empty caches. `result` is what it last returned."""
-
-    is_one_call = True
 
     def __init__(self, build: Callable[[], Any], is_warm: bool = False) -> None:
         self._build, self.is_warm = build, is_warm  # Warm: this process has built it before.

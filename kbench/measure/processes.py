@@ -129,9 +129,6 @@ class Child:
         with contextlib.suppress(OSError):  # `receive` reports it.
             self.connection.send(request)
 
-    def has_answered(self) -> bool:
-        return self.connection.closed or self.connection.poll()
-
     def receive(self, timeout: float | None) -> Reply:
         if self.connection.closed:
             return self._ending

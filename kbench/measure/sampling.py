@@ -4,7 +4,6 @@ import contextlib
 import os
 import random
 import resource
-import time
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
@@ -80,7 +79,6 @@ class Sampling:
         return {
             "seconds": 1.0 if os.environ.get("KBENCH_QUICK") else _warm_up(sampler),
             "repeat": repeat,
-            "can_be_sliced": getattr(sampler, "is_one_call", False),
         }
 
     def turn(self, name: str, index: int, calls: int, warm_up: bool, round_: int) -> dict[str, Any]:
@@ -91,6 +89,5 @@ class Sampling:
                 sampler.resume(calls, warm_up)
         return {
             "seconds": float(sampler.sample()),
-            "ended": time.monotonic(),
             "calls": getattr(sampler, "calls", None) or getattr(sampler, "number", 1),
         }

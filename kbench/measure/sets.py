@@ -9,12 +9,11 @@ import math
 import os
 import random
 import statistics
-import sys
 from collections.abc import Callable, Iterable, Sequence
 from pathlib import Path
-from typing import Any, Literal, NamedTuple
+from typing import Any, NamedTuple
 
-from . import slicing, turn_values
+from . import turn_values
 from .builds import Side
 from .cases import Case, families
 from .processes import Child, Reply
@@ -23,7 +22,6 @@ from .turns import Heat, take_turns
 SAMPLE_SECONDS, LONGEST_BATCH_SECONDS = 0.0005, 0.012
 # A shorter call is made once more before each turn, as the others have had the caches.
 WARMED_SECONDS = 0.003
-LONG_CALL_SECONDS = 0.015
 # For a benchmark with no `repeat` of its own. The seconds are each side's.
 USUAL_REPEAT = (2, 256, 0.15)
 # Turns end early once a process's value has this standard error.
@@ -36,8 +34,6 @@ MOST_ALIVE, MOST_ON_A_DEVICE = 12, 4
 SHARE_OF_FREE_MEMORY = 0.5
 ASSUMED_PEAK_BYTES = 2 << 30
 
-# The finest unit in which the device lets processes alternate.
-Mode = Literal["slices", "samples", "processes"]
 Job = tuple[Case, Side]
 
 
@@ -59,14 +55,14 @@ class Bench:
     """Where sets are taken. `start(side, number)` gives a worker for the set of that number."""
 
     start: Callable[[Side, int], Child]
-    mode: Mode
+    whole_processes: bool = False  # Only one may be alive at a time.
     quick: bool = False
     # An accelerator takes seconds to start, so there one process serves many families.
     is_slow_to_start: bool = False
 
     @classmethod
     def on(cls, platform: str, start: Callable[[Side, int], Child], quick: bool = False) -> "Bench":
-        return cls(start, mode_for(platform), quick, platform != "cpu")
+        return cls(start, admits_one_process(platform), quick, platform != "cpu")
 
     def batches(self, cases: Iterable[Case]) -> list[list[Case]]:
         """The cases that are measured together."""
@@ -87,11 +83,8 @@ class Bench:
         }
 
 
-def mode_for(platform: str) -> Mode:
-    """A TPU admits one process, and a GPU's work does not stop with its process."""
-    if platform == "tpu" or os.environ.get("KBENCH_WHOLE_PROCESSES") == "1":
-        return "processes"
-    return "slices" if (platform, sys.platform) == ("cpu", "linux") else "samples"
+def admits_one_process(platform: str) -> bool:
+    return platform == "tpu" or os.environ.get("KBENCH_WHOLE_PROCESSES") == "1"
 
 
 def _free_bytes() -> float:
@@ -141,7 +134,7 @@ class Set:
         hosts = sorted(dict.fromkeys(self.hosts.values()), key=lambda host: len(host.peers))
         circles = [host.circle for host in hosts]
         waiting = sorted(hosts, key=lambda x: (circles.index(x.circle), sides.index(x.side)))
-        if self._bench.mode == "processes":
+        if self._bench.whole_processes:
             random.shuffle(waiting)
         try:
             while waiting:
@@ -158,7 +151,7 @@ class Set:
                 child.close()
 
     def _room(self) -> int:
-        if self._bench.mode == "processes":
+        if self._bench.whole_processes:
             return 1
         fitting = processes_that_fit(self.peak_bytes)
         return min(fitting, MOST_ON_A_DEVICE) if self._bench.is_slow_to_start else fitting
@@ -233,7 +226,7 @@ class Set:
             self._keep(heat)
 
     def _heat(self, jobs: Sequence[Job]) -> Heat[Job]:
-        seconds = [self._opened[job]["seconds"] or 2 * LONG_CALL_SECONDS for job in jobs]
+        seconds = [self._opened[job]["seconds"] or WARMED_SECONDS for job in jobs]
         # All span as many calls, so that the start of a turn weighs the same in each.
         shortest = max(min(seconds), 1e-9)
         calls = math.ceil(SAMPLE_SECONDS / shortest)
@@ -241,69 +234,30 @@ class Set:
             comparable = own < 10 * shortest or own * calls < LONGEST_BATCH_SECONDS
             self.calls[job] = calls if comparable else 1
             self._warms[job] = shortest < WARMED_SECONDS
-        sliced = (
-            self._bench.mode == "slices"
-            and len(jobs) > 1
-            and all(self._opened[job]["can_be_sliced"] for job in jobs)
-            and LONG_CALL_SECONDS < min(seconds) <= max(seconds) < 4 * min(seconds)
-        )
         repeat = 1 if self._bench.quick else self._opened[jobs[0]]["repeat"] or USUAL_REPEAT
         least, most, each = (repeat, repeat, 0) if isinstance(repeat, int) else repeat
         is_later = self._number >= FIRST_SETS
         budget = each * len(jobs) * (LATER_SETS_LONGER if is_later else 1)
-        if sliced:
-            return Heat(self._in_slices, list(jobs), (math.ceil(least / 2), most, budget))
         longest = budget * (NOISY_SETS_LONGER if is_later and repeat == USUAL_REPEAT else 1)
         is_enough = functools.partial(_has_enough_turns, budget)
         return Heat(self._in_turn, list(jobs), (least, most, longest), is_enough)
 
-    def _start_turn(self, job: Job) -> None:
-        case, _ = job
-        self._child(job).send(
-            "turn",
-            case.benchmark,
-            case.index,
-            self.calls[job],
-            self._warms[job],
-            self._rounds[case],
-        )
-
     def _in_turn(self, order: Sequence[Job]) -> dict[Job, float]:
         row = {}
         for job in order:
-            self._start_turn(job)
+            case, _ = job
+            turn = self.calls[job], self._warms[job], self._rounds[case]
+            self._child(job).send("turn", case.benchmark, case.index, *turn)
             if (reply := self._receive(job)).ok:
                 row[job], self.calls[job] = reply.value["seconds"], reply.value["calls"]
         for case in {case for case, _ in order}:
             self._rounds[case] += 1
         return row
 
-    def _in_slices(self, order: Sequence[Job]) -> dict[Job, float]:
-        children = list(map(self._child, order))
-        spans = slicing.take_slices(
-            [child.pid for child in children],
-            lambda which: self._start_turn(order[which]),
-            lambda which: children[which].has_answered(),
-            order[0][0].timeout,
-        )
-        row = {}
-        for job, own in zip(order, spans, strict=True):
-            if (reply := self._receive(job)).ok:
-                ended = reply.value["ended"]
-                row[job] = slicing.seconds_running(own, ended - reply.value["seconds"], ended)
-        return row
-
     def _keep(self, heat: Heat[Job]) -> None:
-        sliced = heat.play == self._in_slices
-        if sliced:  # Each row's calls were under way at once.
-            values = turn_values.by_rounds(heat.rows)
-        else:
-            values = turn_values.of_turns(heat.rows)
-            self.errors |= {job: value.error for job, value in values.items()}
+        values = turn_values.of_turns(heat.rows)
+        self.errors |= {job: value.error for job, value in values.items()}
         found = {job: math.exp(value.log) for job, value in values.items()}
-        known = {job: self.values[job] for job in found if job in self.values}
-        if found and not known and sliced:
-            # Slices share the caches, which slows all alike. One whole call gives the real time.
-            known = self._in_turn([random.choice(list(found))])
-        scale = statistics.fmean([known[job] / found[job] for job in known] or [1])
+        known = [self.values[job] / found[job] for job in found if job in self.values]
+        scale = statistics.fmean(known or [1])
         self.values |= {job: scale * value for job, value in found.items()}

@@ -80,7 +80,7 @@ class Trial:
         cases = sorted(cases, key=lambda x: (x.params.get("implementation") != "'xla'", x.index))
         asked = [(case.benchmark, case.index) for case in cases]
         distinct = list({_installed(x): x for case in cases for x in self._sides[case]}.values())
-        width = 1 if self._bench.mode == "processes" else 4
+        width = 1 if self._bench.whole_processes else 4
         found: dict[tuple[Any, Case], tuple[str, ...]] = {}
         for start in range(0, len(distinct), width):
             children = {side: self._bench.start(side, 0) for side in distinct[start:][:width]}

@@ -179,9 +179,9 @@ def test_a_body_that_returns_no_sampler_is_what_is_timed():
 
 def test_a_changed_timing_method_has_a_new_version():
     """If the change moves any number, raise records.METHOD. Either way, update the digest."""
-    names = ("harness/timing.py", "harness/memory.py", "measure/sets.py", "measure/slicing.py")
+    names = ("harness/timing.py", "harness/memory.py", "measure/sets.py")
     names += ("harness/limits.py", "harness/device_time.py", "measure/sampling.py")
     names += ("measure/turns.py", "measure/turn_values.py")
     sources = [(Path(timing.__file__).parents[1] / name).read_text() for name in names]
     syntax = versioning.digest([versioning.syntax(source) for source in sources])
-    assert (records.METHOD, syntax) == (2, "276dc28601df")
+    assert (records.METHOD, syntax) == (2, "ca441a1d0002")

@@ -113,9 +113,7 @@ def test_start_up_is_not_charged_to_the_budget(monkeypatch):
     trial = SimpleNamespace(take_set=lambda wanted, number: taken.append(number) or 0)
     monkeypatch.setattr(comparison, "Trial", lambda *_: trial)
     monkeypatch.setattr(comparison.Comparison, "_look", lambda *_: None)
-    compared = comparison.Comparison(
-        Bench(None, "samples"), [], 0.05, before_round=lambda *_: time.sleep(0.6)
-    )
+    compared = comparison.Comparison(Bench(None), [], 0.05, before_round=lambda *_: time.sleep(0.6))
     compared.run([cases.Finding(Case("a"))], budget=0.5, most_pairs=2)
     assert taken == [0, 1]
 

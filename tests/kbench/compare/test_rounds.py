@@ -103,7 +103,7 @@ def compare(tmp_path, monkeypatch):
     conf = types.SimpleNamespace(benchmark_dir=suite, env_dir=tmp_path, launch_method="forkserver")
     listed = subprocess.check_output([sys.executable, "-c", DISCOVER, suite])
 
-    def run(regex, budget=100, mode="slices", timeout=None, **variables):
+    def run(regex, budget=100, whole=False, timeout=None, **variables):
         benchmarks = Benchmarks(conf, json.loads(listed), regex)
         for about in benchmarks.values() if timeout else ():
             about["timeout"] = timeout
@@ -112,7 +112,7 @@ def compare(tmp_path, monkeypatch):
         shared.pop("PYTHONHASHSEED", None)
         sides = [Side(name, sys.executable, shared, name) for name in "AB"]
         with contextlib.closing(suites.Workers(conf, {})) as workers:
-            comparison.Comparison(sets.Bench(workers.start, mode), sides, 0.05).run(
+            comparison.Comparison(sets.Bench(workers.start, whole), sides, 0.05).run(
                 findings, budget
             )
         run.events = list(map(json.loads, events.read_text().splitlines()))
@@ -150,7 +150,7 @@ def test_the_sides_take_turns_and_every_set_has_another_layout(compare):
 
 
 def test_whole_processes_never_overlap(compare):
-    assert compare("slower", mode="processes")["slower"].verdict == "slower"
+    assert compare("slower", whole=True)["slower"].verdict == "slower"
     spells = [key for key, _ in itertools.groupby(compare.events, lambda e: (e[1], e[3]))]
     assert len(set(spells)) == len(spells)
     assert sorted(side for side, _ in spells) == list("AAAABBBB")

@@ -36,12 +36,7 @@ class Worker:
         self.machine, self.cost = machine, cost
 
     def send(self, method, *args):
-        timing = {
-            "seconds": self.cost * self.machine.load,
-            "calls": 1,
-            "repeat": 4,
-            "can_be_sliced": False,
-        }
+        timing = {"seconds": self.cost * self.machine.load, "calls": 1, "repeat": 4}
         self.reply = Reply("ok", 1 << 30 if method == "tear_down" else timing)
 
     def receive(self, timeout):
@@ -63,7 +58,7 @@ def test_overlapping_windows_bound_the_memory_and_keep_the_ratios(
     monkeypatch.setattr(sets, "_free_bytes", lambda: free_gigabytes << 30)
     machine, costs = Machine(), range(1, 31)
     jobs = [(CASE, Side(str(cost), "python", {})) for cost in costs]
-    taken = sets.Set(sets.Bench(machine.start, "samples"), jobs, 0)
+    taken = sets.Set(sets.Bench(machine.start), jobs, 0)
     taken.take([], None)
     assert (machine.most_alive, machine.alive) == (most_alive, set())
     assert [taken.values[job] / taken.values[jobs[0]] for job in jobs] == pytest.approx(costs)
@@ -82,7 +77,7 @@ def test_a_case_that_only_some_sides_run_does_not_set_them_apart_in_another(
     sides = [Side("1", "python", {}) for _ in range(3)]
     shared, early, everywhere = (dataclasses.replace(CASE, index=n) for n in range(3))
     jobs = [(shared, sides[0]), *((early, x) for x in sides[:2]), *((everywhere, x) for x in sides)]
-    taken = sets.Set(sets.Bench(lambda *_: Burdened(Machine(), 1), "samples"), jobs, 0)
+    taken = sets.Set(sets.Bench(lambda *_: Burdened(Machine(), 1)), jobs, 0)
     taken.take(sides, None)
     assert [taken.values[job] for job in jobs] == pytest.approx([1.1] * len(jobs))
 
@@ -110,7 +105,7 @@ def test_only_a_later_set_with_scattered_turns_takes_longer(
 
     monkeypatch.setattr(turns, "perf_counter", lambda: clock[0])
     job = CASE, Side("1", "python", {})
-    taken = sets.Set(sets.Bench(lambda *_: Scattered(Machine(), 1), "samples"), [job], number)
+    taken = sets.Set(sets.Bench(lambda *_: Scattered(Machine(), 1)), [job], number)
     taken.take([], None)
     assert clock[0] == pytest.approx(seconds, abs=0.025)
     assert (taken.errors[job] > sets.FAIR_ERROR) == (scatter == 2)

@@ -74,7 +74,7 @@ def bench(tmp_path_factory):
     places = {"benchmark_dir": ROOT / "benchmarks", "env_dir": tmp_path_factory.mktemp("env")}
     conf = types.SimpleNamespace(launch_method="forkserver", **places)
     with contextlib.closing(Workers(conf, {})) as workers:
-        yield Bench(workers.start, "samples")
+        yield Bench(workers.start)
 
 
 def test_a_compiled_call_is_shared_only_where_nothing_that_it_ran_has_changed(bench, sides):
@@ -118,7 +118,7 @@ def test_peaks_that_are_taken_at_once_each_have_a_process(bench, sides):
         assert not started[0].connection.closed
         return started[-1]
 
-    trial = Trial(Bench(start, "samples"), wanted, share=False)
+    trial = Trial(Bench(start), wanted, share=False)
     trial.take_set(wanted, 0)
     assert len(started) == 2
     assert all(trial.readings(case)[0][sides["base"]] > 50 << 20 for case in peaks)

@@ -32,7 +32,7 @@ class NoisyWorker:
         log.append(self)
 
     def send(self, method, name=None, *args):
-        timing = {"seconds": self.bias, "calls": 1, "repeat": 1, "can_be_sliced": False}
+        timing = {"seconds": self.bias, "calls": 1, "repeat": 1}
         values = {"open": timing, "turn": timing, "read": 1, "tear_down": 1, "startup": 9.0}
         self.reply = Reply("ok", values.get(method))
         if method == "programs":
@@ -127,7 +127,7 @@ def test_real_workers_serve_several_families_in_turn(tmp_path, monkeypatch):
         (tmp_path / name / "kernellib").symlink_to(ROOT / "kernellib")
         sides.append(Side(name, sys.executable, variables, name, tmp_path / name))
     with contextlib.closing(suite.Workers(conf, {})) as workers:
-        bench = Bench(lambda *x: started.append(x) or workers.start(*x), "samples", True, True)
+        bench = Bench(lambda *x: started.append(x) or workers.start(*x), False, True, True)
         (batch,), terms = bench.batches(cases), history.Terms(bench, 0, True, 0, 2.0)
         plans = [history.Plan(case, sides) for case in batch]
         found = {k: x for _, each in history.measure(plans, terms) for k, x in each.items()}
