@@ -58,7 +58,7 @@ class ShardedKernel(Benchmark):
         return self.entry.choices(None)
 
     def arguments(self) -> list[Any]:
-        return jax.device_put([x.copy() for x in data.inputs(self.entry)], self.shardings)
+        return jax.device_put(data.on_device(self.entry, data.inputs(self.entry)), self.shardings)
 
     def time_to_completion(self, workload: str, devices: int) -> Sampler:
         call = self.entry.repeatable(self.jitted, self.arguments())
