@@ -164,8 +164,8 @@ class Measurement:
             bench = Bench.on(self._platform, workers.start, self._options.quick)
             usual = 0 if self.builder.env.can_install_project() else stopping.UNPAIRED_SETS
             least_sets = int(self._attributes.get("rounds", usual))
-            allowance = stopping.allowance(sum(case.is_timed for case in plans))
-            terms = Terms(bench, self._run, builds.sharing_is_on(), least_sets, allowance)
+            bench.allowance = stopping.allowance(sum(case.is_timed for case in plans))
+            terms = Terms(bench, self._run, builds.sharing_is_on(), least_sets)
             batches = ([plans[case] for case in cases] for cases in bench.batches(plans))
             for trial, found in (each for batch in batches for each in measure(batch, terms)):
                 self._store({case: plans[case] for case in found}, found, trial, bench)

@@ -139,9 +139,11 @@ class Worker(Sampling):
         if hasattr(benchmark, "harness"):
             own = benchmark.func.__self__
             instance = self._instances.setdefault((type(own), repr(params)), own)
-            if not self._side.withheld:  # Before JAX starts, as in a user's program.
-                importlib.import_module("kbench.harness.library").import_libraries()
         try:
+            if instance is not None and not self._side.withheld:
+                instance.device_count(*params)  # A case that this skips is spared the import.
+                # Before JAX starts, as in a user's program.
+                importlib.import_module("kbench.harness.library").import_libraries()
             yield benchmark, instance, params
         except Refusal as refusal:
             if refusal.args[0] == NEEDS_THE_BUILD:  # Nothing hid it, so the next case starts clean.

@@ -39,7 +39,6 @@ class Terms:
     run: int
     share: bool
     least_sets: int
-    allowance: float
 
 
 class Series:
@@ -129,7 +128,7 @@ class Series:
         if self._case.about["type"] == "peakmemory":
             return stopping.peaks_are_settled(fit, a, b)
         seconds = self._trial.seconds[self._trial.twin(self.measured)] / len(fit.levels)
-        return stopping.times_are_settled(fit, a, b, seconds, self._terms.allowance)
+        return stopping.times_are_settled(fit, a, b, seconds, self._terms.bench.allowance)
 
     def _by_group(self) -> dict[Side, Result]:
         rows, groups, plan, run = self._rows(), self._groups, self.plan, self._terms.run

@@ -24,6 +24,8 @@ SAMPLE_SECONDS, LONGEST_BATCH_SECONDS = 0.0005, 0.012
 WARMED_SECONDS = 0.003
 # For a benchmark with no `repeat` of its own. The seconds are each side's.
 USUAL_REPEAT = (2, 256, 0.15)
+# For the first sets of a run of many cases. Less would be paid for in later sets.
+FEWEST_SECONDS = 0.1
 # Turns end early once a process's value has this standard error.
 SMALL_ERROR = 0.01
 # A later set is for a case in doubt, and more turns help it more than more processes would.
@@ -59,6 +61,7 @@ class Bench:
     quick: bool = False
     # An accelerator takes seconds to start, so there one process serves many families.
     is_slow_to_start: bool = False
+    allowance: float = math.inf  # A timed case's seconds for each build.
 
     @classmethod
     def on(cls, platform: str, start: Callable[[Side, int], Child], quick: bool = False) -> "Bench":
@@ -237,6 +240,8 @@ class Set:
         repeat = 1 if self._bench.quick else self._opened[jobs[0]]["repeat"] or USUAL_REPEAT
         least, most, each = (repeat, repeat, 0) if isinstance(repeat, int) else repeat
         is_later = self._number >= FIRST_SETS
+        if repeat == USUAL_REPEAT and not is_later:
+            each = min(each, max(FEWEST_SECONDS, self._bench.allowance / FIRST_SETS))
         budget = each * len(jobs) * (LATER_SETS_LONGER if is_later else 1)
         longest = budget * (NOISY_SETS_LONGER if is_later and repeat == USUAL_REPEAT else 1)
         is_enough = functools.partial(_has_enough_turns, budget)

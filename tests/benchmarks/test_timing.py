@@ -184,4 +184,4 @@ def test_a_changed_timing_method_has_a_new_version():
     names += ("measure/turns.py", "measure/turn_values.py")
     sources = [(Path(timing.__file__).parents[1] / name).read_text() for name in names]
     syntax = versioning.digest([versioning.syntax(source) for source in sources])
-    assert (records.METHOD, syntax) == (2, "ca441a1d0002")
+    assert (records.METHOD, syntax) == (2, "3ea2c5f01979")

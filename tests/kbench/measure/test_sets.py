@@ -9,7 +9,7 @@ import threading
 
 import pytest
 
-from kbench.measure import sampling, sets, turns
+from kbench.measure import sampling, sets, stopping, turns
 from kbench.measure.builds import Side
 from kbench.measure.cases import Case
 from kbench.measure.processes import Reply
@@ -83,16 +83,18 @@ def test_a_case_that_only_some_sides_run_does_not_set_them_apart_in_another(
 
 
 @pytest.mark.parametrize(
-    ("number", "repeat", "scatter", "seconds"),
+    ("number", "repeat", "scatter", "cases", "seconds"),
     [
-        (0, sets.USUAL_REPEAT, 2.0, 0.15),
-        (2, sets.USUAL_REPEAT, 1.05, 0.3),
-        (2, sets.USUAL_REPEAT, 2.0, 0.9),
-        (2, (2, 256, 0.1), 2.0, 0.2),
+        (0, sets.USUAL_REPEAT, 2.0, 200, 0.15),
+        (0, sets.USUAL_REPEAT, 2.0, 1000, 0.1),
+        (0, (2, 256, 0.2), 2.0, 1000, 0.2),
+        (2, sets.USUAL_REPEAT, 1.05, 1000, 0.3),
+        (2, sets.USUAL_REPEAT, 2.0, 1000, 0.9),
+        (2, (2, 256, 0.1), 2.0, 1000, 0.2),
     ],
 )
-def test_only_a_later_set_with_scattered_turns_takes_longer(
-    monkeypatch, number, repeat, scatter, seconds
+def test_a_sets_turns_last_by_its_number_its_scatter_and_the_size_of_the_run(
+    monkeypatch, number, repeat, scatter, cases, seconds
 ):
     clock, costs = [0.0], itertools.cycle([scatter**-2, scatter**-1, 1, 1, 1, 1])
 
@@ -105,7 +107,8 @@ def test_only_a_later_set_with_scattered_turns_takes_longer(
 
     monkeypatch.setattr(turns, "perf_counter", lambda: clock[0])
     job = CASE, Side("1", "python", {})
-    taken = sets.Set(sets.Bench(lambda *_: Scattered(Machine(), 1)), [job], number)
+    bench = sets.Bench(lambda *_: Scattered(Machine(), 1), allowance=stopping.allowance(cases))
+    taken = sets.Set(bench, [job], number)
     taken.take([], None)
     assert clock[0] == pytest.approx(seconds, abs=0.025)
     assert (taken.errors[job] > sets.FAIR_ERROR) == (scatter == 2)

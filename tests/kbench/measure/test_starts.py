@@ -77,7 +77,8 @@ def test_a_commit_and_its_control_start_the_device_at_most_sixty_times(
 ):
     cases, started = cases_on(platform, monkeypatch), []
     bench = Bench.on(platform, lambda side, _: NoisyWorker(side, started))
-    terms, stored = history.Terms(bench, 0, True, 0, 2.0), 0
+    bench.allowance = 2.0
+    terms, stored = history.Terms(bench, 0, True, 0), 0
     for batch in bench.batches(cases):
         plans = [history.Plan(x, sides, x.operands(discover(), platform)) for x in batch]
         stored += sum(len(found) for _, found in history.measure(plans, terms))
@@ -127,8 +128,8 @@ def test_real_workers_serve_several_families_in_turn(tmp_path, monkeypatch):
         (tmp_path / name / "kernellib").symlink_to(ROOT / "kernellib")
         sides.append(Side(name, sys.executable, variables, name, tmp_path / name))
     with contextlib.closing(suite.Workers(conf, {})) as workers:
-        bench = Bench(lambda *x: started.append(x) or workers.start(*x), False, True, True)
-        (batch,), terms = bench.batches(cases), history.Terms(bench, 0, True, 0, 2.0)
+        bench = Bench(lambda *x: started.append(x) or workers.start(*x), False, True, True, 2.0)
+        (batch,), terms = bench.batches(cases), history.Terms(bench, 0, True, 0)
         plans = [history.Plan(case, sides) for case in batch]
         found = {k: x for _, each in history.measure(plans, terms) for k, x in each.items()}
     assert all(x.value > 0 for results in found.values() for x in results.values())
