@@ -47,6 +47,7 @@ class Sampled:
 
     def time_it(self, name): pass
     time_it.harness = dict(order=0, shared_axes=["implementation"])
+    def device_count(self, name): return 0
     def before_case(self, series, name): pass
     def teardown(self, name): note("teardown")
 
