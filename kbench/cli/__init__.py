@@ -23,6 +23,7 @@ COMMANDS = {
     "accept": "stop listing what one commit made slower, failing or lost",
     "report": "publish asv's site, and the report page beside it",
     "versions": "check that each changed benchmark has a new version, or record that it needs none",
+    "ci": "run one step of the GitHub workflows that `kbench init --github` writes",
 }
 BENCH_EXTRA = ("asv", "asv_runner", "jinja2", "packaging", "plotly", "tabulate", "virtualenv")
 WRONG_USE, ENDS_A_BISECTION, INTERRUPTED = 2, 128, 130

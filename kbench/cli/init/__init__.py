@@ -14,6 +14,7 @@ from ...asv_bridge.environment import VERSION
 from ...asv_bridge.project import CONFIG
 from ...errors import KbenchError
 from ...system import git, safeguards
+from . import github
 
 TEMPLATES, SUITE = Path(__file__).with_name("templates"), Path("benchmarks")
 NOT_THE_LIBRARY = re.compile(r"tests?|docs?|examples?|benchmarks?|scripts|tools|setup|conftest")
@@ -24,6 +25,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument
     add("--jax", metavar="VERSION", help="the JAX to pin (default: the one installed here)")
     add("--package", metavar="NAME", help="what the project is imported as (default: found)")
+    github.add_arguments(parser)
 
 
 def _distribution_name() -> str:
@@ -85,7 +87,7 @@ def _configuration(project: str, jax: str) -> str:
     return "{\n" + ",\n".join(lines) + "\n}\n"
 
 
-def main(args: argparse.Namespace) -> int:
+def _write_suite(args: argparse.Namespace) -> None:
     if existing := next(Path().glob(f"{CONFIG}*"), None):
         raise KbenchError(f'{existing} exists; add "plugins": [".kbench.plugin"] to it instead')
     if not any(Path(name).exists() for name in ("pyproject.toml", "setup.py")):
@@ -107,4 +109,12 @@ def main(args: argparse.Namespace) -> int:
         print("Wrote" if is_new else "Kept", path)
     print(f"\nJAX is pinned at {jax}. Put a call of {package} into {SUITE}/example.py, and then:")
     print("  kbench run HEAD~3..HEAD")
+
+
+def main(args: argparse.Namespace) -> int:
+    workflows = github.choices(args)
+    if not (workflows and Path(CONFIG).exists()):
+        _write_suite(args)
+    if workflows:
+        github.write(workflows)
     return 0

@@ -1,0 +1,21 @@
+"""What asv reads from a project and a host, for commands that open neither."""
+
+from pathlib import Path
+from typing import Any
+
+from asv import util
+from asv.config import Config
+
+from ..errors import KbenchError
+
+
+def settings(path: Path) -> dict[str, Any]:
+    """As the file has them, without asv's defaults."""
+    try:
+        return util.load_json(str(path), Config.api_version, js_comments=True)
+    except util.UserError as error:
+        raise KbenchError(str(error).splitlines()[0]) from None
+
+
+def cpu() -> str:
+    return util.get_cpu_info()
