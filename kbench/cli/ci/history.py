@@ -5,15 +5,13 @@ in whatever order runs end or are repeated.
 """
 
 import json
-import os
-import re
 import shutil
 import subprocess
 import sys
 import time
 from pathlib import Path
 
-from ...asv_bridge import inspection, project
+from ...asv_bridge import hosted, project
 from ...errors import KbenchError
 from ...system import git, github, safeguards
 from ...system.branches import Branch
@@ -30,10 +28,7 @@ def _is_hosted() -> bool:
 
 
 def _machine() -> str:
-    """GitHub hands out several models of CPU under one label, and each is a machine."""
-    if not _is_hosted():
-        return f"ci-{github.variable('KBENCH_DEVICE')}"
-    return "-".join(re.findall(r"[a-z0-9]+", f"ci {os.cpu_count()}x {inspection.cpu()}".lower()))
+    return hosted.name() if _is_hosted() else f"ci-{github.variable('KBENCH_DEVICE')}"
 
 
 def _copy(source: Path, target: Path) -> None:
@@ -52,6 +47,8 @@ def restore() -> None:
             own = results / (name := f"{machine}/{path.name}")
             if not own.exists() or own.stat().st_mtime < dates[name]:
                 _copy(path, own)
+    if _is_hosted():
+        hosted.describe_as_before(results)
     results.mkdir(parents=True, exist_ok=True)
     commit = git.resolve(Path(), "HEAD")
     label = {"machine": machine, "commit": commit, "began": int(time.time())}

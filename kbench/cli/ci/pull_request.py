@@ -56,7 +56,7 @@ def _pull_requests(run: dict[str, Any], target: object) -> list[int]:
         if pull["head"]["sha"] == run["head_sha"]
         if (pull["head"]["repo"] or {}).get("id") == source["id"]
     ]
-    # One branch can be proposed to several, and the run may say which of them it was for.
+    # One branch can be proposed to several. The run's own word only chooses among those.
     return [x["number"] for x in found if target in (None, x["base"]["ref"]) or not found[1:]]
 
 

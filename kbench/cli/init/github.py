@@ -13,7 +13,7 @@ from typing import Any
 
 import jinja2
 
-from ...asv_bridge import inspection
+from ...asv_bridge import config_file
 from ...asv_bridge.project import CONFIG
 from ...errors import KbenchError
 from ...system import git, safeguards
@@ -124,13 +124,13 @@ def choices(args: argparse.Namespace) -> dict[str, Any] | None:
 
 def _pythons(top: Path) -> list[str]:
     """Those that asv will look for, and last the one that runs kbench."""
-    settings = inspection.settings(Path(CONFIG))
+    settings = config_file.settings(Path(CONFIG))
     if not any(x.lstrip(".") == "kbench.plugin" for x in settings.get("plugins", ())):
         raise KbenchError(f'add "plugins": [".kbench.plugin"] to {CONFIG} first')
     if Path(settings.get("repo", "")).resolve() != top:
         here = os.path.relpath(top)
         raise KbenchError(f'set "repo" to "{here}" in {CONFIG}, so that asv sees a pull request')
-    named = [x for x in settings.get("pythons", ()) if re.fullmatch(r"3\.\d+", x)]
+    named = [x for x in map(str, settings.get("pythons", ())) if re.fullmatch(r"3\.\d+", x)]
     return [*(x for x in named if x != PYTHON), PYTHON]
 
 

@@ -193,6 +193,8 @@ class Actions:
         variables |= {"RUNNER_TEMP": runner["temp"], "RUNNER_ENVIRONMENT": runner["environment"]}
         variables |= {"TOOLS": self.tools, "PYTHON": sys.executable, "no_proxy": "127.0.0.1"}
         variables |= expand(job.get("env", {}), contexts) | step.get("env", {}) | self.environ
+        if runner["environment"] == "github-hosted":  # It remembers no machine.
+            variables["HOME"] = runner["temp"]
         environ = self.toy.environ(**variables)
         environ["PATH"] = f"{self.tools}{os.pathsep}{environ['PATH']}"
         folder = (run.workflow.get("defaults", {}).get("run", {}) | step).get("working-directory")

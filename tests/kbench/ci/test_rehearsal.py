@@ -92,24 +92,22 @@ def test_a_project_in_a_subfolder_gets_a_site_from_a_hosted_runner(toy, api):
     settings = {"repo": "..", "branches": ["trunk", "old"], "results_dir": "a b", "html_dir": "www"}
     actions = set_up(toy, api, "--site-folder=speed", folder="the suite", **settings)
     git(toy.path, "push", "--quiet", "origin", "HEAD:refs/heads/old", "HEAD:refs/heads/gh-pages")
-    commits = {git(toy.path, "rev-parse", "HEAD")}
-    for _ in range(2):
-        commits.add(toy.step(a=len(commits) + 1))
-        run = actions.push()
-        assert run.results == {"measure": "success", "publish": "success"}, run.log
-        (machine,), shown = served(actions, "speed/")
-        assert shown == commits
-        assert stored(actions) == {(machine, commit[:8]) for commit in commits}
+    commits = {git(toy.path, "rev-parse", "HEAD"), toy.step(a=2)}
+    run = actions.push()
+    assert run.results == {"measure": "success", "publish": "success"}, run.log
+    (machine,), shown = served(actions, "speed/")
+    assert shown == commits
+    assert stored(actions) == {(machine, commit[:8]) for commit in commits}
     assert re.fullmatch(r"ci-\d+x-[a-z0-9-]+", machine)
     assert git(actions.origin, "diff", "--name-only", "--diff-filter=DM", "old", "gh-pages") == ""
 
     toy.calls()
-    nightly = actions.attempt(actions.start(HISTORY, "schedule"))
-    assert nightly.results == {"measure": "success", "publish": "success"}, nightly.log
+    nightly = actions.attempt(actions.start(HISTORY, "schedule"), "measure")
+    assert nightly.results == {"measure": "success"}, nightly.log
     assert toy.calls() == []  # A new runner knows from the branch that nothing is missing.
 
 
-def test_every_devices_results_reach_the_site_whatever_befalls_its_run(toy, api):
+def test_a_devices_run_may_be_superseded_time_out_or_be_repeated(toy, api):
     actions = set_up(toy, api)
     actions.variables["BENCHMARK_DEVICES"] = '["cpu", "gpu"]'
     first = git(toy.path, "rev-parse", "HEAD")

@@ -1,4 +1,4 @@
-"""What asv reads from a project and a host, for commands that open neither."""
+"""Reads asv's configuration without loading its plugins."""
 
 from pathlib import Path
 from typing import Any
@@ -15,7 +15,3 @@ def settings(path: Path) -> dict[str, Any]:
         return util.load_json(str(path), Config.api_version, js_comments=True)
     except util.UserError as error:
         raise KbenchError(str(error).splitlines()[0]) from None
-
-
-def cpu() -> str:
-    return util.get_cpu_info()
