@@ -7,3 +7,7 @@ class KbenchError(Exception):
 
 class NothingMatches(KbenchError):
     """The patterns select no case."""
+
+
+class MachineTrouble(KbenchError):
+    """This machine cannot measure, where another could."""

@@ -3,6 +3,7 @@
 import collections
 import contextlib
 import dataclasses
+import functools
 import itertools
 import math
 import re
@@ -10,9 +11,9 @@ from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from time import monotonic
 
 from ..engine.arms import Arm
-from ..engine.blocks import Runner
 from ..engine.comparison import Comparison
-from ..model.cases import Case, case_name
+from ..engine.runner import GivenUp, Runner, Task
+from ..model.cases import Case
 from ..model.changes import Change
 from ..model.results import Cause
 from ..stats import design
@@ -38,9 +39,8 @@ class Search:
     timeline: Timeline
     runner: Runner
     threshold: float
-    explain: Callable[[Case, Arm, Arm], list[Cause] | None]
+    explain: Callable[[Sequence[Case], Arm, Arm], Mapping[Case, list[Cause]]]
     deduplicate: bool = True
-    before_block: Callable[[Sequence[Arm], int], None] = lambda arms, number: None
     notify: Callable[[str], None] = lambda message: None
 
     def __post_init__(self) -> None:
@@ -71,10 +71,16 @@ class Search:
         self.unfinished = [x for x in cases if x not in first and x.family not in never_ran]
         self._budget = budget
         with contextlib.suppress(_BudgetSpent):
-            for batch in self.runner.batches(self.unfinished):
+            for batch in self._waves(self.unfinished):
                 self._search(batch, ends)
                 self.unfinished = [case for case in self.unfinished if case not in batch]
             self._sweep(cases, (0, every[-1]))
+
+    def _waves(self, cases: Sequence[Case]) -> Iterator[list[Case]]:
+        """Each has as many batches as can be measured at once."""
+        batches, width = self.runner.batches(cases), self.runner.width
+        for first in range(0, len(batches), width):
+            yield list(itertools.chain(*batches[first : first + width]))
 
     def _sweep(self, cases: Sequence[Case], whole: Span) -> None:
         """Measures the places between equal ends, where a slowdown may have come and gone."""
@@ -90,7 +96,7 @@ class Search:
             unseen = sorted({at for case in open_[span] for at in self.unseen(case, span)})
             self._require_time(0.0)
             inner = timeline.spread_over(unseen, timeline.width - 2)
-            for batch in self.runner.batches(open_[span]):
+            for batch in self._waves(open_[span]):
                 self._search(batch, [span[0], *inner, span[1]])
 
     def _require_time(self, spent: float) -> None:
@@ -98,26 +104,26 @@ class Search:
             raise _BudgetSpent
 
     @contextlib.contextmanager
-    def _measuring(
-        self, places: Collection[int]
-    ) -> Iterator[tuple[dict[int, Arm], Callable[[int], None]]]:
-        """Gives the arms that build, and what to call before each block."""
+    def _measuring(self, places: Collection[int]) -> Iterator[tuple[dict[int, Arm], Runner]]:
+        """Gives the arms that build, and a runner that keeps to the budget.
+
+        A task on a cluster is not interrupted, so there the budget holds only between them.
+        """
+        self._require_time(0.0)
         arms = {at: arm for at in sorted(places) if (arm := self.timeline.arm(at))}
         started = monotonic()
 
-        def before_block(number: int) -> None:
+        def prepare(arms: Sequence[Arm], number: int) -> None:
             self._require_time(monotonic() - started)
-            self.before_block(list(arms.values()), number)
+            self.runner.prepare(arms, number)
 
         try:
-            yield arms, before_block
+            yield arms, dataclasses.replace(self.runner, prepare=prepare)
         finally:
             self.seconds += monotonic() - started
 
     def _search(self, cases: Sequence[Case], places: list[int]) -> None:
-        screens: dict[Case, Screen] = {}
-        for batch in self.runner.batches(cases):
-            screens |= self._screen(batch, places)
+        screens = self._screen(cases, places)
         suspects: dict[Span, dict[Case, float]] = collections.defaultdict(dict)
         for case, screen in screens.items():
             for part, gap in screen.gaps.items():
@@ -133,24 +139,31 @@ class Search:
         self.unfinished = others
 
     def _screen(self, cases: Sequence[Case], places: Sequence[int]) -> dict[Case, Screen]:
-        with self._measuring(places) as (arms, before_block):
-            what = (
-                cases[0].name
-                if len(cases) == 1
-                else case_name(cases[0].family[0], cases[0].family[1:])
-            )
-            self._say(f"Screening {what} at {counted(len(arms), self.timeline.noun)}")
-            found = screening.screen(
-                self.runner, cases, arms, self._screening, self.deduplicate, before_block
-            )
-        for case, screen in found.items():
-            self.ran[case].update(screen.levels)
-            self.endings[case] |= screen.endings
-        self._screens += found.items()
-        return found
+        def tasks(arms: Mapping[int, Arm]) -> Iterator[Task[dict[Case, Screen]]]:
+            for batch in self.runner.batches(cases):
+                terms = batch, arms, self._screening, self.deduplicate
+                task = Task(functools.partial(screening.screen, *terms), batch)
+                where = counted(len(arms), self.timeline.noun)
+                self._say(f"Screening {task.name} at {where}", monotonic() - started)
+                yield task
 
-    def _say(self, doing: str) -> None:
-        self.notify(f"[{self.seconds:3.0f} s] {doing}")
+        screens: dict[Case, Screen] = {}
+        with self._measuring(places) as (arms, runner):
+            started = monotonic()
+            for task, found in runner.each(tasks(arms)):
+                if isinstance(found, GivenUp):
+                    endings = dict.fromkeys(arms, found.cause)
+                    found = dict.fromkeys(task.cases, Screen({}, {}, endings))
+                for case, screen in found.items():
+                    self.ran[case].update(screen.levels)
+                    self.endings[case] |= screen.endings
+                self._screens += found.items()
+                screens |= found
+        return screens
+
+    def _say(self, doing: str, spent: float = 0.0) -> None:
+        workers = f", {counted(self.runner.width, 'worker')}" if self.runner.cluster else ""
+        self.notify(f"[{self.seconds + spent:3.0f} s{workers}] {doing}")
 
     def _narrowest(self, case: Case, span: Span) -> Iterator[Span]:
         """The suspect parts of a span, each too narrow to be divided further."""
@@ -167,23 +180,23 @@ class Search:
     def _confirm(self, span: Span, cases: Sequence[Case]) -> None:
         if not (cases := [case for case in cases if (span, case) not in self.changes]):
             return
-        with self._measuring(span) as (arms, before_block):
+        with self._measuring(span) as (arms, runner):
             a, b = arms.values()
             self._say(f"Confirming {b.title} in {counted(len(cases), 'case')}")
             is_known_step = span in self._steps()
             changes = Comparison(
-                self.runner,
                 [a, b],
                 design.gate(self.threshold, None if is_known_step else len(cases), MOST_BLOCKS),
                 self.deduplicate,
-                lambda number, *_: before_block(number - 1),
                 abandon_below=1 + self._screening.effect,
-            ).run(cases)
-            for change in sorted(changes, key=lambda change: not change.case.is_timed):
-                if change.is_slower:
-                    causes = self._of_a_time(span, change.case) or self.explain(change.case, a, b)
-                    change = dataclasses.replace(change, causes=causes)
-                self.changes[span, change.case] = change
+            ).run(runner, cases)
+            for is_timed in (True, False):
+                own = [change for change in changes if change.case.is_timed == is_timed]
+                known = {x.case: self._of_a_time(span, x.case) for x in own if x.is_slower}
+                causes = {case: x for case, x in known.items() if x}
+                causes |= self.explain([case for case in known if case not in causes], a, b)
+                for x in own:
+                    self.changes[span, x.case] = dataclasses.replace(x, causes=causes.get(x.case))
 
     def _of_a_time(self, span: Span, case: Case) -> list[Cause]:
         """A count or a peak has no evidence beyond that of the same call's time."""

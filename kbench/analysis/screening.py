@@ -4,11 +4,11 @@ import dataclasses
 import itertools
 import math
 import statistics
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 
 from ..engine.arms import Arm
-from ..engine.blocks import Runner
 from ..engine.experiment import Experiment
+from ..engine.runner import Runner
 from ..model.cases import Case
 from ..stats import block_model
 from ..stats.design import Design
@@ -65,14 +65,13 @@ def largest_rise(levels: Mapping[int, float]) -> tuple[float, Span | None]:
 
 
 def screen(
-    runner: Runner,
     cases: Sequence[Case],
     arms: Mapping[int, Arm],
     design: Design,
     deduplicate: bool,
-    before_block: Callable[[int], None],
-) -> dict[Case, Screen]:
-    """Screens one batch of cases at the places that `arms` has."""
+    runner: Runner,
+) -> list[dict[Case, Screen]]:
+    """The task that screens one batch of cases at the places that `arms` has."""
     every = list(arms.values())
     experiment = Experiment(runner, dict.fromkeys(cases, every), deduplicate)
     for number in itertools.count():
@@ -80,6 +79,6 @@ def screen(
         doubtful = [case for case in cases if found[case].in_doubt]
         if not doubtful or number == design.most_blocks:
             break
-        before_block(number)
+        runner.prepare(every, number)
         experiment.take_block(dict.fromkeys(doubtful, every), number)
-    return found
+    return [found]

@@ -91,10 +91,13 @@ class Builder:
         packages = PurePath(os.path.relpath(self._packages, self._root))
         return Prefix(self._root / "commits" / commit[:16], self._root, packages, project)
 
+    def _arm(self, title: str, **fields: Any) -> Arm:
+        return Arm(title, self._python, self._variables, declared=(*self.env.env_vars,), **fields)
+
     def arm(self, commit: str, title: str = "") -> Arm | None:
         """None if the commit does not build."""
         if not self.env.can_install_project():
-            return Arm(title, self._python, self._variables, commit)
+            return self._arm(title, commit=commit)
         link, prefix = self._links / commit, self._prefix(commit, self._conf.project)
         checkout = prefix.path / CHECKOUT
         if link.exists() and content_digest(link.resolve()) != link.resolve().name:
@@ -118,7 +121,7 @@ class Builder:
         named = {"ASV_BUILD_DIR": str(checkout / self._conf.repo_subdir)}
         if wheels := self.env._cache.get_cache_dir(commit):
             named["ASV_BUILD_CACHE_DIR"] = wheels
-        return Arm(title, self._python, self._variables, commit, build, (), prefix, named)
+        return self._arm(title, commit=commit, build=build, prefix=prefix, build_variables=named)
 
     def without_project(self) -> Arm:
         """Nothing is built, and the project may not be imported."""
@@ -127,7 +130,7 @@ class Builder:
         names = {self._conf.project.replace("-", "_"), *(x.parts[0].split(".")[0] for x in files)}
         withheld = tuple(sorted(filter(str.isidentifier, names - self._replaced)))
         prefix = self._prefix("0" * 16, installed.name if installed else self._conf.project)
-        return Arm("", self._python, self._variables, withheld=withheld, prefix=prefix)
+        return self._arm("", withheld=withheld, prefix=prefix)
 
     def _keep_checkout(self, commit: str, target: Path) -> None:
         """With whatever the build left in it. git replaces files, so hard links are enough."""

@@ -17,7 +17,7 @@ from asv.plugins.virtualenv import Virtualenv
 from ..errors import KbenchError
 from ..system import cuda_driver, hardware, safeguards, settings
 from ..system.processes import ending
-from . import requirements
+from . import clusters, requirements
 
 OLDEST_JAX = (0, 7, 0)
 FIRST_JAX_WITHOUT_PYTHON_311 = (0, 11, 0)
@@ -28,7 +28,6 @@ SHORTAGE = re.compile(
 LONGEST_CAUSE = 200
 # Set for a suite that has results from plain asv. Its CPU series go on under their old names.
 UNLABELLED = "KBENCH_UNLABELLED_HISTORY"
-SECONDS_TO_START = 300
 VERSION = re.compile(r"\d+\.\d+\.\d+(\.\d+|\.dev\d{8})?")
 NIGHTLY_INDEX = "https://us-python.pkg.dev/ml-oss-artifacts-published/jax/simple/"
 PREALLOCATE = "XLA_PYTHON_CLIENT_PREALLOCATE"
@@ -40,7 +39,13 @@ Entries = dict[tuple[str, str | None], str]
 
 def device(matrix: Mapping[str, str] | None = None) -> hardware.Device:
     """Under the variables of an entry of asv's matrix, which come before the shell's."""
-    return hardware.detect({**os.environ, **(matrix or {})})
+    variables = {**os.environ, **(matrix or {})}
+    if not (cluster := clusters.current()):
+        return hardware.detect(variables)
+    of_the_pool = cluster.pool.kind.device
+    if (chosen := hardware.chosen_platform(variables)) not in ("", "cpu", of_the_pool.platform):
+        raise KbenchError(f"{chosen} was asked for, and the pool has {cluster.pool.kind}")
+    return hardware.Device("cpu") if chosen == "cpu" else of_the_pool
 
 
 def _release(version: str) -> tuple[int, ...]:
@@ -103,6 +108,8 @@ def with_labels(parse_entries: Callable[[Entries], Any], entries: Entries) -> An
         del labels["KBENCH_DEVICE"]
     if found.jax_extra and any(map(settings.is_jax, packages)):
         labels["KBENCH_JAX_EXTRA"] = found.jax_extra
+    if (cluster := clusters.current()) and cluster.pool.kind.share:
+        labels[settings.SHARE] = cluster.pool.kind.share
     of_the_build = *settings.BUILD_SETTINGS, "KBENCH_JAX_EXTRA"
     for name, value in labels.items():
         if name not in matrix:
@@ -148,29 +155,6 @@ def worker_variables(env: Any, inherited: Mapping[str, str]) -> dict[str, str]:
         variables[PREALLOCATE] = inherited.get(PREALLOCATE) or "false"
     pinned = jax if VERSION.fullmatch(jax) else ""
     return variables | {"KBENCH_DEVICE": platform, "KBENCH_PINNED_JAX": pinned}
-
-
-@functools.cache
-def require_the_accelerator(env: Any) -> None:
-    """Stops the run where JAX, in any kind of environment, would not start on the device."""
-    if (platform := platform_of(env)) == "cpu":
-        return
-    _, errors, code = env.run(
-        ["-c", "import jax; assert jax.default_backend() != 'cpu', jax.devices()"],
-        env=worker_variables(env, os.environ | env.env_vars),
-        timeout=SECONDS_TO_START,
-        valid_return_codes=None,
-        return_stderr=True,
-        display_error=False,
-    )
-    if code:
-        cause = (errors.strip().splitlines() or [f"exit status {code}"])[-1]
-        if code == util.TIMEOUT_RETCODE:
-            cause = f"it was still waiting after {SECONDS_TO_START} s"
-        raise KbenchError(
-            f"JAX cannot start on the {platform.upper()} ({cause}); "
-            f"mend that, {hardware.USE_THE_CPU}"
-        )
 
 
 def build_cause(output: str) -> str:

@@ -3,7 +3,7 @@
 import contextlib
 import os
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Any
 
@@ -12,7 +12,7 @@ from asv import util
 from ..errors import KbenchError
 from ..store import reading
 from ..system import git, locks, safeguards, settings
-from . import environment, requirements, suite
+from . import clusters, environment, requirements, suite
 from .progress import notify
 
 # The commands that build or measure, and would disturb a measurement.
@@ -41,6 +41,20 @@ def adopt(conf: Any) -> None:
     os.environ.setdefault("KBENCH_DATA_CACHE", str(Path(conf.env_dir).resolve().parent / "data"))
 
 
+def machine(notify: locks.Notify) -> contextlib.AbstractContextManager[None]:
+    return locks.machine_to_ourselves(notify, shared=clusters.has_a_scheduler())
+
+
+@contextlib.contextmanager
+def measuring(conf: Any, notify: locks.Notify) -> Iterator[None]:
+    """What a command that builds or measures needs, once it has the `machine`."""
+    with locks.folder_to_ourselves(conf.env_dir, notify):
+        safeguards.require_disk_space(Path(conf.env_dir))
+        with clusters.joined(conf):
+            environment.choose_whole_processes(conf)
+            yield
+
+
 @safeguards.ending_with_the_reader()
 def guarded(run: Callable[..., Any], conf: Any, args: Any, **options: Any) -> Any:
     adopt(conf)
@@ -52,10 +66,8 @@ def guarded(run: Callable[..., Any], conf: Any, args: Any, **options: Any) -> An
             if run.__qualname__.startswith("Show."):
                 args.bench = suite.with_exact_names(args.bench or ())
             if run.__qualname__.partition(".")[0] in EXCLUSIVE_COMMANDS:
-                stack.enter_context(locks.machine_to_ourselves(notify))
-                stack.enter_context(locks.folder_to_ourselves(conf.env_dir, notify))
-                safeguards.require_disk_space(Path(conf.env_dir))
-                environment.choose_whole_processes(conf)
+                stack.enter_context(machine(notify))
+                stack.enter_context(measuring(conf, notify))
             return run(conf, args, **options)
     except KbenchError as error:
         raise util.UserError(str(error)) from None

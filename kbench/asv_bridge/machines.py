@@ -8,6 +8,7 @@ file into every result.
 
 import hashlib
 import os
+import re
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
@@ -109,4 +110,19 @@ def load(
             f"{' or '.join(map(repr, registry.entries))}, say so with `asv machine --machine NAME`"
         )
     registry.save(machine, as_usual=not machine_name, described=force_interactive or bool(details))
+    return machine
+
+
+def of_a_pool(detected: Entry, name: str | None, results_dir: str) -> Machine:
+    """A cluster's hosts come and go, so its results are filed under their hardware."""
+    words = re.findall(r"[A-Za-z0-9]+", re.sub(r"\(\w+\)", "", detected["cpu"] or detected["arch"]))
+    name = name or "-".join(["pool", *words, f"x{detected['num_cpu']}"])
+    stored = _read(Path(results_dir, name, "machine.json"), Machine.api_version)
+    if stored and _hardware(stored) != _hardware(detected):
+        raise util.UserError(
+            f"the machine {name!r} has {_hardware(stored)}, and the pool has "
+            f"{_hardware(detected)}; give --machine another name"
+        )
+    machine = Machine()
+    vars(machine).update(stored or {**detected, "machine": name})
     return machine

@@ -1,10 +1,8 @@
 """One run in one environment: what to measure, against which controls, and where to store it."""
 
 import collections
-import contextlib
 import dataclasses
 import functools
-import itertools
 import math
 import time
 from collections.abc import Mapping, Sequence
@@ -14,27 +12,22 @@ from typing import Any
 from asv.console import log
 from asv.repo import get_repo
 
-from ..analysis import levels
-from ..analysis.causes import inquiry
-from ..engine import deduplication, pool
+from ..analysis.batches import BatchMeasurer, Family
+from ..engine import deduplication
 from ..engine.arms import Arm
-from ..engine.blocks import Runner
-from ..engine.experiment import Experiment
-from ..engine.history import Conditions, Found, Plan, measure
+from ..engine.history import Plan
 from ..engine.planning import Planner, StoredHistory
+from ..engine.runner import GivenUp, Runner, Task
 from ..model.cases import Case
 from ..model.results import NO_BUILD, Result
 from ..store.writing import ResultFile
 from ..system import git, safeguards
-from . import suite
+from . import runners, suite
 from .building import Builder
 from .environment import platform_of
 from .options import Options
 from .progress import Progress
-from .workers import Workers
 
-# For each commit. Evidence starts an accelerator twice.
-MOST_EXPLAINED_ON_A_DEVICE = 4
 # For an environment that cannot install commits: asv's own interval is useless with two samples.
 UNPAIRED_BLOCKS = 3
 QUICK = {"number": 1, "repeat": 1, "warmup_time": 0}
@@ -59,7 +52,7 @@ class Measurement:
         self.files: dict[str, ResultFile] = {}
         self.failures: dict[str, dict[str, str]] = collections.defaultdict(dict)
         self.losses: dict[str, dict[str, str]] = collections.defaultdict(dict)
-        self._explained = collections.Counter[Arm]()
+        self.given_up: set[str] = set()  # Commits that lack the results of a task.
         self.cases = benchmarks.cases()
         suite.set_timeouts(benchmarks, self._attributes, conf.default_benchmark_timeout)
         for about in benchmarks.values():
@@ -145,75 +138,62 @@ class Measurement:
         distinct, name = len({arm.build for arm in arms}), self.builder.env.name
         log.info(f"Measuring {len(arms)} commits, {distinct} distinct builds, in {name}")
         dates = {commit: self._repo.get_date(commit) for commit in self._commits if self.saves}
-        workers = Workers(self._conf, self._attributes, self._options.launch_method)
-        with contextlib.closing(workers):
-            if arms and any(workers.would_fork([case]) for case in plans):
-                for number in range(1 if self._options.quick else pool.SERVERS):
-                    workers.launch(arms[0], number)
-            runner = Runner.on(self._platform, workers.start, self._options.quick)
-            usual = 0 if self.builder.env.can_install_project() else UNPAIRED_BLOCKS
-            least_blocks = int(self._attributes.get("rounds", usual))
+        options = self._options
+        settings = self._attributes, options.launch_method, options.quick
+        with runners.opened(self._conf, self._platform, *settings) as runner:
             runner.timed_cases = max(1, sum(case.is_timed for case in plans))
-            conditions = Conditions(runner, self._run, deduplication.is_on(), least_blocks)
-            batches = ([plans[case] for case in cases] for cases in runner.batches(plans))
-            for experiment, found in (
-                each for batch in batches for each in measure(batch, conditions)
-            ):
-                self._store({case: plans[case] for case in found}, found, experiment, runner)
+            for task, family in runner.each(self._tasks(runner, plans)):
+                if isinstance(family, GivenUp):
+                    self._give_up(task, family.cause)
+                    progress.pass_over(commits * sum(map(weight, task.cases)))
+                    continue
+                self._store(family)
                 for commit, date in dates.items():
                     self.files[commit].save(date, finished=False)
-                progress.advance(commits * sum(map(weight, found)))
-                for case, results in found.items():
+                workers = runner.cluster.size if runner.cluster else None
+                progress.advance(commits * sum(map(weight, family.results)), workers)
+                for case, results in family.results.items():
                     progress.show(case, results)
         for commit, date in dates.items():
-            self.files[commit].save(date, finished=True)
+            self.files[commit].save(date, finished=commit not in self.given_up)
 
-    def _largest_steps(
-        self, plans: Mapping[Case, Plan], found: Found
-    ) -> dict[Arm, tuple[Case, Arm]]:
-        """For each commit at which the family got worse: the case to explain, and from where.
+    def _tasks(self, runner: Runner, plans: Mapping[Case, Plan]) -> list[Task[Family]]:
+        usual = 0 if self.builder.env.can_install_project() else UNPAIRED_BLOCKS
+        seeks_causes = self.saves and not self._options.quick
+        measurer = BatchMeasurer(
+            self._run,
+            deduplication.is_on(),
+            int(self._attributes.get("rounds", usual)),
+            self._conf.regressions_thresholds if seeks_causes else None,
+            self._options.profile,
+        )
+        batches = runner.batches(plans)
+        if runner.cluster:  # A long task that came last would leave the other workers idle.
+            batches.sort(key=lambda cases: -sum(map(weight, cases)))
+        return [Task(functools.partial(measurer, [plans[x] for x in own]), own) for own in batches]
 
-        A time has the most evidence, so it comes before a count.
-        """
-        every = []
-        for case, plan in plans.items():
-            known = {**plan.stored, **found[case]}
-            arms = [arm for arm in plan.arms if arm.build and known[arm].record]
-            readings = [(known[arm].value, known[arm].record) for arm in arms]
-            if plan.operands or self._options.quick or not self.saves:
-                continue
-            least = levels.threshold(self._conf.regressions_thresholds, f"{case.name}@", case.unit)
-            for stretch in levels.stretches(readings, least):
-                for old, new in itertools.pairwise(stretch):
-                    if new.value > old.value and (arm := arms[new.places[0]]) in found[case]:
-                        rank = case.is_timed, new.value / old.value if old.value else math.inf
-                        every.append((rank, arm, case, arms[new.last_before or 0]))
-        return {arm: (case, before) for _, arm, case, before in sorted(every, key=lambda x: x[0])}
+    def _give_up(self, task: Task, cause: str) -> None:
+        """Nothing is stored, since no commit is known to be at fault."""
+        for case in task.cases:
+            self.failures[self.wanted[case][-1]][case.name] = cause
+            self.given_up.update(self.wanted[case])
 
-    def _store(
-        self, plans: Mapping[Case, Plan], found: Found, experiment: Experiment, runner: Runner
-    ) -> None:
+    def _store(self, family: Family) -> None:
+        found = family.results
         if any(x.value is None for results in found.values() for x in results.values()):
             safeguards.require_disk_space(Path(self._conf.results_dir))  # It is no commit's fault.
-        for arm, (case, before) in self._largest_steps(plans, found).items():
-            self._explained[arm] += 1
-            if runner.is_slow_to_start and self._explained[arm] > MOST_EXPLAINED_ON_A_DEVICE:
-                continue
-            causes = inquiry.causes(runner, Path(self._repo._path), case, before, arm)
-            found[case][arm] = dataclasses.replace(found[case][arm], causes=causes)
+        for step in family.steps:
+            causes = step.causes(Path(self._repo._path))
+            found[step.case][step.b] = dataclasses.replace(found[step.case][step.b], causes=causes)
         for case, results in found.items():
             by_commit = {arm.commit: result for arm, result in results.items()}
-            seconds = experiment.seconds[case] / len(self.wanted[case])
+            seconds = family.seconds[case] / len(self.wanted[case])
             for commit in self.wanted[case]:
                 result = by_commit.get(commit) or Result(None, cause=self.failures[commit][""])
                 if result.value is None and commit in by_commit:
                     self.failures[commit][case.name] = result.cause
-                elif result.is_lost:
-                    if not any(case.name in each for each in self.losses.values()):
-                        self.losses[commit][case.name] = f"lost: {result.cause}"
-                elif self._options.profile and result.record and not plans[case].operands:
-                    profile = experiment.profile(case, self._arms[commit])  # type: ignore[arg-type]
-                    result = dataclasses.replace(result, profile=profile)
+                elif result.is_lost and not any(case.name in x for x in self.losses.values()):
+                    self.losses[commit][case.name] = f"lost: {result.cause}"
                 self._file(commit).put(case, result, self._run, seconds)
 
 

@@ -11,6 +11,7 @@ from ..model.cases import Case, cause_in
 from ..model.results import UNPAIRED, Result
 from ..stats.design import are_different
 from ..system import safeguards
+from ..units import counted
 from .values import readable
 
 # Until this share of the work is done, an estimate would mislead.
@@ -45,13 +46,14 @@ def _has_changed(old: Result, new: Result) -> bool:
 class Progress:
     def __init__(self, work: float, show_stderr: bool) -> None:
         self._work, self._done, self._show_stderr = work, 0.0, show_stderr
-        self._seconds, self._last = 0.0, monotonic()
+        self._seconds, self._last, self._workers = 0.0, monotonic(), ""
 
     def pass_over(self, work: float) -> None:
         self._work -= work
         self._last = monotonic()
 
-    def advance(self, work: float) -> None:
+    def advance(self, work: float, workers: int | None = None) -> None:
+        self._workers = "" if workers is None else f", {counted(workers, 'worker')}"
         self._done += work
         self._seconds += monotonic() - self._last
         self._last = monotonic()
@@ -63,7 +65,7 @@ class Progress:
             if share >= ENOUGH_TO_ESTIMATE
             else ""
         )
-        return f"[{share:4.0%}{left}]"
+        return f"[{share:4.0%}{left}{self._workers}]"
 
     def show(self, case: Case, results: Mapping[Arm, Result]) -> None:
         """The newest value, and where along the way it changed or failed."""

@@ -16,15 +16,15 @@ from asv.environment import get_environments
 from asv.plugin_manager import plugin_manager
 
 from ..engine.arms import Arm
+from ..engine.runner import Runner
 from ..errors import KbenchError, NothingMatches
 from ..model.cases import Case
-from ..system import git, locks, safeguards
+from ..system import git
 from ..system.safeguards import say
 from . import environment, guards, patches, suite
 from .environment import platform_of as platform_of
 from .options import Options, choose_commits
 from .site import repository
-from .workers import Workers
 
 CONFIG = "asv.conf.json"
 CLONES = Path(".kbench")
@@ -84,13 +84,11 @@ def measuring(given: str | None) -> Iterator[Config]:
     """`opened`, for a command that has the machine to itself and prints only its result."""
     config = find_config(None, given)
     with (
-        locks.machine_to_ourselves(say),
+        guards.machine(say),
         contextlib.redirect_stdout(sys.stderr),
         opened(config) as conf,
-        locks.folder_to_ourselves(conf.env_dir, say),
+        guards.measuring(conf, say),
     ):
-        safeguards.require_disk_space(Path(conf.env_dir))
-        environment.choose_whole_processes(conf)
         yield conf
 
 
@@ -132,8 +130,8 @@ def discover(
 
 
 def discover_in(
-    conf: Config, workers: Workers, arm: Arm, patterns: Sequence[str] | None
+    conf: Config, runner: Runner, arm: Arm, patterns: Sequence[str] | None
 ) -> list[Case] | None:
     """The same with nothing built. None if the suite does not import there."""
-    reply = workers.discover(arm)
+    reply = suite.listed(runner, arm)
     return _matching(suite.Selection(conf, reply.value, patterns)) if reply.ok else None

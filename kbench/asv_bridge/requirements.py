@@ -10,12 +10,10 @@ from packaging.requirements import Requirement
 from packaging.utils import canonicalize_name
 
 from ..system.processes import KBENCH
-from ..system.settings import is_jax
+from ..system.settings import OF_JAX, is_jax
 
 PINNED = dict(re.findall(r"^(\w+)==(.*)", (KBENCH / "requirements.txt").read_text(), re.MULTILINE))
 BUILD_TOOLS = ("setuptools>=70.1", "wheel")
-# These are the environment's, and the same for all of its builds.
-OF_JAX = re.compile(r"jax|jaxlib|jax-(cuda|rocm).*|numpy|scipy|ml-dtypes|opt-einsum")
 
 # In the place of asv's own, which fail on a second wheel and replace the pinned JAX.
 BUILD_COMMAND = ["python -m pip wheel --no-deps --wheel-dir {build_cache_dir} {build_dir}"]

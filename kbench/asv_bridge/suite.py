@@ -2,6 +2,7 @@
 
 import collections
 import contextlib
+import functools
 import itertools
 import re
 from collections.abc import Iterable, Iterator, Mapping, Sequence
@@ -13,11 +14,15 @@ from asv.benchmarks import Benchmarks
 from asv.console import log
 from asv.repo import NoSuchNameError, get_repo
 
+from ..engine.arms import Arm
+from ..engine.runner import GivenUp, Runner, Task
 from ..errors import KbenchError
 from ..model.cases import Case, cause_in
-from . import environment, suite_sources
+from ..system.processes import SERVER_SECONDS, Reply
+from . import environment, runners, suite_sources
 from .building import Builder
-from .workers import Workers
+
+COMPLAINS = "complains"
 
 
 def with_exact_names(patterns: Iterable[str]) -> list[str]:
@@ -57,6 +62,24 @@ def _candidates(conf: Any, commits: Sequence[str]) -> Iterator[str]:
     yield from commits[1:]
 
 
+def _listing(arm: Arm, check: bool, runner: Runner) -> Iterator[Reply]:
+    with contextlib.closing(runner.start(arm, 0, [])) as child:
+        reply = child.ask(SERVER_SECONDS, "discover")
+        if check and reply.ok and child.ask(SERVER_SECONDS, "check").value is not True:
+            reply = Reply(COMPLAINS, f"{child.output()}Benchmark suite check failed.")
+    yield reply
+
+
+def listed(runner: Runner, arm: Arm, check: bool = False) -> Reply:
+    """The benchmarks, as asv lists them. With `check`, it raises what `asv check` complains of."""
+    ((_, reply),) = runner.each([Task(functools.partial(_listing, arm, check))])
+    if isinstance(reply, GivenUp):
+        raise KbenchError(f"the suite could not be listed: {reply.cause}")
+    if reply.status == COMPLAINS:
+        raise KbenchError(reply.value)
+    return reply
+
+
 def discover(
     conf: Any,
     environments: Sequence[Any],
@@ -67,21 +90,19 @@ def discover(
     """The suite, as it imports beside the first of the commits that builds and lets it."""
     Benchmarks.check_tree(conf.benchmark_dir)
     log.info("Discovering benchmarks")
-    with contextlib.closing(Workers(conf, {})) as workers:
-        for env, commit in itertools.product(
-            environments, dict.fromkeys(_candidates(conf, commits))
-        ):
-            if not (arm := Builder(conf, env).arm(commit)):
-                continue
-            environment.require_the_accelerator(env)
-            if (reply := workers.discover(arm, check)).ok:
-                # An environment with a compiler and no device runs the static series alone.
-                is_static = "KBENCH_STATIC" in env.env_vars
-                found = [x for x in reply.value if "compiler" in x or not is_static]
-                return Selection(conf, found, patterns)
-            if (cause := cause_in(reply.value)).startswith("ManifestError: "):
-                raise KbenchError(cause.removeprefix("ManifestError: "))  # No commit can mend it.
-            log.error(reply.value)
+    for env, commit in itertools.product(environments, dict.fromkeys(_candidates(conf, commits))):
+        if not (arm := Builder(conf, env).arm(commit)):
+            continue
+        with runners.opened(conf, environment.platform_of(env)) as runner:
+            reply = listed(runner, arm, check)
+        if reply.ok:
+            # An environment with a compiler and no device runs the static series alone.
+            is_static = "KBENCH_STATIC" in env.env_vars
+            found = [x for x in reply.value if "compiler" in x or not is_static]
+            return Selection(conf, found, patterns)
+        if (cause := cause_in(reply.value)).startswith("ManifestError: "):
+            raise KbenchError(cause.removeprefix("ManifestError: "))  # No commit can mend it.
+        log.error(reply.value)
     raise util.UserError("Failed to build the project and import the benchmark suite.")
 
 

@@ -1,19 +1,69 @@
 """The pool of workers for an asv suite."""
 
 import contextlib
+import dataclasses
 import functools
+import os
 import shutil
+import subprocess
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
 from ..engine.arms import Arm
 from ..engine.pool import Pool
-from ..errors import KbenchError
+from ..engine.runner import Runner
+from ..errors import MachineTrouble
 from ..model.cases import Case
-from ..system.processes import SERVER_SECONDS, Child, Reply
+from ..system import hardware
+from ..system.processes import Child, Reply
 from . import preloading, suite_sources
 from .worker import AsvWorker
+
+SECONDS_TO_START = 300
+
+
+@dataclasses.dataclass(frozen=True)
+class Suite:
+    """What workers need of asv's configuration and flags."""
+
+    root: Path
+    cache_folder: Path  # For `setup_cache`.
+    attributes: Mapping[str, Any]
+    launch_method: str | None
+
+    @classmethod
+    def of(
+        cls,
+        conf: Any,
+        attributes: Mapping[str, Any] | None = None,
+        launch_method: str | None = None,
+    ) -> "Suite":
+        root, caches = Path(os.path.abspath(conf.benchmark_dir)), Path(conf.env_dir, "setup_cache")
+        return cls(root, caches.resolve(), attributes or {}, launch_method or conf.launch_method)
+
+    def files(self) -> list[Path]:
+        """Those that a worker on another machine needs."""
+        return [self.root]
+
+
+@functools.cache
+def require_the_accelerator(python: str, variables: frozenset[tuple[str, str]]) -> None:
+    """Stops the run where JAX, in any kind of environment, would not start on the device."""
+    if (platform := dict(variables).get("KBENCH_DEVICE", "cpu")) == "cpu":
+        return
+    command = [python, "-c", "import jax; assert jax.default_backend() != 'cpu', jax.devices()"]
+    options: dict[str, Any] = {"capture_output": True, "text": True, "errors": "replace"}
+    try:
+        done = subprocess.run(command, env=dict(variables), timeout=SECONDS_TO_START, **options)
+        if not done.returncode:
+            return
+        cause = (done.stderr.strip().splitlines() or [f"exit status {done.returncode}"])[-1]
+    except subprocess.TimeoutExpired:
+        cause = f"it was still waiting after {SECONDS_TO_START} s"
+    raise MachineTrouble(
+        f"JAX cannot start on the {platform.upper()} ({cause}); mend that, {hardware.USE_THE_CPU}"
+    )
 
 
 class Workers(Pool):
@@ -23,36 +73,38 @@ class Workers(Pool):
     A harness class gets a fork unless the method is `spawn`.
     """
 
-    def __init__(
-        self, conf: Any, attributes: Mapping[str, Any], launch_method: str | None = None
-    ) -> None:
-        root = Path(conf.benchmark_dir).absolute()
-        self._make_worker = functools.partial(AsvWorker, attributes=attributes, root=str(root))
-        self._launch_method = launch_method or conf.launch_method
-        self._cache_folder = Path(conf.env_dir).resolve() / "setup_cache"
+    def __init__(self, suite: Suite) -> None:
+        root, self._launch_method = suite.root, suite.launch_method
+        self._make_worker = functools.partial(
+            AsvWorker, attributes=suite.attributes, root=str(root)
+        )
+        self._cache_folder = suite.cache_folder
         self._caches: dict[tuple[Any, ...], Reply] = {}
         shutil.rmtree(self._cache_folder, ignore_errors=True)
         left_to_forks = suite_sources.modules_that_read_the_environment(root)
         preload = functools.partial(preloading.import_suite, str(root), left_to_forks)
         super().__init__(None if self._launch_method == "spawn" else preload)
 
+    def serving(self, runner: Runner) -> Runner:
+        return dataclasses.replace(
+            runner, start=self.start, launch=self._launch_ahead, prepare=self.prepare
+        )
+
     def would_fork(self, cases: Sequence[Case]) -> bool:
-        return self._launch_method == "forkserver" or all(case.harness for case in cases)
+        is_asked_for = self._launch_method == "forkserver"
+        return bool(cases) and (is_asked_for or all(case.harness for case in cases))
+
+    def _launch_ahead(self, arm: Arm, cases: Sequence[Case], blocks: int) -> None:
+        for number in range(blocks if any(self.would_fork([case]) for case in cases) else 0):
+            self.launch(arm, number)
 
     def start(self, arm: Arm, number: int, cases: Sequence[Case]) -> Child:
-        """A worker for these cases, in the block of that number."""
+        """A worker for these cases, in the block of that number. With none, it can discover."""
+        require_the_accelerator(arm.python, frozenset(arm.variables.items()))
         keys = {key: case for case in cases if (key := case.about.get("setup_cache_key"))}
         caches = {key: self._cache(arm, key, case) for key, case in keys.items()}
         make = functools.partial(self._make_worker, caches=caches)
         return self.start_worker(make, arm, number, self.would_fork(cases))
-
-    def discover(self, arm: Arm, check: bool = False) -> Reply:
-        """The benchmarks, as asv lists them. With `check`, also what `asv check` complains of."""
-        with contextlib.closing(self.start_worker(self._make_worker, arm, 0, False)) as child:
-            reply = child.ask(SERVER_SECONDS, "discover")
-            if check and reply.ok and child.ask(SERVER_SECONDS, "check").value is not True:
-                raise KbenchError(f"{child.output()}Benchmark suite check failed.")
-            return reply
 
     def _cache(self, arm: Arm, key: str, case: Case) -> Reply:
         """`setup_cache` runs once for each commit that is measured, in a process of its own."""

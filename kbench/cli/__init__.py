@@ -13,6 +13,7 @@ from ..system import safeguards
 COMMANDS = {
     "init": "set another JAX project up: asv's configuration, and a suite with one example",
     "run": "benchmark a range of commits, compare its ends and publish the site",
+    "plan": "simulate the last run on a cluster with other numbers of workers",
     "list": "name the cases that this machine can run",
     "peers": "time the installed kernels beside XLA, NumPy, SciPy, PyTorch and the roofline",
     "check": "check and time every kernel on a new device, with nothing but JAX",

@@ -7,6 +7,8 @@ import os
 import re
 from pathlib import Path
 
+from ..system import settings
+
 
 def _regex(text: str) -> str:
     try:
@@ -57,3 +59,26 @@ def add_selection(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument
     add("-E", "--environment", metavar="SPEC", help="asv's environment (default: its first)")
     add("--config", metavar="FILE", help="asv's configuration (default: the nearest)")
+
+
+def whole_number(text: str) -> int:
+    if not (text.isdecimal() and int(text)):
+        raise argparse.ArgumentTypeError(f"{text!r} is not a whole number above 0")
+    return int(text)
+
+
+def add_cluster(parser: argparse.ArgumentParser) -> None:
+    add = parser.add_mutually_exclusive_group().add_argument
+    add("--scheduler", metavar="ADDRESS", help="measure on the Dask cluster at this address")
+    add(
+        "--workers",
+        metavar="N",
+        type=whole_number,
+        help="measure on N workers here, each with cores or a device of its own",
+    )
+
+
+def with_cluster(args: argparse.Namespace) -> contextlib.AbstractContextManager[None]:
+    """The flags stand for the variables that plain asv takes, and win over them."""
+    flags = {settings.SCHEDULER: args.scheduler or "", settings.WORKERS: str(args.workers or "")}
+    return settings.variables(**flags) if any(flags.values()) else contextlib.nullcontext()

@@ -10,19 +10,18 @@ from typing import Any
 from ..analysis.blame import Search
 from ..analysis.causes import inquiry
 from ..analysis.timeline import Timeline
-from ..asv_bridge import progress, project
+from ..asv_bridge import progress, project, runners
 from ..asv_bridge.timelines import Commits, Releases, releases_between
-from ..asv_bridge.workers import Workers
 from ..engine import deduplication
 from ..engine.arms import Arm
-from ..engine.blocks import Runner
 from ..engine.comparison import left_out
 from ..engine.experiment import Experiment
+from ..engine.runner import Runner, Task
 from ..errors import NothingMatches
 from ..model.cases import Case
 from ..output.blame import BlameReport
 from ..system import git, safeguards
-from .arguments import add_selection, fraction, positive, writable_file
+from .arguments import add_cluster, add_selection, fraction, positive, with_cluster, writable_file
 from .compare import NOT_JUDGED, NOTHING_SLOWER, REGRESSION
 
 BUDGET_SECONDS = 270
@@ -38,6 +37,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add("bad", metavar="BAD", help="the newer commit")
     add("--jax", action="store_true", help="GOOD and BAD are JAX versions, under the working tree")
     add_selection(parser)
+    add_cluster(parser)
     add("--json", metavar="FILE", type=writable_file, help="write the culprits as JSON")
     add("--markdown", metavar="FILE", type=writable_file, help="write them for an issue")
     add(
@@ -68,15 +68,14 @@ def _over_commits(conf: Any, args: argparse.Namespace) -> tuple[Commits, list[Ca
     return timeline, _comparable(found, project.platform_of(timeline.env), args)
 
 
-def _run_without_the_project(runner: Runner, cases: Sequence[Case], bare: Arm) -> Iterator[Case]:
-    for family in runner.batches(cases):
-        experiment = Experiment(runner, dict.fromkeys(family, (bare,)))
-        experiment.take_block(dict.fromkeys(family, (bare,)), 0)
-        yield from (case for case in family if not experiment.ending(case, bare))
+def _run_without_the_project(cases: Sequence[Case], bare: Arm, runner: Runner) -> Iterator[Case]:
+    experiment = Experiment(runner, dict.fromkeys(cases, (bare,)))
+    experiment.take_block(dict.fromkeys(cases, (bare,)), 0)
+    return (case for case in cases if not experiment.ending(case, bare))
 
 
 def _over_releases(
-    conf: Any, args: argparse.Namespace, runner: Runner, workers: Workers
+    conf: Any, args: argparse.Namespace, runner: Runner
 ) -> list[tuple[Timeline, list[Case]]]:
     """The project is built only if the suite, or one of the cases, needs it."""
     environments = releases_between(conf, args.environment, args.good, args.bad)
@@ -84,10 +83,14 @@ def _over_releases(
     alone = Releases(conf, environments, None)
     bare = alone.arm(len(environments) - 1)
     assert bare
-    found = project.discover_in(conf, workers, bare, args.bench)
+    found = project.discover_in(conf, runner, bare, args.bench)
     found = found or project.discover(conf, env, [commit], args.bench)
     cases = _comparable(found, project.platform_of(env), args)
-    jax_only = list(_run_without_the_project(runner, cases, bare))
+    tries = (
+        Task(functools.partial(_run_without_the_project, batch, bare), batch)
+        for batch in runner.batches(cases)
+    )
+    jax_only = [case for _, case in runner.each(tries) if isinstance(case, Case)]
     others = [case for case in cases if case not in jax_only]
     return [(alone, jax_only), (Releases(conf, environments, commit), others)]
 
@@ -95,25 +98,16 @@ def _over_releases(
 def _blame(conf: Any, args: argparse.Namespace) -> BlameReport:
     deduplicate, searches = deduplication.is_on(), list[Search]()
     with contextlib.ExitStack() as stack:
-        workers = stack.enter_context(contextlib.closing(Workers(conf, {})))
-        runner = Runner.on(project.platform(), workers.start)
+        runner = stack.enter_context(runners.opened(conf, project.platform()))
         explain = functools.partial(inquiry.causes, runner, Path(conf.repo))
         if args.jax:
-            parts = _over_releases(conf, args, runner, workers)
+            parts = _over_releases(conf, args, runner)
         else:
             commits, cases = _over_commits(conf, args)
             stack.callback(commits.builder.prune)
             parts = [(commits, cases)]
         for timeline, cases in (part for part in parts if part[1]):
-            search = Search(
-                timeline,
-                runner,
-                args.threshold,
-                explain,
-                deduplicate,
-                workers.prepare,
-                progress.say,
-            )
+            search = Search(timeline, runner, args.threshold, explain, deduplicate, progress.say)
             search.run(cases, args.budget - sum(each.seconds for each in searches))
             searches.append(search)
     if not any(len(ran) > 1 for search in searches for ran in search.ran.values()):
@@ -128,7 +122,7 @@ def _blame(conf: Any, args: argparse.Namespace) -> BlameReport:
 
 def main(args: argparse.Namespace) -> int:
     try:
-        with project.measuring(args.config) as conf:
+        with with_cluster(args), project.measuring(args.config) as conf:
             report = _blame(conf, args)
     except NothingMatches as error:
         safeguards.say(f"kbench: {error}")

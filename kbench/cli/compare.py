@@ -1,7 +1,6 @@
 """The command line of `kbench compare`, and its exit codes."""
 
 import argparse
-import contextlib
 import dataclasses
 import re
 import shlex
@@ -11,11 +10,9 @@ from time import monotonic
 from typing import Any
 
 from ..analysis.causes import inquiry
-from ..asv_bridge import building, environment, progress, project
-from ..asv_bridge.workers import Workers
+from ..asv_bridge import building, environment, progress, project, runners
 from ..engine import deduplication
 from ..engine.arms import Arm
-from ..engine.blocks import Runner
 from ..engine.comparison import Comparison, left_out, was_never_judged
 from ..errors import KbenchError, NothingMatches
 from ..model.changes import Change
@@ -23,7 +20,7 @@ from ..output.compare import CompareReport
 from ..stats.design import gate
 from ..system import git, safeguards
 from ..system.settings import variables
-from .arguments import add_selection, fraction, positive, writable_file
+from .arguments import add_cluster, add_selection, fraction, positive, with_cluster, writable_file
 
 # git bisect skips a commit at 125.
 NOTHING_SLOWER, REGRESSION, NOT_JUDGED, DOES_NOT_BUILD = 0, 1, 3, 125
@@ -66,6 +63,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         help="A and B are environment variables, as 'NAME=VALUE' or '', under the working tree",
     )
     add_selection(parser)
+    add_cluster(parser)
     add("--json", metavar="FILE", type=writable_file, help="write every result as JSON")
     add("--markdown", metavar="FILE", type=writable_file, help="write the table for a pull request")
     add(
@@ -147,21 +145,17 @@ def _compare(conf: Any, args: argparse.Namespace) -> CompareReport:
     cases = [case for case in found if case not in skipped]
     budget = args.budget or max(LEAST_BUDGET_SECONDS, BUDGET_SECONDS_FOR_A_CASE * len(cases))
 
-    def before_pass(number: int, unsure: int, seconds_left: float) -> None:
-        progress.say(f"Block {number}: {unsure} in doubt, at most {seconds_left:.0f} s left")
-        workers.prepare([a, b], number - 1)
-
-    def explained(change: Change) -> Change:
-        causes = inquiry.causes(runner, Path(conf.repo), change.case, a, b)
-        return dataclasses.replace(change, causes=causes)
+    def report(how_far: str, seconds_left: float) -> None:
+        progress.say(f"{how_far}, at most {seconds_left:.0f} s left")
 
     started = monotonic()
-    with contextlib.closing(Workers(conf, {})) as workers:
-        runner = Runner.on(platform, workers.start)
+    with runners.opened(conf, platform) as runner:
         runner.whole_processes |= args.whole_processes
-        design = gate(args.threshold, len(cases))
-        changes = Comparison(runner, [a, b], design, deduplicate, before_pass).run(cases, budget)
-        changes = [explained(change) if change.is_slower else change for change in changes]
+        comparison = Comparison([a, b], gate(args.threshold, len(cases)), deduplicate)
+        changes = comparison.run(runner, cases, budget, report)
+        slower = [change.case for change in changes if change.is_slower]
+        causes = inquiry.causes(runner, Path(conf.repo), slower, a, b)
+    changes = [dataclasses.replace(change, causes=causes.get(change.case)) for change in changes]
     if any(change.verdict == "failed" for change in changes):
         safeguards.require_disk_space(Path(conf.env_dir))  # Then the commit is not to blame.
     seconds = round(monotonic() - started, 1)
@@ -180,7 +174,7 @@ def exit_status(changes: Sequence[Change], allow_lost: bool, bisect: bool) -> in
 
 def main(args: argparse.Namespace) -> int:
     try:
-        with project.measuring(args.config) as conf:
+        with with_cluster(args), project.measuring(args.config) as conf:
             report = _compare(conf, args)
     except DoesNotBuild as error:
         safeguards.say(f"kbench: {error}")

@@ -15,13 +15,16 @@ from ..asv_bridge.project import CLONES, find_config
 from ..errors import KbenchError
 from ..output import summary
 from ..system import locks, safeguards
+from .arguments import add_cluster, with_cluster
 
 DEFAULT_RANGE = "HEAD~3..HEAD"
 NOTHING_MEASURED = 3
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
-    parser.usage = "kbench run [RANGE] [--repo URL] [flags of asv run]"
+    parser.usage = (
+        "kbench run [RANGE] [--repo URL] [--scheduler ADDRESS | --workers N] [flags of asv run]"
+    )
     parser.epilog = (
         f"RANGE is a git range, by default {DEFAULT_RANGE}. Every other flag goes to `asv run`, "
         "such as -b REGEX to choose benchmarks. After an interrupt, the same command resumes."
@@ -29,6 +32,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "--repo", metavar="URL", help=f"benchmark this repository, in a clone under {CLONES}/"
     )
+    add_cluster(parser)
     parser.set_defaults(others=[])
 
 
@@ -66,7 +70,8 @@ def _run(conf: Any, args: argparse.Namespace, flags: list[str]) -> int:
     if spec:
         args.range, args.date_period, args.steps = commits, None, None
     found = project.run(conf, args, int(began))
-    journal.unlink()
+    if not found.get("is_unfinished"):  # Else the same command takes up what was given up.
+        journal.unlink()
     if "failures" not in found:  # It was only to discover.
         return 0
     troubles = [*found["failures"], *found["losses"]]
@@ -86,13 +91,14 @@ def main(args: argparse.Namespace) -> int:
     asv_args = project.run_flags(args.others)
     project.speak(asv_args.verbose)
     with (
-        locks.machine_to_ourselves(notify),
+        with_cluster(args),
+        guards.machine(notify),
         # Updating the clone would change the suite under another node's run.
         locks.folder_to_ourselves(CLONES, notify) if args.repo else contextlib.nullcontext(),
     ):
         safeguards.require_disk_space(Path.cwd())
         with (
             project.opened(find_config(args.repo, asv_args.config)) as conf,
-            locks.folder_to_ourselves(conf.env_dir, notify),
+            guards.measuring(conf, notify),
         ):
             return _run(conf, asv_args, args.others)

@@ -5,8 +5,8 @@ import json
 from pathlib import Path
 from typing import Any
 
-from ..engine.blocks import Runner, admits_one_process
 from ..engine.comparison import Comparison
+from ..engine.runner import Runner, admits_one_process
 from ..errors import KbenchError
 from ..model.cases import Case, cause_in
 from ..model.changes import Change
@@ -60,8 +60,8 @@ def _confirm(
     asking.renew()  # A TPU admits one process.
     arms = [asking.arm(json.dumps(options)) for options in (TODAYS, best)]
     runner = Runner(asking.start, admits_one_process(platform))
-    comparison = Comparison(runner, arms, gate(threshold, 1, MOST_BLOCKS), deduplicate=False)
-    (change,) = comparison.run([Case(name, about={"type": "time", "unit": "seconds"})])
+    comparison = Comparison(arms, gate(threshold, 1, MOST_BLOCKS), deduplicate=False)
+    (change,) = comparison.run(runner, [Case(name, about={"type": "time", "unit": "seconds"})])
     return change
 
 

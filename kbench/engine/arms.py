@@ -25,6 +25,7 @@ class Arm:
     prefix: Prefix | None = None  # None: it runs in the environment of `python`, as that is.
     # asv's variables that name the commit's source and wheel.
     build_variables: Mapping[str, str] = dataclasses.field(default_factory=dict)
+    declared: tuple[str, ...] = ()  # The variables that asv's matrix and the labels set.
 
     @functools.cached_property
     def runtime(self) -> str:

@@ -2,24 +2,24 @@
 
 import collections
 import contextlib
-import dataclasses
 import itertools
 import math
 import os
 import random
 import statistics
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from time import monotonic
 from typing import Any, NamedTuple
 
-from ..model.cases import Case, families
+from ..model.cases import Case
 from ..stats.block_model import SMALLEST_READING
 from ..stats.call_cost import Sample, mean_costs
 from ..system import clocks
 from ..system.processes import Child, Reply
 from .arms import Arm
 from .rounds import ENDLESS, Rounds, interleave
+from .runner import Runner
 
 SAMPLE_SECONDS, LONGEST_BATCH_SECONDS = 0.004, 0.04
 # Before each sample, a call that is shorter than the first figure is repeated for the second,
@@ -39,7 +39,6 @@ SHARE_OF_FREE_MEMORY = 0.5
 ASSUMED_PEAK_BYTES = 2 << 30
 
 Job = tuple[Case, Arm]
-Start = Callable[[Arm, int, Sequence[Case]], Child]
 
 
 class Slot(NamedTuple):
@@ -55,41 +54,15 @@ class Slot(NamedTuple):
         return self.peers, self.peak
 
 
-@dataclasses.dataclass
-class Runner:
-    """How blocks are run. `start(arm, number, cases)` gives a worker for that block."""
-
-    start: Start
-    whole_processes: bool = False  # Only one may be alive at a time.
-    quick: bool = False
-    # An accelerator takes seconds to start, so there one process serves many families.
-    is_slow_to_start: bool = False
-    timed_cases: int = 1  # In the whole run. The more there are, the shorter their first blocks.
-
-    @classmethod
-    def on(cls, platform: str, start: Start, quick: bool = False) -> "Runner":
-        return cls(start, admits_one_process(platform), quick, platform != "cpu")
-
-    def batches(self, cases: Iterable[Case]) -> list[list[Case]]:
-        """The cases that are measured together."""
-        batch, others = list[Case](), list[Case]()
-        for case in cases:
-            (batch if self.is_slow_to_start and case.can_join_a_batch else others).append(case)
-        return [*filter(None, [batch]), *families(others)]
-
-    def slots(self, jobs: Sequence[Job]) -> dict[Job, Slot]:
-        """Workers that are compared run the same cases, as earlier work moves times by a tenth."""
-        peers: dict[Case, set[Arm]] = collections.defaultdict(set)
-        for case, arm in jobs:
-            peers[case].add(arm)
-        return {
-            (case, arm): Slot(arm, frozenset(peers[case]), case if case.is_a_peak else None)
-            for case, arm in jobs
-        }
-
-
-def admits_one_process(platform: str) -> bool:
-    return platform == "tpu" or os.environ.get("KBENCH_WHOLE_PROCESSES") == "1"
+def _slots(jobs: Sequence[Job]) -> dict[Job, Slot]:
+    """Workers that are compared run the same cases, as earlier work moves times by a tenth."""
+    peers: dict[Case, set[Arm]] = collections.defaultdict(set)
+    for case, arm in jobs:
+        peers[case].add(arm)
+    return {
+        (case, arm): Slot(arm, frozenset(peers[case]), case if case.is_a_peak else None)
+        for case, arm in jobs
+    }
 
 
 def _free_bytes() -> float:
@@ -98,9 +71,10 @@ def _free_bytes() -> float:
     return os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE") / 2
 
 
-def processes_that_fit(peak_bytes: float | None) -> int:
+def processes_that_fit(peak_bytes: float | None, share_of_host: float) -> int:
     """Two can always be compared."""
-    fitting = SHARE_OF_FREE_MEMORY * _free_bytes() // (peak_bytes or ASSUMED_PEAK_BYTES)
+    room = SHARE_OF_FREE_MEMORY * share_of_host * _free_bytes()
+    fitting = room // (peak_bytes or ASSUMED_PEAK_BYTES)
     return int(max(2, min(MOST_ALIVE, fitting)))
 
 
@@ -114,7 +88,7 @@ class Block:
 
     def __init__(self, runner: Runner, jobs: Sequence[Job], number: int) -> None:
         self._runner, self._jobs, self._number = runner, jobs, number
-        self.slots = runner.slots(jobs)
+        self.slots = _slots(jobs)
         self._children: dict[Slot, Child] = {}
         self._opened: dict[Job, dict[str, Any]] = {}
         self._batches: dict[Job, tuple[int, int]] = {}  # The calls of a sample, and of its warm-up.
@@ -165,7 +139,7 @@ class Block:
     def _room(self) -> int:
         if self._runner.whole_processes:
             return 1
-        fitting = processes_that_fit(self.peak_bytes)
+        fitting = processes_that_fit(self.peak_bytes, self._runner.share_of_host)
         return min(fitting, MOST_ON_A_DEVICE) if self._runner.is_slow_to_start else fitting
 
     def _child(self, job: Job) -> Child:

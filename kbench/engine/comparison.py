@@ -1,22 +1,26 @@
 """Compares two arms. Each case that is still unsure gets one more block in every pass."""
 
 import dataclasses
+import functools
 import math
 import random
 import statistics
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from time import monotonic
+from typing import Any
 
 from ..model.cases import Case
 from ..model.changes import Change
 from ..stats import estimates
 from ..stats.design import LEAST_BLOCKS_OF_THE_GATE, UNSURE, Design
 from ..stats.estimates import Estimate
+from ..units import counted
 from .arms import Arm
-from .blocks import Runner
 from .experiment import Experiment
+from .runner import GivenUp, Runner, Task, nothing
 
 Pair = tuple[float, float]  # What A and B read in one block.
+Report = Callable[[str, float], None]  # Is told how far it is, and the most seconds left.
 
 
 def left_out(case: Case, platform: str, patterns: Sequence[str] | None) -> Change | None:
@@ -85,23 +89,62 @@ def judge(case: Case, pairs: Sequence[Pair], design: Design, is_shared: bool = F
 
 @dataclasses.dataclass
 class Comparison:
-    runner: Runner
     arms: Sequence[Arm]
     design: Design
     deduplicate: bool = True
-    before_pass: Callable[[int, int, float], None] = lambda number, unsure, seconds_left: None
     # For a caller that seeks only slowdowns: a case with a lower ratio gets no further blocks.
     abandon_below: float = 0.0
 
-    def run(self, cases: Sequence[Case], seconds: float = math.inf) -> list[Change]:
+    def run(
+        self,
+        runner: Runner,
+        cases: Sequence[Case],
+        seconds: float = math.inf,
+        report: Report = nothing,
+    ) -> list[Change]:
+        if runner.cluster:
+            return self._on_a_cluster(runner, cases, seconds, report)
+        return self._in_passes(cases, seconds, seconds, report, runner)
+
+    def _on_a_cluster(
+        self, runner: Runner, cases: Sequence[Case], seconds: float, report: Report
+    ) -> list[Change]:
+        """Each batch gets its share of the time that is left. What it spares goes to later ones."""
         deadline, changes = monotonic() + seconds, {case: Change(case=case) for case in cases}
-        batches, experiments = self.runner.batches(cases), dict[Case, Experiment]()
+        batches = sorted(runner.batches(cases), key=len, reverse=True)
+
+        def tasks() -> Iterator[Task[Change]]:
+            for begun, batch in enumerate(batches):
+                if (left := deadline - monotonic()) <= 0:
+                    return
+                waiting = sum(map(len, batches[begun:]))
+                report(f"{counted(runner.width, 'worker')}: {waiting} to begin", left)
+                share = left * runner.width * len(batch) / waiting
+                yield Task(functools.partial(self._in_passes, batch, left, share, nothing), batch)
+
+        for task, item in runner.each(tasks()):
+            if isinstance(item, GivenUp):
+                ending: dict[str, Any] = {"verdict": "failed", "ended_at": "both"}
+                changes |= {x: Change(case=x, reason=item.cause, **ending) for x in task.cases}
+            else:
+                changes[item.case] = item
+        return list(changes.values())
+
+    def _in_passes(
+        self, cases: Sequence[Case], seconds: float, share: float, report: Report, runner: Runner
+    ) -> list[Change]:
+        """It stops after `share` seconds, or later if it has too few blocks for any verdict."""
+        deadline, changes = monotonic() + seconds, {case: Change(case=case) for case in cases}
+        batches, experiments = runner.batches(cases), dict[Case, Experiment]()
         for number in range(self.design.most_blocks):
+            if number == self.design.least_blocks and share < seconds:
+                deadline -= seconds - share
             unsure = {case for case, change in changes.items() if self._is_open(change)}
             if not unsure or monotonic() > deadline:
                 break
             seconds_left = deadline - monotonic()
-            self.before_pass(number + 1, len(unsure), seconds_left)
+            report(f"Block {number + 1}: {len(unsure)} in doubt", seconds_left)
+            runner.prepare(self.arms, number)
             deadline = monotonic() + seconds_left  # Starting interpreters is not measuring.
             for batch in random.sample(batches, len(batches)):
                 wanted = {case: self.arms for case in batch if case in unsure}
@@ -109,7 +152,7 @@ class Comparison:
                     continue
                 if batch[0] not in experiments:
                     arms = dict.fromkeys(batch, self.arms)
-                    experiments[batch[0]] = Experiment(self.runner, arms, self.deduplicate)
+                    experiments[batch[0]] = Experiment(runner, arms, self.deduplicate)
                 deadline += experiments[batch[0]].take_block(wanted, number)
                 changes |= {case: self._analyse(experiments[batch[0]], case) for case in wanted}
         return list(changes.values())

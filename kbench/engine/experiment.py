@@ -13,7 +13,8 @@ from ..model.cases import Case
 from ..system.processes import Reply
 from . import deduplication
 from .arms import Arm
-from .blocks import Block, Job, Runner
+from .blocks import Block, Job
+from .runner import Runner
 from .worker import NEEDS_THE_BUILD
 
 

@@ -15,8 +15,8 @@ from ..stats.estimates import KNOWN_DF, PEAK_ERROR
 from ..system.processes import Reply
 from . import joining
 from .arms import Arm
-from .blocks import Runner
 from .experiment import Experiment
+from .runner import Runner
 
 # For a tracked value that does not repeat.
 UNSTEADY_BLOCKS = 5

@@ -5,6 +5,7 @@ import functools
 import random
 from collections.abc import Callable, Sequence
 from pathlib import Path
+from time import monotonic
 
 from ..system.processes import SERVER_SECONDS, Child, Server
 from .arms import Arm
@@ -30,6 +31,7 @@ class Pool:
         self._importing: set[Server] = set()
         self._preloaded: set[str] = set()
         self._assembled: set[Path] = set()
+        self.import_seconds = 0.0  # For which it has waited for its servers.
         self._seed = random.randrange(1, 2**31)
 
     def _assemble(self, arm: Arm) -> None:
@@ -55,7 +57,8 @@ class Pool:
         """For all servers, since none may be at work beside a timing."""
         while self._importing:
             server = self._importing.pop()
-            reply = server.receive(SERVER_SECONDS)
+            started, reply = monotonic(), server.receive(SERVER_SECONDS)
+            self.import_seconds += monotonic() - started
             if reply.ok and reply.value:
                 self._preloaded |= reply.value
             else:  # The suite has started threads, or crashed. A new interpreter shows which case.

@@ -26,6 +26,7 @@ FILTER_NAMES = {
     "KBENCH_DEVICE_MODEL": "device model",
     "KBENCH_JAX_EXTRA": "jax extra",
     "KBENCH_SETTINGS": "settings",
+    "KBENCH_SHARE": "share of host",
     "KBENCH_TUNING": "tuning",
 }
 LONGEST_FOLDER_NAME = 255

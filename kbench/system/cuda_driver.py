@@ -15,6 +15,7 @@ from collections.abc import Mapping
 # CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MAJOR and _MINOR, in cuda.h.
 CAPABILITY = (75, 76)
 COMPUTE_MODE = 20  # CU_DEVICE_ATTRIBUTE_COMPUTE_MODE. Mode 0 lets processes share a device.
+UUID = "cuDeviceGetUuid_v2"  # Of a MIG instance, where the first version gives its card's.
 SECONDS_TO_ANSWER = 120
 
 
@@ -25,6 +26,7 @@ class Answer:
     oldest_capability: float = 0.0
     cuda: int = 0  # The newest major release of CUDA that the driver runs.
     is_exclusive: bool = False
+    uuids: list[str] = dataclasses.field(default_factory=list)
     error: str = ""
 
 
@@ -42,7 +44,7 @@ def _query() -> Answer:
         return value.value
 
     call("cuInit", 0)
-    names, capabilities, modes = [], [], []
+    names, capabilities, modes, uuids = [], [], [], []
     for ordinal in range(integer("cuDeviceGetCount")):
         device, name = integer("cuDeviceGet", ordinal), ctypes.create_string_buffer(256)
         call("cuDeviceGetName", name, len(name), device)
@@ -50,8 +52,11 @@ def _query() -> Answer:
         major, minor = (integer("cuDeviceGetAttribute", x, device) for x in CAPABILITY)
         capabilities.append(major + minor / 10)
         modes.append(integer("cuDeviceGetAttribute", COMPUTE_MODE, device))
+        if hasattr(driver, UUID):  # A driver that lacks it is too old for JAX, as we later say.
+            call(UUID, uuid := ctypes.create_string_buffer(16), device)
+            uuids.append(uuid.raw.hex())
     cuda = integer("cuDriverGetVersion") // 1000
-    return Answer(names, min(capabilities, default=0.0), cuda, any(modes))
+    return Answer(names, min(capabilities, default=0.0), cuda, any(modes), uuids)
 
 
 @functools.cache

@@ -32,6 +32,8 @@ TPU_CHIP_BOUNDS = {1: "1,1,1", 2: "1,2,1", 4: "2,2,1", 8: "2,4,1"}
 TURING = 7.5  # CUDA 13 has dropped every compute capability below it.
 ROCM_EXTRA = "rocm7-local"
 NVIDIA_FILES = ("dev/nvidia[0-9]*", "proc/driver/nvidia/gpus/*", "usr/lib/wsl/lib/libcuda.so.1")
+# The variables that choose the device and JAX's plugin.
+CHOOSING = ("KBENCH_DEVICE", "KBENCH_JAX_EXTRA", "JAX_PLATFORMS", "JAX_PLATFORM_NAME")
 USE_THE_CPU = "or set KBENCH_DEVICE=cpu to measure the CPU"
 
 
@@ -66,7 +68,7 @@ def _pci_devices(root: Path, vendor: str) -> list[Path]:
     return sorted(d for d in root.glob("sys/bus/pci/devices/*.0") if _read(d / "vendor") == vendor)
 
 
-def _counted(models: list[str]) -> str:
+def counted(models: list[str]) -> str:
     """The first device's model comes first, since it is the one that is measured."""
     return ", ".join(f"{models.count(model)}x {model}" for model in dict.fromkeys(models))
 
@@ -105,20 +107,25 @@ def _of_jax(environ: Mapping[str, str]) -> str:
     return environ.get("JAX_PLATFORM_NAME") or environ.get("JAX_PLATFORMS", "").partition(",")[0]
 
 
-def _platform(environ: Mapping[str, str], root: Path) -> str:
+def chosen_platform(environ: Mapping[str, str], root: Path = Path("/")) -> str:
+    """The one that the variables name, if they do."""
     if chosen := environ.get("KBENCH_DEVICE"):
         if chosen not in PLATFORMS:
             raise KbenchError(f"KBENCH_DEVICE is {chosen!r}; it must be cpu, gpu, rocm or tpu")
         return chosen
     if (backend := _of_jax(environ)) == "gpu":  # To JAX, that is either maker's.
         return "rocm" if _amd_gpus(root) and not _shows_an_nvidia_card(environ, root) else "gpu"
-    if backend:
-        if backend not in BACKENDS.values():
-            raise KbenchError(
-                f"JAX_PLATFORMS or JAX_PLATFORM_NAME chooses {backend!r}, "
-                "and kbench measures only cpu, cuda, rocm and tpu"
-            )
-        return next(platform for platform in PLATFORMS if BACKENDS[platform] == backend)
+    if backend and backend not in BACKENDS.values():
+        raise KbenchError(
+            f"JAX_PLATFORMS or JAX_PLATFORM_NAME chooses {backend!r}, "
+            "and kbench measures only cpu, cuda, rocm and tpu"
+        )
+    return next((platform for platform in PLATFORMS if BACKENDS[platform] == backend), "")
+
+
+def _platform(environ: Mapping[str, str], root: Path) -> str:
+    if chosen := chosen_platform(environ, root):
+        return chosen
     shown = {
         "tpu": _tpus(root),
         "gpu": _shows_an_nvidia_card(environ, root),
@@ -127,7 +134,7 @@ def _platform(environ: Mapping[str, str], root: Path) -> str:
     return next((platform for platform, found in shown.items() if found), "cpu")
 
 
-def _models(platform: str, environ: Mapping[str, str], root: Path) -> list[str]:
+def models(platform: str, environ: Mapping[str, str], root: Path = Path("/")) -> list[str]:
     if platform == "gpu":
         return cuda_driver.ask(environ).names
     return _tpus(root) if platform == "tpu" else _amd_gpus(root)
@@ -140,7 +147,7 @@ def detect(environ: Mapping[str, str] = os.environ, root: Path = Path("/")) -> D
         raise KbenchError(f"KBENCH_JAX_EXTRA is {extra!r}; it must be one extra, such as cuda12")
     if platform == "cpu":
         return Device("cpu")
-    if not (models := _models(platform, environ, root)) and not extra:
+    if not (found := models(platform, environ, root)) and not extra:
         missing = f"{platform} was asked for, but this machine shows no {platform.upper()}"
         if platform == "gpu":
             missing = f"NVIDIA's driver gives no GPU ({cuda_driver.ask(environ).error or 'none'})"
@@ -150,7 +157,7 @@ def detect(environ: Mapping[str, str] = os.environ, root: Path = Path("/")) -> D
         )
     extra = extra or {"tpu": "tpu", "rocm": ROCM_EXTRA}.get(platform, "")
     return Device(
-        platform, _counted(models) or "unknown", extra or _cuda_extra(cuda_driver.ask(environ))
+        platform, counted(found) or "unknown", extra or _cuda_extra(cuda_driver.ask(environ))
     )
 
 
@@ -168,7 +175,7 @@ def insist(environ: Mapping[str, str] = os.environ, root: Path = Path("/")) -> d
     does not measure the CPU, if JAX cannot reach this machine's accelerator."""
     if (platform := _platform(environ, root)) == "cpu":
         return {}
-    wanted = Device(platform, _counted(_tpus(root))).variables | {"KBENCH_DEVICE": platform}
+    wanted = Device(platform, counted(_tpus(root))).variables | {"KBENCH_DEVICE": platform}
     return {name: environ.get(name) or value for name, value in wanted.items()}
 
 

@@ -14,6 +14,8 @@ from .settings import variables
 
 # Not in $TMPDIR, which differs between the users and the CI jobs of one machine.
 DEFAULT_LOCK = "/tmp/kbench.lock"
+LOCK = "KBENCH_LOCK"
+REMEDY = f"name another file with {LOCK}"
 FOLDER_LOCK = ".kbench.lock"
 
 Notify = Callable[[str], None]
@@ -41,32 +43,52 @@ def _open(path: Path) -> int:
 
 
 @contextlib.contextmanager
-def _locked(path: Path, waiting: str, remedy: str, notify: Notify) -> Iterator[int]:
+def _locked(
+    path: Path, waiting: str, remedy: str, notify: Notify, shared: bool = False
+) -> Iterator[int]:
+    mode = fcntl.LOCK_SH if shared else fcntl.LOCK_EX
     with contextlib.ExitStack() as stack:
         try:
             stack.callback(os.close, lock := _open(path))
             try:
-                fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
+                fcntl.flock(lock, mode | fcntl.LOCK_NB)
             except BlockingIOError:
                 notify(waiting)
-                fcntl.flock(lock, fcntl.LOCK_EX)
+                fcntl.flock(lock, mode)
         except OSError as error:
             raise KbenchError(f"cannot lock {path}: {error.strerror}; {remedy}") from None
         _held.add(path)
-        stack.callback(_held.remove, path)
+        stack.callback(_held.discard, path)
         yield lock
 
 
+def _of_the_machine() -> Path:
+    return Path(os.environ.get(LOCK) or DEFAULT_LOCK)
+
+
+def host_of_a_worker() -> contextlib.AbstractContextManager[int]:
+    """Workers and their client may share a host with each other, but not with another run."""
+
+    def refuse(reason: str) -> None:
+        raise KbenchError(reason)
+
+    busy = "another benchmark run has its host"
+    return _locked(_of_the_machine(), busy, REMEDY, refuse, shared=True)
+
+
 @contextlib.contextmanager
-def machine_to_ourselves(notify: Notify) -> Iterator[None]:
-    """Waits for any other run on this machine, and lets none begin until this one is swept up."""
-    path, usual = Path(os.environ.get("KBENCH_LOCK") or DEFAULT_LOCK), tempfile.tempdir
+def machine_to_ourselves(notify: Notify, shared: bool = False) -> Iterator[None]:
+    """Waits for any other run on this machine, and lets none begin until this one is swept up.
+
+    With `shared`, a cluster's workers and clients may still run here.
+    """
+    path, usual = _of_the_machine(), tempfile.tempdir
     if path in _held:
         yield
         return
     waiting = "Waiting for another benchmark run on this machine to finish"
     with (
-        _locked(path, waiting, "name another file with KBENCH_LOCK", notify) as lock,
+        _locked(path, waiting, REMEDY, notify, shared) as lock,
         sweeper.leaving_nothing(lock) as folder,
         variables(TMPDIR=folder, **{sweeper.MARK: folder}),
     ):

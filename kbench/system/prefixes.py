@@ -24,7 +24,7 @@ from pathlib import Path, PurePath
 CHECKOUT = "project"
 
 
-def _normalized(name: str) -> str:
+def normalized(name: str) -> str:
     return re.sub(r"[-_.]+", "-", name).lower()
 
 
@@ -37,10 +37,10 @@ def recorded_files(prefix: Path, distribution: metadata.Distribution) -> set[str
 
 def dependency_files(prefix: Path, packages: PurePath, others: Iterable[str]) -> set[str]:
     """What pip, uv or conda has installed there, but for the distributions named in `others`."""
-    left_out = set(map(_normalized, others))
+    left_out = set(map(normalized, others))
     shared, own = set[str](), set[str]()
     for each in metadata.distributions(path=[str(prefix / packages)]):
-        is_own = _normalized(each.name or "") in left_out
+        is_own = normalized(each.name or "") in left_out
         (own if is_own else shared).update(recorded_files(prefix, each))
     for path in prefix.glob("conda-meta/*.json"):
         shared.update(json.loads(path.read_bytes()).get("files", ()))
@@ -95,7 +95,7 @@ class Prefix:
         target.parent.mkdir(parents=True, exist_ok=True)
         if source.is_symlink():
             target.symlink_to(self.moved(os.readlink(source)))
-        elif target.parent == self.path / "bin" and _is_a_script(source):
+        elif target.parent == self.path / "bin" and is_a_script(source):
             shared, own = map(os.fsencode, (self.shared, self.path))
             target.write_bytes(source.read_bytes().replace(shared, own))
             shutil.copymode(source, target)
@@ -105,12 +105,12 @@ class Prefix:
     def _lend_dependencies(self) -> None:
         """A folder is linked whole, unless a build has files in it too."""
         held = [each.name for each in metadata.distributions(path=[str(self.site_packages)])]
-        names = {_normalized(name) for name in (self.project, *held)}
+        names = {normalized(name) for name in (self.project, *held)}
         installed = metadata.distributions(path=[str(self.shared / self.packages)])
         mixed = {
             str(folder)
             for each in installed
-            if _normalized(each.name or "") in names
+            if normalized(each.name or "") in names
             for name in recorded_files(self.shared, each)
             for folder in PurePath(name).parents
         }
@@ -152,7 +152,7 @@ class Prefix:
                 site.addpackage(str(self.site_packages), path.name, None)
 
 
-def _is_a_script(path: Path) -> bool:
+def is_a_script(path: Path) -> bool:
     if path.is_dir():
         return False
     with path.open("rb") as file:

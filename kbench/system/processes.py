@@ -24,6 +24,7 @@ from pathlib import Path
 from typing import Any
 
 from ..errors import KbenchError
+from . import sweeper
 
 KBENCH = Path(__file__).resolve().parents[1]
 SERVER_SECONDS = 600
@@ -119,14 +120,14 @@ def packages_for_forks() -> set[str] | None:
     return {name.partition(".")[0] for name in sys.modules} if _can_fork() else None
 
 
-def _kill(pid: int) -> None:
-    for kill in (os.killpg, os.kill):  # SIGKILL: jax.distributed takes SIGTERM for a notice.
+def kill(pid: int) -> None:
+    for send in (os.killpg, os.kill):  # SIGKILL: jax.distributed takes SIGTERM for a notice.
         with contextlib.suppress(ProcessLookupError, PermissionError):
-            kill(pid, signal.SIGKILL)
+            send(pid, signal.SIGKILL)
 
 
 def _reap(pid: int) -> int:
-    _kill(pid)
+    kill(pid)
     return os.waitstatus_to_exitcode(os.waitpid(pid, 0)[1])
 
 
@@ -206,9 +207,9 @@ class Child:
 
 
 @contextlib.contextmanager
-def _importable(*packages: Path) -> Iterator[Path]:
+def _importable(parent: str | None, *packages: Path) -> Iterator[Path]:
     """A folder for PYTHONPATH that holds the running kbench and `packages`, but no neighbour."""
-    folder = Path(tempfile.mkdtemp(prefix="kbench-"))
+    folder = Path(tempfile.mkdtemp(prefix="kbench-", dir=parent))
     try:
         for package in (KBENCH, *packages):
             (folder / package.name).symlink_to(package.resolve())
@@ -249,7 +250,7 @@ def serve(descriptor: str, folder: str) -> None:
         traceback.print_exc()
         raise
     for pid in forker.children:  # Whoever started this was killed, and cannot tidy up.
-        _kill(pid)
+        kill(pid)
     shutil.rmtree(folder, ignore_errors=True)
     os.killpg(0, signal.SIGKILL)
 
@@ -259,7 +260,9 @@ class Server(Child):
 
     def __init__(self, python: str, variables: Mapping[str, str], *packages: Path) -> None:
         self._cleanup = contextlib.ExitStack()
-        self.folder = self._cleanup.enter_context(_importable(*packages))
+        self.folder = self._cleanup.enter_context(
+            _importable(variables.get(sweeper.MARK) or None, *packages)
+        )
         self._forks = 0
         ours, theirs = Pipe()
         log = self.folder / "server.log"
@@ -279,7 +282,7 @@ class Server(Child):
 
     def _end(self) -> int:
         with self._cleanup:
-            _kill(self.pid)
+            kill(self.pid)
             return self._process.wait()
 
     def fork(self, start: Callable[[], Any]) -> Child:
@@ -305,7 +308,7 @@ class Server(Child):
             raise KbenchError(f"the fork server failed: {reply.value.splitlines()[-1]}")
 
         def reap() -> int | None:
-            _kill(reply.value)
+            kill(reply.value)
             reaped = self.ask(SERVER_SECONDS, "reap", reply.value)
             return reaped.value if reaped.ok else None
 

@@ -13,7 +13,7 @@ from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Any
 
-from ..errors import KbenchError
+from ..errors import KbenchError, MachineTrouble
 
 LEAST_FREE_BYTES = 500 << 20
 FULL_DISK = (errno.ENOSPC, errno.EDQUOT)
@@ -68,7 +68,7 @@ def require_disk_space(folder: Path) -> None:
     for place in (folder.resolve(), Path(tempfile.gettempdir())):
         existing = next(path for path in (place, *place.parents) if path.exists())
         if (free := shutil.disk_usage(existing).free) < LEAST_FREE_BYTES:
-            raise KbenchError(
+            raise MachineTrouble(
                 f"the disk that holds {place} is full: {free >> 20} MB are free, "
                 f"and a run needs {LEAST_FREE_BYTES >> 20} MB"
             )

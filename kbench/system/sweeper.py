@@ -21,15 +21,16 @@ ROUNDS, SECONDS_OF_A_ROUND = 100, 0.05
 
 
 @contextlib.contextmanager
-def leaving_nothing(lock: int) -> Iterator[str]:
+def leaving_nothing(lock: int, parent: str | None = None, always: bool = False) -> Iterator[str]:
     """Yields a folder for TMPDIR and MARK. The descriptor `lock` stays open until all is swept."""
-    folder = tempfile.mkdtemp(prefix="kbench-")
+    folder = tempfile.mkdtemp(prefix="kbench-", dir=parent)
     command = [sys.executable, "-I", "-S", __file__, folder]
+    unmarked = {k: x for k, x in os.environ.items() if k != MARK}  # No other sweeper may end it.
     with subprocess.Popen(
-        command, stdin=subprocess.PIPE, pass_fds=[lock], start_new_session=True
+        command, stdin=subprocess.PIPE, env=unmarked, pass_fds=[lock], start_new_session=True
     ) as sweeper:
         yield folder
-        sweeper.communicate(ENDED_WELL)
+        sweeper.communicate(b"" if always else ENDED_WELL)
 
 
 def _marked(folder: str) -> Iterator[int]:

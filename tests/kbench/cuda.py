@@ -31,6 +31,7 @@ int cuDeviceGetName(char *out, int room, int device) {
   snprintf(out, room, "%%s", cards[device].name);
   return 0;
 }
+int cuDeviceGetUuid_v2(char *out, int device) { memset(out, device + 1, 16); return 0; }
 int cuDeviceGetAttribute(int *out, int which, int device) {
   *out = which == 20 ? %d : which == 75 ? cards[device].major : cards[device].minor;
   return which != 20 && which != 75 && which != 76;

@@ -11,7 +11,9 @@ from asv.plugins.virtualenv import Virtualenv
 
 from kbench import plugin
 from kbench.asv_bridge import environment
-from kbench.engine.blocks import admits_one_process
+from kbench.asv_bridge.workers import Suite, Workers
+from kbench.engine.arms import Arm
+from kbench.engine.runner import admits_one_process
 from kbench.errors import KbenchError
 from kbench.system.hardware import Device
 from kbench.system.settings import RECORDED
@@ -99,19 +101,19 @@ def test_a_failed_install_is_one_line(environments):
         env._install_requirements()
 
 
-def test_a_run_stops_if_jax_cannot_reach_the_gpu(environments):
+def test_a_run_stops_if_jax_cannot_reach_the_gpu(environments, tmp_path):
     """The interpreter is a stand-in too, so that no driver is ever looked for."""
     (env,) = environments(device=GPU)
-    calls = []
+    python = tmp_path / "python"
+    python.write_text('#!/bin/sh\necho "Traceback\nRuntimeError: no $JAX_PLATFORMS" >&2; exit 1')
+    python.chmod(0o755)
+    with pytest.raises(KbenchError, match=r"on the GPU \(RuntimeError: no cuda,cpu\)"):
+        start_a_worker(str(python), env, tmp_path)
 
-    def python(executable, args, env, **_):
-        calls.append((args[0], env["JAX_PLATFORMS"]))
-        return "", "Traceback\nRuntimeError: no CUDA-capable device\n", 1
 
-    env.run_executable = python
-    with pytest.raises(KbenchError, match=r"on the GPU \(RuntimeError: no CUDA-capable device\)"):
-        environment.require_the_accelerator(env)
-    assert calls == [("-c", "cuda,cpu")]
+def start_a_worker(python, env, folder):
+    workers = Workers(Suite(folder, folder / "caches", {}, None))
+    workers.start(Arm("", python, given_to_a_worker(env)), 0, [])
 
 
 def test_a_nightly_comes_from_its_own_index_with_its_own_jaxlib(environments, monkeypatch):
@@ -173,11 +175,11 @@ def test_a_worker_runs_on_the_device_of_its_label(environments, device, shell, p
     assert given_to_a_worker(env, JAX_PLATFORMS=shell)["JAX_PLATFORMS"] == platforms
 
 
-def test_an_existing_environment_must_reach_the_accelerator_too(environments):
+def test_an_existing_environment_must_reach_the_accelerator_too(environments, tmp_path):
     """This interpreter's JAX has no plugin for ROCm, so nothing is loaded."""
     (env,) = environments(device=Device("rocm", "1x AMD gfx90a", "rocm7-local"), spec="existing")
     with pytest.raises(KbenchError, match=r"cannot start on the ROCM .*backend 'rocm'"):
-        environment.require_the_accelerator(env)
+        start_a_worker(sys.executable, env, tmp_path)
 
 
 def test_a_compilation_cache_stays_on_and_is_recorded(environments, tmp_path):

@@ -11,7 +11,7 @@ import pytest
 from kbench import cli
 from kbench.cli import compare
 from kbench.engine import comparison
-from kbench.engine.blocks import Runner
+from kbench.engine.runner import Runner
 from kbench.model.cases import Case
 from kbench.model.changes import Change
 from kbench.stats.design import gate
@@ -113,7 +113,7 @@ def test_start_up_is_not_charged_to_the_budget(monkeypatch):
     monkeypatch.setattr(comparison, "Experiment", lambda *_: experiment)
     monkeypatch.setattr(comparison.Comparison, "_analyse", lambda _, __, case: Change(case=case))
     design, slow_start = gate(0.05, 1, most_blocks=2), lambda *_: time.sleep(0.6)
-    comparison.Comparison(Runner(None), [], design, before_pass=slow_start).run([Case("a")], 0.5)
+    comparison.Comparison([], design).run(Runner(None, prepare=slow_start), [Case("a")], 0.5)
     assert taken == [0, 1]
 
 

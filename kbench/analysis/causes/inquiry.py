@@ -1,12 +1,14 @@
 """Asks a fresh process on each arm for its evidence."""
 
 import contextlib
+import dataclasses
+import functools
 import re
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 
 from ...engine.arms import Arm
-from ...engine.blocks import Runner
+from ...engine.runner import GivenUp, Runner, Task
 from ...model.cases import Case
 from ...model.results import Cause
 from ...system import git, settings
@@ -50,13 +52,35 @@ def _settings(arm: Arm, other: Arm) -> dict[str, str]:
     return settings.recorded(arm.variables)
 
 
-def causes(runner: Runner, repo: Path, case: Case, a: Arm, b: Arm) -> list[Cause] | None:
-    """Why `case` is slower at `b`. None if an arm gave no evidence."""
+@dataclasses.dataclass(frozen=True)
+class Findings:
+    """The evidence of one case on two arms. Its causes need the repository too."""
+
+    case: Case
+    a: Arm
+    b: Arm
+    before: Evidence
+    now: Evidence
+
+    def causes(self, repo: Path) -> list[Cause]:
+        variables = [_settings(self.a, self.b), _settings(self.b, self.a)]
+        sources = _native_sources(repo, self.a, self.b)
+        return differences.between(self.before, self.now, sources, variables)
+
+
+def findings(case: Case, a: Arm, b: Arm, runner: Runner) -> Iterator[Findings]:
+    """Nothing, if an arm gave no evidence."""
     before, now = _evidence(runner, case, [a, b])
-    if not (before and now):
-        return None
-    sources = _native_sources(repo, a, b)
-    return differences.between(before, now, sources, [_settings(a, b), _settings(b, a)])
+    if before and now:
+        yield Findings(case, a, b, before, now)
+
+
+def causes(
+    runner: Runner, repo: Path, cases: Sequence[Case], a: Arm, b: Arm
+) -> dict[Case, list[Cause]]:
+    """Why each case is slower at `b`. One is left out if an arm gave no evidence."""
+    tasks = (Task(functools.partial(findings, case, a, b), [case]) for case in cases)
+    return {x.case: x.causes(repo) for _, x in runner.each(tasks) if not isinstance(x, GivenUp)}
 
 
 def shortened(text: str) -> str:

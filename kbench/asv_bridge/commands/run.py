@@ -16,7 +16,7 @@ from asv.machine import Machine
 from asv.repo import get_repo
 
 from ...engine import deduplication
-from .. import environment, suite
+from .. import clusters, environment, machines, suite
 from ..measurement import Measurement, weight
 from ..options import Options, choose_commits, oldest_first
 from ..progress import Progress, notify
@@ -50,9 +50,13 @@ def _prepare_all(
 def machine_and_environments(conf: Any, options: Options) -> tuple[dict[str, Any], list[Any]]:
     """What every measuring command begins with."""
     deduplication.is_on()  # A wrong value is refused before anything is built.
-    machine = Machine.load(
-        machine_name=options.machine, _path=options._machine_file, interactive=True
-    )
+    if (cluster := clusters.current()) and not cluster.is_local:
+        described = next(iter(cluster.pool.members.values())).seat.offer.machine
+        machine = machines.of_a_pool(described, options.machine, conf.results_dir)
+    else:
+        machine = Machine.load(
+            machine_name=options.machine, _path=options._machine_file, interactive=True
+        )
     machine.save(conf.results_dir)
     if not (environments := list(asv_environment.get_environments(conf, options.env_spec))):
         raise util.UserError("No environments selected")
@@ -89,8 +93,6 @@ def run(conf: Any, **flags: Any) -> int | None:
     progress, has_results = Progress(work, options.show_stderr), False
     for stretch in util.iter_chunks(commits, COMMITS_AT_ONCE):
         _prepare_all(measurements, stretch, options.parallel)
-        for env in environments:  # Only now, since JAX may come with the project.
-            environment.require_the_accelerator(env)
         for each in measurements:
             each.measure(progress, len(stretch))
             has_results |= each.has_results(stretch)
@@ -109,6 +111,7 @@ def run(conf: Any, **flags: Any) -> int | None:
         machine_params=machine,
         commits=commits,
         has_results=has_results,
+        is_unfinished=any(each.given_up for each in measurements),
         saved=any(each.saves for each in measurements),
         failures=[each.failures for each in measurements],
         losses=[each.losses for each in measurements],

@@ -9,7 +9,7 @@ import pytest
 from kbench.analysis.blame import Search
 from kbench.analysis.timeline import Timeline
 from kbench.engine.arms import Arm
-from kbench.engine.blocks import Runner
+from kbench.engine.runner import Runner
 from kbench.model.cases import Case
 from kbench.output.blame import BlameReport
 from kbench.system.processes import Reply
@@ -57,7 +57,7 @@ def blame(costs, broken=(), noise=0.002, seed=0):
         return Worker(costs[cases[0].benchmark][int(arm.commit)] * chance.lognormvariate(0, noise))
 
     timeline = Commits(len(next(iter(costs.values()))), broken)
-    search = Search(timeline, Runner(start), 0.1, explain=lambda *_: [])
+    search = Search(timeline, Runner(start), 0.1, explain=lambda *_: {})
     search.run([Case(name, about=TIMED) for name in costs], budget=600)
     report = BlameReport([search])
     return json.loads(report.json()), report.text()

@@ -11,7 +11,7 @@ import types
 import pytest
 
 from kbench.asv_bridge.suite import Selection
-from kbench.asv_bridge.workers import Workers
+from kbench.asv_bridge.workers import Suite, Workers
 from kbench.engine import blocks
 from kbench.engine.arms import Arm
 from kbench.engine.comparison import Comparison, left_out
@@ -114,12 +114,12 @@ def compare(tmp_path, monkeypatch):
         shared = {**os.environ, "EVENTS": str(events), **variables}
         shared.pop("PYTHONHASHSEED", None)
         arms = [Arm(name, sys.executable, shared, name) for name in "AB"]
-        with contextlib.closing(Workers(conf, {})) as workers:
+        with contextlib.closing(Workers(Suite.of(conf))) as workers:
             runner, design = (
                 blocks.Runner(workers.start, whole),
                 gate(0.05, len(cases), most_blocks),
             )
-            changes = [*Comparison(runner, arms, design).run(cases, budget), *skipped.values()]
+            changes = [*Comparison(arms, design).run(runner, cases, budget), *skipped.values()]
         run.events = list(map(json.loads, events.read_text().splitlines()))
         return {x.case.plain_params().get("implementation", x.case.benchmark): x for x in changes}
 

@@ -8,9 +8,9 @@ from unittest import mock
 
 from kbench.engine import history
 from kbench.engine.arms import Arm
-from kbench.engine.blocks import Runner
 from kbench.engine.history import Plan
 from kbench.engine.planning import Planner, StoredHistory
+from kbench.engine.runner import Runner
 from kbench.model.cases import Case
 from kbench.system.processes import Reply
 

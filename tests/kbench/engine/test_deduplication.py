@@ -9,10 +9,10 @@ import pytest
 
 import kernellib
 from benchmarks.kernels import argreduce
-from kbench.asv_bridge.workers import Workers
-from kbench.engine.blocks import Runner
+from kbench.asv_bridge.workers import Suite, Workers
 from kbench.engine.deduplication import content_digest, executed_code_digest
 from kbench.engine.experiment import Experiment
+from kbench.engine.runner import Runner
 from kbench.model.cases import Case
 from tests.kbench.report.store import ARGMAX, ROOT, TIME, discover
 from tests.kbench.scratch import cases, git, installed_arm, library_of
@@ -64,7 +64,7 @@ def arms(tmp_path_factory):
 def runner(tmp_path_factory):
     places = {"benchmark_dir": ROOT / "benchmarks", "env_dir": tmp_path_factory.mktemp("env")}
     conf = types.SimpleNamespace(launch_method="forkserver", **places)
-    with contextlib.closing(Workers(conf, {})) as workers:
+    with contextlib.closing(Workers(Suite.of(conf))) as workers:
         yield Runner(workers.start)
 
 

@@ -7,12 +7,13 @@ import types
 
 import pytest
 
-from kbench.asv_bridge import environment, measurement, suite
-from kbench.asv_bridge.workers import Workers
+from kbench.analysis import batches
+from kbench.asv_bridge import environment, suite
+from kbench.asv_bridge.workers import Suite, Workers
 from kbench.engine import history
 from kbench.engine.arms import Arm
-from kbench.engine.blocks import Runner
 from kbench.engine.comparison import Comparison
+from kbench.engine.runner import Runner
 from kbench.engine.worker import NEEDS_THE_BUILD
 from kbench.stats.design import gate
 from kbench.system.hardware import Device
@@ -81,7 +82,7 @@ def test_a_commit_and_its_control_start_the_device_at_most_sixty_times(platform,
     # On a machine of under eight devices these two start no back end.
     spared = ("overhead.Import.", "sharding.HostLocalToGlobal.")
     starts = sum(not any(name.startswith(spared) for name in x.names) for x in started)
-    assert starts + 2 * measurement.MOST_EXPLAINED_ON_A_DEVICE <= 60
+    assert starts + 2 * batches.MOST_EXPLAINED_ON_A_DEVICE <= 60
 
 
 def test_ratios_divide_device_times_and_peaks_must_be_asked_for(monkeypatch):
@@ -104,8 +105,8 @@ def test_a_comparison_is_not_charged_for_starting(arms, monkeypatch):
 
     monkeypatch.setattr("kbench.engine.comparison.monotonic", lambda: clock.now)
     cases = cases_on("gpu", monkeypatch, ["TinyCall.time_eager"])[:1]
-    comparison = Comparison(Runner.on("gpu", start), arms, gate(0.05, 1), deduplicate=False)
-    assert len(comparison.run(cases, seconds=5)[0].pairs) >= 4
+    comparison = Comparison(arms, gate(0.05, 1), deduplicate=False)
+    assert len(comparison.run(Runner.on("gpu", start), cases, seconds=5)[0].pairs) >= 4
 
 
 @pytest.mark.slow
@@ -117,7 +118,7 @@ def test_real_workers_serve_several_families_in_turn(tmp_path, monkeypatch):
         launch_method=None, benchmark_dir=ROOT / "benchmarks", env_dir=tmp_path
     )
     arms = [installed_arm(name, tmp_path) for name in "ab"]
-    with contextlib.closing(Workers(conf, {})) as workers:
+    with contextlib.closing(Workers(Suite.of(conf))) as workers:
         runner = Runner(lambda *x: started.append(x) or workers.start(*x), False, True, True)
         (batch,), terms = runner.batches(cases), history.Conditions(runner, 0, True, 0)
         plans = [history.Plan(case, arms) for case in batch]

@@ -1,0 +1,79 @@
+"""The task of `asv run`: a batch of cases at all its commits, with evidence of their steps."""
+
+import collections
+import dataclasses
+import itertools
+import math
+from collections.abc import Iterator, Mapping, Sequence
+from typing import Any
+
+from ..engine import pool
+from ..engine.arms import Arm
+from ..engine.history import Conditions, Found, Plan, measure
+from ..engine.runner import Runner
+from ..model.cases import Case
+from . import levels
+from .causes import inquiry
+
+# For each commit. Evidence starts an accelerator twice.
+MOST_EXPLAINED_ON_A_DEVICE = 4
+
+
+@dataclasses.dataclass(frozen=True)
+class Family:
+    """What was found for one family of cases."""
+
+    results: Found
+    seconds: Mapping[Case, float]
+    steps: Sequence[inquiry.Findings]
+
+
+@dataclasses.dataclass
+class BatchMeasurer:
+    run: int
+    deduplicate: bool
+    least_blocks: int
+    thresholds: Mapping[str, Any] | None  # Of the steps to explain. None: no cause is sought.
+    with_profiles: bool
+    explained: collections.Counter[str] = dataclasses.field(default_factory=collections.Counter)
+
+    def __call__(self, plans: Sequence[Plan], runner: Runner) -> Iterator[Family]:
+        by_case = {plan.case: plan for plan in plans}
+        if arm := next((arm for plan in plans for arm in plan.arms), None):
+            runner.launch(arm, list(by_case), 1 if runner.quick else pool.SERVERS)
+        conditions = Conditions(runner, self.run, self.deduplicate, self.least_blocks)
+        for experiment, found in measure(plans, conditions):
+            steps: list[inquiry.Findings] = []
+            for arm, (case, before) in self._largest_steps(by_case, found).items():
+                self.explained[arm.commit] += 1
+                has_had_enough = self.explained[arm.commit] > MOST_EXPLAINED_ON_A_DEVICE
+                if not (runner.is_slow_to_start and has_had_enough):
+                    steps += inquiry.findings(case, before, arm, runner)
+            for case, results in found.items() if self.with_profiles else ():
+                for arm, result in results.items():
+                    if result.record and not by_case[case].operands:
+                        profile = experiment.profile(case, arm)
+                        results[arm] = dataclasses.replace(result, profile=profile)
+            yield Family(found, {case: experiment.seconds[case] for case in found}, steps)
+
+    def _largest_steps(
+        self, plans: Mapping[Case, Plan], found: Found
+    ) -> dict[Arm, tuple[Case, Arm]]:
+        """For each commit at which the family got worse: the case to explain, and from where.
+
+        A time has the most evidence, so it comes before a count.
+        """
+        every = []
+        for case, results in found.items():
+            if (plan := plans[case]).operands or self.thresholds is None:
+                continue
+            known = {**plan.stored, **results}
+            arms = [arm for arm in plan.arms if arm.build and known[arm].record]
+            readings = [(known[arm].value, known[arm].record) for arm in arms]
+            least = levels.threshold(self.thresholds, f"{case.name}@", case.unit)
+            for stretch in levels.stretches(readings, least):
+                for old, new in itertools.pairwise(stretch):
+                    if new.value > old.value and (arm := arms[new.places[0]]) in results:
+                        rank = case.is_timed, new.value / old.value if old.value else math.inf
+                        every.append((rank, arm, case, arms[new.last_before or 0]))
+        return {arm: (case, before) for _, arm, case, before in sorted(every, key=lambda x: x[0])}
