@@ -6,6 +6,7 @@ import os
 import shutil
 import tempfile
 from collections.abc import Collection, Sequence
+from importlib import metadata
 from pathlib import Path, PurePath
 from typing import Any
 
@@ -21,7 +22,8 @@ from ..system.prefixes import CHECKOUT, Prefix, dependency_files, files_in, reco
 from ..system.processes import KBENCH
 from ..system.settings import variables
 from . import requirements
-from .environment import worker_variables
+from .adapters.configuration import Adapted
+from .environment import build_cause, worker_variables
 
 # Of the stored builds. Those of another layout are made again.
 LAYOUT = 2
@@ -85,7 +87,19 @@ class Builder:
         self._replaced = {"asv", KBENCH.name, Path(conf.benchmark_dir).resolve().name}
         self._root = Path(env._path)
         self._folder = self._root / "builds"
+        self._install_for_adapters()
         self._links = self._folder / "commits" / digest([LAYOUT, *env._get_install_checksum()])
+
+    def _install_for_adapters(self) -> None:
+        """Not through the matrix, since that names the environment and so every series."""
+        wanted, places = Adapted.of(self._conf).packages, [self._packages]
+        missing = [x for x in wanted if not any(metadata.distributions(name=x, path=places))]
+        if missing and self.env.can_install_project():
+            try:
+                self.env.run(["-m", "pip", "install", *missing], dots=False)
+            except util.ProcessError as error:
+                cause = build_cause(f"{error.stdout}\n{error.stderr}")
+                raise KbenchError(f"could not install {' '.join(missing)}: {cause}") from None
 
     def _prefix(self, commit: str, project: str) -> Prefix:
         packages = PurePath(os.path.relpath(self._packages, self._root))

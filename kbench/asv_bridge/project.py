@@ -133,5 +133,5 @@ def discover_in(
     conf: Config, runner: Runner, arm: Arm, patterns: Sequence[str] | None
 ) -> list[Case] | None:
     """The same with nothing built. None if the suite does not import there."""
-    reply = suite.listed(runner, arm)
+    reply = suite.listed(conf, runner, arm)
     return _matching(suite.Selection(conf, reply.value, patterns)) if reply.ok else None

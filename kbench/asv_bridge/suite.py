@@ -20,6 +20,7 @@ from ..errors import KbenchError
 from ..model.cases import Case, cause_in
 from ..system.processes import SERVER_SECONDS, Reply
 from . import environment, runners, suite_sources
+from .adapters.configuration import GOOGLE, PYTEST, Adapted
 from .building import Builder
 
 COMPLAINS = "complains"
@@ -42,7 +43,8 @@ class Selection(Benchmarks):
         on_cpu = environment.device().platform == "cpu"
         with_peaks = on_cpu or any("peak" in pattern for pattern in self.patterns)
         suite = Path(self.benchmark_dir).absolute()
-        for name in suite_sources.benchmarks_that_read_the_commit(suite, self):
+        own = [name for name, about in self.items() if "adapter" not in about]
+        for name in suite_sources.benchmarks_that_read_the_commit(suite, own):
             self[name]["reads_its_commit"] = True
         return [
             case
@@ -62,17 +64,30 @@ def _candidates(conf: Any, commits: Sequence[str]) -> Iterator[str]:
     yield from commits[1:]
 
 
-def _listing(arm: Arm, check: bool, runner: Runner) -> Iterator[Reply]:
-    with contextlib.closing(runner.start(arm, 0, [])) as child:
-        reply = child.ask(SERVER_SECONDS, "discover")
-        if check and reply.ok and child.ask(SERVER_SECONDS, "check").value is not True:
-            reply = Reply(COMPLAINS, f"{child.output()}Benchmark suite check failed.")
-    yield reply
+def _listing(arm: Arm, adapted: Adapted, check: bool, runner: Runner) -> Iterator[Reply]:
+    """A script may configure JAX as it starts, so each gets a process of its own."""
+    requests: list[tuple[Any, ...]] = [("discover",)]
+    requests += (("discover_adapted", GOOGLE, [file]) for file in adapted.files.get(GOOGLE, ()))
+    requests += (
+        [("discover_adapted", PYTEST, adapted.files[PYTEST])] if PYTEST in adapted.files else []
+    )
+    found = []
+    for request in requests:
+        with contextlib.closing(runner.start(arm, 0, [])) as child:
+            reply = child.ask(SERVER_SECONDS, *request)
+            is_checked = check and request == ("discover",) and reply.ok and reply.value
+            if is_checked and child.ask(SERVER_SECONDS, "check").value is not True:
+                reply = Reply(COMPLAINS, f"{child.output()}Benchmark suite check failed.")
+        if not reply.ok:
+            yield reply
+            return
+        found += reply.value
+    yield Reply("ok", found)
 
 
-def listed(runner: Runner, arm: Arm, check: bool = False) -> Reply:
+def listed(conf: Any, runner: Runner, arm: Arm, check: bool = False) -> Reply:
     """The benchmarks, as asv lists them. With `check`, it raises what `asv check` complains of."""
-    ((_, reply),) = runner.each([Task(functools.partial(_listing, arm, check))])
+    ((_, reply),) = runner.each([Task(functools.partial(_listing, arm, Adapted.of(conf), check))])
     if isinstance(reply, GivenUp):
         raise KbenchError(f"the suite could not be listed: {reply.cause}")
     if reply.status == COMPLAINS:
@@ -88,13 +103,13 @@ def discover(
     check: bool = False,
 ) -> Selection:
     """The suite, as it imports beside the first of the commits that builds and lets it."""
-    Benchmarks.check_tree(conf.benchmark_dir)
+    Benchmarks.check_tree(conf.benchmark_dir, require_init_py=not Adapted.of(conf).files)
     log.info("Discovering benchmarks")
     for env, commit in itertools.product(environments, dict.fromkeys(_candidates(conf, commits))):
         if not (arm := Builder(conf, env).arm(commit)):
             continue
         with runners.opened(conf, environment.platform_of(env)) as runner:
-            reply = listed(runner, arm, check)
+            reply = listed(conf, runner, arm, check)
         if reply.ok:
             # An environment with a compiler and no device runs the static series alone.
             is_static = "KBENCH_STATIC" in env.env_vars
@@ -103,6 +118,10 @@ def discover(
         if (cause := cause_in(reply.value)).startswith("ManifestError: "):
             raise KbenchError(cause.removeprefix("ManifestError: "))  # No commit can mend it.
         log.error(reply.value)
+        if missing := re.search(r"No module named '(\w+)'", reply.value):
+            log.error(
+                f'If the suite needs {missing[1]}, add it to "req" in asv.conf.json\'s matrix'
+            )
     raise util.UserError("Failed to build the project and import the benchmark suite.")
 
 

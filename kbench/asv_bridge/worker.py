@@ -21,7 +21,7 @@ from typing import Any
 from asv_runner._aux import set_cpu_affinity_from_params
 from asv_runner.discovery import disc_benchmarks, get_benchmark_from_name, list_benchmarks
 
-from ..analysis.causes import evidence
+from ..analysis.causes import evidence, tracing
 from ..engine.arms import Arm
 from ..engine.deduplication import ExecutedCode
 from ..engine.worker import NEEDS_THE_BUILD, Worker, threads_in_place
@@ -207,6 +207,9 @@ class AsvWorker(Worker):
                 with contextlib.nullcontext() if instance else ordinary.set_up(benchmark):
                     benchmark.do_profile("profile")
                 return Path("profile").read_bytes()
+        return self._profile_of_samples(name, index)
+
+    def _profile_of_samples(self, name: str, index: int) -> bytes:
         self.open(name, index)
         deadline = time.monotonic() + PROFILE_SECONDS
         with cProfile.Profile() as profile:
@@ -218,15 +221,19 @@ class AsvWorker(Worker):
     def run_for_evidence(self, name: str, index: int) -> None:
         with self._case(name, index) as (benchmark, _, _):
             is_timed = benchmark.type == "time"
-        with evidence.executables() as self._compiled:
+        with evidence.executables() as self._compiled, tracing.compiled_names() as self._jitted:
             (self.open if is_timed else self.read)(name, index)
             if is_timed and (name, index) in self._ordinary:
                 self._samplers[name, index].sample()
 
+    @property
+    def _own_folders(self) -> list[Path]:
+        return [Path(self._root).parent]
+
     def evidence(self, name: str, index: int) -> evidence.Evidence:
         """What it took to run the case."""
         build = self._arm.packages
-        places = evidence.Places(build, Path(self._root).parent)
+        places = evidence.Places(build, *self._own_folders)
         sampler = self._samplers.get((name, index))
         profiled = evidence.profile(sampler, places) if sampler else evidence.Evidence()
         libraries = evidence.loaded_libraries(build)  # Before asking for choices can load one.
@@ -235,13 +242,16 @@ class AsvWorker(Worker):
         return dataclasses.replace(
             profiled,
             choices=choices,
+            compiled=frozenset(self._jitted),
             programs=evidence.programs(self._compiled, places),
             libraries=libraries,
             packages=evidence.packages(),
         )
 
     def discover(self) -> list[dict[str, Any]]:
-        """The suite's benchmarks, as asv lists them."""
+        """The suite's benchmarks, as asv lists them. A project may have only adapted files."""
+        if not Path(self._root, "__init__.py").exists():
+            return []
         list_benchmarks(self._root, listed := io.StringIO())
         return json.loads(listed.getvalue())
 

@@ -18,6 +18,8 @@ from ..model.cases import Case
 from ..system import hardware
 from ..system.processes import Child, Reply
 from . import preloading, suite_sources
+from .adapters.configuration import Adapted
+from .adapters.worker import AdaptedWorker
 from .worker import AsvWorker
 
 SECONDS_TO_START = 300
@@ -31,6 +33,7 @@ class Suite:
     cache_folder: Path  # For `setup_cache`.
     attributes: Mapping[str, Any]
     launch_method: str | None
+    adapted: Adapted
 
     @classmethod
     def of(
@@ -40,11 +43,12 @@ class Suite:
         launch_method: str | None = None,
     ) -> "Suite":
         root, caches = Path(os.path.abspath(conf.benchmark_dir)), Path(conf.env_dir, "setup_cache")
-        return cls(root, caches.resolve(), attributes or {}, launch_method or conf.launch_method)
+        method = launch_method or conf.launch_method
+        return cls(root, caches.resolve(), attributes or {}, method, Adapted.of(conf))
 
     def files(self) -> list[Path]:
         """Those that a worker on another machine needs."""
-        return [self.root]
+        return [self.root, *self.adapted.with_what_they_import()]
 
 
 @functools.cache
@@ -78,7 +82,7 @@ class Workers(Pool):
         self._make_worker = functools.partial(
             AsvWorker, attributes=suite.attributes, root=str(root)
         )
-        self._cache_folder = suite.cache_folder
+        self._cache_folder, self._adapted = suite.cache_folder, suite.adapted
         self._caches: dict[tuple[Any, ...], Reply] = {}
         shutil.rmtree(self._cache_folder, ignore_errors=True)
         left_to_forks = suite_sources.modules_that_read_the_environment(root)
@@ -91,7 +95,9 @@ class Workers(Pool):
         )
 
     def would_fork(self, cases: Sequence[Case]) -> bool:
-        is_asked_for = self._launch_method == "forkserver"
+        """What the asv suite's imports have set in a server would change an adapted file."""
+        is_adapted = any("adapter" in case.about for case in cases)
+        is_asked_for = self._launch_method == "forkserver" and not is_adapted
         return bool(cases) and (is_asked_for or all(case.harness for case in cases))
 
     def _launch_ahead(self, arm: Arm, cases: Sequence[Case], blocks: int) -> None:
@@ -103,7 +109,12 @@ class Workers(Pool):
         require_the_accelerator(arm.python, frozenset(arm.variables.items()))
         keys = {key: case for case in cases if (key := case.about.get("setup_cache_key"))}
         caches = {key: self._cache(arm, key, case) for key, case in keys.items()}
-        make = functools.partial(self._make_worker, caches=caches)
+        make: Any = functools.partial(self._make_worker, caches=caches)
+        if all("adapter" in case.about for case in cases):
+            abouts = {case.benchmark: case.about for case in cases}
+            make = functools.partial(
+                AdaptedWorker, adapted=self._adapted, abouts=abouts, **make.keywords
+            )
         return self.start_worker(make, arm, number, self.would_fork(cases))
 
     def _cache(self, arm: Arm, key: str, case: Case) -> Reply:

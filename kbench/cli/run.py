@@ -9,6 +9,7 @@ from pathlib import Path
 from typing import Any
 
 from ..asv_bridge import guards, project
+from ..asv_bridge.adapters.configuration import Adapted
 from ..asv_bridge.commands import publish
 from ..asv_bridge.progress import notify
 from ..asv_bridge.project import CLONES, find_config
@@ -40,7 +41,7 @@ def _journal(conf: Any, *identity: object) -> Path:
     """Only the same command, on the same suite with the same settings, resumes a run."""
     settings = [os.environ.get(name) for name in ("KBENCH_LARGE", "KBENCH_REMEASURE")]
     digest = hashlib.sha256(repr((identity, settings)).encode())
-    for path in sorted(Path(conf.benchmark_dir).rglob("*")):
+    for path in (*sorted(Path(conf.benchmark_dir).rglob("*")), *Adapted.of(conf).every_file):
         if path.suffix in (".py", ".toml"):
             digest.update(path.read_bytes())
     return Path(conf.env_dir).parent / "unfinished" / digest.hexdigest()[:16]

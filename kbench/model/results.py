@@ -70,7 +70,8 @@ def _kinds() -> dict[str, Any]:
 class Cause:
     """One thing that differs across a step."""
 
-    kind: str  # implementation, program, memory, collectives, native, python or environment
+    # implementation, jit, retrace, program, memory, collectives, native, python or environment
+    kind: str
     text: str
 
 

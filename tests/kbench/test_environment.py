@@ -11,6 +11,7 @@ from asv.plugins.virtualenv import Virtualenv
 
 from kbench import plugin
 from kbench.asv_bridge import environment
+from kbench.asv_bridge.adapters.configuration import Adapted
 from kbench.asv_bridge.workers import Suite, Workers
 from kbench.engine.arms import Arm
 from kbench.engine.runner import admits_one_process
@@ -112,7 +113,7 @@ def test_a_run_stops_if_jax_cannot_reach_the_gpu(environments, tmp_path):
 
 
 def start_a_worker(python, env, folder):
-    workers = Workers(Suite(folder, folder / "caches", {}, None))
+    workers = Workers(Suite(folder, folder / "caches", {}, None, Adapted(folder)))
     workers.start(Arm("", python, given_to_a_worker(env)), 0, [])
 
 

@@ -7,11 +7,13 @@ from ...model.results import Cause
 from ...units import counted, quantity
 from .evidence import Evidence, Function
 from .hlo import Operation
+from .tracing import Traced
 
 SEPARATOR = "; "  # Between the items of a cause's text.
 MOST_FUNCTIONS = 4
 # Of the time that a call has gained, the share for which a function is named.
 TELLING_SHARE = 0.15
+OFTEN = 0.5  # In a call. It stands for every call, with room for a warm-up's share.
 PROFILE_NOISE = 0.05
 # Less than this is bookkeeping, such as a tuple's table.
 TELLING_BYTES = 1024
@@ -27,6 +29,42 @@ def _implementations(a: Evidence, b: Evidence) -> Iterator[Cause]:
     for op, (now, reason) in b.choices.items():
         if (before := a.choices.get(op, (now,))[0]) != now:
             yield Cause("implementation", f"{op} takes {now}, and took {before}: {reason}")
+
+
+def _retraces(a: Evidence, b: Evidence) -> Iterator[Cause]:
+    """The costliest function that a call now traces or compiles. Others mostly lie within it."""
+    before = collections.defaultdict(Traced, a.retraced)
+    more = [
+        (now.seconds - before[name].seconds, name)
+        for name, now in b.retraced.items()
+        if now.traces + now.compilations >= before[name].traces + before[name].compilations + OFTEN
+    ]
+    totals = [sum(x.traces + x.compilations for x in arm.retraced.values()) for arm in (a, b)]
+    if more and totals[1] >= totals[0] + OFTEN:
+        gain, name = max(more)
+        now = b.retraced[name]
+        what = "traced and compiled" if now.compilations else "traced"
+        where = f" ({now.source})" if now.source else ""
+        counts = f"{before[name].traces:.3g} -> {now.traces:.3g} traces"
+        cost = quantity(gain, "seconds")
+        yield Cause("retrace", f"{name}{where} is {what} again on every call: {counts}, {cost}")
+
+
+def _lost_jits(a: Evidence, b: Evidence) -> Iterator[Cause]:
+    """Under jit, a function's Python does not run in a warm call.
+
+    It does if it is traced again, so beside a retrace it counts only if it leads to that.
+    """
+    lost, new = (
+        a.compiled - b.compiled,
+        [x for name, x in b.retraced.items() if name not in a.retraced],
+    )
+    for (path, name), now in b.functions.items():
+        is_new = now.calls >= OFTEN > a.functions.get((path, name), NO_FUNCTION).calls
+        is_eager = not new or any(name in traced.callers for traced in new)
+        if is_new and is_eager and now.is_own and name.rpartition(".")[2] in lost:
+            text = "has lost its jit, and runs operation by operation"
+            yield Cause("jit", f"{name} ({path}:{now.line}) {text}")
 
 
 def _only_in(arm: Evidence, other: Evidence, collectives: bool) -> list[str]:
@@ -127,6 +165,8 @@ def between(
     """The most telling first. `settings` holds each arm's environment variables."""
     found = [
         *_implementations(a, b),
+        *_lost_jits(a, b),
+        *_retraces(a, b),
         *_memory(a, b),
         *_operations(a, b),
         *_native(a, b, native_sources),

@@ -18,7 +18,7 @@ from types import CodeType
 from typing import Any
 
 from ...system import clocks
-from . import hlo
+from . import hlo, tracing
 
 PROFILES, PROFILE_SECONDS = 3, 0.06
 # asv_runner's and kbench's own frames are the same on both arms.
@@ -33,6 +33,7 @@ class Function:
     code: str
     calls: float
     seconds: float
+    is_own: bool = False  # It is the project's or the suite's.
 
 
 @dataclasses.dataclass(frozen=True)
@@ -40,6 +41,8 @@ class Evidence:
     # By op: the implementation, and why it was taken.
     choices: Mapping[str, tuple[str, str]] = dataclasses.field(default_factory=dict)
     programs: Sequence[hlo.Program] = ()
+    compiled: frozenset[str] = frozenset()  # The names of the jitted functions.
+    retraced: Mapping[str, tracing.Traced] = dataclasses.field(default_factory=dict)
     # By file and name.
     functions: Mapping[tuple[str, str], Function] = dataclasses.field(default_factory=dict)
     seconds: float = 0.0  # Of one call under the profiler.
@@ -59,6 +62,15 @@ class Places:
 
     def short(self, path: str) -> str:
         return path.removeprefix(next((x for x in self._roots if path.startswith(x)), ""))
+
+    def own_name(self, path: str) -> str | None:
+        """None for a dependency's file. A commit's environment has links to those."""
+        name = self.short(path)
+        top = path.removesuffix(name) + name.partition(os.sep)[0]
+        is_own = path.startswith(self.own) and not (
+            os.path.islink(top) or name.startswith(MEASURING)
+        )
+        return name if is_own else None
 
 
 @contextlib.contextmanager
@@ -122,6 +134,7 @@ def _profile(sampler: Any, places: Places) -> Evidence:
             max(before.code, _code_digest(code)),
             before.calls + entry.callcount / calls,
             before.seconds + (entry.inlinetime + built_in) / calls,
+            bool(places.own_name(code.co_filename)),
         )
     return Evidence(functions=functions, seconds=seconds / calls, lost=watch.lost * seconds / calls)
 
@@ -130,7 +143,8 @@ def profile(sampler: Any, places: Places) -> Evidence:
     """The least disturbed of a few: one call's seconds, and the functions' parts in it."""
     if hasattr(sampler, "resume"):
         sampler.resume(sampler.calls or 1, 0)  # So that every sample has as many calls.
-    return min((_profile(sampler, places) for _ in range(PROFILES)), key=lambda each: each.seconds)
+    best = min((_profile(sampler, places) for _ in range(PROFILES)), key=lambda each: each.seconds)
+    return dataclasses.replace(best, retraced=tracing.in_a_call(sampler, places.own_name))
 
 
 def loaded_libraries(build: Path | None) -> dict[str, str]:

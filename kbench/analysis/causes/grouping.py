@@ -10,6 +10,8 @@ from .differences import SEPARATOR
 
 OPERATION = re.compile(r"(?P<text>(?:\d+ x )?(?P<name>\S+) .*?)(?: at (?P<source>.+:\d+))?")
 FUNCTION = re.compile(r"(?P<name>.+?) \((?P<source>.+:\d+)\) gained .*")
+OF_JIT = re.compile(r"(?P<name>.+?) \((?P<source>.+:\d+)\) (is traced|has lost).*")
+VERBS = {"retrace": "retraces", "jit": "lost the jit of"}
 NATIVE = re.compile(r".* is built from changed sources: (?P<source>.+)")
 # Results of format 2 hold only the first few operations of a cause.
 CUT_SHORT = re.compile(r"and (\d+) more")
@@ -44,6 +46,8 @@ def _findings(cause: Cause) -> Iterator[tuple[str | None, str, str, str]]:
                 yield source, verb, found["name"], f"{verb}: {text}"
     elif cause.kind == "python" and (found := FUNCTION.fullmatch(cause.text)):
         yield found["source"], "more time in", found["name"], cause.text
+    elif cause.kind in VERBS and (found := OF_JIT.fullmatch(cause.text)):
+        yield found["source"], VERBS[cause.kind], found["name"], cause.text
     elif cause.kind == "native" and (found := NATIVE.fullmatch(cause.text)):
         yield found["source"], "changed native code", "", cause.text
     else:

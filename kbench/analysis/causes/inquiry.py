@@ -9,7 +9,7 @@ from pathlib import Path
 
 from ...engine.arms import Arm
 from ...engine.runner import GivenUp, Runner, Task
-from ...model.cases import Case
+from ...model.cases import COMPILE_TIME, Case
 from ...model.results import Cause
 from ...system import git, settings
 from . import differences
@@ -65,7 +65,9 @@ class Findings:
     def causes(self, repo: Path) -> list[Cause]:
         variables = [_settings(self.a, self.b), _settings(self.b, self.a)]
         sources = _native_sources(repo, self.a, self.b)
-        return differences.between(self.before, self.now, sources, variables)
+        found = differences.between(self.before, self.now, sources, variables)
+        # A compile time is meant to trace on every call.
+        return [x for x in found if x.kind != "retrace" or self.case.kind != COMPILE_TIME]
 
 
 def findings(case: Case, a: Arm, b: Arm, runner: Runner) -> Iterator[Findings]:

@@ -2,21 +2,26 @@
 
 import argparse
 import configparser
+import itertools
 import json
 import os
 import re
 import string
 import tomllib
+from collections.abc import Mapping
 from importlib import metadata
 from pathlib import Path
 
+from ...asv_bridge.adapters.configuration import KEY, recognised
 from ...asv_bridge.environment import VERSION
 from ...asv_bridge.project import CONFIG
 from ...errors import KbenchError
 from ...system import git, safeguards
+from ...units import counted
 from . import github
 
 TEMPLATES, SUITE = Path(__file__).with_name("templates"), Path("benchmarks")
+SPARE_SUITE = Path("asv_benchmarks")
 NOT_THE_LIBRARY = re.compile(r"tests?|docs?|examples?|benchmarks?|scripts|tools|setup|conftest")
 
 
@@ -61,9 +66,12 @@ def _package(project: str) -> str:
     return found[0]
 
 
-def _configuration(project: str, jax: str) -> str:
+def _configuration(project: str, jax: str, adapted: Mapping[str, list[str]]) -> str:
     top = Path(git.run(Path(), "rev-parse", "--show-toplevel"))
     below = {} if top == Path.cwd() else {"repo_subdir": os.path.relpath(Path.cwd(), top)}
+    # With other files in it, asv would import those too.
+    suite = SPARE_SUITE if adapted and SUITE.exists() else SUITE
+    times = r"(?![\w.]*\.(track|peakmem)_)" if adapted else r"[\w.]*\.time_"
     settings = {
         "version": 1,
         "project": project,
@@ -77,37 +85,62 @@ def _configuration(project: str, jax: str) -> str:
         "regressions_thresholds": {
             r"[\w.]*\.track_": 0,
             r"[\w.]*\.peakmem_": 0.05,
-            r"[\w.]*\.time_": 0.1,
+            times: 0.1,
         },
         "regressions_first_commits": {r"limits\.": None},
-        "benchmark_dir": str(SUITE),
+        "benchmark_dir": str(suite),
+        **({KEY: adapted} if adapted else {}),
         **{f"{name}_dir": f".asv/{name}" for name in ("env", "results", "html")},
     }
     lines = (f"    {json.dumps(key)}: {json.dumps(value)}" for key, value in settings.items())
     return "{\n" + ",\n".join(lines) + "\n}\n"
 
 
+def _files(pattern: str) -> list[Path]:
+    """Those below this folder that git does not ignore."""
+    names = git.run(Path(), "ls-files", "-z", "--cached", "--others", "--exclude-standard", pattern)
+    return [path for path in map(Path, names.split("\0")) if path.is_file()]
+
+
+def _advise(config: Path, adapted: Mapping[str, list[str]]) -> KbenchError:
+    """A configuration has comments and an order of its own, so its owner makes the change."""
+    advice = f'{config} exists; add "plugins": [".kbench.plugin"] to it instead'
+    if adapted:
+        moved = {k: [os.path.relpath(x, config.parent) for x in own] for k, own in adapted.items()}
+        advice += f', and for your other benchmarks "{KEY}": {json.dumps(moved)}'
+    return KbenchError(advice + ("" if config.parent == Path() else f"; work in {config.parent}"))
+
+
 def _write_suite(args: argparse.Namespace) -> None:
-    if existing := next(Path().glob(f"{CONFIG}*"), None):
-        raise KbenchError(f'{existing} exists; add "plugins": [".kbench.plugin"] to it instead')
+    adapted = recognised(_files("*.py"))
+    if existing := next(
+        itertools.chain(Path().glob(f"{CONFIG}*"), _files(f":(glob)*/{CONFIG}")), None
+    ):
+        raise _advise(existing, adapted)
     if not any(Path(name).exists() for name in ("pyproject.toml", "setup.py")):
         raise KbenchError("there is no pyproject.toml or setup.py here, so pip cannot build it")
     if not VERSION.fullmatch(jax := args.jax or metadata.version("jax")):
         raise KbenchError(f"--jax is {jax!r}; give a release, such as 0.10.2")
     project = _distribution_name()
-    if not (package := args.package or _package(project)).isidentifier():
-        raise KbenchError(f"{package!r} cannot be imported; name the package with --package")
-    files = {Path(".asv/.gitignore"): "*\n", SUITE / "__init__.py": ""}
-    for template in sorted(TEMPLATES.glob("*.txt")):
-        text = string.Template(template.read_text()).substitute(package=package)
-        files[SUITE / f"{template.stem}.py"] = text
-    files[Path(CONFIG)] = _configuration(project, jax)  # Last, as it marks the work as done.
+    files = {Path(".asv/.gitignore"): "*\n"}
+    if adapted:
+        found = " and ".join(f"{counted(len(x), 'file')} for {key}" for key, x in adapted.items())
+        advice = f"{CONFIG} names {found}. Add what else they import to its matrix"
+    else:
+        if not (package := args.package or _package(project)).isidentifier():
+            raise KbenchError(f"{package!r} cannot be imported; name the package with --package")
+        files[SUITE / "__init__.py"] = ""
+        for template in sorted(TEMPLATES.glob("*.txt")):
+            text = string.Template(template.read_text()).substitute(package=package)
+            files[SUITE / f"{template.stem}.py"] = text
+        advice = f"Put a call of {package} into {SUITE}/example.py"
+    files[Path(CONFIG)] = _configuration(project, jax, adapted)  # Last: it marks the work as done.
     for path, text in files.items():
         if is_new := not os.path.lexists(path):
             path.parent.mkdir(exist_ok=True)
             safeguards.write_text(path, text)
         print("Wrote" if is_new else "Kept", path)
-    print(f"\nJAX is pinned at {jax}. Put a call of {package} into {SUITE}/example.py, and then:")
+    print(f"\nJAX is pinned at {jax}. {advice}, and then:")
     print("  kbench run HEAD~3..HEAD")
 
 

@@ -1,0 +1,68 @@
+import contextlib
+import os
+import sys
+import textwrap
+import types
+
+import pytest
+
+
+class Project:
+    """Adapted files in a folder, measured by real workers on this interpreter. Nothing is built."""
+
+    def __init__(self, home):
+        self.home, self.events = home, home / "events"
+        self.conf = types.SimpleNamespace(
+            project="none", benchmark_dir="none", env_dir="env", launch_method=None, kbench={}
+        )
+
+    def write(self, name, text, adapter=None):
+        (self.home / name).parent.mkdir(parents=True, exist_ok=True)
+        note = f"def note(*words):\n    print(*words, file=open({str(self.events)!r}, 'a'))\n"
+        (self.home / name).write_text(note * name.endswith(".py") + textwrap.dedent(text))
+        if adapter:
+            self.conf.kbench.setdefault(adapter, []).append(name)
+
+    def noted(self):
+        lines = self.events.read_text().splitlines()
+        self.events.unlink()
+        return lines
+
+    def _arm(self, **variables):
+        from kbench.engine.arms import Arm
+
+        own = {k: x for k, x in os.environ.items() if not k.startswith("PYTEST_")}
+        return Arm("", sys.executable, own | variables)
+
+    def _runner(self):
+        from kbench.asv_bridge import runners
+
+        return runners.opened(self.conf, "cpu")
+
+    def cases(self):
+        from kbench.asv_bridge import suite
+
+        with self._runner() as runner:
+            reply = suite.listed(self.conf, runner, self._arm())
+        assert reply.ok, reply.value
+        return {x.name: x for x in suite.Selection(self.conf, reply.value, None).cases()}
+
+    def measure(self):
+        """By the last part of its name, each case's seconds, or its status and why it ended."""
+        from kbench.engine.blocks import Block
+        from kbench.model.cases import cause_in
+
+        found, arm = {}, self._arm()
+        with self._runner() as runner:
+            for name, case in self.cases().items():
+                (block := Block(runner, [job := (case, arm)], 0)).take([], None)
+                ending = block.endings.get(job)
+                value = (ending.status, cause_in(ending.value)) if ending else block.values[job]
+                found[name.removeprefix(case.benchmark.rpartition(".")[0] + ".")] = value
+        return found
+
+
+@pytest.fixture
+def project(tmp_path):
+    with contextlib.chdir(tmp_path):
+        yield Project(tmp_path)
