@@ -11,27 +11,29 @@ from pathlib import Path, PurePath
 from typing import Any
 
 from asv import util
+from asv.console import log
 from asv.environment import get_environments
 from asv.repo import get_repo
 
 from ..engine.arms import Arm
 from ..engine.deduplication import content_digest, digest
 from ..errors import KbenchError
-from ..system import safeguards
+from ..system import dependencies, safeguards
 from ..system.prefixes import CHECKOUT, Prefix, dependency_files, files_in, recorded_files
 from ..system.processes import KBENCH
 from ..system.settings import variables
 from . import requirements
 from .adapters.configuration import Adapted
-from .environment import build_cause, worker_variables
+from .build_steps import build_cause
+from .environment import worker_variables
 
 # Of the stored builds. Those of another layout are made again.
-LAYOUT = 2
+LAYOUT = 3
 KEPT_COMMITS = 64
 # What asv, conda and kbench keep in an environment for themselves.
 NOT_INSTALLED = (
     *(CHECKOUT, "asv-build-cache", "asv-env-info.json", "asv-install-status.json", "conda-meta"),
-    *("builds", "commits", "failed-builds", "pins.txt"),
+    *("builds", "commits", "failed-builds", "pins.txt", dependencies.FOLDER),
 )
 DESCRIBE = """
 import json, os, sys, sysconfig
@@ -118,15 +120,9 @@ class Builder:
             shutil.rmtree(link.resolve())  # It is damaged, which is not the commit's doing.
         if not (link.exists() and checkout.exists()):
             safeguards.require_disk_space(self._folder)
-            with contextlib.suppress(util.ProcessError):
-                self.env.install_project(self._conf, get_repo(self._conf), commit)
-            if self.env.installed_commit_hash != commit:
+            if not self._build(commit, link, prefix):
                 safeguards.require_disk_space(self._folder)  # Then the commit is not to blame.
                 return None
-            self._links.mkdir(parents=True, exist_ok=True)
-            link.unlink(missing_ok=True)
-            self._keep_checkout(commit, checkout)
-            link.symlink_to(self._keep_build(prefix.packages))
         for used in (link, prefix.path):
             os.utime(used)
         build = link.resolve()
@@ -136,6 +132,35 @@ class Builder:
         if wheels := self.env._cache.get_cache_dir(commit):
             named["ASV_BUILD_CACHE_DIR"] = wheels
         return self._arm(title, commit=commit, build=build, prefix=prefix, build_variables=named)
+
+    def _dependencies(self, packages: PurePath) -> dependencies.Dependencies:
+        installed = requirements.installed_project(self._conf.project, self._packages)
+        project = installed.name if installed else self._conf.project
+        return dependencies.Dependencies(self._root, packages, project)
+
+    def _restore_dependencies(self, packages: PurePath) -> None:
+        shared = self._dependencies(packages)
+        shared.keep_new_ones()
+        if shared.restore():
+            self.env._set_installed_commit_hash(None)
+
+    def _build(self, commit: str, link: Path, prefix: Prefix) -> bool:
+        self._restore_dependencies(prefix.packages)  # The last install may have been killed.
+        with contextlib.suppress(util.ProcessError):
+            self.env.install_project(self._conf, get_repo(self._conf), commit)
+        is_built = self.env.installed_commit_hash == commit
+        own = self._dependencies(prefix.packages).changed()
+        if is_built and (moved := requirements.moved_pins(own, self.env.requirements)):
+            cause, is_built = f"its install command has replaced the matrix's {moved}", False
+            getattr(self.env, "unbuilt", {})[commit] = cause
+            log.error(f"{commit[:8]} does not build: {cause}")
+        if is_built:
+            self._links.mkdir(parents=True, exist_ok=True)
+            link.unlink(missing_ok=True)
+            self._keep_checkout(commit, prefix.path / CHECKOUT)
+            link.symlink_to(self._keep_build(prefix.packages, [*filter(None, own.values())]))
+        self._restore_dependencies(prefix.packages)
+        return is_built
 
     def without_project(self) -> Arm:
         """Nothing is built, and the project may not be imported."""
@@ -153,7 +178,7 @@ class Builder:
         shutil.rmtree(target, ignore_errors=True)
         shutil.copytree(source, target, symlinks=True, copy_function=os.link)
 
-    def _keep_build(self, packages: PurePath) -> Path:
+    def _keep_build(self, packages: PurePath, replaced: Sequence[metadata.Distribution]) -> Path:
         """Copies every file that no shared dependency owns, whichever command installed it."""
         project = self._conf.project
         installed = requirements.installed_project(project, self._packages)
@@ -163,11 +188,8 @@ class Builder:
                 f"asv's install command left no copy of {project} in {self._packages}; "
                 "commits are measured together, so it must install a wheel"
             )
-        bounded = [
-            *requirements.bounded_dependencies(installed, self._packages, self.env.requirements)
-        ]
-        shared = dependency_files(self._root, packages, (x.name for x in (installed, *bounded)))
-        linked = set().union(*(recorded_files(self._root, each) for each in bounded))
+        shared = dependency_files(self._root, packages, (x.name for x in (installed, *replaced)))
+        linked = set().union(*(recorded_files(self._root, each) for each in replaced))
         passed_over = {*NOT_INSTALLED, *(str(packages / name) for name in self._replaced)}
         own = set(files_in(self._root, passed_over | shared))
         with tempfile.TemporaryDirectory(dir=self._folder) as scratch:

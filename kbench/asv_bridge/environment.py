@@ -7,25 +7,21 @@ import os
 import re
 import subprocess
 from collections.abc import Callable, Iterator, Mapping
-from pathlib import Path
 from typing import Any
 
 from asv import util
 from asv.console import log
+from asv.plugins.uv import Uv
 from asv.plugins.virtualenv import Virtualenv
 
 from ..errors import KbenchError
-from ..system import cuda_driver, hardware, safeguards, settings
-from ..system.processes import ending
+from ..system import cuda_driver, hardware, settings
 from . import clusters, requirements
+from .build_steps import BuildSteps, build_cause
 
 OLDEST_JAX = (0, 7, 0)
 FIRST_JAX_WITHOUT_PYTHON_311 = (0, 11, 0)
 NEWER_PYTHONS = ("3.12", "3.13", "3.14")
-SHORTAGE = re.compile(
-    "No space left|Disk quota exceeded|Cannot allocate memory|out of memory|Killed signal"
-)
-LONGEST_CAUSE = 200
 # Set for a suite that has results from plain asv. Its CPU series go on under their old names.
 UNLABELLED = "KBENCH_UNLABELLED_HISTORY"
 VERSION = re.compile(r"\d+\.\d+\.\d+(\.\d+|\.dev\d{8})?")
@@ -157,78 +153,14 @@ def worker_variables(env: Any, inherited: Mapping[str, str]) -> dict[str, str]:
     return variables | {"KBENCH_DEVICE": platform, "KBENCH_PINNED_JAX": pinned}
 
 
-def build_cause(output: str) -> str:
-    """A shortage, the compiler's first error, Python's last, or else the last line."""
-    lines = [line.strip() for line in output.strip().splitlines()]
-    shortages = filter(SHORTAGE.search, lines)
-    compilers = (
-        x
-        for x in lines
-        if re.search(r":\d+: (fatal )?error: |undefined reference|^ERROR: Cannot install", x)
-    )
-    pythons = (x for x in lines[::-1] if re.match(r"[\w.]+(Error|Exception)\b", x))
-    # pip sums up after the last line of a back end's own output.
-    own = (a for a, b in itertools.pairwise(lines) if b == "[end of output]")
-    return next(itertools.chain(shortages, compilers, pythons, own, lines[-1:]), "")[:LONGEST_CAUSE]
-
-
 class NotInstallable(KbenchError):
     """pip cannot give an environment its packages."""
 
 
-class BuildFailure(util.ProcessError):
-    def __str__(self) -> str:
-        return f"{self.args[0][:8]} does not build: {self.stderr}"
-
-
-class JaxVirtualenv(Virtualenv):
+class JaxVirtualenv(BuildSteps, Virtualenv):
     """Installs JAX once, with its extra: asv's own parser reads `jax[cuda13]` as `jax==13`."""
 
     tool_name = "virtualenv"
-
-    @functools.cached_property
-    def unbuilt(self) -> dict[str, str]:
-        """Why each commit that has failed to build did so."""
-        return {}
-
-    def run_executable(self, executable: str, args: list[str], **kwargs: Any) -> Any:
-        """asv would print all the output of a command that fails."""
-        return super().run_executable(executable, args, **{"display_error": False} | kwargs)
-
-    def install_project(self, conf: Any, repo: Any, commit: str) -> None:
-        """Gives a failure in one line, and never lays the machine's trouble on the commit."""
-        if commit in self.unbuilt:
-            raise BuildFailure([commit], 1, "", self.unbuilt[commit])
-        was_cached = self._cache.get_cache_dir(commit) is not None
-        try:
-            return super().install_project(conf, repo, commit)
-        except util.ProcessError as error:
-            failure = error
-        if was_cached:  # The wheel may be damaged.
-            self._cache._remove_cache_dir(commit)
-            return self.install_project(conf, repo, commit)
-        safeguards.require_disk_space(Path(self._path))
-        output = f"{failure.stdout}\n{failure.stderr}"
-        saved = Path(self._path, "failed-builds", f"{commit[:8]}.log")
-        saved.parent.mkdir(exist_ok=True)
-        safeguards.write_text(saved, output)
-        stopped = failure.retcode < 0 and failure.retcode != util.TIMEOUT_RETCODE
-        if stopped or Path(failure.args[0]).name == "git" or SHORTAGE.search(output):
-            cause = ending(failure.retcode) if stopped else build_cause(output)
-            raise KbenchError(f"this machine could not build {commit[:8]}: {cause}; see {saved}")
-        self.unbuilt[commit] = build_cause(output) or str(failure)
-        log.error(f"{commit[:8]} does not build: {self.unbuilt[commit]}; see {saved}")
-        raise BuildFailure([commit], 1, "", self.unbuilt[commit])
-
-    def _interpolate_and_run_commands(
-        self, commands: Any, default_cwd: str, extra_env: dict[str, str] | None = None
-    ) -> None:
-        """No commit's requirements, and no install command, may replace what the matrix pins."""
-        if commands is self._install_command:
-            (pins := Path(self._path, "pins.txt")).write_text(requirements.pins(self.requirements))
-            constraints = [pins.absolute().as_uri(), *os.environ.get("PIP_CONSTRAINT", "").split()]
-            extra_env = {**(extra_env or {}), "PIP_CONSTRAINT": " ".join(constraints)}
-        super()._interpolate_and_run_commands(commands, default_cwd, extra_env)
 
     def _setup(self) -> None:
         try:
@@ -254,3 +186,7 @@ class JaxVirtualenv(Virtualenv):
             log.debug(output)
             cause = (re.findall(r"^ERROR: (.*)", output, re.MULTILINE) or [output.strip()])[-1]
             raise NotInstallable(f"could not install {' '.join(wanted)}: {cause}")
+
+
+class UvEnvironment(BuildSteps, Uv):
+    tool_name = "uv"

@@ -12,6 +12,7 @@ from asv.console import log
 from asv.repo import NoSuchNameError
 from asv.results import get_existing_hashes
 
+from ..errors import KbenchError
 from ..system import git
 from .progress import notify
 
@@ -51,6 +52,16 @@ class Options:
         self.began = self.resumes or round(1000 * time.time())
 
 
+def require_branches(conf: Any, repo: Any) -> None:
+    """asv would end in a traceback, and only once all is measured."""
+    for name in map(repo.get_branch_name, conf.branches) if conf.dvcs != "none" else ():
+        if name != "HEAD" and not git.exists(Path(repo._path), name):
+            raise KbenchError(
+                f"asv follows the branch {name!r}, and the repository has none; create it, or "
+                'set "branches" in asv.conf.json, for example to ["HEAD"]'
+            )
+
+
 def choose_commits(conf: Any, repo: Any, options: Options) -> list[str]:
     """As asv reads a range, newest first."""
     spec, measured = options.range_spec, None
@@ -59,6 +70,7 @@ def choose_commits(conf: Any, repo: Any, options: Options) -> list[str]:
     elif spec == "EXISTING":
         commits = get_existing_hashes(conf.results_dir)
     elif spec in ("NEW", "ALL"):
+        require_branches(conf, repo)
         measured = get_existing_hashes(conf.results_dir) if spec == "NEW" else None
         commits = repo.get_new_branch_commits(conf.branches, measured or [])
     elif spec == "TAGS":

@@ -20,6 +20,7 @@ from asv.commands.rm import Rm
 from asv.commands.run import Run
 from asv.commands.show import Show
 from asv.machine import Machine
+from asv.plugins.uv import Uv
 from asv.plugins.virtualenv import Virtualenv
 
 from ..system import safeguards
@@ -50,6 +51,7 @@ PATCHES: list[tuple[Any, str, Any]] = [
     (asv.environment, "iter_matrix", Around(environment.with_chosen_jax)),
     (asv.environment, "_parse_matrix_entries", Around(environment.with_labels)),
     (Virtualenv, "tool_name", "plain-virtualenv"),  # Leaves its name to JaxVirtualenv.
+    (Uv, "tool_name", "plain-uv"),
     # Two helpers that most commands use.
     (util, "write_json", Around(safeguards.write_atomically)),
     (util, "human_value", Around(values.human_value)),

@@ -2,7 +2,7 @@
 
 import re
 import shlex
-from collections.abc import Iterator, Mapping
+from collections.abc import Mapping
 from importlib import metadata
 from pathlib import Path
 
@@ -10,7 +10,7 @@ from packaging.requirements import Requirement
 from packaging.utils import canonicalize_name
 
 from ..system.processes import KBENCH
-from ..system.settings import OF_JAX, is_jax
+from ..system.settings import is_jax
 
 PINNED = dict(re.findall(r"^(\w+)==(.*)", (KBENCH / "requirements.txt").read_text(), re.MULTILINE))
 BUILD_TOOLS = ("setuptools>=70.1", "wheel")
@@ -74,13 +74,12 @@ def installed_project(name: str, packages: str) -> metadata.Distribution | None:
     return metadata.Distribution.at(newest.parent) if newest else None
 
 
-def bounded_dependencies(
-    project: metadata.Distribution, packages: str, matrix: Mapping[str, str]
-) -> Iterator[metadata.Distribution]:
-    """Those whose version the commit restricts, so that installing another may replace them."""
-    for requirement in map(Requirement, project.requires or ()):
-        name = canonicalize_name(requirement.name)
-        is_optional = "extra" in str(requirement.marker)
-        is_shared = OF_JAX.fullmatch(name) or name in map(_name, matrix)
-        if requirement.specifier and not (is_optional or is_shared):
-            yield from metadata.distributions(name=name, path=[packages])
+def moved_pins(
+    changed: Mapping[str, metadata.Distribution | None], matrix: Mapping[str, str]
+) -> str:
+    """Such as "jax==0.10.2 with 0.9.0". Results would be filed under a version that did not run."""
+    return ", ".join(
+        f"{pin} with {now.version}"
+        for pin in map(Requirement, pins(matrix).splitlines())
+        if (now := changed.get(pin.name)) and not pin.specifier.contains(now.version, True)
+    )

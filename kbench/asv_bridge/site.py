@@ -30,6 +30,7 @@ from ..store import reading
 from ..store.reading import Benchmark, Stored
 from ..system import git
 from . import site_pages
+from .options import require_branches
 from .progress import notify
 from .site_pages import View
 
@@ -37,10 +38,13 @@ ASVS_PAGES = Path(asv.__file__).with_name("www")
 
 
 def repository(conf: Config) -> Any:
+    """With all the branches that the site is to show."""
     try:
-        return get_repo(conf)
+        repo = get_repo(conf)
     except util.UserError:
         raise KbenchError(f"{Path(conf.repo).resolve()} is not a git repository") from None
+    require_branches(conf, repo)
+    return repo
 
 
 def first_branch(conf: Config) -> tuple[Path, str]:
@@ -154,7 +158,7 @@ def _write_data(conf: Config, stored: Stored) -> None:
 
 def _require_commits_on_a_branch(conf: Config, stored: Stored) -> None:
     """After a rebase, asv would replace a good site with an empty one."""
-    repo, measured = get_repo(conf), {each.commit_hash for each in stored.results}
+    repo, measured = repository(conf), {each.commit_hash for each in stored.results}
     if all(measured.isdisjoint(repo.get_branch_commits(branch)) for branch in conf.branches):
         names = " or ".join(map(repo.get_branch_name, conf.branches))
         raise KbenchError(f"no result is of a commit on {names}; run `kbench run`")

@@ -15,6 +15,7 @@ from ..engine.arms import Arm
 from ..errors import KbenchError
 from ..system import git
 from . import building, environment
+from .build_steps import build_cause
 
 
 class Commits(Timeline):
@@ -54,7 +55,7 @@ def _published(good: str, bad: str) -> Iterator[str]:
         text=True,
     )
     if not (listed := re.search(r"^Available versions: (.*)", done.stdout, re.MULTILINE)):
-        raise KbenchError(f"pip cannot list JAX's releases: {environment.build_cause(done.stderr)}")
+        raise KbenchError(f"pip cannot list JAX's releases: {build_cause(done.stderr)}")
     return filter(environment.VERSION.fullmatch, listed[1].split(", "))
 
 

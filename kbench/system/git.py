@@ -36,7 +36,7 @@ def run(repo: Path, *args: str) -> str:
     return done.stdout.strip()
 
 
-def _exists(repo: Path, revision: str) -> bool:
+def exists(repo: Path, revision: str) -> bool:
     try:
         run(repo, "rev-parse", "--verify", "--quiet", "--end-of-options", f"{revision}^{{commit}}")
     except KbenchError:
@@ -57,7 +57,7 @@ def _unknown(repo: Path, revision: str) -> KbenchError:
 
 
 def resolve(repo: Path, revision: str) -> str:
-    if not _exists(repo, revision):
+    if not exists(repo, revision):
         raise _unknown(repo, revision)
     return run(repo, "rev-parse", "--verify", "--end-of-options", f"{revision}^{{commit}}")
 
@@ -75,10 +75,10 @@ def commits(repo: Path, spec: str, notify: Callable[[str], None]) -> list[str]:
             raise
     ends = [end.removesuffix("^!") or "HEAD" for end in re.split(r"\.{2,3}", words[0], maxsplit=1)]
     start, end = ends[0], ends[-1]
-    if not _exists(repo, end):
+    if not exists(repo, end):
         raise _unknown(repo, end)
     shallow = run(repo, "rev-parse", "--is-shallow-repository") == "true"
-    if shallow or len(ends) == 1 or not _exists(repo, _without_ancestry(start)):
+    if shallow or len(ends) == 1 or not exists(repo, _without_ancestry(start)):
         raise _unknown(repo, start)
     found = run(repo, "rev-list", "--first-parent", end, "--").split()
     notify(f"{spec} is longer than the history; taking all {len(found)} commits")
@@ -121,6 +121,34 @@ def working_tree(repo: Path) -> str:
         if tree == run(repo, "rev-parse", "HEAD^{tree}"):
             return head
         return run(repo, "commit-tree", "--no-gpg-sign", "-p", head, "-m", "The working tree", tree)
+
+
+def _add_submodules(checkout: Path, modules: Path) -> None:
+    """Each comes from the user's own copy in `modules`, if that has its commit."""
+    if not (checkout / ".gitmodules").exists():
+        return
+    for entry in run(checkout, "config", "--file=.gitmodules", "--null", "--list").split("\0"):
+        key, _, path = entry.partition("\n")
+        if not key.endswith(".path") or not (tree := run(checkout, "ls-tree", "HEAD", "--", path)):
+            continue
+        name = key.removeprefix("submodule.").removesuffix(".path")
+        settings = ["-c", "protocol.file.allow=always"]
+        if (own := modules / name).is_dir() and exists(own, tree.split()[2]):
+            run(checkout, "config", f"submodule.{name}.url", str(own))
+        run(checkout, *settings, "submodule", "update", "--init", "--checkout", "--", path)
+        _add_submodules(checkout / path, own / "modules")
+
+
+def check_out_with_own_submodules(repo: Path, commit: str, target: Path) -> bool:
+    """Makes `target` anew. It does nothing, and returns False, if `repo` holds no submodule."""
+    modules = (repo / run(repo, "rev-parse", "--git-common-dir")).resolve() / "modules"
+    if not modules.is_dir():
+        return False
+    shutil.rmtree(target, ignore_errors=True)
+    run(repo, "clone", "--quiet", "--shared", "--no-checkout", "--", ".", str(target))
+    run(target, "checkout", "--quiet", "--detach", commit)
+    _add_submodules(target, modules)
+    return True
 
 
 def clone(url: str, parent: Path) -> Path:

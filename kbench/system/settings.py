@@ -31,8 +31,6 @@ PROJECT = "KBENCH_PROJECT"
 SCHEDULER, WORKERS, WAIT = "KBENCH_SCHEDULER", "KBENCH_WORKERS", "KBENCH_WAIT"
 # The label of a worker that has a part of its host, and so of its memory bandwidth and caches.
 SHARE = "KBENCH_SHARE"
-# These are the environment's, and the same for all of its builds.
-OF_JAX = re.compile(r"jax|jaxlib|jax-(cuda|rocm).*|numpy|scipy|ml-dtypes|opt-einsum")
 NO_TUNING = "off"
 # These change what is built, so they get an environment of their own.
 BUILD_SETTINGS = ("CXX", "CXXFLAGS")

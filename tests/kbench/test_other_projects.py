@@ -85,7 +85,7 @@ def project(tmp_path, tmp_path_factory, tools):
 @pytest.mark.slow
 def test_from_init_to_a_blamed_commit_and_a_report(project):
     first = project.version("Start")
-    project.version("Take a newer six", six="1.17.0")
+    newer = project.version("Take a newer six", six="1.17.0")
     slow = project.version("Sort for no reason", SORTS)
     assert "Wrote asv.conf.json" in project.run("kbench", "init")
     page = (ROOT / "docs/other-projects.md").read_text()
@@ -98,8 +98,10 @@ def test_from_init_to_a_blamed_commit_and_a_report(project):
     (environment,) = project.path.glob(".asv/env/*/builds")
     config = json.loads((project.path / "asv.conf.json").read_text())
     assert list(environment.parent.glob(f"lib/*/*/jax-{config['matrix']['req']['jax'][0]}.*"))
-    held = {path.name for path in environment.glob("*/lib/*/*/six-*")}
-    assert held == {"six-1.16.0.dist-info", "six-1.17.0.dist-info"}, "each commit keeps its own"
+    ran = {x.parts[-5][:8]: x.name for x in environment.parent.glob("commits/*/lib/*/*/six-*")}
+    assert [ran[x[:8]] for x in (first, newer, slow)] == [
+        f"six-1.{x}.0.dist-info" for x in (16, 17, 16)
+    ]
     assert re.search(r"\| \+ .*RmsNorm", project.run("asv", "compare", "HEAD~1", "HEAD"))
 
     case = r"RmsNorm.time_to_completion.*default"

@@ -21,7 +21,7 @@ from ..arms import Arm
 from ..runner import GivenUp, Runner, Task, nothing
 from . import agent, connection, leases, seats
 from .messages import AtTheClient
-from .parcels import Dependencies, Files, Parcel
+from .parcels import Environment, Files, Parcel
 from .pool import ANSWER_SECONDS, POLL_SECONDS, Member, WorkerPool
 from .replay import TaskLog
 
@@ -53,7 +53,7 @@ class Dispatcher:
     def objection(self, member: Member, parcels: Iterable[Parcel]) -> str:
         """Why that worker cannot lend what these need, if it cannot."""
         offer = member.seat.offer
-        for needed in (x for x in parcels if isinstance(x, Dependencies) and not self.is_local):
+        for needed in (x for x in parcels if isinstance(x, Environment) and not self.is_local):
             own = {**offer.packages, "Python": offer.python.rpartition(".")[0]}
             wanted = dict(needed.lent) | {"Python": needed.python}
             if other := seats.differences(own, wanted, wanted):
@@ -78,14 +78,14 @@ class Stage:
         return len(self._pool.members.keys() - self._passed_over)
 
     def _parcels(
-        self, task: Task, arms: Sequence[Arm], shared: dict[Path, Dependencies]
+        self, task: Task, arms: Sequence[Arm], shared: dict[Path, Environment]
     ) -> Iterator[Parcel]:
         yield self._suite
         for arm in arms:
             if not (prefix := arm.prefix) or (prefix.shared / "conda-meta").exists():
                 raise KbenchError("a cluster needs an environment of the type virtualenv or uv")
             if prefix.shared not in shared:
-                shared[prefix.shared] = Dependencies.of(prefix, self._dispatcher.is_local)
+                shared[prefix.shared] = Environment.of(prefix, self._dispatcher.is_local)
             yield shared[prefix.shared]
             if arm.build:
                 yield Files((arm.build,), prefix.shared)

@@ -18,11 +18,13 @@ from importlib import metadata
 from pathlib import Path
 from typing import Any
 
-from ...system import prefixes, settings
+from ...system import prefixes
 from ...system.prefixes import Prefix
 from ..deduplication import digest
 
-OF_A_PLUGIN = re.compile(r"nvidia-.*|libtpu.*")
+OF_JAX = re.compile(
+    r"jax|jaxlib|(jax-cuda|jax-rocm|nvidia-|libtpu).*|numpy|scipy|ml-dtypes|opt-einsum"
+)
 
 
 def mirrored(path: Path, folder: Path) -> Path:
@@ -36,8 +38,7 @@ def _name(distribution: metadata.Distribution) -> str:
 def _of_jax(places: Sequence[str]) -> dict[str, metadata.Distribution]:
     """Of two with one name, the one that Python would import."""
     found = ((_name(x), x) for x in reversed([*metadata.distributions(path=list(places))]))
-    patterns = settings.OF_JAX, OF_A_PLUGIN
-    return {name: x for name, x in found if any(each.fullmatch(name) for each in patterns)}
+    return {name: x for name, x in found if OF_JAX.fullmatch(name)}
 
 
 def jax_versions(places: Sequence[str] = ()) -> dict[str, str]:
@@ -84,7 +85,7 @@ class Files:
 
 
 @dataclasses.dataclass(frozen=True)
-class Dependencies:
+class Environment:
     """What the builds of one environment share. Building another commit may change it."""
 
     prefix: Prefix
@@ -94,7 +95,7 @@ class Dependencies:
     is_at_hand: bool  # The worker can read the client's environment, and borrows from that.
 
     @classmethod
-    def of(cls, prefix: Prefix, is_at_hand: bool) -> "Dependencies":
+    def of(cls, prefix: Prefix, is_at_hand: bool) -> "Environment":
         packages = prefix.shared / prefix.packages
         project = prefixes.normalized(prefix.project)
         others = (x for x in metadata.distributions(path=[str(packages)]) if _name(x) != project)
@@ -129,4 +130,4 @@ class Dependencies:
             yield from (packages / top for top in tops - {os.pardir, "__pycache__"})
 
 
-Parcel = Files | Dependencies
+Parcel = Files | Environment
