@@ -76,7 +76,8 @@ class Progress:
             if _has_changed(old, new)
         ]
         if failed := [arm for arm, result in ran.items() if result.value is None]:
-            where = (failed[0].commit or "this commit")[:8] + (" and later" if failed[1:] else "")
+            more = f" and {len(failed) - 1} more" if failed[1:] else ""
+            where = (failed[0].commit[:8] or "this commit") + more
             notes.append(f"failed at {where}: {cause_in(ran[failed[0]].cause)[:200]}")
         lost = [arm for arm, result in results.items() if result.is_lost]
         notes += [f"lost at {x.commit[:8]}: {results[x].cause[:200]}" for x in lost[:1]]

@@ -233,7 +233,8 @@ class AsvWorker(Worker):
     def evidence(self, name: str, index: int) -> evidence.Evidence:
         """What it took to run the case."""
         build = self._arm.packages
-        places = evidence.Places(build, *self._own_folders)
+        project = self._arm.prefix.project if self._arm.prefix else ""
+        places = evidence.Places(build, project, *self._own_folders)
         sampler = self._samplers.get((name, index))
         profiled = evidence.profile(sampler, places) if sampler else evidence.Evidence()
         libraries = evidence.loaded_libraries(build)  # Before asking for choices can load one.

@@ -159,6 +159,11 @@ def _python(a: Evidence, b: Evidence, explained: bool) -> Iterator[Cause]:
         yield Cause("python", f"Python calls rose from {totals[0]:,} to {totals[1]:,}: {named}")
 
 
+def is_another_jax(cause: Cause) -> bool:
+    """Then most other differences follow from that one."""
+    return cause.kind == "environment" and cause.text.startswith("jax ")
+
+
 def between(
     a: Evidence, b: Evidence, native_sources: Sequence[str], settings: Sequence[Mapping[str, str]]
 ) -> list[Cause]:
@@ -173,4 +178,5 @@ def between(
     ]
     around = _changes(a.packages, b.packages), _changes(*settings)
     found += _python(a, b, explained=bool(found or any(around)))
-    return [*found, *(Cause("environment", _listed(changes)) for changes in around if changes)]
+    found += (Cause("environment", _listed(changes)) for changes in around if changes)
+    return sorted(found, key=lambda cause: not is_another_jax(cause))

@@ -55,8 +55,11 @@ class Evidence:
 class Places:
     """Names a file as the repository or the package does, so that two arms' names agree."""
 
-    def __init__(self, *own: Path | None) -> None:
-        self.own = tuple(f"{folder}{os.sep}" for folder in own if folder)
+    def __init__(self, build: Path | None, project: str, *suites: Path) -> None:
+        self._suites = tuple(f"{folder}{os.sep}" for folder in suites)
+        self.own = (*self._suites, *([f"{build}{os.sep}"] if build else []))
+        installed = metadata.distributions(name=project, path=[str(build)]) if build else ()
+        self._of_the_project = {str(file) for each in installed for file in each.files or ()}
         others = [*filter(os.path.isabs, sys.path), sysconfig.get_path("stdlib")]
         self._roots = sorted([*self.own, *(x + os.sep for x in others)], key=len, reverse=True)
 
@@ -64,12 +67,10 @@ class Places:
         return path.removeprefix(next((x for x in self._roots if path.startswith(x)), ""))
 
     def own_name(self, path: str) -> str | None:
-        """None for a dependency's file. A commit's environment has links to those."""
+        """For a file of the project or the suite. A suite's folder may hold the environment."""
         name = self.short(path)
-        top = path.removesuffix(name) + name.partition(os.sep)[0]
-        is_own = path.startswith(self.own) and not (
-            os.path.islink(top) or name.startswith(MEASURING)
-        )
+        is_suites = path.startswith(self._suites) and "site-packages" not in Path(path).parts
+        is_own = name in self._of_the_project or (is_suites and not name.startswith(MEASURING))
         return name if is_own else None
 
 

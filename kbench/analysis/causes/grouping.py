@@ -6,7 +6,7 @@ from collections.abc import Iterator, Sequence
 
 from ...model.results import Cause
 from ..steps import Step
-from .differences import SEPARATOR
+from .differences import SEPARATOR, is_another_jax
 
 OPERATION = re.compile(r"(?P<text>(?:\d+ x )?(?P<name>\S+) .*?)(?: at (?P<source>.+:\d+))?")
 FUNCTION = re.compile(r"(?P<name>.+?) \((?P<source>.+:\d+)\) gained .*")
@@ -55,10 +55,12 @@ def _findings(cause: Cause) -> Iterator[tuple[str | None, str, str, str]]:
 
 
 def by_source(steps: Sequence[Step]) -> list[Group]:
-    """Sources come first, in the order of the steps that point to them."""
+    """Another implementation or JAX comes first. Sources follow, in the order of their steps."""
     groups: dict[str, Group] = {}
+    leading = {"implementation"}
     for step in steps:
         for cause in step.causes or (step.twin and step.twin.causes) or ():
+            leading |= {cause.kind} if is_another_jax(cause) else set()
             for source, verb, name, text in _findings(cause):
                 title = source or cause.kind
                 group = groups.setdefault(title, Group(title, is_source=bool(source)))
@@ -68,4 +70,4 @@ def by_source(steps: Sequence[Step]) -> list[Group]:
                 if name or len(group.cases) == 1:
                     names = group.gists.setdefault(verb, [])
                     names += [name] if name and name not in names else []
-    return sorted(groups.values(), key=lambda x: (x.title != "implementation", not x.is_source))
+    return sorted(groups.values(), key=lambda x: (x.title not in leading, not x.is_source))
