@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING, Any
 
 from asv.machine import Machine
 
+from ..engine.cluster.replay import TaskLog
 from ..errors import KbenchError
 from ..system import hardware, settings
 from ..units import counted
@@ -72,7 +73,10 @@ def joined(conf: Any) -> Iterator[None]:
         if (package := str(error.name).partition(".")[0]) not in EXTRA:
             raise
         raise KbenchError(f"{package} is missing; install kernellib's extra [cluster]") from None
-    with client.connected(address, count, Machine.get_defaults, patience, notify) as dispatcher:
+    log = TaskLog(log_path(conf))
+    with client.connected(
+        address, count, Machine.get_defaults, patience, log, notify
+    ) as dispatcher:
         pool = dispatcher.pool
         say(f"The pool has {counted(len(pool.members), 'worker')}, each with {pool.kind}")
         _joined.append(dispatcher)
@@ -80,5 +84,3 @@ def joined(conf: Any) -> Iterator[None]:
             yield
         finally:
             _joined.clear()
-        if any(wave.tasks for wave in dispatcher.log.waves):
-            dispatcher.log.write(log_path(conf))

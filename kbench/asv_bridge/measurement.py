@@ -168,9 +168,10 @@ class Measurement:
             self._options.profile,
         )
         batches = runner.batches(plans)
-        if runner.cluster:  # A long task that came last would leave the other workers idle.
-            batches.sort(key=lambda cases: -sum(map(weight, cases)))
-        return [Task(functools.partial(measurer, [plans[x] for x in own]), own) for own in batches]
+        tasks = [Task(functools.partial(measurer, [plans[x] for x in own]), own) for own in batches]
+        if cluster := runner.cluster:  # A long task that came last would leave the others idle.
+            tasks.sort(key=lambda x: (-cluster.last_seconds(x), -sum(map(weight, x.cases))))
+        return tasks
 
     def _give_up(self, task: Task, cause: str) -> None:
         """Nothing is stored, since no commit is known to be at fault."""

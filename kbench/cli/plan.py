@@ -4,8 +4,9 @@ import argparse
 
 from ..asv_bridge import clusters, project
 from ..engine.cluster import replay
+from ..errors import KbenchError
 from ..output.table import Column, Table
-from ..units import counted
+from ..units import counted, one_line
 from .arguments import whole_number
 
 TITLES = "workers", "seconds", "speed-up", "busy"
@@ -22,6 +23,8 @@ def main(args: argparse.Namespace) -> int:
     with project.opened(project.find_config(None, args.config)) as conf:
         waves = replay.read(clusters.log_path(conf))
     tasks = sorted((task for wave in waves for task in wave.tasks), key=lambda task: task[1])
+    if not tasks:
+        raise KbenchError("the last run on a cluster recorded no task")
     work, (name, longest) = sum(seconds for _, seconds in tasks), tasks[-1]
     total = {count: sum(x.seconds_on(count) for x in waves) for count in sorted({1, *args.workers})}
     rows = [
@@ -33,5 +36,5 @@ def main(args: argparse.Namespace) -> int:
     )
     print("", *TABLE.text(rows), "", sep="\n")
     print(f"No worker shortens the client's own {sum(x.client_seconds for x in waves):.0f} s,")
-    print(f"or the longest task: {longest:.0f} s for {name}.")
+    print(f"or the longest task: {longest:.0f} s for {one_line(name)}.")
     return 0

@@ -43,6 +43,9 @@ class Cluster(Protocol):
     def size(self) -> int:
         """The workers that take tasks."""
 
+    def last_seconds(self, task: Task) -> float:
+        """What a task of that name took when it last ran. Infinite if it has not."""
+
     def each(self, runner: "Runner", tasks: Iterable[Task]) -> Iterator[tuple[Task, Any]]: ...
 
 

@@ -1,6 +1,7 @@
 """A change in figures and words, as a row of a table, and as JSON."""
 
 import math
+import re
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
@@ -16,6 +17,8 @@ TABLE = Table([*COLUMNS, Column("benchmark")])
 COLOURS = {"failed": "red", "lost": "red", "slower": "red", "unsure": "yellow", "faster": "green"}
 # Only a time is slower or faster.
 OF_A_SIZE = {"slower": "larger", "faster": "smaller"}
+# Any other unit is a user's text, which Markdown could take for markup.
+PLAIN_UNIT = re.compile(r"[A-Za-zµ%/ ]*")
 LONGEST_REASON = 200
 
 
@@ -79,7 +82,10 @@ def causes(change: Change) -> list[str]:
 def cells(change: Change) -> Row:
     """For COLUMNS."""
     verdict, *others = figures(change)
-    return [Marked(verdict, COLOURS.get(change.verdict, ""), change.is_regression), *others]
+    is_plain = PLAIN_UNIT.fullmatch(change.case.unit)
+    values = [x if is_plain else Quoted([x]) for x in others[2:]]
+    marked = Marked(verdict, COLOURS.get(change.verdict, ""), change.is_regression)
+    return [marked, *others[:2], *values]
 
 
 def row(change: Change, notes: Sequence[str] = ()) -> Row:

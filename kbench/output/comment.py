@@ -2,7 +2,6 @@
 
 import dataclasses
 import math
-import re
 from typing import Any
 
 from ..model.cases import Case
@@ -12,8 +11,6 @@ from .compare import JSON_VERSION, CompareReport
 from .table import as_code
 
 LONGEST_TEXT, LONGEST_LINE, MOST_ERRORS = 2000, 200, 4
-# A table shows the unit outside a code span.
-PLAIN_UNIT = re.compile(r"[A-Za-zµ%/ ]{0,24}")
 MALFORMED = ArithmeticError, AttributeError, LookupError, RecursionError, TypeError, ValueError
 WITHOUT_A_REPORT = {"cancelled": "was cancelled", "timed_out": "ran out of time"}
 
@@ -28,9 +25,9 @@ def _number(value: Any, otherwise: Any = None) -> Any:
 
 def _change(result: dict[str, Any]) -> Change:
     """The inverse of `changes.document`."""
-    name, unit = _text(result["benchmark"]), result["unit"]
+    name, unit = _text(result["benchmark"]), _text(result["unit"], LONGEST_LINE)
     about = {
-        "unit": unit if PLAIN_UNIT.fullmatch(unit) else "",
+        "unit": unit,
         "type": "peakmemory" if "peakmem_" in name else "track",
     }
     params = {key: _text(repr(value)) for key, value in result["params"].items()}

@@ -49,9 +49,11 @@ def test_kbench_works_when_installed(scratch, tmp_path, source):
         return done.stdout
 
     assert "vocabulary_f32" in run("peers", "-b", "argmax.vocabulary_f32")
-    run(
-        "run", "--repo", url, "HEAD", "--quick", "-b", r"Argmax.time_to_completion\('vocabulary_f32"
-    )
+    case = r"Argmax.time_to_completion\('vocabulary_f32"
+    assert "1 worker]" in run("run", "--repo", url, "HEAD", "--quick", "--workers=1", "-b", case)
+    (about,) = kbench.parents[1].glob("lib/*/site-packages/kernellib-*/METADATA")
+    of_the_extra = re.findall(r'Requires-Dist: (\w+).*extra == "cluster"', about.read_text())
+    assert {"asv", "cryptography", "distributed"} <= set(of_the_extra)
     (index,) = elsewhere.glob(".kbench/*/.asv/html/index.json")
     assert commit in json.loads(index.read_text())["revision_to_hash"].values()
 

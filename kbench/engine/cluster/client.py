@@ -8,6 +8,7 @@ import collections
 import contextlib
 import dataclasses
 import itertools
+import math
 import uuid
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
@@ -76,6 +77,9 @@ class Stage:
     @property
     def size(self) -> int:
         return len(self._pool.members.keys() - self._passed_over)
+
+    def last_seconds(self, task: Task) -> float:
+        return self._dispatcher.log.last_seconds.get(task.name, math.inf)
 
     def _parcels(
         self, task: Task, arms: Sequence[Arm], shared: dict[Path, Environment]
@@ -206,10 +210,10 @@ def connected(
     local_workers: int,
     machine: Callable[[], Mapping[str, str]],
     patience: float,
+    log: TaskLog,
     notify: Callable[[str], None],
 ) -> Iterator[Dispatcher]:
     """To the scheduler at `address`, or else to a new cluster on this machine."""
-    log = TaskLog()
     with (
         (
             connection.to_scheduler(address)
@@ -223,3 +227,4 @@ def connected(
             yield Dispatcher(pool, not address, log)
         finally:
             pool.dismiss(list(pool.members.values()))
+    log.write()

@@ -1,5 +1,6 @@
 """Records how long a cluster's tasks took, and replays them on other numbers of workers."""
 
+import contextlib
 import dataclasses
 import heapq
 import json
@@ -22,7 +23,7 @@ class Wave:
     tasks: list[tuple[str, float]] = dataclasses.field(default_factory=list)
 
     def seconds_on(self, workers: int) -> float:
-        """Each task goes to the first idle worker, longest first, as the client tries to."""
+        """Each task goes to the first idle worker, longest first, as once the client knows them."""
         longest_first = sorted((seconds for _, seconds in self.tasks), reverse=True)
         idle_at = [max(self.set_up_seconds, default=0.0)] * min(workers, len(longest_first))
         for seconds in longest_first:
@@ -31,8 +32,12 @@ class Wave:
 
 
 class TaskLog:
-    def __init__(self) -> None:
-        self.waves: list[Wave] = []
+    """It replaces the last run's log at `path`, whose times it knows."""
+
+    def __init__(self, path: Path) -> None:
+        self._path, self.waves, self.last_seconds = path, list[Wave](), dict[str, float]()
+        with contextlib.suppress(KbenchError):
+            self.last_seconds = dict(task for wave in read(path) for task in wave.tasks)
         self._idle_since = monotonic()
 
     def begin(self) -> None:
@@ -40,20 +45,30 @@ class TaskLog:
 
     def add(self, name: str, seconds: float, set_up_seconds: float) -> None:
         self.waves[-1].tasks.append((name, seconds - set_up_seconds))
+        self.last_seconds[name] = seconds - set_up_seconds
         self.waves[-1].set_up_seconds.append(set_up_seconds)
 
     def end(self) -> None:
         self._idle_since = monotonic()
 
-    def write(self, path: Path) -> None:
-        waves = [*self.waves, Wave(monotonic() - self._idle_since)]
-        safeguards.write_text(path, json.dumps({"version": VERSION, "waves": [*map(vars, waves)]}))
+    def write(self) -> None:
+        """Unless the run only listed the suite."""
+        if sum(len(wave.tasks) for wave in self.waves) > 1:
+            waves = [*map(vars, self.waves), vars(Wave(monotonic() - self._idle_since))]
+            safeguards.write_text(self._path, json.dumps({"version": VERSION, "waves": waves}))
 
 
 def read(path: Path) -> Sequence[Wave]:
     try:
         stored = json.loads(path.read_bytes())
-        return [Wave(**wave) for wave in stored["waves"]]
+        return [
+            Wave(
+                float(wave["client_seconds"]),
+                list(map(float, wave["set_up_seconds"])),
+                [(str(name), float(seconds)) for name, seconds in wave["tasks"]],
+            )
+            for wave in stored["waves"]
+        ]
     except FileNotFoundError:
         raise KbenchError(
             f"there is no {path}; a run with --workers or --scheduler writes it"

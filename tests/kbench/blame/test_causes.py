@@ -1,13 +1,20 @@
 """Six kinds of slowdown, planted in the real library, and the cause that each is given."""
 
 import json
+import os
 import re
 import shutil
+import sys
+import types
 
 import pytest
 
-from kbench.analysis.causes import differences, hlo
+from kbench.analysis.causes import differences, hlo, inquiry
 from kbench.analysis.causes.evidence import Evidence, Function
+from kbench.analysis.causes.grouping import VERBS
+from kbench.asv_bridge import runners
+from kbench.engine.arms import Arm
+from kbench.model.cases import Case
 from tests.kbench.scratch import ROOT, Scratch, shared_folder
 
 TIME = r"\.time_to_completion\('"
@@ -156,3 +163,55 @@ def test_packages_and_settings_that_differ():
         "jax 0.10.2 -> 0.12.1; absl-py 1 -> (none)",
         "XLA_FLAGS (none) -> --a",
     ]
+
+
+RETRACING = """
+import os, time
+import jax
+
+def inner(x):
+    return jax.lax.scan(lambda total, y: (total + y, None), 0.0, x)[0]
+
+def work(x):
+    return x * 2 + inner(x)
+
+class Suite:
+    def setup(self):
+        self.x = jax.jit(lambda: jax.numpy.ones(4))()  # It compiles for every sample, untimed.
+        self.work = WORKS[os.environ["WORK"]]
+        self.work(self.x)
+
+    def time_work(self):
+        self.work(self.x)
+
+jitted = jax.jit(work)
+WORKS = {
+    "good": jitted,
+    "sleepy": lambda x: time.sleep(0.02) or jitted(x),
+    "eager": work,
+    "fresh": lambda x: jax.jit(lambda x: work(x))(x),
+}
+"""
+
+
+@pytest.mark.slow
+@pytest.mark.both_jax
+def test_a_retrace_and_a_lost_jit_are_told_apart_and_set_up_is_neither(tmp_path):
+    (root := tmp_path / "suite").mkdir()
+    (root / "__init__.py").touch()
+    (root / "calls.py").write_text(RETRACING)
+    conf = types.SimpleNamespace(benchmark_dir=root, env_dir=tmp_path, launch_method=None)
+    case = Case("calls.Suite.time_work", about={"type": "time", "unit": "seconds"})
+
+    def of_jit(work):
+        a, b = (Arm(x, sys.executable, os.environ | {"WORK": x}) for x in ("good", work))
+        found = inquiry.causes(runner, tmp_path, [case], a, b)[case]
+        return [f"{x.kind}: {x.text.partition(' again')[0]}" for x in found if x.kind in VERBS]
+
+    with runners.opened(conf, "cpu") as runner:
+        assert of_jit("sleepy") == []
+        assert of_jit("fresh") == ["retrace: <lambda> (suite/calls.py:25) is traced and compiled"]
+        assert of_jit("eager") == [
+            "jit: work (suite/calls.py:8) has lost its jit, and runs operation by operation",
+            "retrace: scan (suite/calls.py:6) is traced and compiled",
+        ]

@@ -1,12 +1,13 @@
 """Whatever ends a run on a cluster, it says why, keeps its results, leaves nothing and resumes."""
 
+import fcntl
 import re
 import signal
 
 import pytest
 
 from tests.kbench.cluster.processes import free_port, measuring_in, wait_until
-from tests.kbench.scratch import cases
+from tests.kbench.scratch import ROOT, cases
 from tests.kbench.toy import SIZE, WORK
 
 pytestmark = pytest.mark.slow
@@ -22,6 +23,7 @@ def track_killer():
         os.kill(pid, signal.SIGKILL)  # The Dask worker.
     return 1
 """
+NO_ROOM = "import shutil, types; shutil.disk_usage = lambda _: types.SimpleNamespace(free=0)"
 
 
 def hanging_run(toy, *flags, **variables):
@@ -94,7 +96,7 @@ def test_a_run_that_loses_its_cluster_stops_and_resumes(toy, cluster, lost):
     said = {"workers": "the cluster had no worker for 2 s", "scheduler": "lost the scheduler"}
     assert (run.returncode, said[lost] in output.splitlines()[-1]) == (2, True), output
     assert "Traceback" not in output
-    wait_until(lambda: not measuring_in(cluster.folder), 30)
+    wait_until(lambda: not measuring_in(cluster.folder))  # A worker gives its task 30 s to end.
     if lost == "workers":
         cluster.add_workers({}, {})
         resumes(toy, commit, "--scheduler", cluster.address)
@@ -115,6 +117,21 @@ def test_a_task_that_kills_its_workers_fails_alone(toy, cluster, tmp_path):
     (tmp_path / "mended").touch()
     assert "Resuming" in toy.run(*command)
     assert (cases(toy.results(commit)[0], "killer.track_killer"), toy.calls()) == ({(): 1}, [])
+
+
+def test_a_worker_whose_machine_is_unfit_hands_its_task_on(toy, cluster, tmp_path):
+    commit = toy.step()
+    (full := tmp_path / "full").mkdir()
+    (full / "sitecustomize.py").write_text(NO_ROOM)
+    with open(tmp_path / "busy", "w") as lock:
+        fcntl.flock(lock, fcntl.LOCK_EX)
+        cluster.add_workers({"KBENCH_LOCK": lock.name}, {"PYTHONPATH": f"{full}:{ROOT}"})
+        output = toy.run("kbench", "run", "HEAD", "--scheduler", cluster.address, expect=2)
+    assert "gets no task: another benchmark run has its host" in output
+    assert re.search("gets no task: the disk that holds .* is full", output)
+    assert not toy.results(commit)
+    toy.run("kbench", "run", "HEAD", "--scheduler", cluster.address)
+    assert toy.stored(commit)[0] == pytest.approx(1, rel=0.02)
 
 
 def test_a_scheduler_that_cannot_be_reached(toy):

@@ -7,12 +7,13 @@ import re
 import shutil
 import socket
 import ssl
+import subprocess
+import sys
 import urllib.error
 import urllib.request
 
 import psutil
 import pytest
-from distributed import Security
 
 from tests.kbench.cluster.processes import Cluster, measuring_in, wait_until
 from tests.kbench.scratch import ROOT, cases
@@ -143,22 +144,48 @@ def test_a_worker_with_other_settings_gets_no_task(toy, cluster):
     assert toy.stored(commit)[0] == pytest.approx(2, rel=0.02)
 
 
-def test_tls_from_dasks_configuration(toy, tmp_path):
-    """As docs/cluster.md sets it up."""
+@pytest.fixture
+def documented(tmp_path):
+    """The blocks of docs/cluster.md, and the variables of one who has made its certificate."""
+    blocks = re.findall(r"```\w+\n(.*?)```", (ROOT / "docs/cluster.md").read_text(), re.DOTALL)
+    (home := tmp_path / "home").mkdir()
+    subprocess.run(["sh", "-ec", blocks[1]], env=os.environ | {"HOME": str(home)}, check=True)
+    return blocks, {"DASK_CONFIG": home / ".config/dask"}
+
+
+def test_the_documented_tls(toy, tmp_path, documented):
     toy.step()
-    secret, variables = Security.temporary(), {}
-    (tmp_path / "cert").write_text(secret.tls_ca_file)
-    (tmp_path / "key").write_text(secret.tls_client_key)
-    variables["DASK_DISTRIBUTED__COMM__TLS__CA_FILE"] = str(tmp_path / "cert")
-    for role in ("SCHEDULER", "WORKER", "CLIENT"):
-        for part in ("cert", "key"):
-            variables[f"DASK_DISTRIBUTED__COMM__TLS__{role}__{part.upper()}"] = str(tmp_path / part)
+    _, variables = documented
     with contextlib.closing(Cluster(tmp_path / "tls", toy.environ(**variables), "tls")) as cluster:
         cluster.start()
         cluster.add_workers({})
         command = "kbench", "run", "HEAD", "-b", "track_", "--scheduler", cluster.address
         assert "needs certificates" in toy.run(*command, expect=2)
         assert "Nothing failed" in toy.run(*command, **variables)
+
+
+def test_the_documented_slurm_recipe(toy, tmp_path, documented):
+    """`sbatch` is a stand-in that starts the job here, after a wait in the queue."""
+    commit, (blocks, variables) = toy.step(), documented
+    (tools := tmp_path / "tools").mkdir()
+    job = 'setsid sh -c "sleep 6; exec bash $0.job" >"$0.log" 2>&1 &'
+    for name, text in {
+        "sbatch": f'cp "$1" "$0.job"\n{job}\necho $!',
+        "scancel": "kill -9 -$1",
+    }.items():
+        (tools / name).write_text(f"#!/bin/sh\n{text}\n")
+        (tools / name).chmod(0o755)
+    (tools / "recipe.py").write_text(blocks[3])
+    on_loopback = {"DASK_JOBQUEUE__SLURM__INTERFACE": "lo", "JOBS": 1, "PYTHONPATH": ROOT}
+    shell = toy.environ(**variables, **on_loopback)
+    shell["PATH"] = f"{tools}:{shell['PATH']}"
+    command = [sys.executable, tools / "recipe.py", "run", "HEAD"]
+    done = subprocess.run(
+        command, cwd=toy.path, env=shell, capture_output=True, text=True, timeout=300
+    )
+    assert done.returncode == 0, done.stdout + done.stderr
+    assert "tls://127.0.0.1" in (tools / "sbatch.job").read_text()
+    assert toy.stored(commit)[0] == pytest.approx(1, rel=0.02)
 
 
 def test_a_local_cluster_shuts_others_out(toy, two_cores):

@@ -142,3 +142,14 @@ def test_an_accelerators_families_are_dealt_into_few_tasks():
 def test_a_replay_is_bounded_by_the_client_and_the_longest_task():
     wave = replay.Wave(10, [2, 0, 0, 0], [("a", 3), ("b", 8), ("c", 4), ("d", 3)])
     assert [wave.seconds_on(count) for count in (1, 2, 3, 512)] == [30, 22, 20, 20]
+
+
+@pytest.mark.parametrize("damage", [None, "{", '{"waves": [{"tasks": 1}]}'])
+def test_a_log_gives_the_next_run_its_times(tmp_path, damage):
+    (first := replay.TaskLog(path := tmp_path / "tasks.json")).begin()
+    first.add("a", 5, 2), first.add("b", 1, 0), first.write()
+    if damage:
+        path.write_text(damage)
+        with pytest.raises(KbenchError, match="cannot read"):
+            replay.read(path)
+    assert replay.TaskLog(path).last_seconds == ({} if damage else {"a": 3, "b": 1})

@@ -96,6 +96,12 @@ def test_labels_stay_text(label):
     assert hostile.text().count(plain) >= 2
 
 
+def test_a_unit_stays_text():
+    odd = case("a.track_b", type="track", unit="<b>@all</b>")
+    text = report(judge(odd, [(1, 2)] * 2, gate(0.05, 1))).markdown()
+    assert "| ` 1.00 <b>@all</b> ` | ` 2.00 <b>@all</b> ` |" in text
+
+
 def test_markdown_fits_in_a_comment():
     failures = [ended("x" * 150, "failed", "B", "y" * 9999) for _ in range(900)]
     text = report(*failures).markdown()
