@@ -52,9 +52,9 @@ class Options:
         self.began = self.resumes or round(1000 * time.time())
 
 
-def require_branches(conf: Any, repo: Any) -> None:
+def require_branches(repo: Any, branches: Sequence[str | None]) -> None:
     """asv would end in a traceback, and only once all is measured."""
-    for name in map(repo.get_branch_name, conf.branches) if conf.dvcs != "none" else ():
+    for name in map(repo.get_branch_name, branches) if repo.dvcs == "git" else ():
         if name != "HEAD" and not git.exists(Path(repo._path), name):
             raise KbenchError(
                 f"asv follows the branch {name!r}, and the repository has none; create it, or "
@@ -70,7 +70,7 @@ def choose_commits(conf: Any, repo: Any, options: Options) -> list[str]:
     elif spec == "EXISTING":
         commits = get_existing_hashes(conf.results_dir)
     elif spec in ("NEW", "ALL"):
-        require_branches(conf, repo)
+        require_branches(repo, conf.branches)
         measured = get_existing_hashes(conf.results_dir) if spec == "NEW" else None
         commits = repo.get_new_branch_commits(conf.branches, measured or [])
     elif spec == "TAGS":

@@ -98,7 +98,7 @@ def run_flags(flags: Sequence[str]) -> argparse.Namespace:
 
 def commits_to_run(conf: Config, args: argparse.Namespace) -> list[str]:
     options = Options(args.range, args.steps, args.date_period)
-    return choose_commits(conf, repository(conf), options)
+    return choose_commits(conf, repository(conf, [] if args.dry_run else conf.branches), options)
 
 
 def run(conf: Config, args: argparse.Namespace, began: int) -> dict[str, Any]:

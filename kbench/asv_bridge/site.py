@@ -7,7 +7,7 @@ import itertools
 import logging
 import shutil
 import time
-from collections.abc import Collection, Iterator
+from collections.abc import Collection, Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -37,19 +37,19 @@ from .site_pages import View
 ASVS_PAGES = Path(asv.__file__).with_name("www")
 
 
-def repository(conf: Config) -> Any:
-    """With all the branches that the site is to show."""
+def repository(conf: Config, branches: Sequence[str | None]) -> Any:
+    """It has to have these branches."""
     try:
         repo = get_repo(conf)
     except util.UserError:
         raise KbenchError(f"{Path(conf.repo).resolve()} is not a git repository") from None
-    require_branches(conf, repo)
+    require_branches(repo, branches)
     return repo
 
 
 def first_branch(conf: Config) -> tuple[Path, str]:
     """The repository, and the branch that the report follows."""
-    repo = repository(conf)
+    repo = repository(conf, conf.branches[:1])
     return Path(repo._path), repo.get_branch_name(conf.branches[0])
 
 
@@ -158,8 +158,9 @@ def _write_data(conf: Config, stored: Stored) -> None:
 
 def _require_commits_on_a_branch(conf: Config, stored: Stored) -> None:
     """After a rebase, asv would replace a good site with an empty one."""
-    repo, measured = repository(conf), {each.commit_hash for each in stored.results}
-    if all(measured.isdisjoint(repo.get_branch_commits(branch)) for branch in conf.branches):
+    repo, measured = get_repo(conf), {each.commit_hash for each in stored.results}
+    histories = (repository(conf, [x]).get_branch_commits(x) for x in conf.branches)
+    if all(map(measured.isdisjoint, histories)):
         names = " or ".join(map(repo.get_branch_name, conf.branches))
         raise KbenchError(f"no result is of a commit on {names}; run `kbench run`")
 
@@ -187,7 +188,8 @@ def verdict(conf: Config, only: Collection[str] | None = None) -> regressions.Ve
 def build(conf: Config, range_spec: str | None = None, pull: bool = True) -> Stored:
     """Writes asv's site, in a folder that `staged` gave, and returns the results that it shows."""
     if pull:
-        repository(conf).pull()
+        repository(conf, []).pull()
+    require_branches(get_repo(conf), conf.branches)
     stored, folder = stored_results(conf, range_spec), Path(conf.html_dir)
     # File by file, since asv may be installed read-only, and its permissions are not to be copied.
     for source in filter(Path.is_file, ASVS_PAGES.rglob("*")):

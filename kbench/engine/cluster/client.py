@@ -180,14 +180,20 @@ class Stage:
             while True:
                 self._pool.news.clear()
                 self._pool.refresh()
+                done: list[tuple[Task, Any]] = []
                 for member, job in list(running.items()):
                     if reply := self._reply(job, member):
                         del running[member]
                         job.future = None
                         if (items := self._outcome(job, member, reply)) is None:
                             again.append(job)
-                        yield from ((job.task, item) for item in items or ())
-                self._begin(jobs, again, running)
+                        done += ((job.task, item) for item in items or ())
+                try:
+                    self._begin(jobs, again, running)  # No worker waits while results are stored.
+                except KbenchError:
+                    yield from done
+                    raise
+                yield from done
                 if not (running or again):
                     again.extend(itertools.islice(jobs, 1))
                     if not again:
