@@ -3,6 +3,7 @@
 import contextlib
 import json
 import os
+import re
 import shutil
 import tempfile
 from collections.abc import Collection, Sequence
@@ -78,6 +79,12 @@ class Builder:
 
     def __init__(self, conf: Any, env: Any) -> None:
         self._conf, self.env = conf, env
+        version = re.search(r"(\d+)\.(\d+)", env.python) if env.can_install_project() else None
+        if version and tuple(map(int, version.groups())) < (3, 11):
+            raise KbenchError(
+                "kbench measures on Python 3.11 or newer, and asv.conf.json asks for "
+                f'{env.python}; change "pythons"'
+            )
         env.create()
         described = env.run(["-c", DESCRIBE], env=os.environ | env.env_vars, dots=False)
         self._python, self._packages, values = json.loads(described.splitlines()[-1])

@@ -15,3 +15,7 @@ def settings(path: Path) -> dict[str, Any]:
         return util.load_json(str(path), Config.api_version, js_comments=True)
     except util.UserError as error:
         raise KbenchError(str(error).splitlines()[0]) from None
+    except (ValueError, TypeError) as error:  # asv lets its JSON5 parser's errors through.
+        raise KbenchError(
+            f"cannot read {path}: {str(error).replace('<string>:', 'line ')}"
+        ) from None

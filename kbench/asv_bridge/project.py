@@ -21,7 +21,7 @@ from ..errors import KbenchError, NothingMatches
 from ..model.cases import Case
 from ..system import git
 from ..system.safeguards import say
-from . import environment, guards, patches, suite
+from . import config_file, environment, guards, patches, suite
 from .environment import platform_of as platform_of
 from .options import Options, choose_commits
 from .site import repository
@@ -61,7 +61,7 @@ def opened(config: Path) -> Iterator[Config]:
     try:
         with contextlib.chdir(config.parent):
             patches.apply()
-            conf = Config.load(str(config))
+            conf = Config.from_json(config_file.settings(config))
             for plugin in conf.plugins:
                 if plugin.startswith("kbench.") and LOADER not in sys.modules:
                     raise KbenchError(

@@ -4,11 +4,14 @@ import json
 import os
 import shutil
 import sys
+import types
 import zipfile
 from pathlib import Path
 
 import pytest
 
+from kbench.asv_bridge.building import Builder
+from kbench.errors import KbenchError
 from tests.kbench.scratch import ROOT, Scratch, cases, git
 
 pytestmark = pytest.mark.slow
@@ -138,3 +141,9 @@ def test_what_is_in_the_way_is_named(tmp_path):
 
     app.configure(install_command=["poetry9 install"])
     assert "runs poetry9, which is neither in" in app.run("kbench", "run", expect=2, **links)
+
+
+def test_too_old_a_python_is_named():
+    env = types.SimpleNamespace(python="3.10", can_install_project=lambda: True)
+    with pytest.raises(KbenchError, match=r"3\.11 or newer, and asv\.conf\.json asks for 3\.10"):
+        Builder(None, env)

@@ -127,3 +127,12 @@ def test_init_tells_an_asv_suite_in_a_folder_what_to_add(project, capsys):
     assert cli.main(["init"]) == 2
     advice = '"kbench": {"pytest_benchmark": ["../tests/test_a.py"]}; work in perf'
     assert capsys.readouterr().err.strip().endswith(advice)
+
+
+@pytest.mark.parametrize(
+    ("text", "cause"), [('{"version": 1\n"kbench": {}}', "line 2 Unexpected"), ("", "Empty")]
+)
+def test_a_slip_in_editing_the_configuration_is_one_line(toy, text, cause):
+    (toy.path / "asv.conf.json").write_text(text)
+    (line,) = toy.run("kbench", "run", expect=2).splitlines()
+    assert re.fullmatch(rf"kbench: cannot read .*asv.conf.json: {cause}.*", line)
