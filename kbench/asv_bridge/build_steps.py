@@ -60,6 +60,13 @@ class BuildSteps(_Base):
         """asv would print all the output of a command that fails."""
         return super().run_executable(executable, args, **{"display_error": False} | kwargs)
 
+    def _setup(self) -> None:
+        try:
+            super()._setup()
+        except util.ProcessError as error:
+            cause = build_cause(f"{error.stdout}\n{error.stderr}")
+            raise KbenchError(f"could not make the environment {self.name}: {cause}") from None
+
     def find_executable(self, executable: str) -> str:
         """asv looks only in the environment, where `uv` seldom is."""
         with contextlib.suppress(OSError):

@@ -9,7 +9,6 @@ import subprocess
 from collections.abc import Callable, Iterator, Mapping
 from typing import Any
 
-from asv import util
 from asv.console import log
 from asv.plugins.uv import Uv
 from asv.plugins.virtualenv import Virtualenv
@@ -17,7 +16,7 @@ from asv.plugins.virtualenv import Virtualenv
 from ..errors import KbenchError
 from ..system import cuda_driver, hardware, settings
 from . import clusters, requirements
-from .build_steps import BuildSteps, build_cause
+from .build_steps import BuildSteps
 
 OLDEST_JAX = (0, 7, 0)
 FIRST_JAX_WITHOUT_PYTHON_311 = (0, 11, 0)
@@ -161,13 +160,6 @@ class JaxVirtualenv(BuildSteps, Virtualenv):
     """Installs JAX once, with its extra: asv's own parser reads `jax[cuda13]` as `jax==13`."""
 
     tool_name = "virtualenv"
-
-    def _setup(self) -> None:
-        try:
-            super()._setup()
-        except util.ProcessError as error:
-            cause = build_cause(f"{error.stdout}\n{error.stderr}")
-            raise KbenchError(f"could not make the environment {self.name}: {cause}") from None
 
     def _install_requirements(self) -> None:
         extra = self.build_env_vars.get("KBENCH_JAX_EXTRA")

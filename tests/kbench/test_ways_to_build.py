@@ -96,7 +96,7 @@ class App(Scratch):
 
     def environ(self, **variables):
         path = os.pathsep.join([*map(str, self._pythons), os.environ["PATH"]])
-        return super().environ(PATH=path, **variables)
+        return super().environ(PATH=path, UV_PYTHON_DOWNLOADS="never", **variables)
 
     def seen(self, commits, name):
         return [cases(self.results(x)[0], f"seen.track_{name}")[()] for x in commits]
@@ -107,7 +107,11 @@ def another_python():
     minor = 12 if sys.version_info.minor != 12 else 11
     pyenv = Path.home().glob(f".pyenv/versions/3.{minor}.*/bin/python3.{minor}")
     found = [*ROOT.glob(f".venv*/bin/python3.{minor}"), *pyenv, shutil.which(f"python3.{minor}")]
-    return (minor, Path(found[0]).parent) if found[0] else pytest.skip(f"no Python 3.{minor}")
+    return (
+        (minor, Path(found[0]).resolve().parent)
+        if found[0]
+        else pytest.skip(f"no Python 3.{minor}")
+    )
 
 
 @pytest.mark.parametrize(("kind", "workers"), [("virtualenv", ""), ("uv", "1")])

@@ -2,7 +2,6 @@
 
 import contextlib
 import dataclasses
-import importlib
 import re
 import sys
 import traceback
@@ -35,8 +34,8 @@ def _listening(listen: Callable[[str, str, float], None]) -> Iterator[None]:
         if is_on and event in (TRACE_EVENT, COMPILE_EVENT):
             listen(event, re.sub(r"^jit\((.*)\)$", r"\1", str(fun_name)), duration_secs)
 
-    if "jax" in sys.modules:
-        importlib.import_module("jax.monitoring").register_event_duration_secs_listener(listener)
+    if monitoring := sys.modules.get("jax.monitoring"):
+        monitoring.register_event_duration_secs_listener(listener)
     try:
         yield
     finally:

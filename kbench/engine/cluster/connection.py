@@ -70,7 +70,7 @@ def to_scheduler(address: str, security: Any = None) -> Iterator[Any]:
         options = {"timeout": CONNECT_SECONDS, "security": security, "set_as_default": False}
         client = distributed.Client(address, **options)
     except (OSError, ValueError, RuntimeError) as error:
-        cause = str(error.__cause__ or error).rpartition(">: ")[2]
+        cause = str(error.__cause__ or error).rpartition(">: ")[2] or "no answer"
         raise KbenchError(f"cannot reach the scheduler at {address}: {cause}") from None
     try:
         yield client

@@ -23,6 +23,7 @@ def track_killer():
         os.kill(pid, signal.SIGKILL)  # The Dask worker.
     return 1
 """
+OF_A_RUN = "worker */dask-*/worker-*/kbench-*"
 NO_ROOM = "import shutil, types; shutil.disk_usage = lambda _: types.SimpleNamespace(free=0)"
 
 
@@ -62,11 +63,10 @@ def test_workers_drop_the_tasks_of_a_client_that_has_gone(toy, cluster, number):
     workers = cluster.add_workers({"HANG": "a"}, {"HANG": "a"})
     _, run = hanging_run(toy, "--scheduler", cluster.address)
     assert measuring_in(cluster.folder)
+    assert list(cluster.folder.glob(OF_A_RUN))
     run.send_signal(number)
     assert "Traceback" not in run.communicate()[0]
-    wait_until(
-        lambda: not (measuring_in(cluster.folder) or [*cluster.folder.rglob("kbench-*")]), 10
-    )
+    wait_until(lambda: not (measuring_in(cluster.folder) or [*cluster.folder.glob(OF_A_RUN)]), 10)
     assert [worker.poll() for worker in workers] == [None, None]
     if number == signal.SIGINT:
         toy.run("kbench", "run", "HEAD", "-b", "track_", "--scheduler", cluster.address)
@@ -139,5 +139,5 @@ def test_a_scheduler_that_cannot_be_reached(toy):
     address = f"tcp://127.0.0.1:{free_port()}"
     (line,) = toy.run("kbench", "run", "--scheduler", address, expect=2).splitlines()
     assert line.startswith(f"kbench: cannot reach the scheduler at {address}: ")
-    assert "refused" in line
+    assert line.endswith(("Connection refused", "no answer"))
     assert not (toy.path / ".asv/results").exists()
