@@ -68,9 +68,8 @@ def _listing(arm: Arm, adapted: Adapted, check: bool, runner: Runner) -> Iterato
     """A script may configure JAX as it starts, so each gets a process of its own."""
     requests: list[tuple[Any, ...]] = [("discover",)]
     requests += (("discover_adapted", GOOGLE, [file]) for file in adapted.files.get(GOOGLE, ()))
-    requests += (
-        [("discover_adapted", PYTEST, adapted.files[PYTEST])] if PYTEST in adapted.files else []
-    )
+    if PYTEST in adapted.files:
+        requests.append(("discover_adapted", PYTEST, adapted.files[PYTEST]))
     found = []
     for request in requests:
         with contextlib.closing(runner.start(arm, 0, [])) as child:

@@ -37,9 +37,9 @@ def _retraces(a: Evidence, b: Evidence) -> Iterator[Cause]:
     more = [
         (now.seconds - before[name].seconds, name)
         for name, now in b.retraced.items()
-        if now.traces + now.compilations >= before[name].traces + before[name].compilations + OFTEN
+        if now.events >= before[name].events + OFTEN
     ]
-    totals = [sum(x.traces + x.compilations for x in arm.retraced.values()) for arm in (a, b)]
+    totals = [sum(x.events for x in arm.retraced.values()) for arm in (a, b)]
     if more and totals[1] >= totals[0] + OFTEN:
         gain, name = max(more)
         now = b.retraced[name]
@@ -55,10 +55,8 @@ def _lost_jits(a: Evidence, b: Evidence) -> Iterator[Cause]:
 
     It does if it is traced again, so beside a retrace it counts only if it leads to that.
     """
-    lost, new = (
-        a.compiled - b.compiled,
-        [x for name, x in b.retraced.items() if name not in a.retraced],
-    )
+    lost = a.compiled - b.compiled
+    new = [x for name, x in b.retraced.items() if name not in a.retraced]
     for (path, name), now in b.functions.items():
         is_new = now.calls >= OFTEN > a.functions.get((path, name), NO_FUNCTION).calls
         is_eager = not new or any(name in traced.callers for traced in new)

@@ -57,11 +57,11 @@ class Places:
 
     def __init__(self, build: Path | None, project: str, *suites: Path) -> None:
         self._suites = tuple(f"{folder}{os.sep}" for folder in suites)
-        self.own = (*self._suites, *([f"{build}{os.sep}"] if build else []))
+        own = (*self._suites, *([f"{build}{os.sep}"] if build else []))
         installed = metadata.distributions(name=project, path=[str(build)]) if build else ()
         self._of_the_project = {str(file) for each in installed for file in each.files or ()}
         others = [*filter(os.path.isabs, sys.path), sysconfig.get_path("stdlib")]
-        self._roots = sorted([*self.own, *(x + os.sep for x in others)], key=len, reverse=True)
+        self._roots = sorted([*own, *(x + os.sep for x in others)], key=len, reverse=True)
 
     def short(self, path: str) -> str:
         return path.removeprefix(next((x for x in self._roots if path.startswith(x)), ""))

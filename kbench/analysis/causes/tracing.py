@@ -24,6 +24,10 @@ class Traced:
     compilations: float = 0.0
     seconds: float = 0.0
 
+    @property
+    def events(self) -> float:
+        return self.traces + self.compilations
+
 
 @contextlib.contextmanager
 def _listening(listen: Callable[[str, str, float], None]) -> Iterator[None]:
