@@ -139,7 +139,7 @@ def segmented_gradients(name, m, n, sizes):
     return Call(name, gradients, draw)
 
 
-MROPE = {"scaling": {"mrope_section": [4, 5, 3]}, "rotary_dim": 24}
+MROPE = {"scaling": {"mrope_section": [4, 5, 3]}, "rotary_dim": 24, "interleaved": True}
 SEQ_MINOR = {"seq_axis": -1, "feature_axis": -2}
 CALLS = [
     search("argmax-split-rows", kl.argmax, (5, 2600), 1, "bfloat16", {"parts": 2}),

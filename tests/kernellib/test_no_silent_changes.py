@@ -192,7 +192,7 @@ def test_rope_reads_its_share_and_theta_from_the_scaling():
     out = kl.rope([[1.0, 2, 3, 4]], [1], interleaved=False, scaling=scaling)
     np.testing.assert_allclose(out, [[-1.1426, 1.9221, 3, 4]], atol=1e-4)
     x = normal((3, 8))
-    out = kl.rope(x, rotary_dim=4, scaling=scaling | {"rope_theta": 50})
+    out = kl.rope(x, interleaved=True, rotary_dim=4, scaling=scaling | {"rope_theta": 50})
     assert_matches(out, reference.rope(x, theta=50, rotary_dim=4))
 
 
@@ -207,8 +207,9 @@ def test_rope_reads_its_share_and_theta_from_the_scaling():
     ],
 )
 def test_rope_refuses_options_that_disagree(options, scaling, message):
+    scaling = {"rope_type": "default"} | scaling
     with pytest.raises(ValueError, match=message):
-        kl.rope(normal((3, 8)), scaling={"rope_type": "default"} | scaling, **options)
+        kl.rope(normal((3, 8)), scaling=scaling, interleaved=False, **options)
 
 
 @pytest.mark.parametrize("name", ["segmented_matmul", "grouped_matmul"])

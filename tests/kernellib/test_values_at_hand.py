@@ -77,7 +77,7 @@ def test_bad_sizes_are_refused(form, sizes, message):
 def test_a_position_past_seq_len_is_refused(form):
     scaling = {"rope_type": "dynamic", "factor": 2, "max_position_embeddings": 4}
     with pytest.raises(ValueError, match="last position plus one, 10, got 4"):
-        kl.rope(jnp.ones((2, 4)), form([0, 9]), scaling=scaling, seq_len=4)
+        kl.rope(jnp.ones((2, 4)), form([0, 9]), scaling=scaling, seq_len=4, interleaved=False)
 
 
 @FORMS

@@ -28,7 +28,7 @@ def rope(
     positions: ArrayLike | Sequence[Any] | None = None,
     *,
     theta: float | None = None,
-    interleaved: bool = True,
+    interleaved: bool | None = None,
     seq_axis: int = -2,
     feature_axis: int = -1,
     rotary_dim: int | None = None,
@@ -46,6 +46,7 @@ def rope(
         `0..seq-1`. With an `mrope_section` in `scaling`, also `[3, batch, seq]`.
       theta: the base of the frequencies, by default the `rope_theta` of `scaling`, or 10,000.
       interleaved: a pair is features `(2i, 2i+1)` if true, else `(i, i + rotary_dim/2)`.
+        It must be given with `scaling`. Otherwise it is true by default.
       seq_axis: the axis of `x` that positions run along.
       feature_axis: the axis of `x` that holds the pairs.
       rotary_dim: how many features turn, by default the `partial_rotary_factor` of `scaling`,
@@ -80,7 +81,7 @@ def rope(
         indices,
         frozen,
         theta,
-        checks.as_flag("interleaved", interleaved),
+        _is_interleaved(interleaved, scaling),
         checks.as_integer("seq_axis", seq_axis),
         checks.as_integer("feature_axis", feature_axis),
         None if rotary_dim is None else checks.as_integer("rotary_dim", rotary_dim),
@@ -88,6 +89,18 @@ def rope(
         implementation,
         checks.as_tiles(tiles),
     )
+
+
+def _is_interleaved(interleaved: bool | None, scaling: Mapping[str, Any] | None) -> bool:
+    if interleaved is not None:
+        return checks.as_flag("interleaved", interleaved)
+    if scaling is not None:
+        raise ValueError(
+            "with scaling, rope needs interleaved, since a configuration does not say how features "
+            "are paired: interleaved=False pairs (i, i + rotary_dim/2), as transformers' Llama, "
+            "Qwen and most others need; interleaved=True pairs (2i, 2i+1), as Cohere and GLM need"
+        )
+    return True
 
 
 def _check_length(seq_len: int, positions: np.ndarray) -> None:

@@ -129,15 +129,30 @@ LLAMA3 = {"low_freq_factor": 1, "high_freq_factor": 4, "original_max_position_em
 )
 def test_scaling(cpu_implementation, scaling, frequencies, gain):
     x, positions = normal((3, 64)), [1, 5000, 100_000]
-    out = kl.rope(x, positions, scaling=scaling, implementation=cpu_implementation)
+    out = kl.rope(
+        x, positions, scaling=scaling, interleaved=True, implementation=cpu_implementation
+    )
     assert_close(out, gain * reference.rope(x, positions, frequencies=frequencies), 2e-5)
 
 
 def test_gain_leaves_the_other_features_alone(implementation):
     x = normal((3, 12))
-    scaling = YARN | {"attention_factor": 2.0}
-    out = kl.rope(x, [0, 0, 0], rotary_dim=8, scaling=scaling, implementation=implementation)
+    options = {"scaling": YARN | {"attention_factor": 2.0}, "interleaved": True}
+    out = kl.rope(x, [0, 0, 0], rotary_dim=8, implementation=implementation, **options)
     np.testing.assert_array_equal(out, np.hstack([2 * x[:, :8], x[:, 8:]]))
+
+
+@pytest.mark.parametrize("scaling", [YARN, {"rope_type": "default", "rope_theta": 5e5}, {}])
+def test_scaling_needs_to_be_told_the_pairing(scaling):
+    x = jnp.ones((3, 8))
+    with pytest.raises(ValueError, match=r"interleaved=False.*Llama.*interleaved=True"):
+        kl.rope(x, scaling=scaling, in_place=True)
+    assert not x.is_deleted()
+
+
+def test_without_scaling_neighbours_are_paired():
+    x = normal((3, 8))
+    assert_close(kl.rope(x, scaling=None), reference.rope(x, interleaved=True), 2e-5)
 
 
 @pytest.mark.parametrize("shape", [(0, 3, 4), (2, 0, 4), (2, 3, 0)])

@@ -58,9 +58,10 @@ def test_types(implementation, scaling, seq_len, frequencies, gain):
 
 def test_lengths_with_the_same_frequencies_do_not_compile(caplog):
     x = jnp.ones((3, 8))
-    kl.rope(x, scaling=DYNAMIC, seq_len=3), kl.rope(x, scaling=LONG, seq_len=101)
+    rope = functools.partial(kl.rope, x, interleaved=False)
+    rope(scaling=DYNAMIC, seq_len=3), rope(scaling=LONG, seq_len=101)
     with jax.log_compiles():
-        kl.rope(x, scaling=DYNAMIC, seq_len=99), kl.rope(x, scaling=LONG, seq_len=399)
+        rope(scaling=DYNAMIC, seq_len=99), rope(scaling=LONG, seq_len=399)
     assert "Compiling" not in caplog.text
 
 
@@ -188,7 +189,7 @@ def test_an_array_that_is_still_needed_is_not_overwritten():
 def test_bad_input_donates_nothing(arguments, error, message):
     x = jnp.ones((2, 3, 8))
     with pytest.raises(error, match=message):
-        kl.rope(x, **{"in_place": True} | arguments)
+        kl.rope(x, **{"in_place": True, "interleaved": False} | arguments)
     assert not x.is_deleted()
 
 
@@ -196,7 +197,8 @@ RNG = np.random.default_rng(0)
 
 
 def mrope_in_place(x, positions, **options):
-    return kl.rope(x * 1, positions, scaling={"mrope_section": [1, 1, 1]}, in_place=True, **options)
+    options |= {"scaling": {"mrope_section": [1, 1, 1]}, "interleaved": True}
+    return kl.rope(x * 1, positions, in_place=True, **options)
 
 
 CASES = {
