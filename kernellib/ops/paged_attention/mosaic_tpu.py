@@ -21,6 +21,8 @@ from kernellib.ops.paged_attention import xla
 from kernellib.ops.paged_kv.pool import Pool
 
 TOKENS_OF_A_STEP = 512
+# The kernel divides a logit by the cap, and so loses one that is below cap * 2**-126.
+_LARGEST_SOFT_CAP = 2.0**100
 
 
 def paged_attention(*operands: jax.Array, options: KernelOptions, **fields: Any) -> jax.Array:
@@ -36,6 +38,7 @@ def paged_attention(*operands: jax.Array, options: KernelOptions, **fields: Any)
         "a page_size that is a multiple of 16": pool.page_size % (2 * tpu.SUBLANES),
         "no window": fields["window"] < room,
         "no sinks": fields["has_sinks"],
+        "a soft_cap of at most 2**100": fields["soft_cap"] > _LARGEST_SOFT_CAP,
     }
     if needs := [need for need, is_unmet in refusals.items() if is_unmet]:
         raise UnsupportedError(f"JAX's kernel needs {', '.join(needs)}")

@@ -98,8 +98,8 @@ void Finish(const Attention& a, const Piece& piece, const float* sums) {
     if (total == 0) continue;
     total += std::exp(a.sinks[piece.head * a.group + row % a.group] - most);
     for (int64_t part = 0; part < piece.parts; ++part) {
-      const float factor = decay(part) * a.result_factors[piece.head] / total;
-      KL_DISPATCH(AddScaled(out, of(part) + kFloatsOfSums, factor, a.value_dim));
+      const float factor = a.result_factors[piece.head], share = decay(part) / total;
+      KL_DISPATCH(AddScaled(out, of(part) + kFloatsOfSums, share, factor, a.value_dim));
     }
   }
 }

@@ -223,7 +223,7 @@ struct Tile {
       Store(logits + i, Logits(block.keys + i / kRows, key_dim, fetcher));
     }
     for (int64_t i = 0; a.soft_cap && i < count; i += kLanes<float>) {
-      Store(logits + i, a.soft_cap * Tanh(Load(logits + i) / a.soft_cap));
+      Store(logits + i, SoftCap(Load(logits + i), a.soft_cap));
     }
     Mask(block, a.window, logits);
     const Floats decay = Weigh(logits, count);

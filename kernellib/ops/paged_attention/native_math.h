@@ -12,10 +12,13 @@ KL_INLINE Floats Exp(Floats x) {
   return x < -87.f ? Floats{} : series * (Floats)(((Words)shifted + 127) << 23);
 }
 
-KL_INLINE Floats Tanh(Floats x) {
-  const Floats size = (Floats)((Words)x & 0x7fffffff), decayed = Exp(-2.f * size), square = x * x;
-  const Floats large = (1.f - decayed) / (1.f + decayed);
-  // Near 0 that difference would cancel.
+// cap * tanh(x / cap).
+KL_INLINE Floats SoftCap(Floats x, float cap) {
+  const Floats ratio = x / cap, size = (Floats)((Words)ratio & 0x7fffffff);
+  const Floats decayed = Exp(-2.f * size), square = ratio * ratio;
+  const Floats large = cap * ((1.f - decayed) / (1.f + decayed));
+  // Near 0 that difference would cancel. The series multiplies x itself, because under a huge cap
+  // the ratio is flushed to 0.
   const Floats small = x + x * square * (-1 / 3.f + square * (2 / 15.f - square * (17 / 315.f)));
   return size < 0.15f ? small : x < 0.f ? -large : large;
 }
@@ -59,9 +62,11 @@ KL_INLINE Floats MaxOfEvery(Floats x) {
   }
 }
 
-inline void AddScaled(float* to, const float* from, float factor, int64_t count) {
+// The share and the factor apply in turn, since their product could be flushed to 0.
+inline void AddScaled(float* to, const float* from, float share, float factor, int64_t count) {
   for (int64_t i = 0; i < count; i += kLanes<float>) {
     const int64_t left = count - i;
-    StoreFirst(to + i, LoadFirst(to + i, left) + factor * LoadFirst(from + i, left), left);
+    const Floats added = LoadFirst(from + i, left) * share;
+    StoreFirst(to + i, LoadFirst(to + i, left) + added * factor, left);
   }
 }

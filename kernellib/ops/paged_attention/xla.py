@@ -20,6 +20,17 @@ def _gather(pool: jax.Array, pages: jax.Array, layout: str) -> jax.Array:
     return found.reshape(*found.shape[:2], -1, found.shape[-1])
 
 
+def _capped(logits: jax.Array, cap: float) -> jax.Array:
+    """Returns `cap * tanh(logits / cap)`, also where that ratio would be flushed to 0."""
+    # tanh(x) = x (1 - x**2 / 3 + ...), so for such a ratio it rounds to x.
+    is_unchanged = jnp.abs(logits) < cap * float(jnp.finfo(logits.dtype).eps) ** 0.5 / 2
+    # XLA multiplies by the divisor's reciprocal, which is subnormal above 2**126. The `where`
+    # keeps it from folding the two constants into one again.
+    shrink = 0.25 if cap > 1 else 1.0
+    ratios = jnp.where(is_unchanged, 0, logits * shrink) / (cap * shrink)
+    return jnp.where(is_unchanged, logits, cap * jnp.tanh(ratios))
+
+
 def paged_attention(
     queries: jax.Array,
     key_pages: jax.Array,
@@ -56,7 +67,7 @@ def paged_attention(
         keys, values = (_gather(x, pages, layout).astype(wide) for x in (key_pages, value_pages))
         logits = jnp.einsum("bhgqd,bhtd->bhgqt", scaled, keys, precision=lax.Precision.HIGHEST)
         if soft_cap:
-            logits = soft_cap * jnp.tanh(logits / soft_cap)
+            logits = _capped(logits, soft_cap)
         logits = jnp.where(is_seen[:, None, None], logits, -np.inf)
         # A weight of 0 would not cancel a NaN.
         values = jnp.where(is_seen.any(1)[:, None, :, None], values, 0)
@@ -70,5 +81,5 @@ def paged_attention(
     start = zeros + jnp.finfo(wide).min, zeros, weighted
     most, total, weighted = lax.fori_loop(np.int32(0), steps, add_pages, start)
     divisor = total + jnp.exp(sinks[None, :, :, None, None] - most) if has_sinks else total
-    results = weighted * (result_factors[None, :, None, None, None] / divisor)
-    return jnp.where(total == 0, 0, results).astype(queries.dtype)
+    means = jnp.where(total == 0, 0, weighted / divisor)
+    return (means * result_factors[None, :, None, None, None]).astype(queries.dtype)

@@ -155,6 +155,34 @@ def test_huge_logits_and_sinks_do_not_overflow(cpu_path):
         assert_close(actual, reference(*SMALL, **options), 1e-5)
 
 
+def weight_of_the_second(logits, **options):
+    keys, values = (np.float32(x).reshape(1, 1, 2, 1) for x in (logits, [0, 1]))
+    query = np.ones((1, 1, 1, 1), np.float32)
+    return kl.paged_attention(query, keys, values, [0], 2, **options).item()
+
+
+LARGEST, LEAST = float(np.finfo(np.float32).max), float(np.finfo(np.float32).tiny)
+
+
+@pytest.mark.parametrize("cap", [LARGEST, 1e38, 1e36, 2e4, 1e4, 3.0, 1e-3, 1e-30, LEAST])
+def test_a_soft_cap_of_any_size(cpu_path, cap):
+    for logits in ([0, 3], [0, -0.01], [-2, 1]):
+        first, second = cap * np.tanh(wide(logits) / cap)
+        actual = weight_of_the_second(logits, soft_cap=cap, implementation=cpu_path)
+        assert actual == pytest.approx(1 / (1 + np.exp(first - second)), abs=1e-6)
+
+
+def test_the_largest_soft_cap_tells_huge_logits_apart(cpu_path):
+    assert weight_of_the_second([1e37, 2e37], soft_cap=LARGEST, implementation=cpu_path) == 1
+
+
+def test_a_tiny_value_scale_is_not_lost_in_a_long_sum(cpu_path):
+    pool, scales = np.full((1, 32, 16, 1), 100, np.int8), {"key_scale": 1, "value_scale": 1e-36}
+    args = np.zeros((1, 1, 1, 1), np.float32), pool, pool, np.arange(32), 512
+    actual = kl.paged_attention(*args, implementation=cpu_path, **scales)
+    np.testing.assert_allclose(actual, 1e-34, rtol=1e-6)
+
+
 @pytest.mark.parametrize("poisoned", range(3))
 def test_a_nan_that_is_seen_reaches_its_sequence_and_no_other(cpu_path, poisoned):
     args = [x.copy() for x in SMALL]

@@ -33,7 +33,9 @@ def no_second_pass(monkeypatch):
 
 
 @pytest.mark.usefixtures("no_second_pass")
-@pytest.mark.parametrize("options", [{}, {"soft_cap": 0.5, "value_scale": 0.5}])
+@pytest.mark.parametrize(
+    "options", [{}, {"soft_cap": 0.5, "value_scale": 0.5}, {"soft_cap": 2.0**100}]
+)
 def test_the_kernel_alone_serves_a_clean_cache(options):
     check(arguments(), **options)
 
@@ -56,6 +58,7 @@ def test_what_the_kernel_would_get_wrong_is_done_again(fault):
         ({"head_dim": 24}, {}, "head_dim"),
         ({}, {"window": 9}, "no window"),
         ({}, {"sinks": np.zeros(4, np.float32)}, "no sinks"),
+        ({}, {"soft_cap": 1e38}, "a soft_cap of at most"),
     ],
 )
 def test_what_the_kernel_lacks_is_refused(shape, options, need):
