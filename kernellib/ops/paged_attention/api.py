@@ -17,7 +17,7 @@ from kernellib.backends.levels import Level
 from kernellib.backends.op import Apply, Op, Request
 from kernellib.backends.selection import Implementation
 from kernellib.backends.sharding import Arrays, Dims
-from kernellib.ops.paged_attention import arguments
+from kernellib.ops.paged_attention import arguments, sequences
 from kernellib.ops.paged_kv import addressing, scaled
 from kernellib.ops.paged_kv.api import Indices, Layout
 from kernellib.ops.paged_kv.pool import AXES, Pool
@@ -45,8 +45,8 @@ def paged_attention(
 
     Query `t` of sequence `b` is the token at position `lengths[b] - q_len + t`. A negative page is
     padding, and its tokens are left out. A query that sees no token gives zeros. An index out of
-    range is an error; if it is traced or on an accelerator, its tokens are left out. There is no
-    gradient.
+    range is an error. If it is traced or on an accelerator, a length that the table does not cover,
+    or a needed page that the pools lack, gives NaN for that sequence. There is no gradient.
 
     Args:
       queries: floats, `[batch, heads, q_len, head_dim]`. `heads` is a multiple of the pools'
@@ -169,6 +169,12 @@ class PagedAttention(Op):
         pool = tuple(axis if axis == "kv_heads" else None for axis in AXES[self.layout])
         of_heads = ("kv_heads",), ("kv_heads",), ("kv_heads", "group")
         return Dims((rows, pool, pool, ("batch", None), ("batch",), *of_heads), (rows,), stays=1)
+
+    def on_empty(self, *operands: jax.Array) -> Arrays:
+        queries, keys, _, table, lengths = operands[:5]
+        (zeros,), pool = super().on_empty(*operands), Pool.of(keys.shape, self.layout)
+        is_invalid = sequences.is_invalid(pool, table, lengths, queries.shape[3], self.window)
+        return [sequences.with_nan(zeros, is_invalid)]
 
     def fold(self, apply: Apply, operands: Arrays, level: Level) -> Arrays | None:
         """Sequences that share the pools are one batch."""

@@ -17,7 +17,7 @@ from kernellib.backends import tpu
 from kernellib.backends.errors import UnsupportedError
 from kernellib.backends.options import KernelOptions
 from kernellib.backends.tpu import interpreter
-from kernellib.ops.paged_attention import xla
+from kernellib.ops.paged_attention import sequences, xla
 from kernellib.ops.paged_kv.pool import Pool
 
 TOKENS_OF_A_STEP = 512
@@ -44,8 +44,10 @@ def paged_attention(*operands: jax.Array, options: KernelOptions, **fields: Any)
         raise UnsupportedError(f"JAX's kernel needs {', '.join(needs)}")
 
     step = min(max(TOKENS_OF_A_STEP // pool.page_size, 1), table.shape[1])
+    is_invalid = sequences.is_invalid(pool, table, lengths, 1, fields["window"])
+    lengths = jnp.where(is_invalid, 0, lengths)
     is_used = np.arange(0, room, pool.page_size, dtype=np.int32)[None] < lengths[:, None]
-    has_hole = jnp.any(is_used & ((table < 0) | (table >= pool.pages)))
+    has_hole = jnp.any(is_used & (table < 0))
     # It also reads some pages past a length, and the sequence's first is the least likely to harm.
     pages = jnp.where(is_used, table, table[:, :1]).clip(0, pool.pages - 1)
     pages = jnp.pad(pages, ((0, 0), (0, -table.shape[1] % step)), "edge")
@@ -61,7 +63,7 @@ def paged_attention(*operands: jax.Array, options: KernelOptions, **fields: Any)
                 scaled.reshape(len(queries), -1, pool.head_dim),
                 keys,
                 values,
-                lengths.clip(1, room),
+                jnp.maximum(lengths, 1),
                 pages,
                 pages_per_compute_block=step,
                 attn_logits_soft_cap=fields["soft_cap"] or None,
@@ -71,4 +73,5 @@ def paged_attention(*operands: jax.Array, options: KernelOptions, **fields: Any)
     mixed = mixed.reshape(queries.shape) * result_factors[None, :, None, None, None]
     result = jnp.where(lengths.reshape(-1, 1, 1, 1, 1) > 0, mixed, 0).astype(queries.dtype)
     is_spoilt = has_hole | ~jnp.isfinite(result).all()
+    result = sequences.with_nan(result, is_invalid)
     return lax.cond(is_spoilt, lambda: xla.paged_attention(*operands, **fields), lambda: result)

@@ -17,6 +17,9 @@ struct Attention {
   int64_t LastSeen(int64_t sequence, int64_t row) const {
     return lengths[sequence] - q_len + row / group;
   }
+  int64_t FirstSeen(int64_t sequence, int64_t row) const {
+    return std::max<int64_t>(LastSeen(sequence, row) + 1 - window, 0);
+  }
   int64_t Place(int64_t sequence, int64_t head, int64_t row) const {
     return ((sequence * kv_heads + head) * group + row % group) * q_len + row / group;
   }
@@ -49,16 +52,31 @@ int64_t Cost(const Attention& a, const Piece& piece) {
   return (piece.end - piece.begin + 1) * CeilDiv(piece.rows, 4) * (a.key_dim + a.value_dim) * 2;
 }
 
+// Whether its length, or a page that it needs, is out of range. It must judge as sequences.py does.
+bool IsInvalid(const Attention& a, int64_t sequence) {
+  const int64_t length = a.lengths[sequence];
+  if (length < 0 || length > a.columns * a.page_size) return true;
+  const int32_t* pages = a.table + sequence * a.columns;
+  const int64_t first_column = a.FirstSeen(sequence, 0) / a.page_size;
+  return std::any_of(pages + first_column, pages + CeilDiv(length, a.page_size),
+                     [&](int32_t page) { return page >= a.pages; });
+}
+
+// The rows of an invalid sequence get NaN, and no piece.
 std::vector<Piece> WholePieces(const Attention& a) {
   std::vector<Piece> pieces;
   const int64_t rows = a.group * a.q_len;
   for (int64_t sequence = 0; sequence < a.batch; ++sequence) {
+    if (IsInvalid(a, sequence)) {
+      float* out = a.out + a.Place(sequence, 0, 0) * a.value_dim;
+      std::fill_n(out, a.kv_heads * rows * a.value_dim, NAN);
+      continue;
+    }
     for (int64_t head = 0; head < a.kv_heads; ++head) {
       for (int64_t row = 0; row < rows; row += kMostRows) {
         const int64_t count = std::min(kMostRows, rows - row);
-        const int64_t last = a.LastSeen(sequence, row + count - 1);
-        const int64_t begin = std::max<int64_t>(a.LastSeen(sequence, row) + 1 - a.window, 0);
-        const int64_t end = std::max(begin, std::min(last + 1, a.columns * a.page_size));
+        const int64_t begin = a.FirstSeen(sequence, row);
+        const int64_t end = std::max(begin, a.LastSeen(sequence, row + count - 1) + 1);
         pieces.push_back({sequence, head, row, count, begin, end});
       }
     }

@@ -53,7 +53,7 @@ struct Block {
     while (taken < kBlockTokens && position < piece.end) {
       const int64_t column = position / a.page_size, row = position - column * a.page_size;
       const int64_t page = a.table[piece.sequence * a.columns + column];
-      if (page < 0 || page >= a.pages) {
+      if (page < 0) {
         position += a.page_size - row;
         continue;
       }

@@ -5,7 +5,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import lax
 
-from kernellib.backends.checks import INT32_MAX
+from kernellib.ops.paged_attention import sequences
 from kernellib.ops.paged_kv.pool import Pool
 
 TOKENS_OF_A_STEP = 256
@@ -49,10 +49,11 @@ def paged_attention(
     pool, wide, q_len = Pool.of(key_pages.shape, layout), logit_factors.dtype, queries.shape[3]
     count = min(max(TOKENS_OF_A_STEP // pool.page_size, 1), table.shape[1])
     scaled = queries.astype(wide) * logit_factors[None, :, None, None, None]
+    is_invalid = sequences.is_invalid(pool, table, lengths, q_len, window)
     # The first and last position that each query sees, as [batch, q_len].
-    lasts = jnp.maximum(lengths, 0)[:, None] - np.arange(q_len, 0, -1, dtype=np.int32)[None]
-    firsts = jnp.maximum(lasts, window - 1) - (window - 1)
-    lasts = jnp.minimum(lasts, min(table.shape[1] * pool.page_size, INT32_MAX) - 1)
+    lengths = jnp.where(is_invalid, 0, lengths)
+    lasts = lengths[:, None] - np.arange(q_len, 0, -1, dtype=np.int32)[None]
+    firsts = sequences.first_seen(lasts, window)
     first_pages = firsts[:, 0] // pool.page_size
     steps = jnp.max((lasts[:, -1] // pool.page_size - first_pages) // count) + 1
 
@@ -60,7 +61,7 @@ def paged_attention(
         most, total, weighted = state
         columns = first_pages[:, None] + step * count + np.arange(count, dtype=np.int32)[None]
         pages = jnp.take_along_axis(table, columns, 1, mode="clip")
-        is_stored = jnp.repeat((pages >= 0) & (pages < pool.pages), pool.page_size, 1)[:, None]
+        is_stored = jnp.repeat(pages >= 0, pool.page_size, 1)[:, None]
         offsets = np.arange(count * pool.page_size, dtype=np.int32)
         positions = (columns[:, :1] * pool.page_size + offsets[None])[:, None]
         is_seen = is_stored & (firsts[..., None] <= positions) & (positions <= lasts[..., None])
@@ -82,4 +83,5 @@ def paged_attention(
     most, total, weighted = lax.fori_loop(np.int32(0), steps, add_pages, start)
     divisor = total + jnp.exp(sinks[None, :, :, None, None] - most) if has_sinks else total
     means = jnp.where(total == 0, 0, weighted / divisor)
-    return (means * result_factors[None, :, None, None, None]).astype(queries.dtype)
+    results = means * result_factors[None, :, None, None, None]
+    return sequences.with_nan(results, is_invalid).astype(queries.dtype)

@@ -21,14 +21,14 @@ def reference(queries, keys, values, table, lengths, layout="heads_first", **opt
         x * wide(options.get(name, 1)).reshape(-1, 1, 1, 1)
         for name, x in (("key_scale", keys), ("value_scale", values))
     )
-    (batch, heads, q_len, head_dim), (kv_heads, count, page_size, _) = queries.shape, keys.shape
+    (batch, heads, q_len, head_dim), (kv_heads, _, page_size, _) = queries.shape, keys.shape
     table, lengths = np.atleast_2d(table), np.broadcast_to(lengths, batch)
     out = np.zeros((batch, heads, q_len, values.shape[-1]))
     for b, t in np.ndindex(batch, q_len):
         own, positions = int(lengths[b]) - q_len + t, np.arange(table.shape[1] * page_size)
         pages = table[b, positions // page_size]
         seen = (positions <= own) & (positions > own - options.get("window", np.inf))
-        seen &= (pages >= 0) & (pages < count)
+        seen &= pages >= 0
         for h in range(heads if seen.any() else 0):
             at = h // (heads // kv_heads), pages[seen], positions[seen] % page_size
             logits = keys[at] @ queries[b, h, t] * options.get("scale", head_dim**-0.5)
@@ -108,6 +108,11 @@ def drawn_with_reference(seed, dtype, longest):
     return args, options, reference(*args, **options)
 
 
+@functools.cache
+def jitted(**options):
+    return jax.jit(functools.partial(kl.paged_attention, **options))
+
+
 def check(implementation, seed, dtype, longest):
     args, options, expected = drawn_with_reference(seed, dtype, longest)
     actual = kl.paged_attention(*args, implementation=implementation, **options)
@@ -141,12 +146,48 @@ def test_it_reads_what_a_quantising_write_stored(cpu_implementation):
     np.testing.assert_allclose(actual, expected, atol=0.05)
 
 
-def test_traced_indices_out_of_range_are_left_out(cpu_path):
-    table = ints([0, 6, 2], [2**31 - 1, 1, -(2**31)], [0, 5, 4], [2, 3, 4])
-    args = *SMALL[:3], table, ints(6, 7, 2**31 - 1, -(2**31))
-    for options in ({}, {"window": 2}):
-        attend = functools.partial(kl.paged_attention, implementation=cpu_path, **options)
-        assert_close(jax.jit(attend)(*args), reference(*args, **options), 1e-5)
+@pytest.mark.parametrize(
+    ("pages", "length", "window", "is_nan"),
+    [
+        ([3, 1], 8, 99, False),
+        ([3, 1], 9, 99, True),
+        ([3, 1], 12, 99, True),
+        ([3, 1], 12, 1, True),
+        ([3, 1], 2**31 - 1, 99, True),
+        ([3, 1], -1, 99, True),
+        ([3, 1], -(2**31), 99, True),
+        ([3, 9], 8, 99, True),
+        ([3, 4], 5, 99, True),
+        ([2**31 - 1, 1], 8, 99, True),
+        ([-(2**31), 1], 8, 99, False),  # Padding.
+        ([3, 9], 4, 99, False),  # Past the length.
+        ([9, 1], 8, 3, False),  # The first of the two queries sees from position 4 on.
+        ([9, 1], 8, 4, True),
+    ],
+)
+def test_a_traced_index_out_of_range_gives_nan_for_its_sequence(
+    cpu_path, pages, length, window, is_nan
+):
+    queries, pools = normal((3, 4, 2, 5)), normal((2, 2, 4, 4, 5), seed=1)
+    table, lengths = ints([0, 2], pages, [1, 0]), ints(7, length, 8)
+    actual = jitted(window=window, implementation=cpu_path)(queries, *pools, table, lengths)
+    lengths[1] = 0 if is_nan else length
+    expected = reference(queries, *pools, table, lengths, window=window)
+    expected[1] += np.nan if is_nan else 0
+    assert_close(actual, expected, 1e-5)
+
+
+def test_no_sequence_is_valid_or_the_cache_is_empty(cpu_implementation):
+    attend, queries = jitted(implementation=cpu_implementation), normal((2, 1, 1, 3))
+    pool, table = normal((1, 2, 4, 3)), ints([0], [1])
+    assert np.isnan(attend(queries, pool, pool, table, ints(5, -1))).all()
+    for pages, columns in ((pool[:, :0], table), (pool, table[:, :0]), (pool[:, :, :0], table)):
+        actual = attend(queries, pages, pages, columns, ints(0, 1))
+        np.testing.assert_array_equal(actual[:, 0, 0], [[0] * 3, [np.nan] * 3])
+
+
+def test_judging_traced_indices_calls_nothing_on_the_host(cpu_implementation):
+    assert "callback" not in jitted(implementation=cpu_implementation).lower(*SMALL).as_text()
 
 
 def test_huge_logits_and_sinks_do_not_overflow(cpu_path):

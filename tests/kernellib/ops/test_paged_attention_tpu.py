@@ -50,6 +50,30 @@ def test_what_the_kernel_would_get_wrong_is_done_again(fault):
     check(args)
 
 
+def check_nan_for_the_first_sequence(args):
+    *cache, table, lengths = args
+    with kl.interpret():
+        result = jax.jit(functools.partial(kl.paged_attention, implementation="mosaic_tpu"))(*args)
+    expected = reference(*cache, table, ints(0, *lengths[1:]))
+    expected[0] = np.nan
+    np.testing.assert_allclose(wide(result), expected, atol=2**-6)
+
+
+@pytest.mark.usefixtures("no_second_pass")
+@pytest.mark.parametrize(("page", "length"), [(12, 139), (4, 145), (4, -1)])
+def test_a_traced_index_out_of_range_gives_nan_for_its_sequence(page, length):
+    *_, table, lengths = args = arguments()
+    table[0, 2], lengths[0] = page, length
+    table[1, 2] = 99  # It is not needed.
+    check_nan_for_the_first_sequence(args)
+
+
+def test_a_second_pass_keeps_the_nan():
+    *_, table, lengths = args = arguments()
+    table[1, 0], lengths[0] = -1, 145
+    check_nan_for_the_first_sequence(args)
+
+
 @pytest.mark.parametrize(
     ("shape", "options", "need"),
     [
