@@ -10,10 +10,11 @@ from typing import Any
 
 from ...errors import KbenchError
 
-KEY, PYTEST_ARGS = "kbench", "pytest_args"
+KEY, PYTEST_ARGS, SETTINGS = "kbench", "pytest_args", "settings"
 GOOGLE, PYTEST = "google_benchmark", "pytest_benchmark"
 # What an environment needs for each. The package google-benchmark brings absl.
 PACKAGES = {GOOGLE: ("greenlet", "absl-py"), PYTEST: ("greenlet", "pytest", "pytest-benchmark")}
+KEYS = (*PACKAGES, PYTEST_ARGS, SETTINGS)
 SIGNS = {
     GOOGLE: re.compile(r"(?ms)^\s*(import|from) google_benchmark\b.*\bregister\b"),
     PYTEST: re.compile(r"\bdef test\w*\((?:[^()]*[,\s])?benchmark(_weave)?\s*[,:)]"),
@@ -34,11 +35,11 @@ class Adapted:
     def of(cls, conf: Any) -> "Adapted":
         """asv works in the folder of its configuration."""
         given = getattr(conf, KEY, {})
-        known = ", ".join([*PACKAGES, PYTEST_ARGS])
+        known = ", ".join(KEYS)
         if not isinstance(given, dict):
             raise KbenchError(f'"{KEY}" in asv.conf.json must be a table, with some of {known}')
         for key, value in given.items():
-            if key not in (*PACKAGES, PYTEST_ARGS):
+            if key not in KEYS:
                 raise KbenchError(f'"{KEY}" in asv.conf.json has {key!r}; it takes {known}')
             if not (isinstance(value, list) and all(isinstance(x, str) for x in value)):
                 raise KbenchError(f'"{key}" in asv.conf.json must be a list of strings')
