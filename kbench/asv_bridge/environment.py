@@ -112,6 +112,25 @@ def with_labels(parse_entries: Callable[[Entries], Any], entries: Entries) -> An
     return python, packages, variables
 
 
+def name_without_secrets(
+    asvs: Callable[..., str],
+    tool: str,
+    python: str,
+    packages: Any,
+    tagged: Any,
+    build: bool = False,
+) -> str:
+    """An environment's name goes into logs and into the names of result files."""
+    shown = settings.without_secret_values({name: x for (_, name), x in tagged.items()})
+    return asvs(tool, python, packages, {key: shown[key[1]] for key in tagged}, build)
+
+
+def matrix_variables(conf: Any) -> list[dict[str, Any]]:
+    """Returns each table of variables in asv's matrix, and in the entries that it includes."""
+    tables = (entry.get(kind) for entry in (conf.matrix, *conf.include) for kind in OF_VARIABLES)
+    return [table for table in tables if isinstance(table, dict)]
+
+
 def overridden(conf: Any, changes: Mapping[str, str]) -> Any:
     """A copy of asv's configuration, whose matrix has these values for the variables it sets."""
     changed = copy.copy(conf)
@@ -123,8 +142,7 @@ def overridden(conf: Any, changes: Mapping[str, str]) -> Any:
 
 def _preallocates(conf: Any) -> bool:
     """Whether the user has JAX take most of a card at once."""
-    places = (x.get(kind, {}) for x in (conf.matrix, *conf.include) for kind in OF_VARIABLES)
-    given = [place.get(PREALLOCATE) for place in (os.environ, *places)]
+    given = [place.get(PREALLOCATE) for place in (os.environ, *matrix_variables(conf))]
     values = itertools.chain.from_iterable(x if isinstance(x, list) else [x] for x in given)
     return any(x not in (None, "", "0", "false", "False") for x in values)
 

@@ -1,6 +1,7 @@
 """What surrounds every asv command: its settings, its locks, and one line for each error."""
 
 import contextlib
+import itertools
 import os
 import re
 from collections.abc import Callable, Iterator
@@ -11,7 +12,7 @@ from asv import util
 
 from ..errors import KbenchError
 from ..store import reading
-from ..system import git, locks, safeguards, settings
+from ..system import git, locks, privacy, safeguards, settings
 from . import clusters, environment, requirements, suite
 from .progress import notify
 
@@ -28,9 +29,24 @@ def check_patterns(patterns: str | list[str]) -> None:
             raise KbenchError(f"{pattern!r} is not a regular expression: {error}") from None
 
 
+def _listed_settings(conf: Any) -> list[str]:
+    ours = getattr(conf, "kbench", None)
+    names = ours.get("settings", []) if isinstance(ours, dict) else []
+    if not (isinstance(names, list) and all(re.fullmatch(r"\w+", str(x)) for x in names)):
+        raise KbenchError('"settings" in asv.conf.json must be a list of variables\' names')
+    for name in filter(privacy.says_secret, map(str, names)):
+        raise KbenchError(
+            f'"settings" in asv.conf.json has {name}, whose name says that it is a secret; '
+            "its value is never stored, so remove it from the list or rename it"
+        )
+    return list(map(str, names))
+
+
 def adopt(conf: Any) -> None:
     """Fills in the configuration, and tells all that this process starts of the project."""
     os.environ[settings.PROJECT] = conf.project
+    os.environ[settings.LISTED] = " ".join(_listed_settings(conf))
+    os.environ[settings.DECLARED] = " ".join(itertools.chain(*environment.matrix_variables(conf)))
     os.environ[environment.UNLABELLED] = "1" if reading.are_unlabelled(conf) else ""
     if conf.build_command is None:
         conf.build_command = requirements.BUILD_COMMAND
@@ -57,9 +73,9 @@ def measuring(conf: Any, notify: locks.Notify) -> Iterator[None]:
 
 @safeguards.ending_with_the_reader()
 def guarded(run: Callable[..., Any], conf: Any, args: Any, **options: Any) -> Any:
-    adopt(conf)
     os.environ["KBENCH_QUICK"] = "1" if getattr(args, "quick", False) else ""
     try:
+        adopt(conf)
         with contextlib.ExitStack() as stack:
             git.require_git()
             check_patterns(getattr(args, "bench", None) or [])

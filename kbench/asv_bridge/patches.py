@@ -22,7 +22,9 @@ from asv.commands.show import Show
 from asv.machine import Machine
 from asv.plugins.uv import Uv
 from asv.plugins.virtualenv import Virtualenv
+from asv.results import Results
 
+from ..store import withholding
 from ..system import safeguards
 from . import environment, guards, machines, values
 from .commands import check, compare, find, profile, publish, remove, run, show
@@ -50,6 +52,8 @@ PATCHES: list[tuple[Any, str, Any]] = [
     (Machine, "load", machines.load),
     (asv.environment, "iter_matrix", Around(environment.with_chosen_jax)),
     (asv.environment, "_parse_matrix_entries", Around(environment.with_labels)),
+    (asv.environment, "get_env_name", Around(environment.name_without_secrets)),
+    (Results, "load", Around(withholding.load)),
     (Virtualenv, "tool_name", "plain-virtualenv"),  # Leaves its name to JaxVirtualenv.
     (Uv, "tool_name", "plain-uv"),
     # Two helpers that most commands use.

@@ -10,7 +10,7 @@ from ..engine.arms import Arm
 from ..model.cases import Case, cause_in
 from ..model.results import UNPAIRED, Result
 from ..stats.design import are_different
-from ..system import safeguards
+from ..system import privacy, safeguards
 from ..units import counted
 from .values import readable
 
@@ -31,6 +31,10 @@ def say(message: str) -> None:
 
 def _duration(seconds: float) -> str:
     return f"{seconds:.0f} s" if seconds < 90 else f"{seconds / 60:.0f} min"
+
+
+def _logged(cause: str) -> str:
+    return privacy.without_secrets(cause)[:200]
 
 
 def _has_changed(old: Result, new: Result) -> bool:
@@ -78,9 +82,9 @@ class Progress:
         if failed := [arm for arm, result in ran.items() if result.value is None]:
             more = f" and {len(failed) - 1} more" if failed[1:] else ""
             where = (failed[0].commit[:8] or "this commit") + more
-            notes.append(f"failed at {where}: {cause_in(ran[failed[0]].cause)[:200]}")
+            notes.append(f"failed at {where}: {_logged(cause_in(ran[failed[0]].cause))}")
         lost = [arm for arm, result in results.items() if result.is_lost]
-        notes += [f"lost at {x.commit[:8]}: {results[x].cause[:200]}" for x in lost[:1]]
+        notes += [f"lost at {x.commit[:8]}: {_logged(results[x].cause)}" for x in lost[:1]]
         values = [readable(case.benchmark, x.value, case.unit) for x in ran.values()]
         if ran or lost:
             line = f"{self._prefix()} {case.name}  {'; '.join([*values[-1:], *notes])}"
@@ -92,5 +96,5 @@ class Progress:
             )
             with log.indent():
                 for text in filter(None, dict.fromkeys(texts)):
-                    log.warning(text)
+                    log.warning(privacy.without_secrets(text))
         log.flush()

@@ -170,6 +170,13 @@ def stored_results(conf: Config, range_spec: str | None = None) -> Stored:
     stored = reading.load(conf, commits)
     for problem in stored.problems:
         log.warning(problem)
+    for pattern, names in stored.withheld.items():
+        log.warning(f"{pattern} holds the value of {', '.join(names)}, which is left out")
+    if stored.withheld:
+        log.warning(
+            "If one is a secret, replace it. If it is harmless, add its name to "
+            '"kbench": {"settings": [...]} in asv.conf.json'
+        )
     if not stored.results:
         where = f" for {range_spec}" if range_spec else ""
         raise KbenchError(f"there are no results{where} in {conf.results_dir}")

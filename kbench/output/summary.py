@@ -7,6 +7,7 @@ from ..analysis.entries import by_commit
 from ..analysis.regressions import Verdict
 from ..analysis.steps import Step
 from ..model.cases import cause_in
+from ..system import privacy
 from ..units import one_line
 from . import changes
 
@@ -24,7 +25,7 @@ def _failed(failures: Sequence[Mapping[str, Mapping[str, str]]]) -> list[str]:
         for commit, causes in of_one_environment.items():
             by_cause = collections.defaultdict(list)
             for name, cause in causes.items():
-                by_cause[cause_in(cause)].append(name)
+                by_cause[privacy.without_secrets(cause_in(cause))].append(name)
             for cause, (name, *others) in by_cause.items():
                 who = f"{name}{f' and {len(others)} more' if others else ''}: " if name else ""
                 lines.append(f"kbench: commit {(commit or '')[:8]}: {who}{one_line(cause, 160)}")

@@ -31,5 +31,5 @@ def describe() -> dict[str, Any]:
         "runtime": " ".join(device.client.platform_version.split()),
         "python": platform.python_version(),
         "versions": {name: installed[name] for name in (*PACKAGES, *plugins) if name in installed},
-        "variables": settings.recorded(os.environ),
+        "variables": settings.shown(settings.recorded(os.environ)),
     }

@@ -17,7 +17,9 @@ from asv.results import Results
 
 from ..errors import KbenchError
 from ..model.results import NO_BUILD, Cause, Record
-from ..system.settings import is_jax
+from ..system import privacy
+from ..system.settings import DIGEST, is_jax
+from . import withholding
 
 # The site's filters take these names, in place of `env-KBENCH_DEVICE` and the like.
 FILTER_NAMES = {
@@ -78,6 +80,8 @@ class Stored:
     results: list[Results] = dataclasses.field(default_factory=list)
     machine_files: list[str] = dataclasses.field(default_factory=list)
     problems: list[str] = dataclasses.field(default_factory=list)
+    # By a glob for each file, the variables whose values it holds and should not.
+    withheld: dict[str, list[str]] = dataclasses.field(default_factory=dict)
 
     @functools.cached_property
     def measured(self) -> list[tuple[Results, list[StoredCase]]]:
@@ -159,7 +163,10 @@ def _check_benchmark(results: Results, name: str) -> None:
 
 
 def _name_filters(results: Results) -> None:
-    labels = {FILTER_NAMES.get(key, f"env-{key}"): value for key, value in results.env_vars.items()}
+    labels = {}
+    for key, value in results.env_vars.items():
+        digested = f"digest of {key.removeprefix(DIGEST)}" if key.startswith(DIGEST) else ""
+        labels[FILTER_NAMES.get(key) or digested or f"env-{key}"] = value
     labels |= {"jax" if is_jax(key) else key: value for key, value in results.params.items()}
     results.env_vars.clear()
     results.params.clear()
@@ -201,7 +208,9 @@ def _read_benchmarks(conf: Config) -> dict[str, Benchmark]:
 
 def _cause(error: Exception) -> str:
     text = re.sub(r"^Error (parsing JSON in|loading results) file '.*?': ", "", str(error))
-    return f"it lacks {text}" if isinstance(error, KeyError) else text
+    if isinstance(error, OSError):  # Its text has the file's name.
+        text = error.strerror or text
+    return f"it lacks {text}" if isinstance(error, KeyError) else privacy.publishable(text)
 
 
 def load(conf: Config, commits: Collection[str] | None = None) -> Stored:
@@ -217,8 +226,10 @@ def load(conf: Config, commits: Collection[str] | None = None) -> Stored:
                 results = _read_results(path)
                 if commits is None or results.commit_hash in commits:
                     stored.results.append(results)
+                if withheld := getattr(results, "withheld", None):
+                    stored.withheld[withholding.file_pattern(path, withheld)] = list(withheld)
         except MALFORMED as error:
-            stored.problems.append(f"Left out {path.relative_to(root)}: {_cause(error)}")
+            stored.problems.append(f"Left out {withholding.file_pattern(path)}: {_cause(error)}")
     return stored
 
 

@@ -22,7 +22,7 @@ from asv_runner.statistics import compute_stats
 from ..model.cases import Case, cause_in
 from ..model.results import Record, Result
 from ..stats.design import t_quantile
-from ..system import safeguards
+from ..system import privacy, safeguards, settings
 from . import reading
 
 STATISTICS = (
@@ -69,7 +69,7 @@ def save(results: Results, folder: str) -> None:
 
 def _statistics(result: Result) -> dict[str, Any] | None:
     if result.value is None or result.is_lost:
-        return {"cause": cause_in(result.cause)[:LONGEST_CAUSE] or "unknown"}
+        return {"cause": privacy.publishable(cause_in(result.cause))[:LONGEST_CAUSE] or "unknown"}
     if not (result.samples and result.record):
         return None
     samples, record = result.samples, result.record
@@ -91,9 +91,8 @@ class ResultFile:
     def __init__(self, folder: str, machine: Mapping[str, Any], env: Any, commit: str) -> None:
         self._folder = folder
         params = {**machine, "python": env.python, **env.requirements}
-        self.results = Results(
-            params, env.requirements, commit, None, env.python, env.name, env.env_vars
-        )
+        labels = settings.without_secret_values(env.env_vars)
+        self.results = Results(params, env.requirements, commit, None, env.python, env.name, labels)
         self.exists = Path(
             folder, get_filename(machine["machine"], commit or "", env.name)
         ).exists()

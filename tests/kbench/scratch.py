@@ -16,7 +16,7 @@ from asv.results import iter_results
 from kbench.engine.arms import Arm
 from kbench.engine.deduplication import digest
 from kbench.system.prefixes import Prefix
-from kbench.system.settings import RECORDED
+from kbench.system.settings import may_move_a_number
 
 ROOT = Path(__file__).parents[2]
 PACKAGES = ("kernellib", "benchmarks", "kbench")
@@ -91,7 +91,7 @@ class Scratch:
         inherited = {
             name: value
             for name, value in os.environ.items()
-            if not (name.startswith(SETTINGS) or RECORDED.fullmatch(name))
+            if not (name.startswith(SETTINGS) or may_move_a_number(name, {}))
         }
         inherited.setdefault("XDG_CONFIG_HOME", str(home / ".config"))
         inherited.setdefault("XDG_CACHE_HOME", str(home / ".cache"))

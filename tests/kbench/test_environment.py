@@ -17,7 +17,7 @@ from kbench.engine.arms import Arm
 from kbench.engine.runner import admits_one_process
 from kbench.errors import KbenchError
 from kbench.system.hardware import Device
-from kbench.system.settings import RECORDED
+from kbench.system.settings import may_move_a_number
 from tests.kbench.cuda import H100, L4, driver
 from tests.kbench.scratch import ROOT, SETTINGS
 
@@ -31,7 +31,7 @@ def environments(monkeypatch, tmp_path):
     monkeypatch.setattr(Virtualenv, "_find_python", staticmethod(lambda python: "true"))
 
     for name in list(os.environ):
-        if name.startswith((*SETTINGS, "CUDA_")) or RECORDED.fullmatch(name):
+        if name.startswith((*SETTINGS, "CUDA_")) or may_move_a_number(name, {}):
             monkeypatch.delenv(name)
 
     def environments(python="3.11", device=CPU, matrix=None, spec=None, **variables):

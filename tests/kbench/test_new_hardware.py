@@ -138,4 +138,4 @@ def test_results_record_the_tables_in_use(tmp_path):
     table.write_text("2")
     assert first["KBENCH_TUNING"] != labels(**home)["KBENCH_TUNING"]
     assert labels(**home, MY_LIB_TUNING="off") == {"KBENCH_DEVICE": "cpu"}
-    assert labels(MY_LIB_TUNING="off", MY_LIB_FAST="1")["MY_LIB_FAST"] == "1"
+    assert labels(MY_LIB_TUNING="off", MY_LIB_FAST="1")["KBENCH_DIGEST_MY_LIB_FAST"]

@@ -47,9 +47,10 @@ def _native_sources(repo: Path, a: Arm, b: Arm) -> list[str]:
 
 def _settings(arm: Arm, other: Arm) -> dict[str, str]:
     """Two environments differ in their paths too, which says nothing."""
+    values = settings.recorded(arm.variables)
     if arm.python == other.python:
-        return {k: x for k, x in arm.variables.items() if not k.startswith(("ASV_", "KBENCH_"))}
-    return settings.recorded(arm.variables)
+        values = {k: x for k, x in arm.variables.items() if not k.startswith(("ASV_", "KBENCH_"))}
+    return settings.shown({k: x for k, x in values.items() if other.variables.get(k) != x})
 
 
 @dataclasses.dataclass(frozen=True)

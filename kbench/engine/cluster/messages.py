@@ -12,7 +12,7 @@ from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import Any
 
-from ...system import hardware, locks, settings, sweeper
+from ...system import hardware, locks, privacy, settings, sweeper
 from ...system.processes import prepend
 from ..arms import Arm
 from .parcels import mirrored
@@ -47,7 +47,7 @@ def travelling_variables(arm: Arm) -> dict[str, str | Path]:
         name: value
         for name, value in given.items()
         if name in named or name.startswith(("ASV", "KBENCH_")) or os.environ.get(name) != value
-        if name not in OF_THIS_MACHINE
+        if name not in OF_THIS_MACHINE and not privacy.says_secret(name)
     }
     places = "ASV_ENV_DIR", "ASV_CONF_DIR", settings.CACHE_FOLDER
     found |= {name: Path(given[name]).absolute() for name in places if given.get(name)}
