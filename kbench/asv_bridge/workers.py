@@ -6,7 +6,7 @@ import functools
 import os
 import shutil
 import subprocess
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -16,6 +16,7 @@ from ..engine.runner import Runner
 from ..errors import MachineTrouble
 from ..model.cases import Case
 from ..system import hardware
+from ..system.ownership import Ownership
 from ..system.processes import Child, Reply
 from . import preloading, suite_sources
 from .adapters.configuration import Adapted
@@ -34,6 +35,7 @@ class Suite:
     attributes: Mapping[str, Any]
     launch_method: str | None
     adapted: Adapted
+    project: str = ""
 
     @classmethod
     def of(
@@ -44,7 +46,20 @@ class Suite:
     ) -> "Suite":
         root, caches = Path(os.path.abspath(conf.benchmark_dir)), Path(conf.env_dir, "setup_cache")
         method = launch_method or conf.launch_method
-        return cls(root, caches.resolve(), attributes or {}, method, Adapted.of(conf))
+        project = getattr(conf, "project", "")
+        return cls(root, caches.resolve(), attributes or {}, method, Adapted.of(conf), project)
+
+    @functools.cached_property
+    def places(self) -> tuple[Path, ...]:
+        """The files and folders that are the suite's, even if a wheel ships them."""
+        return self.root, *self.adapted.places(self.project)
+
+    def ownership(self, arms: Collection[Arm]) -> Ownership:
+        """Returns which files are the suite's, and which those arms' commits have to supply."""
+        folders = (arm.built_packages for arm in arms)
+        builds = frozenset(x for x in folders if x and x.exists())  # Old ones are pruned.
+        environments = {folder for arm in arms for folder in arm.environments}
+        return Ownership(self.project, self.places, (self.cache_folder, *environments), builds)
 
     def files(self) -> list[Path]:
         """Those that a worker on another machine needs."""

@@ -5,10 +5,9 @@ import functools
 from collections.abc import Mapping
 from pathlib import Path
 
+from ..system.ownership import packages_in
 from ..system.prefixes import Prefix
 from .deduplication import digest
-
-NO_PACKAGES = ("__pycache__", "_virtualenv")
 
 
 @dataclasses.dataclass(frozen=True, eq=False)
@@ -38,6 +37,18 @@ class Arm:
         return self.prefix.site_packages if self.build and self.prefix else self.build
 
     @property
+    def built_packages(self) -> Path | None:
+        """The folder that has the build's packages, and no dependency that it shares."""
+        return self.build / self.prefix.packages if self.build and self.prefix else self.build
+
+    @property
+    def environments(self) -> list[Path]:
+        """The folders that hold what is installed for it."""
+        if not self.prefix:
+            return [Path(self.python).absolute().parent.parent / "lib"]
+        return [self.prefix.shared, self.prefix.shared.resolve(), self.prefix.path]
+
+    @property
     def own_python(self) -> str:
         return self.prefix.moved(self.python) if self.prefix else self.python
 
@@ -48,10 +59,8 @@ class Arm:
         return {k: moved(x) for k, x in self.variables.items()} | commit | {**self.build_variables}
 
     def without_project(self) -> "Arm":
-        if not self.build:
+        if not self.built_packages:
             return self
-        packages = self.build / (self.prefix.packages if self.prefix else "")
-        names = {path.name.partition(".")[0] for path in packages.iterdir()}
-        withheld = tuple(sorted(x for x in names if x.isidentifier() and x not in NO_PACKAGES))
+        withheld = tuple(sorted(packages_in(self.built_packages)))
         prefix = self.prefix and self.prefix.bare()
         return Arm(self.title, self.python, self.variables, withheld=withheld, prefix=prefix)

@@ -9,6 +9,7 @@ from pathlib import Path
 from typing import Any
 
 from ...errors import KbenchError
+from ...system import ownership
 
 KEY, PYTEST_ARGS, SETTINGS = "kbench", "pytest_args", "settings"
 GOOGLE, PYTEST = "google_benchmark", "pytest_benchmark"
@@ -53,6 +54,14 @@ class Adapted:
     @property
     def packages(self) -> list[str]:
         return sorted({name for adapter in self.files for name in PACKAGES[adapter]})
+
+    def places(self, project: str) -> list[Path]:
+        """Returns the files and folders that are these benchmarks', even if a wheel ships them."""
+        files = set(self.every_file)
+        found = {ownership.suite_place(file, self.home, project, files) for file in files}
+        if files and (self.home / "tests").is_dir():  # Benchmarks elsewhere borrow its helpers.
+            found.add(self.home / "tests")
+        return sorted(found)
 
     def with_what_they_import(self) -> list[Path]:
         """The top folder of each file, and pytest's settings above it."""
