@@ -21,6 +21,13 @@ from .estimates import Estimate, StoredErrors, of_stored
 
 SLOWER, FASTER, SAME, UNSURE = "slower", "faster", "same", "unsure"
 LEAST_BLOCKS_OF_THE_GATE = 4
+# An unsure case may pass only if a slowdown of this size is ruled out, at this error rate.
+LARGEST_DOUBT, ERROR_OF_RULING_OUT = 0.2, 0.05
+
+
+def largest_doubt(threshold: float) -> float:
+    """Returns the slowdown that has to be ruled out before an unsure case may pass."""
+    return max(LARGEST_DOUBT, 2 * threshold)
 
 
 def t_quantile(df: int, tail: float) -> float:
@@ -95,11 +102,25 @@ class Design:
         size, margin = abs(estimate.log_ratio), self._margin(estimate, self.beta)
         # 105 over 100 is no more than 5%, however it rounds.
         effect, bound = (math.log1p(x) + 1e-12 for x in (self.effect, self.bound))
-        if size <= effect and size + margin <= bound:
+        # A verdict that lets a case pass must not rest on blocks having been trimmed.
+        of_all_blocks = estimate.log_ratio + estimate.trimmed_off
+        if max(size, abs(of_all_blocks)) <= effect and size + margin <= bound:
             return SAME
-        if self.is_significant(estimate) and size - margin > effect:
-            return SLOWER if estimate.log_ratio > 0 else FASTER
-        return UNSURE
+        if not (self.is_significant(estimate) and size - margin > effect):
+            return UNSURE
+        if estimate.log_ratio > 0:
+            return SLOWER
+        return FASTER if of_all_blocks < -effect else UNSURE
+
+    def rules_out(self, estimate: Estimate, slowdown: float) -> bool:
+        """Whether a one-sided test shows that any slowdown is less than this one."""
+        return self.largest_slowdown(estimate) < slowdown
+
+    def largest_slowdown(self, estimate: Estimate) -> float:
+        """Returns the slowdown above which a one-sided test rules all out. 0.2 is 20%."""
+        margin = self._margin(estimate, ERROR_OF_RULING_OUT)
+        largest = estimate.log_ratio + max(estimate.trimmed_off, 0) + margin
+        return math.expm1(largest) if largest < 700 else math.inf
 
     def is_finished(self, estimate: Estimate, seconds: float = 0.0) -> bool:
         """Whether to take no further block, when each arm has had `seconds`."""

@@ -8,6 +8,7 @@ from typing import NamedTuple, Protocol
 # A process's peak memory moves by some pages from run to run, so one reading has this error.
 PEAK_ERROR = 0.005
 KNOWN_DF = 30  # Stands for the degrees of freedom of an error that is known beforehand.
+NEGLIGIBLE_TRIM = 0.02  # Trimming may always move a log ratio by this much.
 
 
 class Estimate(NamedTuple):
@@ -17,6 +18,13 @@ class Estimate(NamedTuple):
     error: float  # The standard error.
     df: int  # The error's degrees of freedom. 0: the error is unknown.
     blocks: int  # The replicates that it rests on.
+    trimmed_off: float = 0.0  # What the blocks that were trimmed would add to `log_ratio`.
+
+
+class Mean(NamedTuple):
+    value: float
+    squares: float  # The sum of the squared deviations.
+    kept: int  # How many values it is the mean of.
 
 
 def log_ratio(a: float, b: float) -> float:
@@ -26,24 +34,42 @@ def log_ratio(a: float, b: float) -> float:
     return math.log(b) - math.log(a) if a > 0 and b > 0 else math.copysign(math.inf, b - a)
 
 
-def trimmed_mean(values: Sequence[float]) -> tuple[float, float, int]:
-    """The mean, the winsorised sum of squares (Yuen, 1974), and the number of values kept.
+def plain_mean(values: Sequence[float]) -> Mean:
+    """Returns the mean of all the values."""
+    mean = statistics.fmean(values)
+    return Mean(mean, math.fsum((x - mean) ** 2 for x in values), len(values))
+
+
+def trimmed_mean(values: Sequence[float]) -> Mean:
+    """Returns the trimmed mean, with the winsorised sum of squares (Yuen, 1974).
 
     A few processes are always outliers, so from eight values on a fifth is cut at each end.
     """
     cut = len(values) // 5 if len(values) >= 8 else 0
     kept = sorted(values)[cut : len(values) - cut]
     winsorised = [kept[0]] * cut + kept + [kept[-1]] * cut
-    mean = statistics.fmean(winsorised)
-    return statistics.fmean(kept), math.fsum((x - mean) ** 2 for x in winsorised), len(kept)
+    return Mean(statistics.fmean(kept), plain_mean(winsorised).squares, len(kept))
+
+
+def may_trim(trimmed_off: float, change: float) -> bool:
+    """Returns whether the trimmed mean, which shows `change`, may stand for all the blocks.
+
+    The machine's outliers strike both arms, and mostly cancel. Those that do not may be the
+    program's own doing. They are left out only if they add little, or if the change is there
+    with them and without them.
+    """
+    return abs(trimmed_off) <= max(NEGLIGIBLE_TRIM, abs(change) / 2)
 
 
 def of_pairs(log_ratios: Sequence[float]) -> Estimate:
-    """From one log ratio for each block."""
-    if len(log_ratios) < 2 or not all(map(math.isfinite, log_ratios)):
-        return Estimate(statistics.median_low(log_ratios), 0.0, 0, len(log_ratios))
-    mean, squares, kept = trimmed_mean(log_ratios)
-    return Estimate(mean, math.sqrt(squares / kept / (kept - 1)), kept - 1, len(log_ratios))
+    """Returns the estimate from one log ratio for each block."""
+    blocks = len(log_ratios)
+    if blocks < 2 or not all(map(math.isfinite, log_ratios)):
+        return Estimate(statistics.median_low(log_ratios), 0.0, 0, blocks)
+    plain, trimmed = plain_mean(log_ratios), trimmed_mean(log_ratios)
+    mean = trimmed if may_trim(plain.value - trimmed.value, trimmed.value) else plain
+    error = math.sqrt(mean.squares / mean.kept / (mean.kept - 1))
+    return Estimate(mean.value, error, mean.kept - 1, blocks, plain.value - mean.value)
 
 
 class StoredErrors(Protocol):
