@@ -137,3 +137,44 @@ def paged_write(pool, tokens, table, offsets, lengths=None, layout="heads_first"
         slots = np.where(pages < 0, -1, pages * page_size + positions % page_size)
         pool = write_slots(pool, np.swapaxes(tokens[b], 0, 1)[: len(slots)], slots, layout)
     return pool
+
+
+def paged_attention(queries, keys, values, table, lengths, layout="heads_first", **options):
+    """One query at a time, from the definition."""
+    queries, keys, values = map(wide, (queries, keys, values))
+    if layout == "pages_first":
+        keys, values = (np.moveaxis(x, 2, 0) for x in (keys, values))
+    keys, values = (
+        x * wide(options.get(name, 1)).reshape(-1, 1, 1, 1)
+        for name, x in (("key_scale", keys), ("value_scale", values))
+    )
+    (batch, heads, q_len, head_dim), (kv_heads, _, page_size, _) = queries.shape, keys.shape
+    table, lengths = np.atleast_2d(table), np.broadcast_to(lengths, batch)
+    out = np.zeros((batch, heads, q_len, values.shape[-1]))
+    for b, t in np.ndindex(batch, q_len):
+        own, positions = int(lengths[b]) - q_len + t, np.arange(table.shape[1] * page_size)
+        pages = table[b, positions // page_size]
+        seen = (positions <= own) & (positions > own - options.get("window", np.inf))
+        seen &= pages >= 0
+        for h in range(heads if seen.any() else 0):
+            at = h // (heads // kv_heads), pages[seen], positions[seen] % page_size
+            logits = keys[at] @ queries[b, h, t] * options.get("scale", head_dim**-0.5)
+            if cap := options.get("soft_cap"):
+                logits = cap * np.tanh(logits / cap)
+            logits = np.append(logits, wide(options["sinks"])[h] if "sinks" in options else -np.inf)
+            weights = np.exp(logits - logits.max())
+            out[b, h, t] = weights[:-1] @ values[at] / weights.sum()
+    return out
+
+
+def ragged_attention(queries, keys, values, table, lengths, query_lengths, **options):
+    """One sequence at a time."""
+    table = np.atleast_2d(table)
+    lengths, query_lengths = (np.broadcast_to(x, len(table)) for x in (lengths, query_lengths))
+    out, start = np.zeros((*queries.shape[:2], values.shape[-1])), 0
+    for pages, length, q_len in zip(table, lengths, query_lengths, strict=True):
+        own = queries[start : start + q_len].swapaxes(0, 1)[None]
+        attended = paged_attention(own, keys, values, pages, length, **options)
+        out[start : start + q_len] = attended[0].swapaxes(0, 1)
+        start += q_len
+    return out

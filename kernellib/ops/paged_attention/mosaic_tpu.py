@@ -75,3 +75,7 @@ def paged_attention(*operands: jax.Array, options: KernelOptions, **fields: Any)
     is_spoilt = has_hole | ~jnp.isfinite(result).all()
     result = sequences.with_nan(result, is_invalid)
     return lax.cond(is_spoilt, lambda: xla.paged_attention(*operands, **fields), lambda: result)
+
+
+def ragged_attention(*operands: jax.Array, options: KernelOptions, **fields: Any) -> jax.Array:
+    raise UnsupportedError("JAX's kernel needs one query for each sequence, and no query_lengths")

@@ -1,27 +1,48 @@
+// Causal attention over paged keys and values: softmax(queries . keys) . values, in float32.
+//
+// The pools lie as [kv_head][slot][feature] or [slot][kv_head][feature]. Queries and results lie as
+// [sequence][head][query][feature], or if they are ragged as [token][head][feature], with the
+// sequences' tokens one after another. The two differ only in the strides of a Sequence.
+//
+// The work is cut into pieces, each of some rows of one KV head of one sequence. A thread takes the
+// next piece when it is free, since decoding waits for memory and prefill for arithmetic, and no
+// estimate of their costs would share a mix of them evenly.
+
 #include "kernellib/backends/native/handler.h"
 
 namespace kernellib {
+
+// Places count vectors of features, in the queries and the results alike.
+struct Sequence {
+  int64_t length, q_len;
+  int64_t first_place, head_stride, query_stride;
+  bool has_too_many_queries;  // For its length, or for the rows that are left.
+};
 
 // The query heads of one KV head are its rows, ordered by query and then by head.
 struct Attention {
   const float* queries;
   const void *keys, *values;
-  const int32_t *table, *lengths;
+  const int32_t* table;
+  const Sequence* sequences;
   const float *logit_factors, *result_factors, *sinks;
   float* out;
-  int64_t batch, kv_heads, group, q_len, key_dim, value_dim, pages, page_size, columns, window;
+  int64_t batch, kv_heads, group, key_dim, value_dim, pages, page_size, columns, window;
   // In tokens: from one KV head to the next, and from one slot to the next.
   int64_t head_stride, slot_stride;
   float soft_cap;
 
+  int64_t Rows(int64_t sequence) const { return group * sequences[sequence].q_len; }
   int64_t LastSeen(int64_t sequence, int64_t row) const {
-    return lengths[sequence] - q_len + row / group;
+    return sequences[sequence].length - sequences[sequence].q_len + row / group;
   }
   int64_t FirstSeen(int64_t sequence, int64_t row) const {
     return std::max<int64_t>(LastSeen(sequence, row) + 1 - window, 0);
   }
   int64_t Place(int64_t sequence, int64_t head, int64_t row) const {
-    return ((sequence * kv_heads + head) * group + row % group) * q_len + row / group;
+    const Sequence& own = sequences[sequence];
+    const int64_t query_head = head * group + row % group, query = row / group;
+    return own.first_place + query_head * own.head_stride + query * own.query_stride;
   }
 };
 
@@ -54,7 +75,8 @@ int64_t Cost(const Attention& a, const Piece& piece) {
 
 // Whether its length, or a page that it needs, is out of range. It must judge as sequences.py does.
 bool IsInvalid(const Attention& a, int64_t sequence) {
-  const int64_t length = a.lengths[sequence];
+  if (a.sequences[sequence].has_too_many_queries) return true;
+  const int64_t length = a.sequences[sequence].length;
   if (length < 0 || length > a.columns * a.page_size) return true;
   const int32_t* pages = a.table + sequence * a.columns;
   const int64_t first_column = a.FirstSeen(sequence, 0) / a.page_size;
@@ -65,8 +87,9 @@ bool IsInvalid(const Attention& a, int64_t sequence) {
 // The rows of an invalid sequence get NaN, and no piece.
 std::vector<Piece> WholePieces(const Attention& a) {
   std::vector<Piece> pieces;
-  const int64_t rows = a.group * a.q_len;
   for (int64_t sequence = 0; sequence < a.batch; ++sequence) {
+    const int64_t rows = a.Rows(sequence);
+    if (rows == 0) continue;
     if (IsInvalid(a, sequence)) {
       float* out = a.out + a.Place(sequence, 0, 0) * a.value_dim;
       std::fill_n(out, a.kv_heads * rows * a.value_dim, NAN);
@@ -125,25 +148,22 @@ void Finish(const Attention& a, const Piece& piece, const float* sums) {
 template <class T>
 void Attend(const Threads& threads, const Attention& a) {
   const std::vector<Piece> whole = WholePieces(a);
-  int64_t cost = 0, partial_rows = 0;
-  for (const Piece& piece : whole) cost += Cost(a, piece);
+  int64_t cost = 0, most_rows = 0, partial_rows = 0;
+  for (const Piece& piece : whole) {
+    cost += Cost(a, piece);
+    most_rows = std::max(most_rows, piece.rows);
+  }
   const int64_t tasks = threads.TasksFor(cost), share = CeilDiv(cost, tasks);
   const std::vector<Piece> pieces = Cut(a, whole, share, partial_rows);
 
-  std::vector<size_t> starts{0};  // Of each task's pieces.
-  int64_t taken = 0;
-  for (size_t i = 0; i < pieces.size(); taken += Cost(a, pieces[i++])) {
-    if (taken >= share * int64_t(starts.size())) starts.push_back(i);
-  }
-  starts.push_back(pieces.size());
-
-  const int64_t width = kFloatsOfSums + a.value_dim, rows = std::min(kMostRows, a.group * a.q_len);
+  const int64_t width = kFloatsOfSums + a.value_dim;
   const Scratch<float> partials(partial_rows * width);
-  threads.Run(starts.size() - 1, [&](int64_t task) {
-    const int64_t working = KL_DISPATCH(WorkingFloats(a, rows));
-    const Scratch<float> own(working + rows * width);
+  std::atomic<size_t> next{0};
+  threads.Run(std::min(tasks, threads.count()), [&](int64_t) {
+    const int64_t working = KL_DISPATCH(WorkingFloats(a, most_rows));
+    const Scratch<float> own(working + most_rows * width);
     const Scratch<uintptr_t> lines(kBlockTokens * ((a.key_dim + a.value_dim) * sizeof(T) / 64 + 2));
-    for (size_t i = starts[task]; i < starts[task + 1]; ++i) {
+    for (size_t i; (i = next++) < pieces.size();) {
       const Piece& piece = pieces[i];
       float* sums =
           piece.parts > 1 ? partials.data() + piece.partial * width : own.data() + working;
@@ -156,36 +176,70 @@ void Attend(const Threads& threads, const Attention& a) {
   }
 }
 
-ffi::Error PagedAttention(ffi::ThreadPool pool, Input queries, Input keys, Input values,
-                          Indices table, Indices lengths, Input logit_factors, Input result_factors,
-                          Input sinks, bool heads_first, int64_t window, float soft_cap,
-                          Output out) {
-  const auto shape = queries.dimensions(), stored = values.dimensions();
-  const int64_t pages = stored[heads_first], page_size = stored[heads_first + 1];
-  const Attention a{Data<float>(queries),
-                    keys.untyped_data(),
-                    values.untyped_data(),
-                    table.typed_data(),
-                    lengths.typed_data(),
-                    Data<float>(logit_factors),
-                    Data<float>(result_factors),
-                    Data<float>(sinks),
-                    Data<float>(*out),
-                    shape[0],
-                    shape[1],
-                    shape[2],
-                    shape[3],
-                    shape[4],
-                    stored[3],
-                    pages,
-                    page_size,
-                    table.dimensions()[1],
-                    window,
-                    heads_first ? pages * page_size : 1,
-                    heads_first ? 1 : shape[1],
-                    soft_cap};
+std::vector<Sequence> BoxedSequences(const Input& queries, const Indices& lengths) {
+  const auto shape = queries.dimensions();
+  const int64_t heads = shape[1] * shape[2], q_len = shape[3];
+  std::vector<Sequence> sequences(lengths.element_count());
+  for (int64_t i = 0; i < int64_t(sequences.size()); ++i) {
+    sequences[i] = {lengths.typed_data()[i], q_len, i * heads * q_len, q_len, 1, false};
+  }
+  return sequences;
+}
+
+// A negative query length counts as 0, and no sequence ends past the last row.
+std::vector<Sequence> RaggedSequences(const Input& queries, const Indices& lengths,
+                                      const Indices& query_lengths) {
+  const auto shape = queries.dimensions();
+  const int64_t tokens = shape[0], heads = shape[1] * shape[2];
+  std::vector<Sequence> sequences(lengths.element_count());
+  int64_t start = 0;
+  for (size_t i = 0; i < sequences.size(); ++i) {
+    const int64_t length = lengths.typed_data()[i], wanted = query_lengths.typed_data()[i];
+    const int64_t q_len = std::clamp<int64_t>(wanted, 0, tokens - start);
+    sequences[i] = {length, q_len, start * heads, 1, heads, wanted > std::min(q_len, length)};
+    start += q_len;
+  }
+  return sequences;
+}
+
+// `query_lengths` is null unless the queries are ragged.
+ffi::Error AttendAll(ffi::ThreadPool& pool, const Input& queries, const Input& keys,
+                     const Input& values, const Indices& table, const Indices& lengths,
+                     const Input& logit_factors, const Input& result_factors, const Input& sinks,
+                     const Indices* query_lengths, bool heads_first, int64_t window, float soft_cap,
+                     const Input& out) {
   return WithThreads(pool, [&](const Threads& threads) {
-    PrepareOutput(a.out, out->size_bytes());
+    const auto shape = queries.dimensions(), stored = values.dimensions();
+    const int64_t pages = stored[heads_first], page_size = stored[heads_first + 1];
+    const std::vector<Sequence> sequences = query_lengths
+                                                ? RaggedSequences(queries, lengths, *query_lengths)
+                                                : BoxedSequences(queries, lengths);
+    const Attention a{Data<float>(queries),
+                      keys.untyped_data(),
+                      values.untyped_data(),
+                      table.typed_data(),
+                      sequences.data(),
+                      Data<float>(logit_factors),
+                      Data<float>(result_factors),
+                      Data<float>(sinks),
+                      Data<float>(out),
+                      int64_t(sequences.size()),
+                      shape[1],
+                      shape[2],
+                      shape.back(),
+                      stored[3],
+                      pages,
+                      page_size,
+                      table.dimensions()[1],
+                      window,
+                      heads_first ? pages * page_size : 1,
+                      heads_first ? 1 : shape[1],
+                      soft_cap};
+    PrepareOutput(a.out, out.size_bytes());
+    // Rows past the last sequence give zeros.
+    const Sequence& last = sequences.back();
+    const int64_t used = (last.first_place + last.q_len * a.kv_heads * a.group) * a.value_dim;
+    Zero(threads, a.out + used, out.size_bytes() - used * sizeof(float));
     switch (keys.element_type()) {
       case ffi::F32:
         return Attend<float>(threads, a), ffi::Error::Success();
@@ -205,6 +259,22 @@ ffi::Error PagedAttention(ffi::ThreadPool pool, Input queries, Input keys, Input
   });
 }
 
+ffi::Error PagedAttention(ffi::ThreadPool pool, Input queries, Input keys, Input values,
+                          Indices table, Indices lengths, Input logit_factors, Input result_factors,
+                          Input sinks, bool heads_first, int64_t window, float soft_cap,
+                          Output out) {
+  return AttendAll(pool, queries, keys, values, table, lengths, logit_factors, result_factors,
+                   sinks, nullptr, heads_first, window, soft_cap, *out);
+}
+
+ffi::Error RaggedAttention(ffi::ThreadPool pool, Input queries, Input keys, Input values,
+                           Indices table, Indices lengths, Input logit_factors,
+                           Input result_factors, Input sinks, Indices query_lengths,
+                           bool heads_first, int64_t window, float soft_cap, Output out) {
+  return AttendAll(pool, queries, keys, values, table, lengths, logit_factors, result_factors,
+                   sinks, &query_lengths, heads_first, window, soft_cap, *out);
+}
+
 }  // namespace
 
 KL_HANDLER(paged_attention, PagedAttention,
@@ -216,6 +286,20 @@ KL_HANDLER(paged_attention, PagedAttention,
                .Arg<Input>()
                .Arg<Input>()
                .Arg<Input>()
+               .Attr<bool>("heads_first")
+               .Attr<int64_t>("window")
+               .Attr<float>("soft_cap")
+               .Ret<Input>());
+KL_HANDLER(ragged_attention, RaggedAttention,
+           .Arg<Input>()
+               .Arg<Input>()
+               .Arg<Input>()
+               .Arg<Indices>()
+               .Arg<Indices>()
+               .Arg<Input>()
+               .Arg<Input>()
+               .Arg<Input>()
+               .Arg<Indices>()
                .Attr<bool>("heads_first")
                .Attr<int64_t>("window")
                .Attr<float>("soft_cap")

@@ -1,5 +1,7 @@
 """Paged attention on the CPU."""
 
+import functools
+
 import jax
 import numpy as np
 
@@ -9,7 +11,8 @@ from kernellib.backends.native import ffi
 _FLOATS = checks.FLOATS[:3]
 
 
-def paged_attention(
+def _attend(
+    handler: str,
     queries: jax.Array,
     key_pages: jax.Array,
     value_pages: jax.Array,
@@ -22,10 +25,14 @@ def paged_attention(
     ffi.require_dtype(queries.dtype, _FLOATS)
     ffi.require_dtype(key_pages.dtype, (*_FLOATS, *checks.QUANTISED))
     return ffi.call(
-        "paged_attention",
+        handler,
         jax.ShapeDtypeStruct((*queries.shape[:-1], value_pages.shape[-1]), np.float32),
         [queries.astype(np.float32), key_pages, value_pages, *others],
         heads_first=layout == "heads_first",
         window=np.int64(window),
         soft_cap=np.float32(soft_cap),
     ).astype(queries.dtype)
+
+
+paged_attention = functools.partial(_attend, "paged_attention")
+ragged_attention = functools.partial(_attend, "ragged_attention")

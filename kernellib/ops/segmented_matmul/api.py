@@ -8,10 +8,9 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jax import lax
 from jax.typing import ArrayLike, DTypeLike
 
-from kernellib.backends import checks, primitive
+from kernellib.backends import checks, primitive, segments
 from kernellib.backends.op import Request
 from kernellib.backends.selection import Implementation
 from kernellib.ops.segmented_matmul import quantised
@@ -217,7 +216,7 @@ def _jitted(
     checks.require_float("preferred_element_type", out_dtype)
     if out_dtype == np.float64:
         dtype = out_dtype
-    bounds = _bounds(sizes, lhs.shape[about.axis])
+    bounds = segments.bounds(sizes, lhs.shape[about.axis])
     if offset is not None:
         bounds = _bounds_from(offset, groups, bounds)
     lhs, fields = lhs.astype(dtype), (resolve(precision, dtype), out_dtype, transposed)
@@ -241,12 +240,3 @@ def _bounds_from(offset: jax.Array, groups: int, bounds: jax.Array) -> jax.Array
     """The bounds of `groups` groups from `offset` on. One that does not exist has no rows."""
     first = jnp.clip(checks.saturate_int32(offset), -groups, len(bounds))
     return bounds[jnp.clip(first + jnp.arange(groups + 1, dtype=np.int32), 0, len(bounds) - 1)]
-
-
-def _bounds(sizes: jax.Array, length: int) -> jax.Array:
-    """Where each segment starts, and the last ends. Whatever the sizes, they rise to `length`."""
-    sizes = jnp.clip(checks.saturate_int32(sizes), 0, length)
-    sizes = jnp.concatenate([jnp.zeros(1, np.int32), sizes])
-    if len(sizes) * length <= checks.INT32_MAX:
-        return jnp.minimum(jnp.cumsum(sizes, dtype=np.int32), length)
-    return lax.associative_scan(lambda a, b: a + jnp.minimum(b, length - a), sizes)

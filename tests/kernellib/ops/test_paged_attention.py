@@ -7,38 +7,9 @@ import pytest
 
 import kernellib as kl
 from tests.kernellib.case import Case, ints
-from tests.kernellib.reference import FLOATS, assert_close, normal, wide
-
-POOL_DTYPES = [*FLOATS, *map(np.dtype, (np.int8, jnp.float8_e4m3fn, jnp.float8_e5m2))]
-
-
-def reference(queries, keys, values, table, lengths, layout="heads_first", **options):
-    """One query at a time, from the definition."""
-    queries, keys, values = map(wide, (queries, keys, values))
-    if layout == "pages_first":
-        keys, values = (np.moveaxis(x, 2, 0) for x in (keys, values))
-    keys, values = (
-        x * wide(options.get(name, 1)).reshape(-1, 1, 1, 1)
-        for name, x in (("key_scale", keys), ("value_scale", values))
-    )
-    (batch, heads, q_len, head_dim), (kv_heads, _, page_size, _) = queries.shape, keys.shape
-    table, lengths = np.atleast_2d(table), np.broadcast_to(lengths, batch)
-    out = np.zeros((batch, heads, q_len, values.shape[-1]))
-    for b, t in np.ndindex(batch, q_len):
-        own, positions = int(lengths[b]) - q_len + t, np.arange(table.shape[1] * page_size)
-        pages = table[b, positions // page_size]
-        seen = (positions <= own) & (positions > own - options.get("window", np.inf))
-        seen &= pages >= 0
-        for h in range(heads if seen.any() else 0):
-            at = h // (heads // kv_heads), pages[seen], positions[seen] % page_size
-            logits = keys[at] @ queries[b, h, t] * options.get("scale", head_dim**-0.5)
-            if cap := options.get("soft_cap"):
-                logits = cap * np.tanh(logits / cap)
-            logits = np.append(logits, wide(options["sinks"])[h] if "sinks" in options else -np.inf)
-            weights = np.exp(logits - logits.max())
-            out[b, h, t] = weights[:-1] @ values[at] / weights.sum()
-    return out
-
+from tests.kernellib.paged_cache import POOL_DTYPES, drawn, jitted
+from tests.kernellib.reference import assert_close, normal, wide
+from tests.kernellib.reference import paged_attention as reference
 
 SMALL = (
     normal((4, 8, 2, 4)),
@@ -59,58 +30,10 @@ CASES = {
 }
 
 
-def drawn(seed, dtype, longest=90):
-    """Shuffled, shared and missing pages, uneven lengths, and NaN wherever nothing may be read."""
-    rng = np.random.default_rng(seed)
-
-    def pick(*options):
-        return options[rng.integers(len(options))]
-
-    batch, kv_heads, group = pick(1, 3), pick(1, 2), pick(1, 2, 3, 4, 9)
-    q_len, page_size = pick(1, 1, 2, 5, 19), pick(1, 5, 16, 48)
-    head_dim, value_dim = pick((3, 1), (16, 72), (41, 32), (128, 128))
-    columns = longest // page_size + 1
-    table = rng.permutation(batch * columns + 2)[2:].reshape(batch, columns).astype(np.int32)
-    table[:, 0] = table[0, 0]
-    table[rng.random(table.shape) < 0.1] = -1
-    lengths = np.int32([longest, pick(0, 1, page_size), rng.integers(longest)][:batch])
-    every = {
-        "scale": -0.11,
-        "window": pick(1, 7, longest // 2),
-        "soft_cap": pick(0.5, 30.0, 1e6),
-        "sinks": 3 * normal(kv_heads * group, seed=seed),
-    }
-    options = {name: value for name, value in every.items() if pick(False, True)}
-    if dtype.itemsize == 1:
-        options |= {"key_scale": 1 / 16, "value_scale": np.float32([0.1, 0.05][:kv_heads])}
-
-    is_read = np.zeros((table.size + 2, page_size), bool)
-    for pages, length in zip(table, lengths, strict=True):
-        seen = np.arange(max(length - q_len + 1 - options.get("window", longest + 1), 0), length)
-        seen = seen[pages[seen // page_size] >= 0]
-        is_read[pages[seen // page_size], seen % page_size] = True
-    pools = []
-    for width in (head_dim, value_dim):
-        pool = rng.standard_normal((kv_heads, *is_read.shape, width)) * (
-            16 if dtype.itemsize == 1 else 1
-        )
-        pool[:, ~is_read] = 127 if dtype == np.int8 else np.nan
-        pools.append(pool.astype(dtype))
-    if pick(False, True):
-        pools, options["layout"] = [np.moveaxis(x, 0, 2) for x in pools], "pages_first"
-    queries = normal((batch, kv_heads * group, q_len, head_dim), pick(*FLOATS, FLOATS[0]), seed)
-    return (queries, *pools, table, lengths), options
-
-
 @functools.cache
 def drawn_with_reference(seed, dtype, longest):
     args, options = drawn(seed, dtype, longest)
     return args, options, reference(*args, **options)
-
-
-@functools.cache
-def jitted(**options):
-    return jax.jit(functools.partial(kl.paged_attention, **options))
 
 
 def check(implementation, seed, dtype, longest):
@@ -171,8 +94,7 @@ def test_a_traced_index_out_of_range_gives_nan_for_its_sequence(
     queries, pools = normal((3, 4, 2, 5)), normal((2, 2, 4, 4, 5), seed=1)
     table, lengths = ints([0, 2], pages, [1, 0]), ints(7, length, 8)
     actual = jitted(window=window, implementation=cpu_path)(queries, *pools, table, lengths)
-    lengths[1] = 0 if is_nan else length
-    expected = reference(queries, *pools, table, lengths, window=window)
+    expected = reference(queries, *pools, table, [7, 0 if is_nan else length, 8], window=window)
     expected[1] += np.nan if is_nan else 0
     assert_close(actual, expected, 1e-5)
 

@@ -8,8 +8,8 @@ import pytest
 
 import kernellib as kl
 from tests.kernellib.case import ints
-from tests.kernellib.ops.test_paged_attention import reference
 from tests.kernellib.reference import normal, wide
+from tests.kernellib.reference import paged_attention as reference
 
 
 def arguments(head_dim=128, q_len=1, dtype="bfloat16"):
