@@ -25,12 +25,16 @@ from ..analysis.causes import evidence, tracing
 from ..engine.arms import Arm
 from ..engine.deduplication import ExecutedCode
 from ..engine.worker import NEEDS_THE_BUILD, Worker, threads_in_place
+from ..system.ownership import Ownership
 from ..system.processes import Refusal, Reply
+from ..worker.imports import Imports
+from ..worker.watching import OpenedFiles
 from . import ordinary
 from .preloading import Withhold
 
 PROFILE_SECONDS = 0.2
 CACHE_FILE = "cache.pickle"  # asv's name for it.
+SHARED_CACHES = ("KBENCH_DATA_CACHE", "JAX_COMPILATION_CACHE_DIR")
 
 
 def _has_had_children() -> bool:
@@ -41,8 +45,16 @@ def _has_had_children() -> bool:
     return True
 
 
+def _inputs_of_cache(folder: Path) -> Path:
+    """Returns the file that lists what a `setup_cache` read. The folder is the benchmark's own."""
+    return folder.with_suffix(".inputs")
+
+
 class AsvWorker(Worker):
-    """`caches` has the folder of each `setup_cache` that it needs, or why there is none."""
+    """`caches` has the folder of each `setup_cache` that it needs, or why there is none.
+
+    `inputs` lists in the file `fixed_paths` what the case keeps at paths that all commits share.
+    """
 
     def __init__(
         self,
@@ -52,6 +64,8 @@ class AsvWorker(Worker):
         *,
         attributes: Mapping[str, Any],
         root: str,
+        ownership: Ownership,
+        fixed_paths: Path | None = None,
         caches: Mapping[str, Reply] = MappingProxyType({}),
     ) -> None:
         super().__init__(arm, scratch, lap)
@@ -63,6 +77,25 @@ class AsvWorker(Worker):
         self._to_tear_down: list[Any] = []
         set_cpu_affinity_from_params(attributes)
         sys.meta_path.insert(0, self._hook)  # type: ignore[arg-type]
+        self._fixed_paths, self._scratch = fixed_paths, scratch
+        self._imports = Imports.of(arm, ownership)
+        self._steer_imports()
+
+    def _steer_imports(self) -> None:
+        """Call it again after moving to another folder."""
+        if self._imports and self._arm.built_packages:
+            self._imports.steer(self._arm.built_packages)
+
+    def _check_imports(self) -> None:
+        if self._imports:
+            self._imports.check()
+
+    def _at_fixed_paths(self, opened: OpenedFiles, *own_folders: Path) -> list[Path]:
+        of_the_commit = [self._arm.prefix.path] if self._arm.prefix else []
+        # These caches name each file by its content.
+        caches = (os.environ.get(name) for name in SHARED_CACHES)
+        shared_safely = [Path(folder) for folder in caches if folder]
+        return opened.at_fixed_paths([self._scratch, *own_folders, *of_the_commit, *shared_safely])
 
     def _benchmark(self, name: str, index: int) -> Any:
         benchmark = get_benchmark_from_name(self._root, name, self._attributes)
@@ -105,11 +138,17 @@ class AsvWorker(Worker):
             except NotImplementedError as skip:
                 raise Refusal("skipped", str(skip)) from None
 
-    def setup_cache(self, name: str, folder: Path) -> None:
+    def setup_cache(self, name: str, folder: Path) -> list[Path]:
+        """Runs it in the folder, and returns the files that it has left at fixed paths."""
         os.chdir(folder)
+        opened = OpenedFiles()
         with self._without_the_build(name):
             cache = get_benchmark_from_name(self._root, name).do_setup_cache()
+        self._check_imports()
+        fixed_paths = self._at_fixed_paths(opened, folder)
+        _inputs_of_cache(folder).write_bytes(pickle.dumps(opened.inputs()))
         Path(CACHE_FILE).write_bytes(pickle.dumps(cache))
+        return fixed_paths
 
     def _load_cache(self, benchmark: Any) -> None:
         if key := benchmark.setup_cache_key:
@@ -218,13 +257,37 @@ class AsvWorker(Worker):
         profile.create_stats()
         return marshal.dumps(profile.stats)
 
-    def run_for_evidence(self, name: str, index: int) -> None:
+    def _is_timed(self, name: str, index: int) -> bool:
         with self._case(name, index) as (benchmark, _, _):
-            is_timed = benchmark.type == "time"
+            return benchmark.type == "time"
+
+    def _run_once(self, name: str, index: int) -> None:
+        if not self._is_timed(name, index):
+            self.read(name, index)
+            return
+        self.open(name, index)
+        if (name, index) in self._ordinary:
+            self._samplers[name, index].sample()
+
+    def inputs(self, name: str, index: int) -> list[Path]:
+        """Runs the case once, and returns the files and folders that it read."""
+        opened = OpenedFiles()
+        self.load(name, index)
+        kept = self._at_fixed_paths(opened)
+        self._run_once(name, index)
+        if (name, index) not in self._ordinary:  # An ordinary class is set up anew for each turn.
+            kept = self._at_fixed_paths(opened)
+        if self._fixed_paths:
+            self._fixed_paths.write_bytes(pickle.dumps(kept))
+        paths = opened.inputs()
+        for cache in self._caches.values():
+            paths += pickle.loads(_inputs_of_cache(cache.value).read_bytes())
+        return paths
+
+    def run_for_evidence(self, name: str, index: int) -> None:
+        self.load(name, index)
         with evidence.executables() as self._compiled, tracing.compiled_names() as self._jitted:
-            (self.open if is_timed else self.read)(name, index)
-            if is_timed and (name, index) in self._ordinary:
-                self._samplers[name, index].sample()
+            self._run_once(name, index)
 
     @property
     def _own_folders(self) -> list[Path]:
@@ -260,6 +323,12 @@ class AsvWorker(Worker):
         """Whether all benchmarks pass `asv check`. Each prints its own complaints."""
         passed = [benchmark.check(self._root) for benchmark in disc_benchmarks(self._root)]
         return all(passed)
+
+    def tear_down(self) -> int:
+        """By now every import has happened, also one inside the timed call."""
+        peak_bytes = super().tear_down()
+        self._check_imports()
+        return peak_bytes
 
     def _end_cases(self) -> None:
         while self._to_tear_down:

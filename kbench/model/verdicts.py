@@ -1,0 +1,16 @@
+"""The three verdicts of every command that judges, which are also its exit statuses."""
+
+import enum
+
+
+class Status(enum.IntEnum):
+    CLEAR = 0
+    SLOWER = 1  # Or failing, lost or wrong.
+    NOT_JUDGED = 3
+
+    @classmethod
+    def of(cls, is_slower: bool, is_judged: bool) -> "Status":
+        """A slowdown that was found stands, whatever else went unjudged."""
+        if is_slower:
+            return cls.SLOWER
+        return cls.CLEAR if is_judged else cls.NOT_JUDGED

@@ -1,0 +1,1 @@
+"""Code that runs only in a child process, in a commit's environment."""
