@@ -82,7 +82,8 @@ def _each_slab(length: int, width: int, step: Callable[..., Carry], carry: Carry
     """Folds `step(carry, start, done)`. The last slab steps back over what is `done`."""
 
     def visit(index: Any, carry: Carry) -> Carry:
-        return step(carry, jnp.minimum(index * width, length - width), index * width)
+        done = jnp.asarray(index, np.int32) * width  # In 64-bit mode the loop may count in int64.
+        return step(carry, jnp.minimum(done, length - width), done)
 
     if width == length:
         return step(carry, np.int32(0), np.int32(0))

@@ -62,6 +62,11 @@ def quantised_weights(groups, k, blocks, n, dtype):
     return values, np.exp(normal((groups, blocks, n), seed=3) / 2) / 50
 
 
+def test_xla_takes_the_weights_in_slabs_in_64_bit_mode():
+    with jax.enable_x64():
+        check_quantised("xla", [2, 3], 8, 2, 40, QUANTISED[0])
+
+
 def check_quantised(implementation, sizes, k, blocks, n, dtype, lhs_dtype=np.float32, **options):
     rows = sum(sizes) + 2
     lhs, cotangent = normal((rows, k), lhs_dtype), normal((rows, n), lhs_dtype, 1)
