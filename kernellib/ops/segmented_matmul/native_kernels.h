@@ -54,8 +54,10 @@ constexpr int64_t RowStride(int64_t depth) {
   return RoundUp(CeilDiv(depth, Lanes::kDepth), 32) + 16;
 }
 
+// Returns whether the block is done. Streaming applies the scales to sums of unscaled weights,
+// which can overflow though the product does not. So a result that is not finite is not trusted.
 template <class Lanes, class Out>
-void MultiplyStreamed(const Block& block, const Layouts& layouts,
+bool MultiplyStreamed(const Block& block, const Layouts& layouts,
                       const typename Lanes::Element* lhs, const Weights& rhs,
                       Readers<typename Lanes::Lane> readers, Out* out, typename Lanes::Lane* rows,
                       Wide<Out>* sums) {
@@ -63,13 +65,38 @@ void MultiplyStreamed(const Block& block, const Layouts& layouts,
       rows, RowStride<Lanes>(block.k), sums, SumsStride(block.n), block.m, block.k, block.n};
   PackLines<Lanes>(lhs, layouts.lhs.stride, block.m, block.k, rows, stream.row_stride);
   readers.stream(stream, rhs);
+  Vec<Wide<Out>> zeros_if_finite{};
   for (int64_t row = 0; row < block.m; ++row) {
     for (int64_t column = 0; column < block.n; column += kLanes<Wide<Out>>) {
-      StoreFirst(out + row * layouts.out_stride + column,
-                 Load(sums + row * stream.sums_stride + column), block.n - column);
+      const auto results = LoadFirst(sums + row * stream.sums_stride + column, block.n - column);
+      StoreFirst(out + row * layouts.out_stride + column, results, block.n - column);
+      zeros_if_finite += results - results;
     }
   }
+  return !rhs.IsQuantised() || SumOfLanes<Wide<Out>>(zeros_if_finite) == 0;
 }
+
+// How many elements of scratch the blocks need.
+struct ScratchSizes {
+  int64_t rows = 0, panels = 0, sums = 0;
+
+  template <class Lanes>
+  void FitStreamed(const Block& block, const Weights& rhs) {
+    rows = std::max(rows, block.m * RowStride<Lanes>(block.k));
+    sums = std::max(sums, (rhs.IsQuantised() ? 2 : 1) * block.m * SumsStride(block.n));
+  }
+
+  template <class Lanes, class Out>
+  void FitPacked(const Block& block, const Layouts& layouts) {
+    using Lane = typename Lanes::Lane;
+    rows = std::max(rows, RoundUp(RoundUp(block.m, kTileRows), kTileColumns<Lane>) * kStripStride);
+    const int64_t whole = RoundUp(block.n, kTileColumns<Lane>) * PanelDepth<Lane>(block.k);
+    panels = std::max(panels, std::min<int64_t>(whole, kPanelsBytes / sizeof(Lane)));
+    if (!std::is_same_v<Out, Wide<Out>> && block.k > MostDepth<Lanes>(layouts)) {
+      sums = std::max(sums, block.m * SumsStride(block.n));
+    }
+  }
+};
 
 template <class Lanes, class Out>
 void MultiplyBlocks(const Threads& threads, int64_t workers, const std::vector<Block>& blocks,
@@ -78,27 +105,22 @@ void MultiplyBlocks(const Threads& threads, int64_t workers, const std::vector<B
   using Lane = typename Lanes::Lane;
   using W = Wide<Out>;
   const Readers<Lane> readers = ReadersOf<Lanes>(rhs);
-  int64_t most_rows = 0, most_panels = 0, most_sums = 0;
+  const auto is_streamed = [&](const Block& block) {
+    return readers.stream && block.IsStreamed(layouts, kVectorBytes);
+  };
+  const auto pack = [&](const Block& block, Lane* rows, Lane* panels, W* sums) {
+    MultiplyPacked<Lanes>(block, layouts, lhs + block.lhs, rhs.AtOffset(block.rhs), readers.pack,
+                          out + block.out, rows, panels, sums);
+  };
+  ScratchSizes most;
   for (const Block& block : blocks) {
-    const bool streamed = readers.stream && block.IsStreamed(layouts, kVectorBytes);
-    if (streamed) {
-      most_rows = std::max(most_rows, block.m * RowStride<Lanes>(block.k));
-    } else {
-      const int64_t rows = RoundUp(RoundUp(block.m, kTileRows), kTileColumns<Lane>);
-      most_rows = std::max(most_rows, rows * kStripStride);
-      most_panels =
-          std::max(most_panels, RoundUp(block.n, kTileColumns<Lane>) * PanelDepth<Lane>(block.k));
-    }
-    if (streamed || (!std::is_same_v<Out, W> && block.k > MostDepth<Lanes>(layouts))) {
-      const int64_t copies = streamed && rhs.IsQuantised() ? 2 : 1;
-      most_sums = std::max(most_sums, copies * block.m * SumsStride(block.n));
-    }
+    is_streamed(block) ? most.FitStreamed<Lanes>(block, rhs)
+                       : most.FitPacked<Lanes, Out>(block, layouts);
   }
-  most_panels = std::min<int64_t>(most_panels, kPanelsBytes / sizeof(Lane));
   std::atomic<size_t> next{0};
   threads.Run(workers, [&](int64_t) {
-    const Scratch<Lane> rows(most_rows), panels(most_panels);
-    const Scratch<W> sums(most_sums);
+    const Scratch<Lane> rows(most.rows), panels(most.panels);
+    const Scratch<W> sums(most.sums);
     for (size_t index; (index = next++) < blocks.size();) {
       const Block& block = blocks[index];
       Out* to = out + block.out;
@@ -106,12 +128,16 @@ void MultiplyBlocks(const Threads& threads, int64_t workers, const std::vector<B
         for (int64_t row = 0; row < block.m; ++row) {
           std::memset(to + row * layouts.out_stride, 0, block.n * sizeof(Out));
         }
-      } else if (readers.stream && block.IsStreamed(layouts, kVectorBytes)) {
-        MultiplyStreamed<Lanes>(block, layouts, lhs + block.lhs, rhs.AtOffset(block.rhs), readers,
-                                to, rows.data(), sums.data());
-      } else {
-        MultiplyPacked<Lanes>(block, layouts, lhs + block.lhs, rhs.AtOffset(block.rhs),
-                              readers.pack, to, rows.data(), panels.data(), sums.data());
+      } else if (!is_streamed(block)) {
+        pack(block, rows.data(), panels.data(), sums.data());
+      } else if (!MultiplyStreamed<Lanes>(block, layouts, lhs + block.lhs, rhs.AtOffset(block.rhs),
+                                          readers, to, rows.data(), sums.data())) {
+        // Packing scales the weights first. This is rare, so its scratch is taken only now.
+        ScratchSizes own;
+        own.FitPacked<Lanes, Out>(block, layouts);
+        const Scratch<Lane> own_rows(own.rows), own_panels(own.panels);
+        const Scratch<W> own_sums(own.sums);
+        pack(block, own_rows.data(), own_panels.data(), own_sums.data());
       }
     }
   });

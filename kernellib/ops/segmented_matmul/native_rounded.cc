@@ -8,22 +8,34 @@ constexpr int64_t kRoundedDepth = 32;
 constexpr int64_t kMostRoundedRows = 48;  // Together they stay in the L2 cache.
 constexpr int64_t kWeightBytesAhead = 512, kScaleRowsAhead = 4;  // How far ahead they are fetched.
 
-// Part of a row of lhs, which stands for `values * scale`.
+// Part of a row of lhs, which stands for `values * step`.
 struct RoundedBlock {
   int8_t values[kRoundedDepth];
-  float scale;
+  float step;
   int32_t correction;  // Cancels what is added to the weights to make them unsigned.
 };
+
+// A block's sum of products is an integer below 2^20. If its largest element is within these
+// bounds, that sum times the step is a normal float32, so only the weights' scale can take it out
+// of range.
+constexpr float kLeastUsual = 0x1p-110f, kMostUsual = 0x1p110f;
+constexpr float kLeastNormal = std::numeric_limits<float>::min();  // Less counts as zeros.
+
+inline bool IsExtreme(float largest) {
+  return largest > kMostUsual || (largest < kLeastUsual && largest >= kLeastNormal);
+}
 
 // Rows of one group. Their blocks lie as [block][row].
 struct Rows {
   int64_t group, first, count;
+  bool are_extreme = false;  // Whether any of their blocks is.
 };
 
 struct RoundedProduct {
   const void *lhs, *rhs, *scales;
   void* out;
   RoundedBlock* rounded;
+  float* largests;  // Each block's largest magnitude, which survives where its step is flushed.
   int64_t k, n, scale_rows, blocks_of_a_scale;
 
   int64_t blocks() const { return CeilDiv(k, kRoundedDepth); }
@@ -99,7 +111,7 @@ auto OfNarrowType(const Input& array, Body body) {
 }
 
 template <class W>
-void Multiply(const Threads& threads, const RoundedProduct& p, const std::vector<Rows>& all,
+void Multiply(const Threads& threads, const RoundedProduct& p, std::vector<Rows>& all,
               const Input& lhs, const Input& scales, const Input& out) {
   const auto round =
       OfNarrowType(lhs, [](auto x) { return KL_DISPATCH_BYTES(RoundRows<W, decltype(x)>); });
@@ -108,7 +120,7 @@ void Multiply(const Threads& threads, const RoundedProduct& p, const std::vector
       OfNarrowType(out, [](auto x) { return KL_DISPATCH_BYTES(StoreStrips<decltype(x)>); })};
   const int64_t parts = std::min<int64_t>(threads.TasksFor(4 * lhs.size_bytes()), all.size());
   threads.Run(parts, [&](int64_t part) {
-    for (size_t i = part; i < all.size(); i += parts) round(p, all[i]);
+    for (size_t i = part; i < all.size(); i += parts) all[i].are_extreme = round(p, all[i]);
   });
   const std::vector<Task> tasks = Plan(threads, p, all);
   const auto run = [&](int64_t i) {
@@ -134,11 +146,13 @@ ffi::Error RoundedMatmul(ffi::ThreadPool pool, Input lhs, Input rhs, Indices bou
     Zero(threads, out->untyped_data(), FirstBound(bounds, m) * row_bytes);
     Zero(threads, Data<char>(*out) + used * row_bytes, (m - used) * row_bytes);
     const Scratch<RoundedBlock> rounded(used * CeilDiv(k, kRoundedDepth));
+    const Scratch<float> largests(used * CeilDiv(k, kRoundedDepth));
     const RoundedProduct p{lhs.untyped_data(),
                            rhs.untyped_data(),
                            scales.untyped_data(),
                            out->untyped_data(),
                            rounded.data(),
+                           largests.data(),
                            k,
                            n,
                            scales.dimensions()[1],

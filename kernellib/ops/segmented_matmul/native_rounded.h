@@ -18,9 +18,9 @@ struct EvenThenOdd {
   }
 };
 
-// It must round as quantised.py does.
+// Returns the block's largest magnitude. It must round as quantised.py does.
 template <class W, class T>
-KL_INLINE void RoundBlock(const T* from, int64_t depth, RoundedBlock& to) {
+KL_INLINE float RoundBlock(const T* from, int64_t depth, RoundedBlock& to) {
   constexpr int kVectors = kRoundedDepth / kLanes<float>;
   Vec<float> x[kVectors];
   Ints most{};  // Compared as integers, a NaN is the largest.
@@ -31,29 +31,42 @@ KL_INLINE void RoundBlock(const T* from, int64_t depth, RoundedBlock& to) {
     most = Max(most, (Ints)x[i] & 0x7fffffff);
   }
   const int32_t bits = MaxLane<int32_t>(most);
-  const float largest = LoadBytes<float>(&bits), factor = largest < 0x1p-119f ? 0 : 127 / largest;
+  const float largest = LoadBytes<float>(&bits);
+  float factor = 127 / largest;
+  if (__builtin_expect(largest < kLeastUsual, 0)) {  // That factor may have overflowed.
+    constexpr float kBoost = 0x1p16f;
+#pragma GCC unroll 8
+    for (int i = 0; i < kVectors; ++i) x[i] *= kBoost;
+    factor = largest < kLeastNormal ? 0 : 127 / (largest * kBoost);
+  }
   Vec<float> total{};
 #pragma GCC unroll 8
   for (int i = 0; i < kVectors; ++i) {
     Store(to.values + i * kLanes<float>, x[i] * factor);
     if (kAdded<W>) total += Load(to.values + i * kLanes<float>);
   }
-  to.scale = largest * (1.f / 127), to.correction = -kAdded<W> * int32_t(SumOfLanes<float>(total));
+  to.step = largest * (1.f / 127);
+  to.correction = -kAdded<W> * int32_t(SumOfLanes<float>(total));
   for (int at = 0; kBitsOf<W> == 4 && at < kRoundedDepth; at += 16) {
     const auto values = LoadBytes<VectorOf<int8_t, 16>::type>(to.values + at);
     StoreBytes(to.values + at, Shuffle<EvenThenOdd>(values, values));
   }
+  return largest;
 }
 
+// Returns whether any block is extreme.
 template <class W, class T>
-void RoundRows(const RoundedProduct& p, Rows rows) {
+bool RoundRows(const RoundedProduct& p, Rows rows) {
   RoundedBlock* to = p.rounded + rows.first * p.blocks();
+  float* largests = p.largests + rows.first * p.blocks();
   for (int64_t row = 0; row < rows.count; ++row) {
     const T* from = static_cast<const T*>(p.lhs) + (rows.first + row) * p.k;
     for (int64_t k = 0; k < p.k; k += kRoundedDepth) {
-      RoundBlock<W>(from + k, p.k - k, to[k / kRoundedDepth * rows.count + row]);
+      const int64_t place = k / kRoundedDepth * rows.count + row;
+      largests[place] = RoundBlock<W>(from + k, p.k - k, to[place]);
     }
   }
+  return std::any_of(largests, largests + rows.count * p.blocks(), IsExtreme);
 }
 
 // One block of a vector of columns, which lie `stride` bytes apart.
@@ -165,7 +178,14 @@ void StoreStrips(const RoundedProduct& p, const Span& span, int64_t first, const
   }
 }
 
-template <class W, int kRows = 0>
+// dots * step * scale, in float64, where no part of that product can overflow or be flushed.
+KL_INLINE Vec<float> ExtremeTerms(Vec<float> dots, float largest, Vec<float> scale) {
+  const double step = largest / 127.0;
+  for (int lane = 0; lane < kWidth; ++lane) dots[lane] = dots[lane] * step * scale[lane];
+  return dots;
+}
+
+template <class W, int kRows = 0, bool kAreExtreme = false>
 KL_INLINE void SumStrip(const RoundedProduct& p, const Span& span, const uint8_t* weights,
                         const float* scales, float* __restrict sums) {
   constexpr int64_t kBytes = kRoundedDepth * kBitsOf<W> / 8;
@@ -180,7 +200,10 @@ KL_INLINE void SumStrip(const RoundedProduct& p, const Span& span, const uint8_t
     if (++uses == blocks_of_a_scale) uses = 0, scales += kWidth * kWidth;
     for (int64_t row = 0; row < rows; ++row, ++block) {
       const Vec<float> dots = __builtin_convertvector(Dot<W>(quads, *block), Vec<float>);
-      Store(sums + row * kWidth, Load(sums + row * kWidth) + dots * (scale * block->scale));
+      const Vec<float> terms = kAreExtreme
+                                   ? ExtremeTerms(dots, p.largests[block - p.rounded], scale)
+                                   : dots * block->step * scale;
+      Store(sums + row * kWidth, Load(sums + row * kWidth) + terms);
     }
   };
   constexpr int kFetched = kWidth * kBytes / 64;  // Lanes take turns, each with a line at a time.
@@ -198,6 +221,14 @@ KL_INLINE void SumStrip(const RoundedProduct& p, const Span& span, const uint8_t
     }
     add(reinterpret_cast<const uint8_t*>(padded), kBytes);
   }
+}
+
+// Not inlined, so that it takes no registers from the usual loops.
+template <class W>
+__attribute__((noinline)) void SumExtremeStrip(const RoundedProduct& p, const Span& span,
+                                               const uint8_t* weights, const float* scales,
+                                               float* sums) {
+  SumStrip<W, 0, true>(p, span, weights, scales, sums);
 }
 
 template <class W>
@@ -221,8 +252,14 @@ void MultiplyColumns(const RoundedProduct& p, Rows rows, int64_t begin, int64_t 
       for (int64_t strip = first; strip < std::min(first + kWidth, span.strips); ++strip) {
         const float* own = scales.data() + (first * p.scale_rows + strip - first) * kWidth;
         float* to = sums + (strip - first) * rows.count * kWidth;
-        rows.count == 1 ? SumStrip<W, 1>(p, span, weights + strip * length, own, to)
-                        : SumStrip<W>(p, span, weights + strip * length, own, to);
+        const uint8_t* from = weights + strip * length;
+        if (rows.are_extreme) {
+          SumExtremeStrip<W>(p, span, from, own, to);
+        } else if (rows.count == 1) {
+          SumStrip<W, 1>(p, span, from, own, to);
+        } else {
+          SumStrip<W>(p, span, from, own, to);
+        }
       }
       edges.store_strips(p, span, first, sums);
     }

@@ -19,8 +19,8 @@ from kernellib.ops.segmented_matmul.rules import GroupedMatmul
 
 INTEGERS = np.dtype(np.int8), np.dtype(jnp.int4)
 ROUNDED_TOGETHER = 32
-# The scale of a smaller block could be subnormal, so the block counts as zeros.
-_LEAST_BLOCK = 2.0**-119
+# Keeps the step of a tiny block, and its reciprocal, among the normal numbers.
+_BOOST = 2.0**16
 
 
 def widened(x: jax.Array, lhs: jax.Array) -> jax.Array:
@@ -32,9 +32,18 @@ def rounded(lhs: jax.Array) -> jax.Array:
     """What the int8 blocks of `lhs` stand for. The native kernel rounds in the same way."""
     whole = jnp.pad(widened(lhs, lhs), ((0, 0), (0, -lhs.shape[1] % ROUNDED_TOGETHER)))
     blocks = whole.reshape(len(lhs), -1, ROUNDED_TOGETHER)
-    largest = jnp.abs(blocks).max(-1, keepdims=True)
-    values = jnp.round(blocks * jnp.where(largest < _LEAST_BLOCK, 0, 127 / largest))
-    return (values * (largest * (1 / 127))).reshape(whole.shape)[:, : lhs.shape[1]]
+    largest, tiny = jnp.abs(blocks).max(-1, keepdims=True), float(jnp.finfo(whole.dtype).tiny)
+    is_tiny = largest < tiny * _BOOST
+
+    def if_tiny(x: jax.Array, factor: float) -> jax.Array:
+        return jnp.where(is_tiny, x * factor, x)
+
+    boosted = if_tiny(largest, _BOOST)
+    integers = jnp.round(if_tiny(blocks, _BOOST) * jnp.where(largest < tiny, 0, 127 / boosted))
+    sizes = if_tiny(jnp.abs(integers) * (boosted * (1 / 127)), 1 / _BOOST)
+    # Rounding must not take an element out of the normal numbers, at either end.
+    values = jnp.sign(integers) * jnp.clip(sizes, tiny, largest)
+    return values.reshape(whole.shape)[:, : lhs.shape[1]]
 
 
 def check_finite(name: str, scales: np.ndarray) -> None:

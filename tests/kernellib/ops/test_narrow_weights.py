@@ -92,6 +92,60 @@ def test_an_element_moves_by_at_most_half_a_step_of_its_own_block(cpu_path, dtyp
     assert 0.49 < np.abs(moved / steps_of(lhs)).max() < 0.5001
 
 
+LARGEST, LEAST = float(np.finfo(np.float32).max), float(np.finfo(np.float32).tiny)
+
+
+@pytest.mark.parametrize("transposed", [False, True])
+@pytest.mark.parametrize("is_rounded", [False, True])
+@pytest.mark.parametrize("dtype", [INT4, INT8], ids=str)
+def test_rows_and_scales_of_any_size(cpu_path, dtype, is_rounded, transposed):
+    """Each row's elements have one size, which rounding keeps."""
+    rng = np.random.default_rng(0)
+    rhs, signs = integers(rng, (70, 608), dtype), rng.choice([-1, 1], (2, 608))
+    options = {"quantize_lhs": is_rounded, "transpose_rhs": transposed, "rhs_block_size": 32}
+    for size, scale in [
+        *[(1e-36, 1), (1e-33, 1e-3), (LEAST, 1e3), (1e-36, 1e35), (1e-30, 1e35)],
+        *[(1e36, 1e-4), (LARGEST, 1e-6), (1e36, 1e-37), (1e32, 1e-37)],
+    ]:
+        lhs, scales = np.float32(size * signs), np.full((1, 19, 70), scale, np.float32)
+        stored = (rhs if transposed else rhs.T)[None]
+        actual = kl.grouped_matmul(
+            lhs, stored, [2], rhs_scales=scales, implementation=cpu_path, **options
+        )
+        in_units = wide(actual) / (size * scale)
+        np.testing.assert_allclose(in_units, signs @ wide(rhs).T, rtol=1e-5, atol=0.02)
+
+
+@pytest.mark.parametrize("transposed", [False, True])
+@pytest.mark.parametrize("dtype", FLOATS[:2], ids=str)
+def test_the_bound_holds_from_the_least_normal_number_to_the_largest(cpu_path, dtype, transposed):
+    largests = np.geomspace(2 * LEAST, float(jnp.finfo(dtype).max), 300)[:, None]
+    fractions = np.random.default_rng(0).uniform(-1, 1, (300, 32))
+    fractions[:, 0] = 1
+    lhs = np.where(np.abs(fractions * largests) < LEAST, LEAST, fractions * largests).astype(dtype)
+    # The scale keeps every rounded element, and so every result, a normal number.
+    for rows, scale in ((lhs[:150], 2.0**20), (lhs[150:], 2.0**-20)):
+        options = {"transpose_rhs": transposed, "preferred_element_type": np.float32}
+        identity, scales = np.eye(32).astype(INT8), np.full((1, 32), scale, np.float32)
+        actual = product_of(rows, identity, scales, implementation=cpu_path, **options)
+        assert 0.49 < np.abs((wide(actual) / scale - wide(rows)) / steps_of(rows)).max() < 0.5001
+
+
+def test_float64_rows_are_rounded_far_below_float32s_range():
+    lhs = normal((3, 32), np.float64) * np.array([[1e-40], [1e-200], [1e-304]])
+    with jax.enable_x64():
+        moved = wide(product_of(lhs, np.eye(32).astype(INT8))) - lhs
+    assert 0.49 < np.abs(moved / steps_of(lhs)).max() < 0.5001
+
+
+@pytest.mark.parametrize("transposed", [False, True])
+def test_a_sum_of_unscaled_float8_weights_may_overflow(cpu_path, transposed):
+    lhs, rhs = np.full((1, 600), 1e33, FLOATS[1]), np.full((600, 600), 57344, jnp.float8_e5m2)
+    options = {"quantize_lhs": False, "transpose_rhs": transposed, "implementation": cpu_path}
+    actual = product_of(lhs, rhs, np.full((1, 600), 2.0**-20, np.float32), **options)
+    assert_close(actual, wide(lhs) @ wide(rhs) * 2.0**-20, 0)
+
+
 def test_a_block_of_zeros_stays_zeros_and_a_non_finite_one_spoils_its_row_alone(cpu_path):
     lhs = np.full((5, 64), 127, np.float32)
     lhs[0, :32], lhs[1, :32], lhs[2, 40], lhs[3, 3] = 0, 1e-37, np.nan, -np.inf
