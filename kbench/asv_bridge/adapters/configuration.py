@@ -9,16 +9,19 @@ from pathlib import Path
 from typing import Any
 
 from ...errors import KbenchError
-from ...system import ownership
+from ...system import ignored, ownership
 
 KEY, PYTEST_ARGS, SETTINGS = "kbench", "pytest_args", "settings"
 GOOGLE, PYTEST = "google_benchmark", "pytest_benchmark"
 # What an environment needs for each. The package google-benchmark brings absl.
 PACKAGES = {GOOGLE: ("greenlet", "absl-py"), PYTEST: ("greenlet", "pytest", "pytest-benchmark")}
-KEYS = (*PACKAGES, PYTEST_ARGS, SETTINGS)
+KEYS = (*PACKAGES, PYTEST_ARGS, SETTINGS, ignored.KEY)
+ASKS_BY_NAME = re.compile(r"""getfixturevalue\(\s*(argname\s*=\s*)?["']benchmark""")
 SIGNS = {
     GOOGLE: re.compile(r"(?ms)^\s*(import|from) google_benchmark\b.*\bregister\b"),
-    PYTEST: re.compile(r"\bdef test\w*\((?:[^()]*[,\s])?benchmark(_weave)?\s*[,:)]"),
+    PYTEST: re.compile(
+        rf"\bdef test\w*\((?:[^()]*[,\s])?benchmark(_weave)?\s*[,:)]|{ASKS_BY_NAME.pattern}"
+    ),
 }
 PYTEST_SETTINGS = (
     *("conftest.py", "pyproject.toml", "setup.cfg", "tox.ini"),
@@ -31,6 +34,7 @@ class Adapted:
     home: Path  # The folder of asv.conf.json.
     files: Mapping[str, Sequence[Path]] = dataclasses.field(default_factory=dict)  # By adapter.
     pytest_args: Sequence[str] = ()
+    send_ignored: Sequence[Path] = ()  # A cluster's workers get these, though git ignores them.
 
     @classmethod
     def of(cls, conf: Any) -> "Adapted":
@@ -45,7 +49,8 @@ class Adapted:
             if not (isinstance(value, list) and all(isinstance(x, str) for x in value)):
                 raise KbenchError(f'"{key}" in asv.conf.json must be a list of strings')
         files = {key: _matching(key, given[key]) for key in PACKAGES if given.get(key)}
-        return cls(Path.cwd(), files, given.get(PYTEST_ARGS, ()))
+        sent = [path for pattern in given.get(ignored.KEY, ()) for path in _paths(pattern)]
+        return cls(Path.cwd(), files, given.get(PYTEST_ARGS, ()), sent)
 
     @property
     def every_file(self) -> list[Path]:
@@ -74,11 +79,17 @@ class Adapted:
         return sorted(found)
 
 
+def _paths(pattern: str) -> list[Path]:
+    """Returns what a path or a glob names. A wildcard does not match a hidden file."""
+    names = [pattern] if os.path.exists(pattern) else glob.glob(pattern, recursive=True)
+    return [Path(os.path.abspath(name)) for name in sorted(names)]
+
+
 def _matching(key: str, patterns: Iterable[str]) -> list[Path]:
     found: dict[Path, None] = {}
     for pattern in patterns:
-        names = [pattern] if os.path.isfile(pattern) else glob.glob(pattern, recursive=True)
-        if not (paths := [Path(os.path.abspath(x)) for x in sorted(names) if x.endswith(".py")]):
+        paths = [path for path in _paths(pattern) if path.suffix == ".py"]
+        if not paths:
             raise KbenchError(f'"{key}" in asv.conf.json has {pattern!r}, which is no Python file')
         found |= dict.fromkeys(paths)
     return list(found)

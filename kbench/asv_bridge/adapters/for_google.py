@@ -3,6 +3,7 @@
 import contextlib
 import dataclasses
 import itertools
+import operator
 import runpy
 import sys
 import time
@@ -108,11 +109,15 @@ for _flag in COUNTER_FLAGS:
     setattr(Counter, _flag, 0)
 
 
+def _unpaired(called: str, missing: str) -> Refusal:
+    return Refusal("failed", f"UsageError: state.{called}() has no matching state.{missing}()")
+
+
 class State:
     """`while state` takes its answers from `turns`."""
 
     threads, thread_index, error_occurred = 1, 0, False
-    items_processed = bytes_processed = complexity_n = iterations = 0
+    items_processed = bytes_processed = complexity_n = 0
 
     def __init__(self, name: str, arguments: Sequence[int], settings: dict[str, Any]) -> None:
         self.name, self._arguments, self._settings = name, arguments, settings
@@ -120,6 +125,14 @@ class State:
         is_cpu_time = settings.keys() & CLOCKS == {"measure_process_cpu_time"}
         self._clock = time.process_time if is_cpu_time else time.perf_counter
         self._paused = self._manual = 0.0
+        self._paused_at: float | None = None
+        self._granted = 0  # The iterations of all samples so far, with the one that is under way.
+        self._sample: Iterator[bool] = iter(())
+
+    @property
+    def iterations(self) -> int:
+        """Those that have begun. They are counted only when asked for, which spares the loop."""
+        return self._granted - operator.length_hint(self._sample)
 
     def _rules(self) -> guest.Rules:
         get: Any = self._settings.get
@@ -133,10 +146,14 @@ class State:
     def turns(self) -> Iterator[Iterator[bool]]:
         calls = guest.pause(self._rules())
         while calls:
-            self.iterations, self._paused, self._manual = self.iterations + calls, 0.0, 0.0
+            self._granted += calls
+            self._paused = self._manual = 0.0
+            sample = self._sample = itertools.repeat(True, calls)
             started = self._clock()
-            yield itertools.repeat(True, calls)
+            yield sample
             seconds = self._clock() - started - self._paused
+            if self._paused_at is not None:
+                raise _unpaired("pause_timing", "resume_timing")
             calls = guest.pause(self._manual if "use_manual_time" in self._settings else seconds)
         yield iter([False])
         raise guest.refuse("a second loop over one state")
@@ -149,10 +166,16 @@ class State:
         return self._arguments[pos]
 
     def pause_timing(self) -> None:
-        self._paused -= self._clock()
+        now = self._clock()
+        if self._paused_at is not None:
+            raise _unpaired("pause_timing", "resume_timing")
+        self._paused_at = now
 
     def resume_timing(self) -> None:
-        self._paused += self._clock()
+        paused_at, self._paused_at = self._paused_at, None
+        if paused_at is None:
+            raise _unpaired("resume_timing", "pause_timing")
+        self._paused += self._clock() - paused_at
 
     def set_iteration_time(self, seconds: float) -> None:
         self._manual += seconds
@@ -232,7 +255,7 @@ def listed(adapted: Adapted, files: Sequence[Path]) -> list[guest.Listed]:
     return found
 
 
-def run(adapted: Adapted, file: Path, function: str, argument: str) -> None:
+def run(adapted: Adapted, file: Path, function: str, argument: str, _: str) -> None:
     def run_it(cases: dict[tuple[str, str], tuple[_Builder, Any]]) -> None:
         if (function, argument) not in cases:
             raise Refusal("skipped", "its file does not register it at this commit")

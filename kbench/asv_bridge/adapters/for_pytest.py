@@ -8,10 +8,10 @@ import os
 import sys
 import tempfile
 import time
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Sequence
 from importlib.util import find_spec
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import pytest
 from pytest_benchmark import plugin
@@ -19,18 +19,20 @@ from pytest_benchmark.fixture import BenchmarkFixture
 
 from ...engine.blocks import USUAL_REPEAT
 from ...system.processes import Refusal
+from ...worker.values import digest
 from . import guest
-from .configuration import Adapted
+from .configuration import ASKS_BY_NAME, Adapted
 
 # A project's usual options turn on coverage, type checkers and other processes. Its settings may
 # also name plugins that this environment lacks.
 ARGS = (
     *("--override-ini=addopts=", "--override-ini=required_plugins="),
     *("--override-ini=strict_config=false", "--override-ini=strict_markers=false"),
-    *("-Wignore::pytest.PytestWarning", "-pno:cacheprovider", "-pno:faulthandler"),
+    *("-Wignore::pytest.PytestWarning", "-pno:faulthandler"),
     *("--capture=no", "--quiet", "--no-header", "--no-summary", "--tb=native", "--benchmark-only"),
 )
 WALL_CLOCKS = (time.perf_counter, time.monotonic, time.time)
+NEVER_ASKS = "it never asks for the benchmark fixture, so pytest-benchmark would time nothing"
 
 
 def _options(item: Any) -> dict[str, Any]:
@@ -94,28 +96,105 @@ class _Fixture(BenchmarkFixture):
         return results[0]
 
 
+def _meaning(item: Any) -> str:
+    """Returns the options that change what is timed, from the marker or else from the flags."""
+    flags, marked = item.config._benchmarksession.options, _options(item)
+    timer = marked.get("timer")
+    if not timer and flags["timer"].target is not time.perf_counter:
+        timer = flags["timer"].target
+    disables_gc = bool(marked.get("disable_gc", flags["disable_gc"]))
+    meaning: tuple[Any, ...] = getattr(timer, "__name__", ""), disables_gc
+    if flags["warmup"] and "warmup" not in marked:
+        meaning += ("warmup",)
+    return repr(meaning)
+
+
+def _function(item: Any) -> str:
+    classes = [node.name for node in item.listchain() if isinstance(node, pytest.Class)]
+    return ".".join([*classes, item.originalname])
+
+
+def _argument(item: Any) -> str:
+    return item.callspec.id if hasattr(item, "callspec") else ""
+
+
+def _values(item: Any) -> str:
+    is_parametrized = hasattr(item, "callspec")
+    return digest(item.callspec.params, item.callspec.id) if is_parametrized else ""
+
+
 def _listed(item: Any) -> guest.Listed:
-    names = [x.name for x in item.listchain() if isinstance(x, pytest.Class)]
-    argument = item.callspec.id if hasattr(item, "callspec") else ""
-    options = _options(item)
-    meaning = getattr(options.get("timer"), "__name__", ""), bool(options.get("disable_gc"))
-    function, code = ".".join([*names, item.originalname]), guest.source_of(item.function)
-    return guest.Listed(str(item.path), function, argument, code, repr(meaning))
+    where = str(item.path), _function(item), _argument(item)
+    code = guest.source_of(item.function)
+    return guest.Listed(*where, code, _meaning(item), values=_values(item))
+
+
+def _may_ask_by_name(item: Any) -> bool:
+    """Returns whether the test or a fixture of its may call `getfixturevalue("benchmark")`."""
+    if "request" in item._fixtureinfo.argnames:  # It may hand that to a helper.
+        is_marked = item.get_closest_marker("benchmark")
+        if is_marked or ASKS_BY_NAME.search(item.path.read_text("utf-8", errors="replace")):
+            return True
+    fixtures = itertools.chain.from_iterable(item._fixtureinfo.name2fixturedefs.values())
+    sources = (guest.source_of(x.func) for x in fixtures if "request" in x.argnames)
+    return any(map(ASKS_BY_NAME.search, sources))
+
+
+def _is_a_benchmark(item: Any) -> bool:
+    if not isinstance(item, pytest.Function):
+        return False
+    is_declared = "benchmark" in item.fixturenames or item.get_closest_marker("benchmark")
+    return bool(is_declared) or _may_ask_by_name(item)
+
+
+class _Wanted(NamedTuple):
+    function: str
+    argument: str
+    values: str
+
+    def among(self, items: Sequence[Any]) -> list[Any]:
+        """Returns its item, if there is one.
+
+        An id such as `shape0` is a position. If the parameters come from the project, the same
+        values may have another id at this commit.
+        """
+        cases = [item for item in items if _function(item) == self.function]
+        named = [item for item in cases if _argument(item) == self.argument][:1]
+        if not self.values or (named and _values(named[0]) == self.values):
+            return named
+        return [item for item in cases if _values(item) == self.values][:1] or named
 
 
 class _Session:
-    """A plugin that runs the one test that is `wanted`, or none, and keeps how it ended."""
+    """A plugin that runs the one test that is `wanted`, or lists all, and keeps how it ended."""
 
-    def __init__(self, wanted: tuple[str, str] | None) -> None:
+    def __init__(self, wanted: _Wanted | None) -> None:
         self._wanted, self.found = wanted, list[guest.Listed]()
+        self._must_ask_by_name = False
         self.ending: Refusal | None = None
 
     @pytest.hookimpl(trylast=True)
     def pytest_collection_modifyitems(self, items: list[Any]) -> None:
-        marked = {x: _listed(x) for x in items if "benchmark" in getattr(x, "fixturenames", ())}
-        self.found = list(marked.values())
-        items[:] = [item for item, x in marked.items() if (x.function, x.argument) == self._wanted]
-        del items[1:]
+        benchmarks = list(filter(_is_a_benchmark, items))
+        if not self._wanted:
+            self.found = list(map(_listed, benchmarks))
+        items[:] = self._wanted.among(benchmarks) if self._wanted else []
+        if items and "benchmark" not in items[0].fixturenames:
+            self._let_it_ask_by_name(items[0])
+
+    def _let_it_ask_by_name(self, item: Any) -> None:
+        """pytest-benchmark has marked it to be skipped, as a test that is no benchmark."""
+        if not _may_ask_by_name(item):
+            self.ending = Refusal("skipped", NEVER_ASKS)
+            return
+        self._must_ask_by_name = True
+        for marker in list(item.own_markers):
+            if "--benchmark-only" in str(marker.kwargs.get("reason")):
+                item.own_markers.remove(marker)
+
+    def pytest_fixture_setup(self, fixturedef: Any) -> None:
+        if fixturedef.argname == "benchmark":
+            self._must_ask_by_name = False
 
     def pytest_collection_finish(self, session: Any) -> None:
         if self._wanted and session.items:
@@ -146,25 +225,28 @@ class _Session:
             os.environ.pop(name, None)
         plugin.BenchmarkFixture = _Fixture  # type: ignore[misc]
         sys.path.insert(0, str(adapted.home))  # As `python -m pytest` does.
-        args = [*ARGS, f"--benchmark-storage={tempfile.mkdtemp()}", *_import_mode(files)]
+        if any(arg.endswith("importlib") for arg in adapted.pytest_args):
+            _import_packages_above(files)
+        own = tempfile.mkdtemp()  # No commit may find what another has left.
+        args = [*ARGS, f"--benchmark-storage={own}/storage", f"--basetemp={own}/tmp"]
+        args.append(f"--override-ini=cache_dir={own}/cache")
         with contextlib.redirect_stderr(errors := io.StringIO()):  # Such as a conftest's.
             status = pytest.main([*args, *adapted.pytest_args, *map(str, files)], [self])
         print(errors.getvalue(), end="", file=sys.stderr)
         if self.ending:
             raise self.ending
+        if self._must_ask_by_name:
+            raise Refusal("skipped", NEVER_ASKS)
         if status not in (pytest.ExitCode.OK, pytest.ExitCode.NO_TESTS_COLLECTED):
             raise Refusal("failed", errors.getvalue() or f"pytest ended with {status!r}")
 
 
-def _import_mode(files: Sequence[Path]) -> Iterator[str]:
-    """A test inside the project's package is the working tree's, and the package the commit's."""
+def _import_packages_above(files: Sequence[Path]) -> None:
+    """In its `importlib` mode, pytest would load them from the working tree by their paths."""
     for file in files:
-        inside = itertools.takewhile(lambda x: (x / "__init__.py").exists(), file.parents)
-        top = [file, *inside][-1]
-        spec = find_spec(top.name) if top != file and top.name.isidentifier() else None
-        if spec and spec.origin and not Path(spec.origin).is_relative_to(top):
-            importlib.import_module(top.name)
-            yield "--import-mode=importlib"
+        packages = list(itertools.takewhile(lambda x: (x / "__init__.py").exists(), file.parents))
+        if packages and packages[-1].name.isidentifier() and find_spec(packages[-1].name):
+            importlib.import_module(".".join(folder.name for folder in reversed(packages)))
 
 
 def listed(adapted: Adapted, files: Sequence[Path]) -> list[guest.Listed]:
@@ -172,5 +254,5 @@ def listed(adapted: Adapted, files: Sequence[Path]) -> list[guest.Listed]:
     return session.found
 
 
-def run(adapted: Adapted, file: Path, function: str, argument: str) -> None:
-    _Session((function, argument)).run(adapted, [file])
+def run(adapted: Adapted, file: Path, function: str, argument: str, values: str) -> None:
+    _Session(_Wanted(function, argument, values)).run(adapted, [file])

@@ -16,10 +16,9 @@ from concurrent.futures import ThreadPoolExecutor
 from time import perf_counter
 from typing import Any, NamedTuple
 
-import greenlet
-
 from ...engine.rounds import Repeat, repeated
 from ...system.processes import Refusal
+from .turns import Turns
 
 SAMPLE_SECONDS = 0.003
 # The wait for a device that has nothing queued is shorter than this.
@@ -35,6 +34,7 @@ class Listed(NamedTuple):
     code: str
     options: str  # Those that change what its time means.
     rounds: int = 0
+    values: str = ""  # A digest of its parameters, if `argument` does not state them.
 
 
 @dataclasses.dataclass(frozen=True)
@@ -61,18 +61,20 @@ def refuse(what: str) -> Refusal:
     return Refusal("failed", f"UnsupportedError: kbench cannot honour {what}")
 
 
-def _switch_to_the_worker(message: Any) -> Any:
-    return greenlet.getcurrent().parent.switch(message)  # type: ignore[union-attr]
+_turns: Turns  # A process has one guest.
 
 
 def imported() -> None:
     """Its file has been imported, and nothing of the case has run."""
-    _switch_to_the_worker(None)
+    _turns.suspend(None)
 
 
 def pause(message: Rules | float) -> int:
     """Gives its rules, or the seconds of the last sample. Returns the calls of the next, or 0."""
-    return _switch_to_the_worker(message)
+    if isinstance(message, Rules):
+        return _turns.suspend(message)
+    # JAX keeps its order for each thread, so the one that has dispatched must wait.
+    return _turns.suspend((message, _wait_for_jax()))
 
 
 def sample_with(timed: Callable[[int], float], rules: Rules) -> None:
@@ -114,13 +116,14 @@ class Guest:
     """A sampler. `run()` imports the benchmark, sets it up, loops and ends it."""
 
     def __init__(self, run: Callable[[], None]) -> None:
-        self._greenlet = greenlet.greenlet(run)
+        global _turns
+        _turns = Turns(run)
         self._switch("was not found")
         self.calls, self.samples, self._is_in_its_loop = 1, 0, False
 
     def _switch(self, otherwise: str, *message: int) -> Any:
-        answer = self._greenlet.switch(*message)
-        if self._greenlet.dead:
+        answer = _turns.resume(*message)
+        if _turns.has_ended:
             raise Refusal("failed", f"UsageError: the benchmark {otherwise}")
         return answer
 
@@ -146,7 +149,7 @@ class Guest:
 
     def _run(self, calls: int) -> float:
         """In a long loop, dispatch waits for the device. So here the wait at the end counts."""
-        seconds, waited = self._switch("left its loop early", calls), _wait_for_jax()
+        seconds, waited = self._switch("left its loop early", calls)
         return seconds + (waited if self.is_by_the_wall and not self.rules.exactly else 0.0)
 
     def resume(self, calls: int, warm_up: int) -> None:
@@ -161,5 +164,5 @@ class Guest:
 
     def close(self) -> None:
         """Runs what follows its loop, such as a test's assertions."""
-        if self._is_in_its_loop and not self._greenlet.dead:
-            self._greenlet.switch(0)
+        if self._is_in_its_loop and not _turns.has_ended:
+            _turns.resume(0)

@@ -5,10 +5,8 @@ import functools
 import hashlib
 import importlib
 import os
-import sys
 import types
-from collections.abc import Collection, Iterator, Mapping, Sequence
-from importlib.machinery import PathFinder
+from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -19,16 +17,6 @@ from .configuration import GOOGLE, PYTEST, Adapted
 
 MODULES = {GOOGLE: "for_google", PYTEST: "for_pytest"}
 AXES = {GOOGLE: "arguments", PYTEST: "id"}
-
-
-class _FromTheBuild:
-    """An import hook. pytest and scripts put the working tree first on the path."""
-
-    def __init__(self, names: Collection[str], packages: Path | None) -> None:
-        self._names, self._packages = names, packages
-
-    def find_spec(self, name: str, *_: Any) -> Any:
-        return PathFinder.find_spec(name, [str(self._packages)]) if name in self._names else None
 
 
 def _adapter(name: str) -> Any:
@@ -47,9 +35,8 @@ class AdaptedWorker(AsvWorker):
         self._guest: Any = None
 
     def _enter_the_project(self) -> None:
-        own = self._arm.without_project().withheld if self._arm.build else ()
-        sys.meta_path.insert(0, _FromTheBuild(own, self._arm.packages))  # type: ignore[arg-type]
         os.chdir(self._adapted.home)
+        self._steer_imports()
 
     def discover_adapted(self, adapter: str, files: Sequence[Path]) -> list[dict[str, Any]]:
         """Their benchmarks, in the form in which asv lists its own."""
@@ -60,7 +47,9 @@ class AdaptedWorker(AsvWorker):
         return [self._about(adapter, own) for own in cases.values()]
 
     def _about(self, adapter: str, cases: Sequence[Any]) -> dict[str, Any]:
-        first, arguments = cases[0], list(dict.fromkeys(case.argument for case in cases))
+        first = cases[0]
+        values = {case.argument: case.values for case in cases}
+        arguments = list(values)
         file = Path(os.path.relpath(first.file, self._adapted.home))
         module = [part for part in file.with_suffix("").parts if part != os.pardir]
         has_axis = arguments != [""]
@@ -73,6 +62,7 @@ class AdaptedWorker(AsvWorker):
             "version": hashlib.sha256(f"{first.code}{first.options}".encode()).hexdigest(),
             "param_names": [AXES[adapter]] * has_axis,
             "params": [list(map(repr, arguments))] * has_axis,
+            "values": list(values.values()),
             "rounds": first.rounds,
             "reads_its_commit": bool(OF_THE_COMMIT.search(text)),
             "adapter": [adapter, str(file), first.function, arguments],
@@ -91,7 +81,8 @@ class AdaptedWorker(AsvWorker):
                 self._enter_the_project()
                 adapter, file, function, arguments = self._abouts[name]["adapter"]
                 path = Path(os.path.abspath(self._adapted.home / file))
-                where = self._adapted, path, function, arguments[index]
+                values = self._abouts[name]["values"]
+                where = self._adapted, path, function, arguments[index], values[index]
                 self._guest = Guest(functools.partial(_adapter(adapter).run, *where))
             yield types.SimpleNamespace(type="time"), None, ()
 

@@ -1,8 +1,11 @@
 import contextlib
+import dataclasses
 import os
 import sys
+import sysconfig
 import textwrap
 import types
+from pathlib import Path
 
 import pytest
 
@@ -34,16 +37,44 @@ class Project:
         own = {k: x for k, x in os.environ.items() if not k.startswith("PYTEST_")}
         return Arm("", sys.executable, own | variables)
 
+    def commit(self, name, files):
+        """An arm whose build has these files, in an environment with this one's packages."""
+        from kbench.system.prefixes import Prefix
+
+        packages = Path(sysconfig.get_path("platlib")).relative_to(sys.prefix)
+        build = self.home / "env/builds" / name
+        for file, text in files.items():
+            self.write(str(build / packages / file), text)
+        prefix = Prefix(self.home / "env/commits" / name, Path(sys.prefix), packages, "kernellib")
+        return dataclasses.replace(self._arm(), title=name, commit=name, build=build, prefix=prefix)
+
+    def together(self, *arms):
+        """By case, what each arm read in one block of an experiment, or why it ended."""
+        from kbench.engine.experiment import Experiment
+        from kbench.model.cases import cause_in
+
+        found = {}
+        with self._runner() as runner:
+            runner.prepare(arms, 0)
+            for name, case in self.cases(arms[-1]).items():
+                experiment = Experiment(runner, {case: arms}, deduplicate=False)
+                experiment.take_block({case: arms}, 0)
+                endings = {arm: experiment.ending(case, arm) for arm in arms}
+                causes = {arm: cause_in(x.value) for arm, x in endings.items() if x}
+                read = experiment.readings(case)[0] | causes
+                found[name.rpartition(".")[2]] = [read[arm] for arm in arms]
+        return found
+
     def _runner(self):
         from kbench.asv_bridge import runners
 
         return runners.opened(self.conf, "cpu")
 
-    def cases(self):
+    def cases(self, arm=None):
         from kbench.asv_bridge import suite
 
         with self._runner() as runner:
-            reply = suite.listed(self.conf, runner, self._arm())
+            reply = suite.listed(self.conf, runner, arm or self._arm())
         assert reply.ok, reply.value
         return {x.name: x for x in suite.Selection(self.conf, reply.value, None).cases()}
 

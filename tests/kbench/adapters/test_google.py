@@ -74,8 +74,24 @@ def cpu(state):
 def fixed(state):
     while state:
         now[0] += state.iterations
-        note("call")
-    note("end")
+        note(state.iterations)
+    note("end", state.iterations)
+
+@benchmark.register
+def ends_paused(state):
+    while state:
+        state.pause_timing()
+
+@benchmark.register
+@option.iterations(1)
+def pauses_once(state):
+    while state:
+        state.pause_timing()
+
+@benchmark.register
+def only_resumes(state):
+    while state:
+        state.resume_timing()
 
 @benchmark.register
 def skips(state):
@@ -134,10 +150,14 @@ def test_the_cases_are_those_of_the_real_package(project):
 def test_what_a_state_times_skips_and_refuses(project):
     project.write("bench.py", TIMED, "google_benchmark")
     found = project.measure()
-    times = {"paused('2')": 2, "paused('3')": 3, "manual": 7, "cpu": 4, "fixed": 3}
+    times = {"paused('2')": 2, "paused('3')": 3, "manual": 7, "cpu": 4, "fixed": 2}
     assert {name: found.pop(name) for name in times} == pytest.approx(times, rel=0.5e-2)
-    assert project.noted() == ["call"] * 3 + ["end"]
+    assert project.noted() == ["1", "2", "3", "end 3"]
+    unpaired = "UsageError: state.{}_timing() has no matching state.{}_timing()"
     assert found == {
+        "ends_paused": ("failed", unpaired.format("pause", "resume")),
+        "pauses_once": ("failed", unpaired.format("pause", "resume")),
+        "only_resumes": ("failed", unpaired.format("resume", "pause")),
         "skips": ("skipped", "needs 8 devices"),
         "checks_its_result": ("failed", "ValueError: wrong"),
         "leaves": ("failed", "UsageError: the benchmark left its loop early"),

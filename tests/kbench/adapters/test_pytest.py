@@ -1,8 +1,12 @@
+import hashlib
 import subprocess
 import sys
 
 import pytest
 
+from kbench.model.cases import Case
+
+NEVER_ASKS = "it never asks for the benchmark fixture, so pytest-benchmark would time nothing"
 TIMED = """
 import pytest
 from helpers import clock, spend
@@ -69,6 +73,50 @@ def test_iterations(benchmark):
 def test_once(benchmark):
     benchmark.pedantic(note, args=("cold",))
 """
+INDIRECT = """
+import asyncio, pytest
+from helpers import clock, spend
+
+timed = pytest.mark.benchmark(timer=clock)
+
+@timed
+def test_in_a_thread(benchmark):
+    async def work():
+        return spend(3)
+    async def main():
+        loop = asyncio.get_running_loop()
+        call = lambda: asyncio.run_coroutine_threadsafe(work(), loop).result()
+        assert await asyncio.to_thread(benchmark, call) == 3
+    asyncio.run(main())
+
+@pytest.fixture
+def bench(request):
+    return request.getfixturevalue("benchmark")
+
+def test_through_a_fixture(bench):
+    bench._timer = clock
+    bench(spend, 4)
+
+@timed
+def test_by_name(request):
+    assert request.config.cache.get("seen", None) is None
+    request.config.cache.set("seen", 1)
+    request.getfixturevalue("benchmark")(spend, 5)
+
+def test_never(request):
+    pass
+
+def test_unrelated(tmp_path):
+    raise AssertionError
+"""
+SHAPES = """
+import pytest
+
+@pytest.mark.parametrize("shape", {})
+def test_a(benchmark, shape):
+    note(shape)
+    benchmark.pedantic(int)
+"""
 SETTINGS = """
 [tool.pytest.ini_options]
 addopts = "--cov=everything -n 8 --benchmark-skip"
@@ -95,6 +143,7 @@ def test_fixtures_parameters_marks_and_assertions_hold(project):
             "failed",
             "UnsupportedError: kbench cannot honour benchmark.stats",
         ),
+        "test_no_benchmark": ("skipped", NEVER_ASKS),
         "test_unused": ("failed", "UsageError: the benchmark ended before it timed anything"),
     }
     assert {x.name for x in project.home.iterdir()} <= {"tests", "pyproject.toml", "env"}
@@ -126,3 +175,43 @@ def test_a_conftests_error_and_options(project):
     assert not project.cases()
     project.conf.kbench["pytest_args"] = ["--slow"]
     assert list(project.cases()) == ["test_a.test_a"]
+
+
+def test_the_fixture_in_a_thread_and_by_name(project):
+    project.write("test_a.py", INDIRECT, "pytest_benchmark")
+    project.write("helpers.py", HELPERS)
+    assert project.measure() == {
+        "test_in_a_thread": 3,
+        "test_through_a_fixture": 4,
+        "test_by_name": 5,
+        "test_never": ("skipped", NEVER_ASKS),
+    }
+    assert not (project.home / ".pytest_cache").exists()
+
+
+def test_a_case_is_identified_by_its_values(project):
+    def about(shapes):
+        project.conf.kbench = {}
+        project.write("test_a.py", SHAPES.format(shapes), "pytest_benchmark")
+        return next(iter(project.cases().values())).about
+
+    before, after = about("[(1, 2), 7]"), about("[(3, 4), (1, 2), 7]")
+    assert after["params"] == [["'shape0'", "'shape1'", "'7'"]]
+    assert after["values"][1:] == before["values"]
+    assert (after["values"][0] not in before["values"], after["values"][2]) == (True, "")
+    project.cases = lambda: {"shape0": Case.all_of(before)[0]}
+    project.measure()
+    assert project.noted() == ["(1, 2)"]
+
+
+def test_flags_that_change_what_is_timed_change_the_version(project):
+    def version(*flags):
+        project.conf.kbench["pytest_args"] = list(flags)
+        return project.cases()["test_a.test_a"].about["version"]
+
+    code = "def test_a(benchmark): benchmark(int)\n"
+    project.write("test_a.py", code, "pytest_benchmark")
+    stored = hashlib.sha256(f"{code}('', False)".encode()).hexdigest()
+    assert version("--benchmark-min-rounds=3", "--benchmark-timer=time.perf_counter") == stored
+    flags = "--benchmark-timer=time.process_time", "--benchmark-disable-gc", "--benchmark-warmup=on"
+    assert len({stored, *map(version, flags)}) == 4
