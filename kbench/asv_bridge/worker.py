@@ -51,10 +51,7 @@ def _inputs_of_cache(folder: Path) -> Path:
 
 
 class AsvWorker(Worker):
-    """`caches` has the folder of each `setup_cache` that it needs, or why there is none.
-
-    `inputs` lists in the file `fixed_paths` what the case keeps at paths that all commits share.
-    """
+    """`caches` has the folder of each `setup_cache` that it needs, or why there is none."""
 
     def __init__(
         self,
@@ -65,7 +62,6 @@ class AsvWorker(Worker):
         attributes: Mapping[str, Any],
         root: str,
         ownership: Ownership,
-        fixed_paths: Path | None = None,
         caches: Mapping[str, Reply] = MappingProxyType({}),
     ) -> None:
         super().__init__(arm, scratch, lap)
@@ -77,7 +73,7 @@ class AsvWorker(Worker):
         self._to_tear_down: list[Any] = []
         set_cpu_affinity_from_params(attributes)
         sys.meta_path.insert(0, self._hook)  # type: ignore[arg-type]
-        self._fixed_paths, self._scratch = fixed_paths, scratch
+        self._scratch = scratch
         self._imports = Imports.of(arm, ownership)
         self._steer_imports()
 
@@ -269,16 +265,18 @@ class AsvWorker(Worker):
         if (name, index) in self._ordinary:
             self._samplers[name, index].sample()
 
+    def fixed_paths(self, name: str, index: int) -> list[Path]:
+        """Returns the files that the case keeps between its turns, where every commit would."""
+        opened = OpenedFiles()
+        self.load(name, index)
+        if (name, index) not in self._ordinary:  # An ordinary class is set up anew for each turn.
+            self._run_once(name, index)
+        return self._at_fixed_paths(opened)
+
     def inputs(self, name: str, index: int) -> list[Path]:
         """Runs the case once, and returns the files and folders that it read."""
         opened = OpenedFiles()
-        self.load(name, index)
-        kept = self._at_fixed_paths(opened)
         self._run_once(name, index)
-        if (name, index) not in self._ordinary:  # An ordinary class is set up anew for each turn.
-            kept = self._at_fixed_paths(opened)
-        if self._fixed_paths:
-            self._fixed_paths.write_bytes(pickle.dumps(kept))
         paths = opened.inputs()
         for cache in self._caches.values():
             paths += pickle.loads(_inputs_of_cache(cache.value).read_bytes())

@@ -11,16 +11,18 @@ from pathlib import Path
 from typing import Any
 
 from ..engine.arms import Arm
-from ..engine.pool import Pool
+from ..engine.deduplication import digest
+from ..engine.pool import MakeWorker, Pool
 from ..engine.runner import Runner
-from ..errors import MachineTrouble
+from ..errors import KbenchError, MachineTrouble
 from ..model.cases import Case
-from ..system import hardware
+from ..system import hardware, ignored
 from ..system.ownership import Ownership
 from ..system.processes import Child, Reply
 from . import preloading, suite_sources
 from .adapters.configuration import Adapted
 from .adapters.worker import AdaptedWorker
+from .fixed_paths import FixedPaths, commit_of
 from .worker import AsvWorker
 
 SECONDS_TO_START = 300
@@ -36,6 +38,7 @@ class Suite:
     launch_method: str | None
     adapted: Adapted
     project: str = ""
+    left_behind: tuple[Path, ...] = ()  # What a worker on another machine lacks.
 
     @classmethod
     def of(
@@ -63,7 +66,16 @@ class Suite:
 
     def files(self) -> list[Path]:
         """Those that a worker on another machine needs."""
-        return [self.root, *self.adapted.with_what_they_import()]
+        named = {*self.places, *self.adapted.with_what_they_import(), *self.adapted.send_ignored}
+        return sorted(path for path in named if named.isdisjoint(path.parents))
+
+    def without_ignored_files(self) -> "Suite":
+        """Returns the suite as a scheduler's workers get it."""
+        allowed = [*self.adapted.every_file, *self.adapted.send_ignored]
+        left_behind = ignored.among(self.files(), allowed)
+        if self.root in left_behind:
+            raise KbenchError(f"git ignores {self.root}; to send it to workers, {ignored.REMEDY}")
+        return dataclasses.replace(self, left_behind=tuple(left_behind))
 
 
 @functools.cache
@@ -94,10 +106,9 @@ class Workers(Pool):
 
     def __init__(self, suite: Suite) -> None:
         root, self._launch_method = suite.root, suite.launch_method
-        self._make_worker = functools.partial(
-            AsvWorker, attributes=suite.attributes, root=str(root)
-        )
-        self._cache_folder, self._adapted = suite.cache_folder, suite.adapted
+        self._suite, self._cache_folder = suite, suite.cache_folder
+        self._arms: dict[tuple[Any, ...], Arm] = {}
+        self._fixed_paths = FixedPaths()
         self._caches: dict[tuple[Any, ...], Reply] = {}
         shutil.rmtree(self._cache_folder, ignore_errors=True)
         left_to_forks = suite_sources.modules_that_read_the_environment(root)
@@ -116,33 +127,76 @@ class Workers(Pool):
         return bool(cases) and (is_asked_for or all(case.harness for case in cases))
 
     def _launch_ahead(self, arm: Arm, cases: Sequence[Case], blocks: int) -> None:
+        self._note(arm)
         for number in range(blocks if any(self.would_fork([case]) for case in cases) else 0):
             self.launch(arm, number)
+
+    def prepare(self, arms: Sequence[Arm], number: int) -> None:
+        for arm in arms:
+            self._note(arm)
+        super().prepare(arms, number)
+
+    def _note(self, arm: Arm) -> None:
+        """A worker has to know the other commits' packages too, which its own may lack."""
+        self._arms[arm.runtime, arm.build, arm.prefix] = arm
 
     def start(self, arm: Arm, number: int, cases: Sequence[Case]) -> Child:
         """A worker for these cases, in the block of that number. With none, it can discover."""
         require_the_accelerator(arm.python, frozenset(arm.variables.items()))
+        self._note(arm)
+        for case in cases:
+            if self._fixed_paths.must_be_watched(arm, case):
+                self._watch(arm, case)
+        if objection := self._fixed_paths.objection(arm, cases):
+            return Child.refusing(objection)
         keys = {key: case for case in cases if (key := case.about.get("setup_cache_key"))}
         caches = {key: self._cache(arm, key, case) for key, case in keys.items()}
-        make: Any = functools.partial(self._make_worker, caches=caches)
+        child = self._start(arm, number, cases, caches)
+        self._fixed_paths.note_worker(arm, cases, child)
+        return child
+
+    def _start(
+        self, arm: Arm, number: int, cases: Sequence[Case], caches: Mapping[str, Reply]
+    ) -> Child:
+        options: dict[str, Any] = {
+            "attributes": self._suite.attributes,
+            "root": str(self._suite.root),
+            "ownership": self._suite.ownership(self._arms.values()),
+            "caches": caches,
+        }
+        make: MakeWorker = functools.partial(AsvWorker, **options)
         if all("adapter" in case.about for case in cases):
-            abouts = {case.benchmark: case.about for case in cases}
-            make = functools.partial(
-                AdaptedWorker, adapted=self._adapted, abouts=abouts, **make.keywords
-            )
-        return self.start_worker(make, arm, number, self.would_fork(cases))
+            options["abouts"] = {case.benchmark: case.about for case in cases}
+            make = functools.partial(AdaptedWorker, adapted=self._suite.adapted, **options)
+        child = self.start_worker(make, arm, number, self.would_fork(cases))
+        child.explain = functools.partial(ignored.explained, self._suite.left_behind)
+        return child
+
+    def _watch(self, arm: Arm, case: Case) -> None:
+        """Learns what the case keeps at fixed paths, from a process that times nothing."""
+        with contextlib.closing(self._start(arm, 0, [case], {})) as child:
+            reply = child.ask(case.timeout, "fixed_paths", case.benchmark, case.index)
+            child.ask(case.timeout, "tear_down")
+        if reply.ok:
+            self._fixed_paths.note_case(case, reply.value)
 
     def _cache(self, arm: Arm, key: str, case: Case) -> Reply:
-        """`setup_cache` runs once for each commit that is measured, in a process of its own."""
-        place = arm.runtime, arm.prefix or arm.commit, key
-        if place not in self._caches:
-            (folder := self._cache_folder / str(len(self._caches))).mkdir(parents=True)
-            seconds = case.about.get("setup_cache_timeout") or case.timeout
-            child = self.start_worker(self._make_worker, arm, 0, self.would_fork([case]))
-            with contextlib.closing(child):
-                reply = child.ask(seconds, "setup_cache", case.benchmark, folder)
-                child.ask(seconds, "tear_down")
-            self._caches[place] = Reply("ok", folder) if reply.ok else reply
+        """Returns the folder of a `setup_cache`, which runs in a process of its own.
+
+        It runs once for each commit, and again if another has since overwritten a file of its.
+        """
+        place = commit_of(arm), key
+        if place in self._caches and not self._fixed_paths.is_overwritten(arm, key):
+            return self._caches[place]
+        folder = self._cache_folder / digest(place)
+        shutil.rmtree(folder, ignore_errors=True)
+        folder.mkdir(parents=True)
+        seconds = case.about.get("setup_cache_timeout") or case.timeout
+        with contextlib.closing(self._start(arm, 0, [case], {})) as child:
+            reply = child.ask(seconds, "setup_cache", case.benchmark, folder)
+            child.ask(seconds, "tear_down")
+        self._fixed_paths.note_cache(arm, key, reply.value if reply.ok else ())
+        self._caches[place] = Reply("ok", folder) if reply.ok else reply
         return self._caches[place]
 
     def close(self) -> None:

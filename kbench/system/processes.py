@@ -155,6 +155,17 @@ class Child:
         self.connection, self.pid, self._reap, self._log = connection, pid, reap, log
         self._ending = Reply("failed", "the process has ended")
         self._read = 0
+        self.explain: Callable[[str], str] = str  # May add to the text of a failure.
+
+    @classmethod
+    def refusing(cls, cause: str) -> "Child":
+        """Returns a child that was never started, and fails every request with the cause."""
+        ours, theirs = Pipe()
+        ours.close()
+        theirs.close()
+        child = cls(ours, 0, lambda: 0)
+        child._ending = Reply("failed", cause)
+        return child
 
     @classmethod
     def forked(cls, start: Callable[[], Any]) -> "Child":
@@ -173,7 +184,9 @@ class Child:
             return self._ending
         try:
             if self.connection.poll(timeout):
-                return self.connection.recv()
+                reply = self.connection.recv()
+                is_a_failure = reply.status == "failed"
+                return Reply("failed", self.explain(reply.value)) if is_a_failure else reply
             self.close()
             self._ending = Reply("failed", "the process timed out")
         except (EOFError, ConnectionError):
