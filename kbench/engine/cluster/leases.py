@@ -45,7 +45,7 @@ class _Tenant:
 
     def _start(self) -> Server:
         lock = self._stack.enter_context(locks.host_of_a_worker())
-        folder = self._stack.enter_context(sweeper.leaving_nothing(lock, self._folder, always=True))
+        folder = self._stack.enter_context(sweeper.leaving_nothing(lock, self._folder))
         server = Server(sys.executable, _environ() | {"TMPDIR": folder, sweeper.MARK: folder})
         return self._stack.enter_context(contextlib.closing(server))
 
