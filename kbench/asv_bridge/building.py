@@ -23,18 +23,19 @@ from ..system import dependencies, safeguards
 from ..system.prefixes import CHECKOUT, Prefix, dependency_files, files_in, recorded_files
 from ..system.processes import KBENCH
 from ..system.settings import variables
-from . import requirements
+from . import recipes, requirements
 from .adapters.configuration import Adapted
 from .build_steps import build_cause
 from .environment import worker_variables
 
 # Of the stored builds. Those of another layout are made again.
 LAYOUT = 3
-KEPT_COMMITS = 64
+KEPT_COMMITS, KEPT_RECIPES = 64, 4
 # What asv, conda and kbench keep in an environment for themselves.
 NOT_INSTALLED = (
-    *(CHECKOUT, "asv-build-cache", "asv-env-info.json", "asv-install-status.json", "conda-meta"),
+    *(CHECKOUT, "asv-env-info.json", "asv-install-status.json", "conda-meta"),
     *("builds", "commits", "failed-builds", "pins.txt", dependencies.FOLDER),
+    *(recipes.ASVS_WHEELS, recipes.COMMANDS_FILE, recipes.OTHER_WHEELS),
 )
 DESCRIBE = """
 import json, os, sys, sysconfig
@@ -73,8 +74,8 @@ def jax_environments(conf: Any, spec: str | None, releases: Sequence[str]) -> li
 class Builder:
     """Keeps the builds of one environment.
 
-    Each distinct build is in `builds/DIGEST`, and a link in `builds/commits` leads from each commit
-    to its build. `commits/HASH` is the environment in which that commit runs.
+    Each distinct build is in `builds/DIGEST`, and a link in `builds/commits` leads from each recipe
+    and commit to its build. `commits/HASH` is the environment in which that commit runs.
     """
 
     def __init__(self, conf: Any, env: Any) -> None:
@@ -97,7 +98,10 @@ class Builder:
         self._root = Path(env._path)
         self._folder = self._root / "builds"
         self._install_for_adapters()
-        self._links = self._folder / "commits" / digest([LAYOUT, *env._get_install_checksum()])
+        self._recipe = recipes.Recipe.of(env)
+        self._links = self._folder / "commits" / digest([LAYOUT, *self._recipe.parts])
+        if env.can_install_project():
+            env._cache._path = str(self._recipe.wheels_in(self._root))
 
     def _install_for_adapters(self) -> None:
         """Not through the matrix, since that names the environment and so every series."""
@@ -110,9 +114,9 @@ class Builder:
                 cause = build_cause(f"{error.stdout}\n{error.stderr}")
                 raise KbenchError(f"could not install {' '.join(missing)}: {cause}") from None
 
-    def _prefix(self, commit: str, project: str) -> Prefix:
+    def _prefix(self, place: str, project: str) -> Prefix:
         packages = PurePath(os.path.relpath(self._packages, self._root))
-        return Prefix(self._root / "commits" / commit[:16], self._root, packages, project)
+        return Prefix(self._root / "commits" / place, self._root, packages, project)
 
     def _arm(self, title: str, **fields: Any) -> Arm:
         return Arm(title, self._python, self._variables, declared=(*self.env.env_vars,), **fields)
@@ -121,7 +125,8 @@ class Builder:
         """None if the commit does not build."""
         if not self.env.can_install_project():
             return self._arm(title, commit=commit)
-        link, prefix = self._links / commit, self._prefix(commit, self._conf.project)
+        link, place = self._links / commit, self._recipe.place_of(commit)
+        prefix = self._prefix(place, self._conf.project)
         checkout = prefix.path / CHECKOUT
         if link.exists() and content_digest(link.resolve()) != link.resolve().name:
             shutil.rmtree(link.resolve())  # It is damaged, which is not the commit's doing.
@@ -134,7 +139,7 @@ class Builder:
             os.utime(used)
         build = link.resolve()
         project = requirements.installed_project(prefix.project, str(build / prefix.packages))
-        prefix = self._prefix(commit, project.name if project else prefix.project)
+        prefix = self._prefix(place, project.name if project else prefix.project)
         named = {"ASV_BUILD_DIR": str(checkout / self._conf.repo_subdir)}
         if wheels := self.env._cache.get_cache_dir(commit):
             named["ASV_BUILD_CACHE_DIR"] = wheels
@@ -153,9 +158,13 @@ class Builder:
 
     def _build(self, commit: str, link: Path, prefix: Prefix) -> bool:
         self._restore_dependencies(prefix.packages)  # The last install may have been killed.
-        with contextlib.suppress(util.ProcessError):
+        # asv notes which commit is installed, but not how it was built.
+        self.env._set_installed_commit_hash(None)
+        with contextlib.suppress(util.ProcessError), recipes.under_its_settings(self.env):
             self.env.install_project(self._conf, get_repo(self._conf), commit)
         is_built = self.env.installed_commit_hash == commit
+        if self._recipe.variables:
+            self.env._set_installed_commit_hash(None)
         own = self._dependencies(prefix.packages).changed()
         if is_built and (moved := requirements.moved_pins(own, self.env.requirements)):
             cause, is_built = f"its install command has replaced the matrix's {moved}", False
@@ -216,6 +225,7 @@ class Builder:
         builds = [path for path in self._folder.glob("*") if path.name != "commits"]
         _keep_latest(builds, max(2, getattr(self._conf, "build_cache_size", 0)))
         _keep_latest([*self._root.glob("commits/*")], KEPT_COMMITS)
+        _keep_latest([*self._root.glob(f"{recipes.OTHER_WHEELS}/*")], KEPT_RECIPES)
 
 
 def _is_compiled_from(cached: str, sources: Collection[str]) -> bool:
