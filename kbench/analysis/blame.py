@@ -42,6 +42,7 @@ class Search:
     explain: Callable[[Sequence[Case], Arm, Arm], Mapping[Case, list[Cause]]]
     deduplicate: bool = True
     notify: Callable[[str], None] = lambda message: None
+    confirmations: int = 0  # That the command has made so far, in this search and in others.
 
     def __post_init__(self) -> None:
         self._margin, self._budget = math.log1p(self.threshold), math.inf
@@ -52,6 +53,10 @@ class Search:
         self.ran: dict[Case, set[int]] = collections.defaultdict(set)
         # Why a case failed or was skipped, by place.
         self.endings: dict[Case, dict[int, str]] = collections.defaultdict(dict)
+        self.failures: dict[Case, set[int]] = collections.defaultdict(set)  # Among the endings.
+        # The slowdowns that screening has ruled out, where it passed a case that stayed unsure.
+        self.screened_bounds: list[float] = []
+        self.cases: Sequence[Case] = ()
         self.unfinished: list[Case] = []  # Time ran out in their search.
 
     def unseen(self, case: Case, span: Span) -> list[int]:
@@ -59,22 +64,42 @@ class Search:
         return [at for at in range(span[0] + 1, span[1]) if at not in seen]
 
     def run(self, cases: Sequence[Case], budget: float) -> None:
-        """Finds every slowdown between the two ends, whatever that takes.
+        """Finds every slowdown and lasting failure between the two ends, whatever that takes.
 
         What is then left of the budget goes to the costly cases, and after them to `_sweep`.
         """
-        every = range(len(self.timeline.names))
+        self.cases, every = cases, range(len(self.timeline.names))
         ends = [next(filter(self.timeline.arm, way), 0) for way in (every, every[::-1])]
         first = [case for case in cases if not _is_costly(case)] or cases
-        self._search(first, ends)
+        self._search_between_ends(first, ends)
         never_ran = {x.family for x in first} - {x.family for x in first if self.ran[x]}
         self.unfinished = [x for x in cases if x not in first and x.family not in never_ran]
         self._budget = budget
         with contextlib.suppress(_BudgetSpent):
             for batch in self._waves(self.unfinished):
-                self._search(batch, ends)
+                self._search_between_ends(batch, ends)
                 self.unfinished = [case for case in self.unfinished if case not in batch]
             self._sweep(cases, (0, every[-1]))
+
+    def _search_between_ends(self, cases: Sequence[Case], ends: list[int]) -> None:
+        self._search(cases, ends)
+        stopped = [case for case in cases if self.ran[case] and ends[1] in self.endings[case]]
+        while stopped:
+            # Cases mostly stop together, so those that stop within one span are searched together.
+            span = self._where_it_stops(stopped[0])
+            alike = [case for case in stopped if self._where_it_stops(case) == span]
+            inner = self.timeline.spread_over(self.unseen(alike[0], span), self.timeline.width - 2)
+            if inner:
+                self._search(alike, [span[0], *inner])
+            else:
+                self._confirm(span, alike)
+                stopped = [case for case in stopped if case not in alike]
+
+    def _where_it_stops(self, case: Case) -> Span:
+        """Returns the last place at which the case ran, and the next at which it did not."""
+        places_ended = self.endings[case].keys()
+        last_ran = max(self.ran[case] - places_ended, default=min(self.ran[case]))
+        return last_ran, min(at for at in places_ended if at > last_ran)
 
     def _waves(self, cases: Sequence[Case]) -> Iterator[list[Case]]:
         """Each has as many batches as can be measured at once."""
@@ -135,7 +160,9 @@ class Search:
         for part in sorted(suspects):
             self._locate(part, suspects[part])
         while self._screens:  # The finest first: a span that is confirmed settles those around it.
-            self._confirm_creep(*self._screens.pop())
+            case, screen = self._screens.pop()
+            self._confirm_creep(case, screen)
+            self._confirm_unbounded(case, screen)
         self.unfinished = others
 
     def _screen(self, cases: Sequence[Case], places: Sequence[int]) -> dict[Case, Screen]:
@@ -153,10 +180,11 @@ class Search:
             for task, found in runner.each(tasks(arms)):
                 if isinstance(found, GivenUp):
                     endings = dict.fromkeys(arms, found.cause)
-                    found = dict.fromkeys(task.cases, Screen({}, {}, endings))
+                    found = dict.fromkeys(task.cases, Screen({}, {}, endings, failures=set(arms)))
                 for case, screen in found.items():
                     self.ran[case].update(screen.levels)
                     self.endings[case] |= screen.endings
+                    self.failures[case] |= screen.failures
                 self._screens += found.items()
                 screens |= found
         return screens
@@ -183,10 +211,13 @@ class Search:
         with self._measuring(span) as (arms, runner):
             a, b = arms.values()
             self._say(f"Confirming {b.title} in {counted(len(cases), 'case')}")
-            is_known_step = span in self._steps()
+            # Nobody knows how many confirmations there will be. So the nth gets 1 / (n (n + 1)) of
+            # the run's false alarms, and these fractions add up to 1.
+            self.confirmations += 1
+            shares = self.confirmations * (self.confirmations + 1) * len(cases)
             changes = Comparison(
                 [a, b],
-                design.gate(self.threshold, None if is_known_step else len(cases), MOST_BLOCKS),
+                design.gate(self.threshold, shares, MOST_BLOCKS),
                 self.deduplicate,
                 abandon_below=1 + self._screening.effect,
             ).run(runner, cases)
@@ -246,4 +277,14 @@ class Search:
                 stretches[-1] |= {a: screen.levels[a], b: screen.levels[b]}
         for rise, span in map(screening.largest_rise, stretches):
             if span and rise - screen.margin > self._margin:
+                self._confirm(span, [case])
+
+    def _confirm_unbounded(self, case: Case, screen: Screen) -> None:
+        """A case that screening could not bound is not passed for want of a suspicion."""
+        for span, bound in screen.bounds.items():
+            if self._confirmed_within(case, span):
+                continue
+            if bound < design.largest_doubt(self.threshold):
+                self.screened_bounds.append(bound)
+            else:
                 self._confirm(span, [case])

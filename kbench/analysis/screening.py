@@ -11,7 +11,7 @@ from ..engine.experiment import Experiment
 from ..engine.runner import Runner
 from ..model.cases import Case
 from ..stats import block_model
-from ..stats.design import Design
+from ..stats.design import SAME, Design
 from ..stats.estimates import log_ratio
 
 Span = tuple[int, int]
@@ -24,20 +24,29 @@ class Screen:
     levels: dict[int, float]  # Logarithms, at the places where it ran.
     gaps: dict[Span, float]
     endings: dict[int, str]
-    in_doubt: bool = False
+    is_unsure: bool = False
     margin: float = 0.0  # The largest margin of error in the difference of two levels.
+    failures: set[int] = dataclasses.field(default_factory=set)  # The endings that are no skips.
+    # The slowdown that is ruled out across each span, unless it was shown to be the same.
+    bounds: dict[Span, float] = dataclasses.field(default_factory=dict)
 
 
 def _analyse(experiment: Experiment, case: Case, arms: Mapping[int, Arm], design: Design) -> Screen:
-    endings = {at: x.value for at, arm in arms.items() if (x := experiment.ending(case, arm))}
+    replies = {at: x for at, arm in arms.items() if (x := experiment.ending(case, arm))}
+    endings = {at: reply.value for at, reply in replies.items()}
+    failures = {at for at, reply in replies.items() if reply.status == "failed"}
     rows = list(experiment.readings(case).values())
-    if not all(isinstance(x, int | float) for row in rows for x in row.values()):
-        return Screen({}, {}, dict.fromkeys(arms, "its value is not a number"))
+    not_numbers = {arm for row in rows for arm, x in row.items() if not isinstance(x, int | float)}
+    for at, arm in arms.items():
+        if experiment.groups[case][arm] in not_numbers:
+            endings[at] = "its value is not a number"
+    rows = [{arm: x for arm, x in row.items() if arm not in not_numbers} for row in rows]
+    rows = [row for row in rows if row]
     groups = {at: experiment.groups[case][arm] for at, arm in arms.items() if at not in endings}
-    found = Screen(dict.fromkeys(groups, 0.0), {}, endings)
+    found = Screen(dict.fromkeys(groups, 0.0), {}, endings, failures=failures)
     spans = [(a, b) for a, b in itertools.pairwise(groups) if groups[a] is not groups[b]]
     if not rows:  # That a case needs no build is known only once it has run without one.
-        found.in_doubt = bool(spans) or any(arm.withheld for arm in groups.values())
+        found.is_unsure = bool(spans) or any(arm.withheld for arm in groups.values())
         return found
     fit = block_model.fit(rows)
     for a, b in spans:
@@ -47,7 +56,10 @@ def _analyse(experiment: Experiment, case: Case, arms: Mapping[int, Arm], design
             gap = estimate.log_ratio
             found.margin = max(found.margin, design.interval(estimate)[1] - gap)
             # A speed-up is as good as no change.
-            found.in_doubt |= not design.is_finished(estimate._replace(log_ratio=max(gap, 0)))
+            rise = estimate._replace(log_ratio=max(gap, 0))
+            found.is_unsure |= not design.is_finished(rise)
+            if design.verdict(rise) != SAME:
+                found.bounds[a, b] = design.largest_slowdown(estimate)
         else:
             gap = log_ratio(*(statistics.median(row[x] for row in rows) for x in (old, new)))
         if gap >= math.log1p(design.effect):
@@ -76,7 +88,7 @@ def screen(
     experiment = Experiment(runner, dict.fromkeys(cases, every), deduplicate)
     for number in itertools.count():
         found = {case: _analyse(experiment, case, arms, design) for case in cases}
-        doubtful = [case for case in cases if found[case].in_doubt]
+        doubtful = [case for case in cases if found[case].is_unsure]
         if not doubtful or number == design.most_blocks:
             break
         runner.prepare(every, number)

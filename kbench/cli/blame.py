@@ -10,7 +10,7 @@ from typing import Any
 from ..analysis.blame import Search
 from ..analysis.causes import inquiry
 from ..analysis.timeline import Timeline
-from ..asv_bridge import progress, project, runners
+from ..asv_bridge import choice, progress, project, runners
 from ..asv_bridge.timelines import Commits, Releases, releases_between
 from ..engine import deduplication
 from ..engine.arms import Arm
@@ -19,18 +19,18 @@ from ..engine.experiment import Experiment
 from ..engine.runner import Runner, Task
 from ..errors import NothingMatches
 from ..model.cases import Case
+from ..model.verdicts import Status
 from ..output.blame import BlameReport
 from ..system import git, safeguards
 from .arguments import add_cluster, add_selection, fraction, positive, with_cluster, writable_file
-from .compare import NOT_JUDGED, NOTHING_SLOWER, REGRESSION
 
 BUDGET_SECONDS = 270
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.epilog = (
-        "Exits 0 with nothing slower, 1 with something slower, 2 on wrong use or kbench's own "
-        "trouble, and 3 when no case could be compared."
+        "Exits 0 when clear, 1 when a case became slower, began to fail or was lost, 2 on wrong "
+        "use or kbench's own trouble, and 3 when a case or a commit was not judged."
     )
     add = parser.add_argument
     add("good", metavar="GOOD", help="the older commit")
@@ -61,11 +61,13 @@ def _comparable(cases: Sequence[Case], platform: str, args: argparse.Namespace) 
     return [case for case in cases if not left_out(case, platform, patterns)]
 
 
-def _over_commits(conf: Any, args: argparse.Namespace) -> tuple[Commits, list[Case]]:
+def _over_commits(conf: Any, args: argparse.Namespace) -> tuple[Commits, list[Case], int]:
+    """Returns the commits, the cases to search, and the size of the suite."""
     timeline = Commits(conf, args.environment, args.good, args.bad)
     built = [arm.commit for at in (len(timeline.names) - 1, 0) if (arm := timeline.arm(at))]
-    found = project.discover(conf, timeline.env, built or timeline.names[::-1], args.bench)
-    return timeline, _comparable(found, project.platform_of(timeline.env), args)
+    commits = built or timeline.names[::-1]
+    found, suite_cases = choice.discover(conf, timeline.env, commits, args.bench)
+    return timeline, _comparable(found, project.platform_of(timeline.env), args), suite_cases
 
 
 def _run_without_the_project(cases: Sequence[Case], bare: Arm, runner: Runner) -> Iterator[Case]:
@@ -76,15 +78,18 @@ def _run_without_the_project(cases: Sequence[Case], bare: Arm, runner: Runner) -
 
 def _over_releases(
     conf: Any, args: argparse.Namespace, runner: Runner
-) -> list[tuple[Timeline, list[Case]]]:
-    """The project is built only if the suite, or one of the cases, needs it."""
+) -> tuple[list[tuple[Timeline, list[Case]]], int]:
+    """Returns the cases to search on each timeline, and the size of the suite.
+
+    The project is built only if the suite, or one of the cases, needs it.
+    """
     environments = releases_between(conf, args.environment, args.good, args.bad)
     env, commit = environments[args.bad], git.working_tree(Path(conf.repo).resolve())
     alone = Releases(conf, environments, None)
     bare = alone.arm(len(environments) - 1)
     assert bare
-    found = project.discover_in(conf, runner, bare, args.bench)
-    found = found or project.discover(conf, env, [commit], args.bench)
+    unbuilt = choice.discover_in(conf, runner, bare, args.bench)
+    found, suite_cases = unbuilt or choice.discover(conf, env, [commit], args.bench)
     cases = _comparable(found, project.platform_of(env), args)
     tries = (
         Task(functools.partial(_run_without_the_project, batch, bare), batch)
@@ -92,7 +97,7 @@ def _over_releases(
     )
     jax_only = [case for _, case in runner.each(tries) if isinstance(case, Case)]
     others = [case for case in cases if case not in jax_only]
-    return [(alone, jax_only), (Releases(conf, environments, commit), others)]
+    return [(alone, jax_only), (Releases(conf, environments, commit), others)], suite_cases
 
 
 def _blame(conf: Any, args: argparse.Namespace) -> BlameReport:
@@ -101,23 +106,27 @@ def _blame(conf: Any, args: argparse.Namespace) -> BlameReport:
         runner = stack.enter_context(runners.opened(conf, project.platform()))
         explain = functools.partial(inquiry.causes, runner, Path(conf.repo))
         if args.jax:
-            parts = _over_releases(conf, args, runner)
+            parts, suite_cases = _over_releases(conf, args, runner)
         else:
-            commits, cases = _over_commits(conf, args)
+            commits, cases, suite_cases = _over_commits(conf, args)
             stack.callback(commits.builder.prune)
             parts = [(commits, cases)]
         for timeline, cases in (part for part in parts if part[1]):
             search = Search(timeline, runner, args.threshold, explain, deduplicate, progress.say)
+            search.confirmations = searches[-1].confirmations if searches else 0
             search.run(cases, args.budget - sum(each.seconds for each in searches))
             searches.append(search)
-    if not any(len(ran) > 1 for search in searches for ran in search.ran.values()):
-        safeguards.require_disk_space(Path(conf.env_dir))
+    report = BlameReport(searches, suite_cases)
+    if any(places for search in searches for places in search.failures.values()):
+        safeguards.require_disk_space(Path(conf.env_dir))  # Then no commit is to blame.
+    has_compared = any(len(ran) > 1 for search in searches for ran in search.ran.values())
+    if not (has_compared or report.findings):
         endings = (
             x for search in searches for own in search.endings.values() for x in own.values()
         )
         why = f": {first.strip().splitlines()[-1]}" if (first := next(endings, "")) else ""
         raise NothingMatches(f"no case ran at two points from {args.good} to {args.bad}{why}")
-    return BlameReport(searches)
+    return report
 
 
 def main(args: argparse.Namespace) -> int:
@@ -126,10 +135,10 @@ def main(args: argparse.Namespace) -> int:
             report = _blame(conf, args)
     except NothingMatches as error:
         safeguards.say(f"kbench: {error}")
-        return NOT_JUDGED
+        return Status.NOT_JUDGED
     if args.json:
         safeguards.write_text(args.json, report.json())
     if args.markdown:
         safeguards.write_text(args.markdown, report.markdown())
     print(report.text())
-    return REGRESSION if any(each.is_sure for each in report.slowdowns) else NOTHING_SLOWER
+    return report.status

@@ -1,29 +1,29 @@
 """The command line of `kbench compare`, and its exit codes."""
 
 import argparse
+import contextlib
 import dataclasses
 import re
 import shlex
-from collections.abc import Sequence
 from pathlib import Path
 from time import monotonic
 from typing import Any
 
+from ..analysis import suite_edits
 from ..analysis.causes import inquiry
-from ..asv_bridge import building, environment, progress, project, runners
+from ..asv_bridge import building, choice, environment, progress, project, recipes, runners
+from ..asv_bridge.adapters.configuration import Adapted
 from ..engine import deduplication
 from ..engine.arms import Arm
-from ..engine.comparison import Comparison, left_out, was_never_judged
+from ..engine.comparison import Comparison, left_out
 from ..errors import KbenchError, NothingMatches
-from ..model.changes import Change
+from ..model.verdicts import Status
 from ..output.compare import CompareReport
 from ..stats.design import gate
-from ..system import git, safeguards
-from ..system.settings import variables
+from ..system import git, privacy, safeguards, settings
 from .arguments import add_cluster, add_selection, fraction, positive, with_cluster, writable_file
 
-# git bisect skips a commit at 125.
-NOTHING_SLOWER, REGRESSION, NOT_JUDGED, DOES_NOT_BUILD = 0, 1, 3, 125
+BISECT_SKIPS = 125  # Also the status of a commit that does not build.
 LEAST_BUDGET_SECONDS, BUDGET_SECONDS_FOR_A_CASE = 170, 5
 
 
@@ -48,8 +48,8 @@ def _settings(text: str) -> dict[str, str]:
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.epilog = (
-        "Exits 0 with nothing slower; 1 when a case is slower, lost, or fails only at B; 2 on "
-        "wrong use or kbench's own trouble; 3 when a case was never judged, or none matched; and "
+        "Exits 0 when clear; 1 when a case is slower, lost, or fails only at B; 2 on "
+        "wrong use or kbench's own trouble; 3 when a case was not judged, or none matched; and "
         "125 when a commit does not build."
     )
     add = parser.add_argument
@@ -83,7 +83,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add(
         "--bisect",
         action="store_true",
-        help="for `git bisect run`: doubt exits 125, and kbench's own trouble 128",
+        help="for `git bisect run`: an unsure case exits 125, and kbench's own trouble 128",
     )
     add(
         "--whole-processes",
@@ -107,9 +107,13 @@ def _build(conf: Any, title: str, env: Any, commit: str) -> tuple[Arm, Any]:
 
 
 def _under(conf: Any, spec: str | None, title: str, changes: dict[str, str]) -> tuple[Arm, Any]:
-    with variables(**changes):
+    if any(map(privacy.says_secret, changes)):  # The title goes into the reports.
+        shown = settings.without_secret_values(changes)
+        title = " ".join(f"{name}={value}" for name, value in shown.items())
+    with settings.variables(**changes):
         commit = git.working_tree(Path(conf.repo).resolve())
         env = building.environment(environment.overridden(conf, changes), spec)
+        recipes.give_settings(env, changes)  # Any of them may be read by the build.
         return _build(conf, title or "no change", env, commit)
 
 
@@ -135,11 +139,28 @@ def _arms(conf: Any, args: argparse.Namespace) -> list[tuple[Arm, Any]]:
     ]
 
 
+def _suite_edits(conf: Any, args: argparse.Namespace, a: Arm, b: Arm) -> dict[str, list[str]]:
+    """Returns, for each arm that is a commit, the suite's files that differ from those run."""
+    if args.settings or args.jax:
+        return {}
+    repo = Path(conf.repo).resolve()
+    places = [Path(conf.benchmark_dir), *Adapted.of(conf).places(conf.project)]
+    commits = {"A": a.commit, "B": b.commit} if args.b else {"A": a.commit}
+    return {name: suite_edits.since(repo, commit, places) for name, commit in commits.items()}
+
+
+def _naming_the_settings(args: argparse.Namespace) -> contextlib.AbstractContextManager[None]:
+    """Returns a context in which a cause may show the values that the arms' titles show."""
+    given = [*_settings(args.a), *_settings(args.b)] if args.settings else []
+    return settings.variables(**{settings.DECLARED: " ".join([*settings.declared(), *given])})
+
+
 def _compare(conf: Any, args: argparse.Namespace) -> CompareReport:
     deduplicate = deduplication.is_on()
     (a, _), (b, env) = _arms(conf, args)
     platform = project.platform_of(env)
-    found = project.discover(conf, env, [b.commit, a.commit], args.bench)
+    found, suite_cases = choice.discover(conf, env, [b.commit, a.commit], args.bench)
+    edits = _suite_edits(conf, args, a, b)
     patterns = (args.bench or []) if a.runtime == b.runtime else None
     skipped = {case: x for case in found if (x := left_out(case, platform, patterns))}
     cases = [case for case in found if case not in skipped]
@@ -154,22 +175,24 @@ def _compare(conf: Any, args: argparse.Namespace) -> CompareReport:
         comparison = Comparison([a, b], gate(args.threshold, len(cases)), deduplicate)
         changes = comparison.run(runner, cases, budget, report)
         slower = [change.case for change in changes if change.is_slower]
-        causes = inquiry.causes(runner, Path(conf.repo), slower, a, b)
+        with _naming_the_settings(args):
+            causes = inquiry.causes(runner, Path(conf.repo), slower, a, b)
     changes = [dataclasses.replace(change, causes=causes.get(change.case)) for change in changes]
     if any(change.verdict == "failed" for change in changes):
         safeguards.require_disk_space(Path(conf.env_dir))  # Then the commit is not to blame.
     seconds = round(monotonic() - started, 1)
-    return CompareReport(a.title, b.title, args.threshold, seconds, [*changes, *skipped.values()])
+    changes += skipped.values()
+    return CompareReport(
+        a.title, b.title, args.threshold, seconds, changes, suite_cases, args.allow_lost, edits
+    )
 
 
-def exit_status(changes: Sequence[Change], allow_lost: bool, bisect: bool) -> int:
-    if any(x.is_regression and not (allow_lost and x.verdict == "lost") for x in changes):
-        return REGRESSION
-    verdicts = {change.verdict for change in changes}
-    unjudged = verdicts == {"skipped"} or any(map(was_never_judged, changes))
-    if bisect and (unjudged or verdicts & {"unsure", "failed"}):
-        return DOES_NOT_BUILD
-    return NOT_JUDGED if unjudged else NOTHING_SLOWER
+def exit_status(report: CompareReport, bisect: bool) -> int:
+    if not bisect or report.status is Status.SLOWER:
+        return report.status
+    # An unsure case that passes may still have the slowdown that the bisection seeks.
+    is_unsure = any(change.verdict == "unsure" for change in report.changes)
+    return Status.CLEAR if report.status is Status.CLEAR and not is_unsure else BISECT_SKIPS
 
 
 def main(args: argparse.Namespace) -> int:
@@ -178,15 +201,15 @@ def main(args: argparse.Namespace) -> int:
             report = _compare(conf, args)
     except DoesNotBuild as error:
         safeguards.say(f"kbench: {error}")
-        return DOES_NOT_BUILD
+        return BISECT_SKIPS
     except NothingMatches as error:
         if args.bisect:
             raise
         safeguards.say(f"kbench: {error}")
-        return NOT_JUDGED
+        return Status.NOT_JUDGED
     if args.json:
         safeguards.write_text(args.json, report.json())
     if args.markdown:
         safeguards.write_text(args.markdown, report.markdown())
     print(report.text())
-    return exit_status(report.changes, args.allow_lost, args.bisect)
+    return exit_status(report, args.bisect)

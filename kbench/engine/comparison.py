@@ -12,7 +12,7 @@ from typing import Any
 from ..model.cases import Case
 from ..model.changes import Change
 from ..stats import estimates
-from ..stats.design import LEAST_BLOCKS_OF_THE_GATE, UNSURE, Design
+from ..stats.design import UNSURE, Design, largest_doubt
 from ..stats.estimates import Estimate
 from ..units import counted
 from .arms import Arm
@@ -36,13 +36,6 @@ def left_out(case: Case, platform: str, patterns: Sequence[str] | None) -> Chang
             reason or f"plain JAX, the same in both commits; a -b that names {name} compares it"
         )
     return Change(case=case, verdict="skipped", ended_at="both", reason=reason) if reason else None
-
-
-def was_never_judged(change: Change) -> bool:
-    """It could run, but it failed in both arms, or has too few blocks for any verdict."""
-    if change.ended_at:
-        return change.verdict == "failed" and change.ended_at == "both"
-    return change.verdict == UNSURE and len(change.pairs) < LEAST_BLOCKS_OF_THE_GATE
 
 
 def _ratio(log: float) -> float:
@@ -82,6 +75,7 @@ def judge(case: Case, pairs: Sequence[Pair], design: Design, is_shared: bool = F
         ratio=_ratio(estimate.log_ratio),
         low=low,
         high=high,
+        largest_slowdown=design.largest_slowdown(estimate),
         pairs=list(map(_ratio, logs)),
         is_shared=is_shared,
     )
@@ -92,7 +86,8 @@ class Comparison:
     arms: Sequence[Arm]
     design: Design
     deduplicate: bool = True
-    # For a caller that seeks only slowdowns: a case with a lower ratio gets no further blocks.
+    # For a caller that seeks only slowdowns: a case with a lower ratio gets no further blocks,
+    # once it could pass as unsure.
     abandon_below: float = 0.0
 
     def run(
@@ -143,7 +138,7 @@ class Comparison:
             if not unsure or monotonic() > deadline:
                 break
             seconds_left = deadline - monotonic()
-            report(f"Block {number + 1}: {len(unsure)} in doubt", seconds_left)
+            report(f"Block {number + 1}: {len(unsure)} unsure", seconds_left)
             runner.prepare(self.arms, number)
             deadline = monotonic() + seconds_left  # Starting interpreters is not measuring.
             for batch in random.sample(batches, len(batches)):
@@ -159,7 +154,8 @@ class Comparison:
 
     def _is_open(self, change: Change) -> bool:
         has_enough = len(change.pairs) >= self.design.least_blocks
-        is_abandoned = has_enough and (change.ratio or 0) < self.abandon_below
+        could_pass = change.largest_slowdown < largest_doubt(self.design.bound)
+        is_abandoned = has_enough and could_pass and (change.ratio or 0) < self.abandon_below
         return change.verdict == UNSURE and not is_abandoned
 
     def _analyse(self, experiment: Experiment, case: Case) -> Change:

@@ -19,6 +19,8 @@ class Change:
     ratio: float | None = None
     low: float = 0.0
     high: float = math.inf
+    # A one-sided test rules out any larger slowdown. 0.2 is 20%.
+    largest_slowdown: float = math.inf
     pairs: Sequence[float] = ()  # The ratio in each block.
     is_shared: bool = False  # Both arms run the same program, so one process stood for both.
     is_of_medians: bool = False  # `before` and `after` are medians of several commits' results.

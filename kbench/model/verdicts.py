@@ -8,6 +8,11 @@ class Status(enum.IntEnum):
     SLOWER = 1  # Or failing, lost or wrong.
     NOT_JUDGED = 3
 
+    @property
+    def word(self) -> str:
+        """Returns "clear", "slower" or "not judged"."""
+        return self.name.lower().replace("_", " ")
+
     @classmethod
     def of(cls, is_slower: bool, is_judged: bool) -> "Status":
         """A slowdown that was found stands, whatever else went unjudged."""

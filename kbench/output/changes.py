@@ -69,7 +69,8 @@ def size(change: Change) -> str:
     return f"{found.ratio}\N{MULTIPLICATION SIGN} {found.verdict}" if is_finite else "up from 0"
 
 
-def _reason(change: Change) -> str:
+def reason(change: Change) -> str:
+    """Returns why a case has no ratio, or an empty string if it has one."""
     if change.ended_at:
         return f"at {change.ended_at}: {one_line(cause_in(change.reason), LONGEST_REASON)}"
     return "not reached in time" if change.ratio is None else ""
@@ -89,7 +90,7 @@ def cells(change: Change) -> Row:
 
 
 def row(change: Change, notes: Sequence[str] = ()) -> Row:
-    return [*cells(change), Quoted([change.case.name, _reason(change)], notes)]
+    return [*cells(change), Quoted([change.case.name, reason(change)], notes)]
 
 
 def finite(value: float | None) -> float | None:
@@ -104,6 +105,7 @@ def document(change: Change, *keys: str) -> dict[str, Any]:
         "ratio": finite(change.ratio),
         "low": finite(change.low) if has_ratio else None,
         "high": finite(change.high),
+        "largest_slowdown": finite(change.largest_slowdown),
         "verdict": change.verdict,
         "a": finite(change.before),
         "b": finite(change.after),

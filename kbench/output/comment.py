@@ -7,12 +7,14 @@ from typing import Any
 from ..model.cases import Case
 from ..model.changes import Change
 from ..model.results import Cause
+from ..model.verdicts import Status
 from .compare import JSON_VERSION, CompareReport
 from .table import as_code
 
 LONGEST_TEXT, LONGEST_LINE, MOST_ERRORS = 2000, 200, 4
 MALFORMED = ArithmeticError, AttributeError, LookupError, RecursionError, TypeError, ValueError
 WITHOUT_A_REPORT = {"cancelled": "was cancelled", "timed_out": "ran out of time"}
+HEADINGS = {Status.CLEAR: "passed", Status.SLOWER: "failed", Status.NOT_JUDGED: "not judged"}
 
 
 def _text(value: Any, longest: int = LONGEST_TEXT) -> str:
@@ -35,6 +37,9 @@ def _change(result: dict[str, Any]) -> Change:
     # JSON has no infinity, so a rise from 0 has values and no ratio.
     unbounded = math.inf if before is not None else None
     ratio = _number(result["ratio"], unbounded)
+    high = _number(result["high"], math.inf)
+    # Earlier releases wrote only the interval, whose end is the stricter bound.
+    largest_slowdown = _number(result.get("largest_slowdown", high - 1), math.inf)
     return Change(
         case=Case(name, params=params, about=about),
         verdict=result["verdict"],
@@ -42,7 +47,8 @@ def _change(result: dict[str, Any]) -> Change:
         after=after,
         ratio=ratio,
         low=_number(result["low"], unbounded or 0.0),
-        high=_number(result["high"], math.inf),
+        high=high,
+        largest_slowdown=largest_slowdown,
         pairs=[_number(x, math.inf) for x in result["pairs"]],
         is_shared=bool(result["shared"]),
         ended_at=_text(result["at"]),
@@ -57,30 +63,39 @@ class Outcome:
     report: dict[str, Any]  # What `kbench compare --json` wrote, if anything.
     errors: Any
 
-    def _table(self) -> tuple[str, bool]:
-        """With whether it shows a regression. A report that is not sound gives none."""
+    def _read(self) -> CompareReport:
+        """Returns the report. It raises one of MALFORMED for a document that is not sound."""
         found = self.report
-        try:
-            if found["version"] != JSON_VERSION:
-                return "", False
-            titles = _text(found["a"], LONGEST_LINE), _text(found["b"], LONGEST_LINE)
-            changes = list(map(_change, found["results"]))
-            threshold, seconds = float(found["threshold"]), float(found["seconds"])
-            table = CompareReport(*titles, threshold, seconds, changes).markdown()
-        except MALFORMED:
-            return "", False
-        return table, any(change.is_regression for change in changes)
+        if found["version"] != JSON_VERSION:
+            raise ValueError("a report of another version")
+        suite_cases, edits = found.get("suite_cases"), found.get("suite_differs", {})
+        return CompareReport(
+            a=_text(found["a"], LONGEST_LINE),
+            b=_text(found["b"], LONGEST_LINE),
+            threshold=float(found["threshold"]),
+            seconds=float(found["seconds"]),
+            changes=list(map(_change, found["results"])),
+            suite_cases=None if suite_cases is None else int(suite_cases),
+            # Of an earlier release's run, only its success shows that it allowed lost cases.
+            allow_lost=bool(found.get("allow_lost", self.conclusion == "success")),
+            suite_edits={
+                arm: [_text(name, LONGEST_LINE) for name in edits.get(arm, ())] for arm in "AB"
+            },
+        )
+
+    def _without_a_report(self) -> str:
+        ending = WITHOUT_A_REPORT.get(self.conclusion, "ended with no readable results")
+        errors = self.errors[-MOST_ERRORS:] if isinstance(self.errors, list) else []
+        lines = [f"- {as_code(_text(error, LONGEST_LINE))}" for error in errors]
+        return "\n".join([f"The run {ending}.", "", *lines])
 
     def markdown(self, commit: str, run_address: str) -> str:
-        table, has_regression = self._table()
-        if not table:
-            ending = WITHOUT_A_REPORT.get(self.conclusion, "ended with no readable results")
-            errors = self.errors[-MOST_ERRORS:] if isinstance(self.errors, list) else []
-            lines = [f"- {as_code(_text(error, LONGEST_LINE))}" for error in errors]
-            verdict, details = "not judged", "\n".join([f"The run {ending}.", "", *lines])
-        elif self.conclusion == "success":
-            verdict, details = "passed", table
-        else:
-            verdict, details = "failed" if has_regression else "not judged", table
+        try:
+            report = self._read()
+            status, details = report.status, report.markdown()
+        except MALFORMED:
+            status, details = Status.NOT_JUDGED, self._without_a_report()
+        if status is Status.CLEAR and self.conclusion != "success":
+            status = Status.NOT_JUDGED
         about = f"{commit} against its merge base ([log]({run_address}))."
-        return f"### Benchmarks: {verdict}\n\n{about}\n\n{details}"
+        return f"### Benchmarks: {HEADINGS[status]}\n\n{about}\n\n{details}"

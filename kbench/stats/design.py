@@ -162,15 +162,14 @@ PEAKS = dataclasses.replace(HISTORY, effect=0.02, bound=0.05, least_blocks=1, bl
 TARGETS = Design(alpha=0.05, beta=0.025, effect=0, bound=0, least_blocks=4, most_blocks=12)
 
 
-def gate(threshold: float, cases: int | None, most_blocks: int = 64) -> Design:
+def gate(threshold: float, shares: int, most_blocks: int = 64) -> Design:
     """`kbench compare`, and the confirmations of `blame` and `tune`.
 
-    One run in a hundred may have a false alarm, so the `cases` share that rate (Bonferroni).
-    With None the arms are already known to differ, and each case stands alone.
+    One run in a hundred may have a false alarm. That rate is divided into `shares`, and each case
+    gets one (Bonferroni).
     """
-    beta = 0.05
-    alpha = 0.01 / cases if cases else 2 * beta
-    return Design(alpha, beta, threshold, threshold, LEAST_BLOCKS_OF_THE_GATE, most_blocks)
+    alpha = 0.01 / max(shares, 1)
+    return Design(alpha, 0.05, threshold, threshold, LEAST_BLOCKS_OF_THE_GATE, most_blocks)
 
 
 def screening(threshold: float) -> Design:

@@ -69,29 +69,6 @@ def test_compare_never_passes_what_it_has_not_judged(toy):
     toy.run(*compare, "-b", "nonesuch", "--bisect", expect=128)
 
 
-def finding(verdict, pairs=4, at=""):
-    return Change(case=Case("a"), verdict=verdict, pairs=[1] * pairs, ended_at=at)
-
-
-@pytest.mark.parametrize(
-    ("other", "status", "in_a_bisection"),
-    [
-        (finding("faster"), 0, 0),
-        (finding("skipped", at="A"), 0, 0),
-        (finding("unsure"), 0, 125),
-        (finding("failed", at="A"), 0, 125),
-        (finding("unsure", pairs=3), 3, 125),
-        (finding("failed", at="both"), 3, 125),
-        (finding("failed", at="B"), 1, 1),
-        (finding("lost", at="B"), 1, 1),
-        (finding("slower"), 1, 1),
-    ],
-)
-def test_exit_statuses(other, status, in_a_bisection):
-    found = [compare.exit_status([finding("same"), other], False, x) for x in (False, True)]
-    assert found == [status, in_a_bisection]
-
-
 @pytest.mark.parametrize(("flags", "status"), [([], 2), (["--bisect"], 128)])
 def test_kbenchs_own_trouble_is_no_regression(flags, status, monkeypatch, tmp_path, capsys):
     monkeypatch.chdir(ROOT)

@@ -31,7 +31,7 @@ def test_a_slowdown_that_was_undone_between_two_probes_is_found(toy):
     assert document["culprits"][1]["ratio"] == 2
     assert "no cause was found" in text
     assert commits[7][:8] in (toy.path.parent / "blame.md").read_text()
-    named, _, text = blame(toy, commits, "--budget=0.001", "-b", WORK, expect=0)
+    named, _, text = blame(toy, commits, "--budget=0.001", "-b", WORK, expect=3)
     assert "10 commits of 12 went unmeasured" in text
 
 

@@ -1,66 +1,9 @@
 """Blame's search in one process, on stand-ins for the commits and the workers."""
 
-import json
-import random
-from pathlib import Path
-
 import pytest
 
-from kbench.analysis.blame import Search
-from kbench.analysis.timeline import Timeline
-from kbench.engine.arms import Arm
-from kbench.engine.runner import Runner
-from kbench.model.cases import Case
-from kbench.output.blame import BlameReport
-from kbench.system.processes import Reply
-
-TIMED = {"type": "time", "unit": "seconds"}
-
-
-class Commits(Timeline):
-    noun, width, most_built = "commit", 6, 128
-
-    def __init__(self, count, broken):
-        super().__init__(list(map(str, range(count))))
-        self.broken = broken
-
-    def title(self, place):
-        return f"commit {place}"
-
-    def _build(self, place):
-        return None if place in self.broken else Arm("", "python", {}, str(place), Path(str(place)))
-
-
-class Worker:
-    def __init__(self, seconds):
-        self.seconds = seconds
-
-    def send(self, method, *args):
-        sample = {"seconds": self.seconds, "calls": 1, "repeat": 2}
-        self.reply = Reply("ok", sample if method in ("open", "take_sample") else 1)
-
-    def receive(self, timeout):
-        return self.reply
-
-    def output(self):
-        return ""
-
-    def close(self):
-        pass
-
-
-def blame(costs, broken=(), noise=0.002, seed=0):
-    """`costs` has each case's true time at every commit. Returns the JSON and the text."""
-    chance = random.Random(seed)
-
-    def start(arm, number, cases):
-        return Worker(costs[cases[0].benchmark][int(arm.commit)] * chance.lognormvariate(0, noise))
-
-    timeline = Commits(len(next(iter(costs.values()))), broken)
-    search = Search(timeline, Runner(start), 0.1, explain=lambda *_: {})
-    search.run([Case(name, about=TIMED) for name in costs], budget=600)
-    report = BlameReport([search])
-    return json.loads(report.json()), report.text()
+from kbench.analysis import blame as searching
+from tests.kbench.blame.simulation import FAILS, SKIPS, blame
 
 
 @pytest.mark.parametrize("seed", range(3))
@@ -88,3 +31,75 @@ def test_what_cannot_be_told_apart_is_a_range():
 def test_a_noisy_history_with_no_slowdown_blames_nothing():
     for seed in range(10):
         assert blame({"a": [1] * 20}, noise=0.04, seed=seed)[0]["culprits"] == []
+
+
+def test_a_clear_range_gives_its_evidence():
+    document, text = blame({"a": [1] * 7, "new": [SKIPS] * 3 + [1] * 4}, broken={2})
+    assert (document["verdict"], document["unmeasured"]) == ("clear", [])
+    assert "a slowdown of more than 10% is ruled out in 2 of the suite's 40 cases" in text
+
+
+def test_what_the_budget_left_unmeasured_is_named_and_not_judged():
+    document, text = blame({"a": [1, 1, 2, 1, 1, 1, 1]}, budget=0)
+    assert (document["verdict"], document["culprits"]) == ("not judged", [])
+    assert document["unmeasured"] == ["1", "2", "3", "4", "5"]
+    assert "5 commits of 7 went unmeasured" in text
+    assert "commit 1; commit 2" in text
+    assert "Not judged: 0 culprits" in text
+
+
+def test_a_costly_case_that_the_budget_left_out_is_named_and_not_judged():
+    document, _ = blame({"a": [1, 1], "b.time_compile": [1, 2]}, budget=0)
+    assert document["verdict"] == "not judged"
+    assert [each["benchmark"] for each in document["not_judged"]] == ["b.time_compile"]
+
+
+@pytest.mark.parametrize("end", [0, 4])
+def test_a_range_whose_end_does_not_build_is_not_judged(end):
+    document, _ = blame({"a": [1] * 5}, broken={end})
+    assert (document["verdict"], document["unmeasured"]) == ("not judged", [str(end)])
+
+
+@pytest.mark.parametrize(("ending", "verdict"), [(FAILS, "failed"), (SKIPS, "lost")])
+def test_the_commit_that_stopped_a_case_is_named_whatever_the_budget(ending, verdict):
+    costs = {"a": [1] * 9 + [2] * 14 + [ending] * 17, "b": [1] * 31 + [ending] * 9}
+    document, text = blame(costs, budget=0, broken={30})
+    assert document["verdict"] == "slower"
+    broken = [(x["benchmark"], x["among"], x["verdict"]) for x in document["broken"]]
+    assert broken == [("a", ["23"], verdict), ("b", ["30", "31"], verdict)]
+    assert [each["at"] for each in document["culprits"]] == ["9"]
+    assert ending.value in text
+
+
+@pytest.mark.parametrize("costs", [[FAILS, 1, 1], [FAILS] * 3])
+def test_a_case_that_fails_at_the_good_end_is_not_judged(costs):
+    document, text = blame({"a": [1] * 3, "b": costs})
+    assert document["verdict"] == "not judged"
+    assert "b is not judged: it fails at commit 0: ValueError: off" in text
+
+
+def test_a_noisy_case_is_never_cleared_while_a_fifth_is_not_ruled_out():
+    verdicts = {
+        blame({"a": [1, 1], "noisy": [1, 1.3]}, noise={"noisy": 0.35}, seed=seed)[0]["verdict"]
+        for seed in range(30)
+    }
+    assert "clear" not in verdicts
+
+
+def test_a_suspect_that_stays_unsure_near_the_threshold_passes_with_its_bound():
+    document, _ = blame({"a": [1, 1.1]}, noise=0.01)
+    assert document["verdict"] == "clear"
+    assert 0.1 < document["ruled_out"] < 0.2
+
+
+def test_all_confirmations_together_keep_to_the_runs_false_alarm_rate(monkeypatch):
+    alphas, run = [], searching.Comparison.run
+
+    def noting(comparison, runner, cases):
+        alphas.extend([comparison.design.alpha] * len(cases))
+        return run(comparison, runner, cases)
+
+    monkeypatch.setattr(searching.Comparison, "run", noting)
+    document, _ = blame({name: [1, 1.5, 2, 3] for name in "abcd"})
+    assert len(document["culprits"]) == len(alphas) == 12
+    assert sum(alphas) <= 0.01

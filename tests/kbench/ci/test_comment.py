@@ -12,7 +12,7 @@ from kbench.model.changes import Change
 from kbench.model.results import Cause
 from kbench.output.comment import Outcome
 from tests.kbench.ci.actions import FORK
-from tests.kbench.compare.test_output import case, ended, measured, report
+from tests.kbench.compare.reports import case, ended, measured, noisy, report
 
 HEAD, MARKUP = "a" * 40, "`|\n\n# [x](https://x.invalid) <img src=x> @MARKUP"
 SLOWER = report(measured("work", 1, 2))
@@ -45,6 +45,9 @@ def test_the_table_is_that_of_kbench_compare():
         measured("level", 1000001, 1000002, **size),
         ended("wrong", "failed", "B", "Traceback\nValueError: off"),
         Change(case=case("late")),
+        noisy("wide", 1, 1.4),
+        suite_cases=40,
+        suite_edits={"A": ["benchmarks/suite.py"]},
     )
     text = Outcome("failure", json.loads(found.json()), None).markdown(HEAD, "")
     assert text.endswith(found.markdown().replace(NOT_SEEN, NOTHING_FOUND))
@@ -93,8 +96,13 @@ def outside_code(text):
 def test_no_field_can_become_markup_or_stop_the_comment(comment, value):
     failed = ended("wrong", "failed", "B", "off")
     slower = Change(**vars(SLOWER.changes[0]) | {"causes": [Cause("python", "more")]})
-    sound = json.loads(report(failed, slower).json())
-    for place in (sound, *sound["results"], sound["results"][1]["causes"][0]):
+    sound = json.loads(report(failed, slower, suite_edits={"A": [MARKUP]}).json())
+    for place in (
+        sound,
+        sound["suite_differs"],
+        *sound["results"],
+        sound["results"][1]["causes"][0],
+    ):
         for key, kept in place.items():
             place[key] = value
             (text,) = comment(json.dumps(sound), json.dumps({"errors": value, "target": value}))
@@ -105,6 +113,19 @@ def test_no_field_can_become_markup_or_stop_the_comment(comment, value):
 @pytest.mark.parametrize("document", ["[]", "{", "[" * 100_000, '{"version": 1}'], ids=range(4))
 def test_a_run_without_a_sound_report_has_not_passed(comment, document):
     assert "not judged" in comment(document, conclusion="success")[0]
+
+
+@pytest.mark.parametrize(("spread", "heading"), [(1.02, "passed"), (1.4, "not judged")])
+@pytest.mark.parametrize("is_of_an_earlier_release", [False, True])
+def test_an_unsure_case_passes_only_if_a_fifth_is_ruled_out(
+    comment, spread, heading, is_of_an_earlier_release
+):
+    document = json.loads(report(noisy("work", 1.05, spread)).json())
+    if is_of_an_earlier_release:
+        keys = "version", "a", "b", "threshold", "seconds", "results"
+        document = {key: document[key] for key in keys}
+        del document["results"][0]["largest_slowdown"]
+    assert f"Benchmarks: {heading}" in comment(json.dumps(document), conclusion="success")[0]
 
 
 def test_a_refusal_is_one_line(comment, monkeypatch, capsys):

@@ -209,7 +209,7 @@ def test_the_calibration_resumes_where_it_stopped(tmp_path, monkeypatch, capsys)
 
 
 @pytest.mark.slow
-def test_two_settings_are_compared_on_one_build(toy):
+def test_two_settings_are_compared(toy):
     toy.step()
     files = "--json=../out.json", "--markdown=../out.md"
     table = toy.run("kbench", "compare", "--settings", "", "LOAD=2 MORE=--a --b", *files, expect=1)
@@ -219,6 +219,8 @@ def test_two_settings_are_compared_on_one_build(toy):
     assert first["causes"] == [{"kind": "environment", "text": cause}]
     assert f"environment: {cause}" in table
     assert f"<br>` environment: {cause} `" in (toy.path.parent / "out.md").read_text()
+    secret = toy.run("kbench", "compare", "--settings", "", "LOAD=2 MY_TOKEN=hunter2", "-bsize")
+    assert ("B: LOAD=2 MY_TOKEN=" in secret, "hunter2" in secret) == (True, False)
     toy.commit("The same build")
     toy.run("kbench", "compare", "HEAD~1", "HEAD", *files)
     assert all(
@@ -226,3 +228,61 @@ def test_two_settings_are_compared_on_one_build(toy):
     )
     for setting, words in [("fast", "takes NAME=VALUE"), ("KBENCH_DEVICE=gpu", "the whole run")]:
         assert words in toy.run("kbench", "compare", "--settings", "", setting, expect=2)
+
+
+BUILD = """
+import os, pathlib, sys
+flags = os.environ.get("CFLAGS", "") + os.environ.get("LEVEL", "") + "".join(sys.argv[2:])
+pathlib.Path(sys.argv[1], "size.py").write_text(f"SIZE = {8 + len(flags)}")
+with open(os.environ["EVENTS"], "a") as events:
+    print("build", flags or "plain", file=events)
+"""
+
+
+def build_with_a_wheel(toy, *flags):
+    """The toy's size then comes from asv's cache, where a build command has put it."""
+    config = json.loads((toy.path / "asv.conf.json").read_text())
+    config["build_command"] = [" ".join(["python build.py {build_cache_dir}", *flags])]
+    config["install_command"] = [
+        "python -c \"import shutil; shutil.copy('{build_cache_dir}/size.py', 'toy')\"",
+        "python install.py",
+    ]
+    (toy.path / "asv.conf.json").write_text(json.dumps(config))
+
+
+@pytest.mark.slow
+def test_a_build_is_reused_only_under_the_variables_and_commands_that_made_it(toy):
+    toy.append("build.py", BUILD)
+    toy.append(".gitignore", "/asv.conf.json\n")
+    (toy.path / "benchmarks/suite.py").write_text(
+        "from toy.size import *\ndef track_it(): return SIZE"
+    )
+    build_with_a_wheel(toy)
+    toy.step()
+
+    def sizes_and_builds(*args, expect=0, **variables):
+        toy.run("kbench", "compare", *args, "--json=../out.json", expect=expect, **variables)
+        (result,) = json.loads((toy.path.parent / "out.json").read_text())["results"]
+        return result["a"], result["b"], [flags for (flags,) in toy.calls()]
+
+    assert sizes_and_builds("--settings", "", "LEVEL=12", expect=1) == (8, 10, ["plain", "12"])
+    assert sizes_and_builds("HEAD", "HEAD", CFLAGS="-O0") == (11, 11, ["-O0"])
+    assert sizes_and_builds("HEAD", "HEAD", XLA_FLAGS="--any") == (8, 8, [])
+    build_with_a_wheel(toy, "-g")
+    assert sizes_and_builds("HEAD", "HEAD") == (10, 10, ["-g"])
+
+
+@pytest.mark.slow
+def test_an_edit_of_the_suite_is_said_not_to_be_compared(toy):
+    toy.step()
+    toy.append("benchmarks/suite.py", "\ndef track_size(): return 15 * toy.SIZE\n")
+    toy.append("benchmarks/new *.txt", "")
+    files = "--json=../out.json", "--markdown=../out.md"
+    text = toy.run("kbench", "compare", "HEAD", "-b", "size", *files)
+    assert "The suite differs from A's in benchmarks/new *.txt, benchmarks/suite.py." in text
+    assert "Both arms use the working tree's" in text
+    assert "ruled out in 1 of the suite's 3 cases" in text
+    assert "from A's in ` benchmarks/new *.txt `" in (toy.path.parent / "out.md").read_text()
+    edited = ["benchmarks/new *.txt", "benchmarks/suite.py"]
+    document = json.loads((toy.path.parent / "out.json").read_text())
+    assert document["suite_differs"] == {"A": edited, "B": []}

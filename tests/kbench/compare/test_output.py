@@ -3,27 +3,11 @@ import json
 import pytest
 from markdown_it import MarkdownIt
 
+from kbench.cli.compare import exit_status
 from kbench.engine.comparison import judge
-from kbench.model.cases import Case
 from kbench.model.changes import Change
-from kbench.output.compare import CompareReport
 from kbench.stats.design import gate
-
-
-def case(name, params=(), type="time", unit="seconds"):
-    return Case(name, 0, dict(params), {"type": type, "unit": unit})
-
-
-def ended(name, verdict, at, reason):
-    return Change(case=case(name), verdict=verdict, ended_at=at, reason=reason)
-
-
-def measured(name, a, b, **options):
-    return judge(case(name, **options), [(a, b)] * 4, gate(0.05, 1))
-
-
-def report(*changes, title="old"):
-    return CompareReport(title, "new", 0.05, 1.0, changes)
+from tests.kbench.compare.reports import case, ended, measured, noisy, report
 
 
 def test_the_table_is_short_and_worst_first():
@@ -107,3 +91,51 @@ def test_markdown_fits_in_a_comment():
     text = report(*failures).markdown()
     assert len(text) < 65536
     assert "749 not shown" in text
+
+
+@pytest.mark.parametrize(
+    ("other", "status", "in_a_bisection"),
+    [
+        (measured("better", 2, 1), 0, 0),
+        (ended("new", "skipped", "A", ""), 0, 0),
+        (noisy("near the threshold", 1.05, 1.02), 0, 125),
+        (noisy("much better", 0.5, 1.3), 0, 125),
+        (noisy("wide", 1.0, 1.4), 3, 125),
+        (noisy("near a fifth", 1.14, 1.06), 3, 125),
+        (noisy("two blocks", 1, 1, blocks=2), 3, 125),
+        (ended("mended", "failed", "A", ""), 3, 125),
+        (ended("broken", "failed", "both", ""), 3, 125),
+        (ended("breaks", "failed", "B", ""), 1, 1),
+        (ended("gone", "lost", "B", ""), 1, 1),
+        (measured("worse", 1, 2), 1, 1),
+    ],
+    ids=lambda value: value.case.name if isinstance(value, Change) else "",
+)
+def test_one_case_beside_an_equal_one_decides_the_status(other, status, in_a_bisection):
+    found = report(measured("level", 1, 1), other)
+    assert [exit_status(found, bisect) for bisect in (False, True)] == [status, in_a_bisection]
+    assert ("Clear: " in found.text()) == (status == 0)
+
+
+def test_a_wide_threshold_allows_twice_as_much_doubt():
+    pairs = [(1, 1.2 * 1.03), (1, 1.2 / 1.03)] * 3
+    found = report(judge(case("near"), pairs, gate(0.2, 1)))
+    found.threshold = 0.2
+    assert (found.changes[0].verdict, found.status) == ("unsure", 0)
+    found.threshold = 0.1
+    assert found.status == 3
+
+
+def test_a_run_whose_only_case_is_lost_is_not_clear_though_that_is_allowed():
+    assert report(ended("gone", "lost", "B", ""), allow_lost=True).status == 3
+
+
+def test_a_clear_run_gives_its_evidence():
+    level, skipped = measured("level", 1, 1), ended("elsewhere", "skipped", "both", "needs a TPU")
+    text = report(level, skipped, suite_cases=40).text()
+    assert "Clear: a slowdown of more than 5% is ruled out in 1 of the suite's 40 cases." in text
+    near = noisy("near", 1.05, 1.02)
+    document = json.loads(report(level, near, suite_cases=40).json())
+    keys = "verdict", "judged_cases", "suite_cases", "ruled_out"
+    assert [document[key] for key in keys] == ["clear", 2, 40, near.largest_slowdown]
+    assert 0.05 < near.largest_slowdown < near.high - 1

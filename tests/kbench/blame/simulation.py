@@ -1,0 +1,77 @@
+"""Stand-ins for the commits and the workers, so that blame's search runs in one process."""
+
+import json
+import random
+from pathlib import Path
+
+from kbench.analysis.blame import Search
+from kbench.analysis.timeline import Timeline
+from kbench.engine.arms import Arm
+from kbench.engine.runner import Runner
+from kbench.model.cases import Case
+from kbench.output.blame import BlameReport
+from kbench.system.processes import Reply
+
+TIMED = {"type": "time", "unit": "seconds"}
+FAILS, SKIPS = Reply("failed", "ValueError: off"), Reply("skipped", "no such op")
+
+
+class Commits(Timeline):
+    noun, width, most_built = "commit", 6, 128
+
+    def __init__(self, count, broken):
+        super().__init__(list(map(str, range(count))))
+        self.broken = broken
+
+    def title(self, place):
+        return f"commit {place}"
+
+    def _build(self, place):
+        return None if place in self.broken else Arm("", "python", {}, str(place), Path(str(place)))
+
+
+class Worker:
+    def __init__(self, seconds):
+        self.seconds = seconds
+
+    def send(self, method, *args):
+        if isinstance(self.seconds, Reply):
+            self.reply = self.seconds
+            return
+        sample = {"seconds": self.seconds, "calls": 1, "repeat": 2}
+        self.reply = Reply("ok", sample if method in ("open", "take_sample") else 1)
+
+    def receive(self, timeout):
+        return self.reply
+
+    def output(self):
+        return ""
+
+    def close(self):
+        pass
+
+
+def search(costs, broken=(), noise=0.002, seed=0, budget=600):
+    """Returns the report. `costs` has each case's true time at every commit, or FAILS or SKIPS.
+
+    `noise` is that of every case, or a mapping from the noisy cases to theirs.
+    """
+    chance = random.Random(seed)
+
+    def start(arm, number, cases):
+        name = cases[0].benchmark
+        if isinstance(cost := costs[name][int(arm.commit)], Reply):
+            return Worker(cost)
+        spread = noise.get(name, 0.002) if isinstance(noise, dict) else noise
+        return Worker(cost * chance.lognormvariate(0, spread))
+
+    timeline = Commits(len(next(iter(costs.values()))), broken)
+    found = Search(timeline, Runner(start), 0.1, explain=lambda *_: {})
+    found.run([Case(name, about=TIMED) for name in costs], budget)
+    return BlameReport([found], suite_cases=40)
+
+
+def blame(costs, **options):
+    """Returns the JSON and the text."""
+    report = search(costs, **options)
+    return json.loads(report.json()), report.text()
