@@ -9,6 +9,7 @@ from time import monotonic
 from typing import Any
 
 from ..model.cases import cause_in
+from ..model.verdicts import Status
 from ..output.peers import about
 from ..output.table import Column, Table, as_code
 from ..peers import selection, session
@@ -24,12 +25,18 @@ TELLING_BYTES = 256_000_000
 FIGURES = [Column(title, is_numeric=True) for title in ("time", "TFLOP/s", "GB/s")]
 TABLE = Table([*map(Column, ("workload", "kernel", "result")), *FIGURES, Column("beside")])
 RIGHT, DECLINED, FAILED = "right", "declined", "FAILED"
+UNCHECKED = {
+    "not_reached": "Time ran out before",
+    "declined_workloads": "Every kernel declined",
+    "declining_kernels": "These kernels declined every workload",
+}
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.epilog = (
-        "Prints Markdown for a bug report. Exits 0 if all that ran was right, 1 if a kernel was "
-        "wrong, crashed or hung, 2 if the device was not reached, and 3 if an op was not reached."
+        "Prints Markdown for a bug report. Exits 0 if all was right, 1 if a kernel was wrong, "
+        "crashed or hung, 2 if the device was not reached, and 3 if a workload or an "
+        "implementation went unchecked."
     )
     selection.add_arguments(parser)
     add = parser.add_argument
@@ -105,27 +112,65 @@ def _failures(results: list[dict[str, Any]]) -> list[tuple[str, str]]:
     ]
 
 
-def _run(asking: Session, args: argparse.Namespace, started: float) -> int:
+def _unchecked(facts: Mapping[str, Any], results: list[dict[str, Any]]) -> dict[str, list[str]]:
+    """Returns the workloads and the implementations of which nothing was shown, by the reason."""
+    by_workload = {each["workload"]: set[str]() for each in results}
+    by_implementation: dict[str, set[str]] = {}
+    for each in results:
+        for kernel, (status, _) in each["kernels"].items():
+            by_workload[each["workload"]].add(status)
+            if kernel in facts[each["workload"]]["implementations"]:
+                by_implementation.setdefault(kernel, set()).add(status)
+    return {
+        "not_reached": sorted(facts.keys() - by_workload.keys()),
+        "declined_workloads": [name for name, seen in by_workload.items() if seen <= {DECLINED}],
+        "declining_kernels": [x for x, seen in by_implementation.items() if seen == {DECLINED}],
+    }
+
+
+def _status(facts: Mapping[str, Any], results: list[dict[str, Any]]) -> Status:
+    is_judged = bool(results) and not any(_unchecked(facts, results).values())
+    return Status.of(bool(_failures(results)), is_judged)
+
+
+def _summary(
+    facts: Mapping[str, Any], results: list[dict[str, Any]], suite_size: int, seconds: float
+) -> str:
+    failures = counted(len(_failures(results)), "failure")
+    sentences = [f"{failures} in {counted(len(results), 'workload')}, in {seconds:.0f} s."]
+    for reason, names in _unchecked(facts, results).items():
+        if names:
+            sentences.append(f"{UNCHECKED[reason]}: {', '.join(names)}.")
+    status = _status(facts, results)
+    if status is Status.CLEAR:
+        checked = f"{len(results)} of the suite's {counted(suite_size, 'workload')}"
+        sentences.append(f"Clear: every kernel that ran was right, in {checked}.")
+    elif status is Status.NOT_JUDGED:
+        sentences.append("Not judged.")
+    return " ".join(sentences)
+
+
+def _run(asking: Session, args: argparse.Namespace, started: float) -> Status:
     facts, results = asking.need("facts"), list[dict[str, Any]]()
+    suite_size = asking.need("suite_size")
     report = {"version": FORMAT_VERSION, **asking.need("setting"), "results": results}
+
+    def save() -> None:
+        if args.json:
+            verdict = {"verdict": _status(facts, results).word, **_unchecked(facts, results)}
+            safeguards.write_text(args.json, json.dumps(report | verdict, indent=1))
+
     print(about(report), "", *TABLE.markdown(), sep="\n")
+    save()  # Or an earlier run's file would stand, if time ran out at once.
     with contextlib.suppress(_OutOfTime):
         for name in by_importance(facts):
             results.append(_check(asking, name, facts[name], args.timeout, started + args.budget))
             print(*_rows(results[-1]), sep="\n", flush=True)
-            if args.json:
-                safeguards.write_text(args.json, json.dumps(report, indent=1))
-    failures = _failures(results)
-    for title, cause in failures:
+            save()
+    for title, cause in _failures(results):
         print(f"\n{title}:\n", *(f"    {line}" for line in cause.splitlines()[-30:]), sep="\n")
-    left = facts.keys() - {each["workload"] for each in results}
-    print(
-        f"\n{counted(len(failures), 'failure')} in {counted(len(results), 'workload')}, "
-        f"in {monotonic() - started:.0f} s."
-        + (f" Time ran out before: {', '.join(sorted(left))}." if left else "")
-    )
-    reached = {facts[each["workload"]]["op"] for each in results}
-    return 1 if failures else 3 if {each["op"] for each in facts.values()} - reached else 0
+    print("", _summary(facts, results, suite_size, monotonic() - started), sep="\n")
+    return _status(facts, results)
 
 
 def main(args: argparse.Namespace) -> int:

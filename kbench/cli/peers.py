@@ -6,12 +6,13 @@ import os
 import shutil
 import statistics
 import tempfile
-from collections.abc import Iterable, Mapping
+from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
 from ..errors import KbenchError
 from ..model.cases import cause_in
+from ..model.verdicts import Status
 from ..output import peers as output
 from ..peers import selection, session, sweep, targets
 from ..peers.contenders import is_peer
@@ -21,13 +22,12 @@ from ..stats.design import TARGETS
 from ..system.safeguards import say, write_text
 
 FORMAT_VERSION = 1
-FAILED, UNDECIDED = 1, 3
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.epilog = (
         "Exits 0 if all is well, 1 if a workload fails or a target is missed, 2 on wrong use, and "
-        "3 if a target is undecided."
+        "3 if a target is not judged, as when its peer is not installed."
     )
     add = parser.add_argument
     selection.add_arguments(parser)
@@ -61,6 +61,7 @@ def _measure(
             judged = list(targets.judge_all(block["targets"], blocks, peers, ours))
     samples, fastest = targets.pooled(blocks), targets.fastest(blocks, peers)
     seconds = {each: statistics.median(samples[each]) for each in block["contenders"]}
+    wanted_targets = block["targets"] if args.targets else ()
     least_seconds, _ = roofs.least_seconds(facts["flops"], facts["bytes"], facts["arithmetic"])
     return {
         "workload": name,
@@ -75,13 +76,19 @@ def _measure(
         **targets.speedup(blocks, fastest, ours),
         "roofline_share": least_seconds / seconds[ours],
         "targets": judged,
+        "missing_rivals": targets.missing_rivals(wanted_targets, blocks[0]),
         "growth": _ask(asking, "growth", name, args.seconds) if args.growth else None,
     }
 
 
-def _status(judged: Iterable[Mapping[str, Any]]) -> int:
-    verdicts = {each["verdict"] for each in judged}
-    return FAILED if targets.MISSED in verdicts else UNDECIDED * (targets.UNDECIDED in verdicts)
+def _status(report: Mapping[str, Any], with_targets: bool) -> Status:
+    if report["failed"]:
+        return Status.SLOWER
+    if not with_targets:  # Then it only measures, and claims nothing.
+        return Status.CLEAR
+    judged = [target for result in report["results"] for target in result["targets"]]
+    missing = [rival for result in report["results"] for rival in result["missing_rivals"]]
+    return targets.status(judged, missing)
 
 
 def _sweep(asking: Session, report: dict[str, Any], args: argparse.Namespace) -> int:
@@ -101,7 +108,7 @@ def _sweep(asking: Session, report: dict[str, Any], args: argparse.Namespace) ->
         if args.json and number + 1 >= TARGETS.least_blocks:
             write_text(args.json, json.dumps(report | {"sweep": results}))
     print(output.sweep(results))
-    return _status(results)
+    return targets.status(results)
 
 
 def _run(asking: Session, report: dict[str, Any], args: argparse.Namespace, cache: Path) -> int:
@@ -126,8 +133,12 @@ def _run(asking: Session, report: dict[str, Any], args: argparse.Namespace, cach
         if args.json:
             write_text(args.json, json.dumps(report))
     print(output.footing(report))
-    judged = (target for result in report["results"] for target in result["targets"])
-    return FAILED if report["failed"] else _status(judged)
+    status = _status(report, args.targets)
+    if args.targets:
+        if args.json:
+            write_text(args.json, json.dumps(report | {"verdict": status.word}))
+        print("", output.verdict(report, status, asking.need("suite_size")), sep="\n")
+    return status
 
 
 def main(args: argparse.Namespace) -> int:

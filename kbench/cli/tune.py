@@ -10,12 +10,13 @@ from ..engine.runner import Runner, admits_one_process
 from ..errors import KbenchError
 from ..model.cases import Case, cause_in
 from ..model.changes import Change
+from ..model.verdicts import Status
 from ..peers import selection, session
 from ..peers.session import Session
 from ..peers.worker import KernelOptions
 from ..stats.design import gate
 from ..system import settings
-from ..units import one_line
+from ..units import counted, one_line
 from .arguments import fraction
 
 TODAYS: KernelOptions = {"implementation": None}
@@ -23,6 +24,7 @@ SECONDS_OF_A_STEP, SECONDS_OF_SCREENING, MOST_BLOCKS = 300, 1.0, 16
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
+    parser.epilog = "Exits 0 if every workload was settled, 2 on wrong use, and 3 if one was not."
     selection.add_arguments(parser)
     parser.add_argument(
         "--threshold",
@@ -39,8 +41,11 @@ def _named(options: KernelOptions) -> str:
 
 def _screen(
     asking: Session, name: str, candidates: list[KernelOptions]
-) -> tuple[KernelOptions, float]:
-    """The fastest of those that compile and are right, and its time over the untuned one's."""
+) -> tuple[KernelOptions, float] | None:
+    """Returns the fastest of those that are right, and its time over the untuned one's.
+
+    It is None if the untuned one, or every candidate, did not run.
+    """
     asking.need("load", name)
     for options in (TODAYS, *candidates):
         if not (reply := asking.ask(SECONDS_OF_A_STEP, "admit", _named(options), options)).ok:
@@ -48,7 +53,7 @@ def _screen(
     seconds = asking.need("times", SECONDS_OF_SCREENING)
     running = [options for options in candidates if _named(options) in seconds]
     if not (running and _named(TODAYS) in seconds):
-        return TODAYS, 1.0
+        return None
     best = min(running, key=lambda options: seconds[_named(options)])
     return best, seconds[_named(best)] / seconds[_named(TODAYS)]
 
@@ -65,22 +70,28 @@ def _confirm(
     return change
 
 
-def _tune(asking: Session, name: str, facts: Any, threshold: float, folder: Path) -> None:
-    print(name, flush=True)
+def _tune(
+    asking: Session, name: str, facts: Any, threshold: float, folder: Path
+) -> tuple[bool, str]:
+    """Returns whether the workload was settled, and what became of its entry in the table."""
     if not (candidates := asking.need("of_workload", name, "tunings", facts["implementations"])):
-        print("  has nothing to tune")
-        return
-    best, ratio = _screen(asking, name, candidates)
-    outcome, winner = "the untuned choice stays: nothing was faster", None
-    if ratio < 1 / (1 + threshold):
-        change = _confirm(asking, name, facts["platform"], best, threshold)
-        outcome = f"the untuned choice stays: {_named(best)} was {change.verdict} in fresh samples"
-        if change.verdict == "faster" and change.ratio:
-            winner, gain = best, f"{1 / change.ratio:.2f}x"
-            interval = f"{1 / change.high:.2f}-{1 / change.low:.2f}"
-            outcome = f"takes {_named(best)}: {gain} ({interval}) as fast as untuned"
-    asking.need("of_workload", name, "store_tuning", winner, folder)
-    print(f"  {outcome}", flush=True)
+        return True, "has nothing to tune"
+    if not (screened := _screen(asking, name, candidates)):
+        return False, "the table stays as it is: nothing could be compared"
+    best, ratio = screened
+    # An older entry was confirmed in fresh processes, so only the same test may remove it.
+    if ratio >= 1 / (1 + threshold) and not any(folder.glob("*.json")):
+        return True, "the untuned choice stays: nothing was faster"
+    change = _confirm(asking, name, facts["platform"], best, threshold)
+    finding = f"{_named(best)} was {change.verdict} in fresh samples"
+    if change.verdict in ("same", "slower"):
+        asking.need("of_workload", name, "store_tuning", None, folder)
+        return True, f"takes the untuned choice: {finding}"
+    if not (change.verdict == "faster" and change.ratio):
+        return False, f"the table stays as it is: {finding}"
+    asking.need("of_workload", name, "store_tuning", best, folder)
+    gain = f"{1 / change.ratio:.2f}x ({1 / change.high:.2f}-{1 / change.low:.2f})"
+    return True, f"takes {_named(best)}: {gain} as fast as untuned"
 
 
 def main(args: argparse.Namespace) -> int:
@@ -91,7 +102,14 @@ def main(args: argparse.Namespace) -> int:
             raise KbenchError(f"{settings.tuning_variable(project)} turns tuning off; unset it")
         asking.variables[settings.tuning_variable(project)] = settings.NO_TUNING
         asking.renew()
+        unsettled = []
         for name, own in facts.items():
-            _tune(asking, name, own, args.threshold, folder)
+            print(name, flush=True)
+            is_settled, outcome = _tune(asking, name, own, args.threshold, folder)
+            print(f"  {outcome}", flush=True)
+            if not is_settled:
+                unsettled.append(name)
     print(f"The tables are in {folder}")
-    return 0
+    if unsettled:
+        print(f"Not judged in {counted(len(unsettled), 'workload')}: {', '.join(unsettled)}.")
+    return Status.of(is_slower=False, is_judged=not unsettled)

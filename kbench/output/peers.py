@@ -4,10 +4,11 @@ import statistics
 from collections.abc import Mapping, Sequence
 from typing import Any
 
+from ..model.verdicts import Status
 from ..peers.contenders import is_peer
 from ..peers.sweep import ALLOWED_SECONDS, LEAST_SPEEDUP
-from ..units import number, quantity
-from .table import Column, Table
+from ..units import counted, number, quantity
+from .table import Column, Table, as_code
 
 
 def _table(*columns: tuple[str, int]) -> Table:
@@ -85,6 +86,28 @@ def footing(report: dict[str, Any]) -> str:
     for result in grown:
         ratios = (f"{number(result['growth'][key])}x" for key in ("time", "plain_pass", "memory"))
         lines.append(_GROWTH.markdown_row([result["workload"], *ratios]))
+    return "\n".join(lines)
+
+
+def verdict(report: dict[str, Any], status: Status, suite_size: int) -> str:
+    """Returns how many targets were met, and a line for each peer that a target lacked."""
+    results = report["results"]
+    lacking: dict[str, list[str]] = {}
+    for result in results:
+        for rival in result["missing_rivals"]:
+            lacking.setdefault(rival, []).append(result["workload"])
+    lines = [
+        f"{as_code(rival)} is not installed or cannot run here, so these targets are not judged: "
+        f"{', '.join(map(as_code, workloads))}."
+        for rival, workloads in lacking.items()
+    ]
+    judged = [target for result in results for target in result["targets"]]
+    wanted = len(judged) + sum(map(len, lacking.values()))
+    met = sum(target["met"] for target in judged)
+    lines.append(
+        f"{status.word.capitalize()}: {met} of {counted(wanted, 'target')} met, "
+        f"in {len(results)} of the suite's {counted(suite_size, 'workload')}."
+    )
     return "\n".join(lines)
 
 

@@ -9,7 +9,9 @@ from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
 from ..harness.peers import JAX, Target
-from ..stats import design, estimates
+from ..model.verdicts import Status
+from ..stats import design
+from ..stats.estimates import Estimate, of_pairs
 from .contenders import is_peer
 from .interleaving import paired_ratio
 
@@ -27,24 +29,35 @@ def fastest(blocks: Sequence[Samples], names: Sequence[str]) -> str:
     return min(names, key=lambda name: statistics.median(pooled(blocks)[name]))
 
 
-def _estimate(blocks: Sequence[Samples], rival: str, ours: str) -> estimates.Estimate:
-    return estimates.of_pairs([math.log(paired_ratio(x[rival], x[ours])) for x in blocks])
+def _shortfall(blocks: Sequence[Samples], rival: str, ours: str, least: float) -> Estimate:
+    """Returns the estimate of our time over the time that is `least` times the rival's speed."""
+    return of_pairs([math.log(least / paired_ratio(x[rival], x[ours])) for x in blocks])
 
 
-def speedup(blocks: Sequence[Samples], rival: str, ours: str) -> dict[str, float]:
-    estimate = _estimate(blocks, rival, ours)
-    low, high = map(math.exp, design.TARGETS.interval(estimate))
-    return {"speedup": math.exp(estimate.log_ratio), "low": low, "high": high}
+def speedup(blocks: Sequence[Samples], rival: str, ours: str, least: float = 1) -> dict[str, float]:
+    """Returns the speed-up and its interval, as the test against the target `least` sees them."""
+    shortfall = _shortfall(blocks, rival, ours, least)
+    high, low = (least * math.exp(-end) for end in design.TARGETS.interval(shortfall))
+    return {"speedup": least * math.exp(-shortfall.log_ratio), "low": low, "high": high}
 
 
 def judge(blocks: Sequence[Samples], rival: str, ours: str, least: float) -> dict[str, Any]:
     """Whether `ours` is `least` times as fast as `rival`."""
-    estimate = _estimate(blocks, rival, ours)
-    over_the_allowed_time = estimate._replace(log_ratio=math.log(least) - estimate.log_ratio)
     verdicts = {design.SLOWER: MISSED, design.UNSURE: UNDECIDED}
-    verdict = verdicts.get(design.TARGETS.verdict(over_the_allowed_time), MET)
+    verdict = verdicts.get(design.TARGETS.verdict(_shortfall(blocks, rival, ours, least)), MET)
     outcome = {"target": least, "verdict": verdict, "met": verdict == MET}
-    return {"ours": ours, "rival": rival, **speedup(blocks, rival, ours), **outcome}
+    return {"ours": ours, "rival": rival, **speedup(blocks, rival, ours, least), **outcome}
+
+
+def missing_rivals(targets: Sequence[Target], block: Samples) -> list[str]:
+    """Returns the rival of each target that cannot be judged, since that rival did not run."""
+    return [target.rival for target in targets if target.rival not in block]
+
+
+def status(judged: Sequence[Mapping[str, Any]], missing: Sequence[str] = ()) -> Status:
+    """Returns the verdict on some targets. `missing` are the rivals of those that had none."""
+    verdicts = {each["verdict"] for each in judged}
+    return Status.of(MISSED in verdicts, is_judged=verdicts == {MET} and not missing)
 
 
 def judge_all(

@@ -52,6 +52,10 @@ class WorkloadWorker(Worker):
             for each in self._workloads.values()
         }
 
+    def suite_size(self) -> int:
+        """Returns how many workloads the suite has, whichever were asked for."""
+        return len(suite.kernel_workloads(selection.package(self._args)))
+
     def load(self, name: str) -> None:
         self._admitted.clear()
         vars(self).pop("_contenders", None)  # Frees the device for the next.

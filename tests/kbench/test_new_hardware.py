@@ -4,10 +4,13 @@ import json
 import os
 import subprocess
 import sys
+from types import SimpleNamespace
 
 import pytest
 
-from kbench.cli import check
+from kbench.cli import check, tune
+from kbench.model.cases import Case
+from kbench.model.changes import Change
 from kbench.system import settings
 from kbench.system.hardware import Device
 from tests.kbench.scratch import ROOT
@@ -124,6 +127,53 @@ def test_tuning_drops_what_is_broken_and_stores_the_confirmed_winner(kbench, tmp
     assert "dropped crashes: the process died of SIGSEGV" in text
     assert "dropped wrong: WrongResultError" in text
     assert json.loads((tmp_path / "tables/table.json").read_text()) == {"implementation": "plain"}
+
+
+@pytest.mark.parametrize("screened", [0.5, 1.0])
+@pytest.mark.parametrize(
+    ("verdict", "stored"),
+    [("faster", [{"implementation": "a"}]), ("same", [None]), ("unsure", []), ("failed", [])],
+)
+def test_only_a_sure_verdict_changes_an_older_entry(
+    verdict, stored, screened, monkeypatch, tmp_path
+):
+    best, written = {"implementation": "a"}, []
+
+    def need(_, workload, method, argument, *folder):
+        return [best] if method == "tunings" else written.append(argument)
+
+    (tmp_path / "table.json").touch()
+    change = Change(case=Case("a"), verdict=verdict, ratio=0.5, low=0.4, high=0.6)
+    monkeypatch.setattr(tune, "_screen", lambda *_: (best, screened))
+    monkeypatch.setattr(tune, "_confirm", lambda *_: change)
+    facts = {"implementations": ["a"], "platform": "cpu"}
+    is_settled, _ = tune._tune(SimpleNamespace(need=need), "a", facts, 0.05, tmp_path)
+    assert (written, is_settled) == (stored, bool(stored))
+
+
+@pytest.mark.parametrize(
+    ("outcomes", "status", "words"),
+    [
+        (["right right", "right declined"], 0, "in 2 of the suite's 40 workloads"),
+        (["right FAILED"], 1, "Time ran out before: b."),
+        ([], 3, "Time ran out before: a, b."),
+        (["right right"], 3, "Time ran out before: b."),
+        (["right right", "declined declined"], 3, "Every kernel declined: b."),
+        (["right declined", "right declined"], 3, "declined every workload: mosaic_gpu."),
+    ],
+)
+def test_the_check_passes_only_what_it_has_checked(outcomes, status, words):
+    kernels = "xla", "mosaic_gpu"
+    facts = {name: {"op": "one", "implementations": kernels} for name in "ab"}
+    results = [
+        {
+            "workload": name,
+            "kernels": {k: (x, "") for k, x in zip(kernels, row.split(), strict=True)},
+        }
+        for name, row in zip("ab", outcomes, strict=False)
+    ]
+    assert check._status(facts, results) == status
+    assert words in check._summary(facts, results, 40, 1)
 
 
 def test_results_record_the_tables_in_use(tmp_path):

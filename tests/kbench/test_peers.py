@@ -100,7 +100,12 @@ def test_a_target_is_met_or_missed_only_beyond_its_interval(rivals, verdict, blo
     (row,) = judged
     assert (row["verdict"], row["met"], len(taken)) == (verdict, verdict == "met", blocks)
     assert (row["low"] < 2 < row["high"]) == (verdict == "undecided")
-    assert peers._status(judged) == {"met": 0, "missed": 1, "undecided": 3}[verdict]
+    assert targets.status(judged) == {"met": 0, "missed": 1, "undecided": 3}[verdict]
+
+
+def test_slow_processes_are_not_trimmed_into_meeting_a_target():
+    blocks = [{"ours": [9 if n % 6 == 0 else 1 + n / 1000], "rival": [10]} for n in range(12)]
+    assert targets.judge(blocks, "rival", "ours", 9)["verdict"] == "undecided"
 
 
 @pytest.mark.parametrize(("ours", "met"), [(12, True), (14, False)])
