@@ -46,10 +46,14 @@ class Dispatcher:
         self.messages, self.stages = AtTheClient(), itertools.count()
 
     def stage(
-        self, make_workers: Callable[[], agent.Workers], paths: Iterable[Path | None]
+        self,
+        make_workers: Callable[[], agent.Workers],
+        paths: Iterable[Path | None],
+        left_out: Iterable[Path],
     ) -> "Stage":
-        """`paths` are the files and folders that `make_workers` needs."""
-        return Stage(self, make_workers, Files(tuple(filter(None, paths))))
+        """`paths` are the files and folders that `make_workers` needs, but for `left_out`."""
+        files = Files(tuple(filter(None, paths)), left_out=frozenset(left_out))
+        return Stage(self, make_workers, files)
 
     def objection(self, member: Member, parcels: Iterable[Parcel]) -> str:
         """Why that worker cannot lend what these need, if it cannot."""

@@ -1,7 +1,6 @@
 """Connects to a scheduler, or starts one. A scheduler runs any code that it is sent."""
 
 import contextlib
-import ipaddress
 import logging
 import os
 import sys
@@ -40,12 +39,8 @@ def _parts(address: str) -> urllib.parse.SplitResult:
 
 
 def is_safe(address: str) -> bool:
-    """Whether it is on loopback, or takes only those who have its certificates."""
-    parts = _parts(address)
-    with contextlib.suppress(ValueError):
-        if ipaddress.ip_address(parts.hostname or "").is_loopback:
-            return True
-    return parts.scheme == "tls" or parts.hostname == "localhost"
+    """Whether it takes only those who have its certificates. Loopback is open to every user."""
+    return _parts(address).scheme == "tls"
 
 
 @contextlib.contextmanager
@@ -55,14 +50,14 @@ def to_scheduler(address: str, security: Any = None) -> Iterator[Any]:
     warnings.filterwarnings("ignore", "Sending large graph")  # A parcel must outlive a worker.
     try:
         if not _parts(address).port:
-            raise KbenchError(f"{address} has no port; write it as tcp://127.0.0.1:8786")
+            raise KbenchError(f"{address} has no port; write it as tls://127.0.0.1:8786")
         if not is_safe(address):
             raise KbenchError(
-                f"the scheduler at {address} is not on loopback, so it needs Dask's TLS: "
-                "anyone who can reach it could run code on its workers"
+                f"the scheduler at {address} needs Dask's TLS, or anyone who can reach it could "
+                "run code on its workers; see docs/cluster.md, or use --workers on one machine"
             )
         security = security or distributed.Security()
-        if address.startswith("tls://") and not (security.tls_ca_file and security.tls_client_cert):
+        if not (security.tls_ca_file and security.tls_client_cert):
             raise KbenchError(
                 f"{address} needs certificates; set distributed.comm.tls.ca-file, .client.cert "
                 "and .client.key in Dask's configuration"

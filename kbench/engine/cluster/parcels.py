@@ -13,7 +13,7 @@ import shutil
 import subprocess
 import sys
 import tarfile
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Collection, Iterable, Iterator, Sequence
 from importlib import metadata
 from pathlib import Path
 from typing import Any
@@ -45,11 +45,17 @@ def jax_versions(places: Sequence[str] = ()) -> dict[str, str]:
     return {name: x.version for name, x in _of_jax(places or sys.path).items()}
 
 
-def _packed(paths: Iterable[Path], follow_links: bool = False) -> bytes:
+def _packed(
+    paths: Iterable[Path], follow_links: bool = False, left_out: Collection[Path] = ()
+) -> bytes:
+    def unless_left_out(member: tarfile.TarInfo) -> tarfile.TarInfo | None:
+        path = Path(os.sep, member.name)
+        return None if path.name == ".git" or path in left_out else member
+
     options: dict[str, Any] = {"compresslevel": 1, "dereference": follow_links}
     with tarfile.open(fileobj=(packed := io.BytesIO()), mode="w:gz", **options) as archive:
         for path in filter(os.path.exists if follow_links else os.path.lexists, paths):
-            archive.add(path, filter=lambda x: None if Path(x.name).name == ".git" else x)
+            archive.add(path, filter=unless_left_out)
     return packed.getvalue()
 
 
@@ -76,9 +82,10 @@ class Files:
 
     paths: tuple[Path, ...]
     environment: Path | None = None  # That they were installed into. None: they are the suite's.
+    left_out: frozenset[Path] = frozenset()
 
     def pack(self) -> bytes:
-        return _packed(self.paths, follow_links=not self.environment)
+        return _packed(self.paths, follow_links=not self.environment, left_out=self.left_out)
 
     def unpack(self, packed: bytes, folder: Path) -> None:
         _unpack(packed, folder, self.environment)

@@ -83,7 +83,7 @@ class WorkerPool:
         if isinstance(offer, Exception):
             return str(offer) if isinstance(offer, KbenchError) else f"it raised {offer!r}"
         if not connection.is_safe(address):
-            return "it is not on loopback, so it needs Dask's TLS"
+            return "it does not use Dask's TLS"
         if offer.kbench != seats.kbench_digest():
             return "it has another version of kbench"
         if offer.machine["arch"] != platform.machine():

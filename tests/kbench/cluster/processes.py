@@ -37,9 +37,9 @@ def measuring_in(folder):
 
 
 class Cluster:
-    def __init__(self, folder, variables, protocol="tcp"):
+    def __init__(self, folder, variables):
         self.folder, self._variables = folder, variables | {"PYTHONPATH": str(ROOT)}
-        self.address, self.workers, self._started = f"{protocol}://127.0.0.1:{free_port()}", [], []
+        self.address, self.workers, self._started = f"tls://127.0.0.1:{free_port()}", [], []
         folder.mkdir()
 
     def _dask(self, name, *args, **variables):

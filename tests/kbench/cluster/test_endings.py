@@ -134,9 +134,9 @@ def test_a_worker_whose_machine_is_unfit_hands_its_task_on(toy, cluster, tmp_pat
     assert toy.stored(commit)[0] == pytest.approx(1, rel=0.02)
 
 
-def test_a_scheduler_that_cannot_be_reached(toy):
+def test_a_scheduler_that_cannot_be_reached(toy, certificate):
     toy.step()
-    address = f"tcp://127.0.0.1:{free_port()}"
+    address = f"tls://127.0.0.1:{free_port()}"
     (line,) = toy.run("kbench", "run", "--scheduler", address, expect=2).splitlines()
     assert line.startswith(f"kbench: cannot reach the scheduler at {address}: ")
     assert line.endswith(("Connection refused", "no answer"))

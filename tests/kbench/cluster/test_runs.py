@@ -86,6 +86,19 @@ def test_workers_get_all_that_they_need_and_no_secret(toy, cluster, tmp_path):
     assert not list(cluster.folder.rglob("kbench-*"))
 
 
+def test_a_failure_for_want_of_an_ignored_file_says_so(toy, cluster):
+    toy.append(".gitignore", ".env\n")
+    toy.append("benchmarks/.env", "TOKEN=secret")
+    reads = "def track_it(): return len(open(__file__.replace('reads.py', '.env')).read())"
+    toy.append("benchmarks/reads.py", reads)
+    toy.step()
+    cluster.add_workers({})
+    output = toy.start("asv", "run", "HEAD", "-b", "track_it", KBENCH_SCHEDULER=cluster.address)
+    printed, _ = output.communicate()
+    assert "Workers do not get what git ignores: benchmarks/.env;" in printed
+    assert ".env was not sent to the worker, since git ignores it" in printed
+
+
 def test_a_control_is_timed_beside_its_commits(toy, cluster):
     """The workers' speeds differ, and change between the runs."""
     toy.step()
@@ -112,7 +125,7 @@ def test_compare_and_blame_on_workers(toy, cluster):
     assert (culprit["at"], culprit["params"]) == (slow, {"kind": "b"})
 
 
-def test_a_worker_with_another_jax_gets_no_task(scratch, tmp_path, two_cores):
+def test_a_worker_with_another_jax_gets_no_task(scratch, tmp_path, two_cores, certificate):
     scratch.commit("Good")
     plant = "import jax; _argmax = argmax\n"
     plant += (
@@ -127,7 +140,7 @@ def test_a_worker_with_another_jax_gets_no_task(scratch, tmp_path, two_cores):
         lock = tmp_path / "taken with the first task"
         cluster.add_workers({"PYTHONPATH": f"{about.parent}:{ROOT}", "KBENCH_LOCK": str(lock)})
         command = "kbench", "run", "ALL", "-b", case, "--scheduler", cluster.address
-        named = r"tcp://127.0.0.1:\d+:? (gets no task: )?it has jax 0.9.9 in the place of 0\.1"
+        named = r"tls://127.0.0.1:\d+:? (gets no task: )?it has jax 0.9.9 in the place of 0\.1"
         assert re.search(f"no worker can take a task.*{named}", scratch.run(*command, expect=2))
         cluster.add_workers({})
         output = scratch.run(*command)
@@ -156,7 +169,7 @@ def documented(tmp_path):
 def test_the_documented_tls(toy, tmp_path, documented):
     toy.step()
     _, variables = documented
-    with contextlib.closing(Cluster(tmp_path / "tls", toy.environ(**variables), "tls")) as cluster:
+    with contextlib.closing(Cluster(tmp_path / "tls", toy.environ(**variables))) as cluster:
         cluster.start()
         cluster.add_workers({})
         command = "kbench", "run", "HEAD", "-b", "track_", "--scheduler", cluster.address

@@ -100,12 +100,12 @@ def test_a_pool_is_named_for_its_hardware_and_keeps_its_description(tmp_path):
         machines.of_a_pool(MACHINE | {"cpu": "EPYC"}, machine.machine, tmp_path)
 
 
-@pytest.mark.parametrize("address", ["tcp://192.0.2.1:1", "node:1", "ws://127.0.0.1.example:1"])
-def test_an_address_beyond_loopback_needs_tls(address, monkeypatch):
+@pytest.mark.parametrize("address", ["tcp://127.0.0.1:1", "localhost:1", "ws://[::1]:1", "node:1"])
+def test_every_address_needs_tls(address, monkeypatch):
     monkeypatch.setattr("distributed.Client", None)  # So that nothing could be contacted.
     with pytest.raises(KbenchError, match="needs Dask's TLS"), connection.to_scheduler(address):
         pass
-    assert all(map(connection.is_safe, ["localhost:1", "tcp://[::1]:1", "tls://node:1"]))
+    assert connection.is_safe("tls://node:1")
 
 
 @pytest.mark.parametrize(
@@ -115,7 +115,7 @@ def test_an_address_beyond_loopback_needs_tls(address, monkeypatch):
         ([], {"KBENCH_WORKERS": "two"}, "KBENCH_WORKERS is 'two'; it must be a whole number"),
         (["--workers=1"], {"KBENCH_WAIT": "-1"}, "KBENCH_WAIT is '-1'"),
         ([], {"KBENCH_WORKERS": "1", "KBENCH_SCHEDULER": "localhost:1"}, "not both"),
-        (["--scheduler=localhost"], {}, "localhost has no port; write it as tcp://127.0.0.1:8786"),
+        (["--scheduler=localhost"], {}, "localhost has no port; write it as tls://127.0.0.1:8786"),
     ],
 )
 def test_bad_input_is_one_line(toy, flags, variables, cause):
