@@ -7,7 +7,8 @@ import jax.numpy as jnp
 import numpy as np
 
 import kernellib as kl
-from tests.kernellib.reference import FLOATS, normal
+from tests.kernellib import reference
+from tests.kernellib.reference import FLOATS, assert_close, normal
 
 POOL_DTYPES = [*FLOATS, *map(np.dtype, (np.int8, jnp.float8_e4m3fn, jnp.float8_e5m2))]
 
@@ -17,7 +18,7 @@ def jitted(**options):
     return jax.jit(functools.partial(kl.paged_attention, **options))
 
 
-def drawn(seed, dtype, longest=90, is_ragged=False):
+def drawn(seed, dtype, longest, is_ragged):
     """Shuffled, shared and missing pages, uneven lengths, and NaN wherever nothing may be read."""
     rng = np.random.default_rng(seed)
 
@@ -72,3 +73,19 @@ def drawn(seed, dtype, longest=90, is_ragged=False):
         return (queries, *pools, table, lengths, q_lens), options
     queries = normal((batch, kv_heads * group, q_len, head_dim), pick(*FLOATS, FLOATS[0]), seed)
     return (queries, *pools, table, lengths), options
+
+
+@functools.cache
+def drawn_with_reference(seed, dtype, longest, is_ragged):
+    args, options = drawn(seed, dtype, longest, is_ragged)
+    if not is_ragged:
+        return args, options, reference.paged_attention(*args, **options)
+    expected = reference.ragged_attention(*args, **options)
+    return args[:5], options | {"query_lengths": args[5]}, expected
+
+
+def check_drawn(implementation, seed, dtype, longest, is_ragged=False):
+    args, options, expected = drawn_with_reference(seed, dtype, longest, is_ragged)
+    actual = kl.paged_attention(*args, implementation=implementation, **options)
+    assert actual.dtype == args[0].dtype
+    assert_close(actual, expected, 2e-5)

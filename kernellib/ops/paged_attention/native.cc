@@ -202,12 +202,10 @@ std::vector<Sequence> RaggedSequences(const Input& queries, const Indices& lengt
   return sequences;
 }
 
-// `query_lengths` is null unless the queries are ragged.
-ffi::Error AttendAll(ffi::ThreadPool& pool, const Input& queries, const Input& keys,
-                     const Input& values, const Indices& table, const Indices& lengths,
-                     const Input& logit_factors, const Input& result_factors, const Input& sinks,
-                     const Indices* query_lengths, bool heads_first, int64_t window, float soft_cap,
-                     const Input& out) {
+ffi::Error PagedAttention(ffi::ThreadPool pool, Input queries, Input keys, Input values,
+                          Indices table, Indices lengths, Input logit_factors, Input result_factors,
+                          Input sinks, std::optional<Indices> query_lengths, bool heads_first,
+                          int64_t window, float soft_cap, Output out) {
   return WithThreads(pool, [&](const Threads& threads) {
     const auto shape = queries.dimensions(), stored = values.dimensions();
     const int64_t pages = stored[heads_first], page_size = stored[heads_first + 1];
@@ -222,7 +220,7 @@ ffi::Error AttendAll(ffi::ThreadPool& pool, const Input& queries, const Input& k
                       Data<float>(logit_factors),
                       Data<float>(result_factors),
                       Data<float>(sinks),
-                      Data<float>(out),
+                      Data<float>(*out),
                       int64_t(sequences.size()),
                       shape[1],
                       shape[2],
@@ -235,11 +233,11 @@ ffi::Error AttendAll(ffi::ThreadPool& pool, const Input& queries, const Input& k
                       heads_first ? pages * page_size : 1,
                       heads_first ? 1 : shape[1],
                       soft_cap};
-    PrepareOutput(a.out, out.size_bytes());
+    PrepareOutput(a.out, out->size_bytes());
     // Rows past the last sequence give zeros.
     const Sequence& last = sequences.back();
     const int64_t used = (last.first_place + last.q_len * a.kv_heads * a.group) * a.value_dim;
-    Zero(threads, a.out + used, out.size_bytes() - used * sizeof(float));
+    Zero(threads, a.out + used, out->size_bytes() - used * sizeof(float));
     switch (keys.element_type()) {
       case ffi::F32:
         return Attend<float>(threads, a), ffi::Error::Success();
@@ -259,22 +257,6 @@ ffi::Error AttendAll(ffi::ThreadPool& pool, const Input& queries, const Input& k
   });
 }
 
-ffi::Error PagedAttention(ffi::ThreadPool pool, Input queries, Input keys, Input values,
-                          Indices table, Indices lengths, Input logit_factors, Input result_factors,
-                          Input sinks, bool heads_first, int64_t window, float soft_cap,
-                          Output out) {
-  return AttendAll(pool, queries, keys, values, table, lengths, logit_factors, result_factors,
-                   sinks, nullptr, heads_first, window, soft_cap, *out);
-}
-
-ffi::Error RaggedAttention(ffi::ThreadPool pool, Input queries, Input keys, Input values,
-                           Indices table, Indices lengths, Input logit_factors,
-                           Input result_factors, Input sinks, Indices query_lengths,
-                           bool heads_first, int64_t window, float soft_cap, Output out) {
-  return AttendAll(pool, queries, keys, values, table, lengths, logit_factors, result_factors,
-                   sinks, &query_lengths, heads_first, window, soft_cap, *out);
-}
-
 }  // namespace
 
 KL_HANDLER(paged_attention, PagedAttention,
@@ -286,20 +268,7 @@ KL_HANDLER(paged_attention, PagedAttention,
                .Arg<Input>()
                .Arg<Input>()
                .Arg<Input>()
-               .Attr<bool>("heads_first")
-               .Attr<int64_t>("window")
-               .Attr<float>("soft_cap")
-               .Ret<Input>());
-KL_HANDLER(ragged_attention, RaggedAttention,
-           .Arg<Input>()
-               .Arg<Input>()
-               .Arg<Input>()
-               .Arg<Indices>()
-               .Arg<Indices>()
-               .Arg<Input>()
-               .Arg<Input>()
-               .Arg<Input>()
-               .Arg<Indices>()
+               .OptionalArg<Indices>()
                .Attr<bool>("heads_first")
                .Attr<int64_t>("window")
                .Attr<float>("soft_cap")

@@ -1,7 +1,5 @@
 """Paged attention on the CPU."""
 
-import functools
-
 import jax
 import numpy as np
 
@@ -11,8 +9,7 @@ from kernellib.backends.native import ffi
 _FLOATS = checks.FLOATS[:3]
 
 
-def _attend(
-    handler: str,
+def paged_attention(
     queries: jax.Array,
     key_pages: jax.Array,
     value_pages: jax.Array,
@@ -25,7 +22,7 @@ def _attend(
     ffi.require_dtype(queries.dtype, _FLOATS)
     ffi.require_dtype(key_pages.dtype, (*_FLOATS, *checks.QUANTISED))
     return ffi.call(
-        handler,
+        "paged_attention",
         jax.ShapeDtypeStruct((*queries.shape[:-1], value_pages.shape[-1]), np.float32),
         [queries.astype(np.float32), key_pages, value_pages, *others],
         heads_first=layout == "heads_first",
@@ -34,5 +31,4 @@ def _attend(
     ).astype(queries.dtype)
 
 
-paged_attention = functools.partial(_attend, "paged_attention")
-ragged_attention = functools.partial(_attend, "ragged_attention")
+ragged_attention = paged_attention  # The handler takes the query lengths as a last operand.

@@ -7,7 +7,7 @@ import pytest
 
 import kernellib as kl
 from tests.kernellib.case import Case, ints
-from tests.kernellib.paged_cache import POOL_DTYPES, drawn, jitted
+from tests.kernellib.paged_cache import POOL_DTYPES, check_drawn, jitted
 from tests.kernellib.reference import assert_close, normal, wide
 from tests.kernellib.reference import paged_attention as reference
 
@@ -30,29 +30,16 @@ CASES = {
 }
 
 
-@functools.cache
-def drawn_with_reference(seed, dtype, longest):
-    args, options = drawn(seed, dtype, longest)
-    return args, options, reference(*args, **options)
-
-
-def check(implementation, seed, dtype, longest):
-    args, options, expected = drawn_with_reference(seed, dtype, longest)
-    actual = kl.paged_attention(*args, implementation=implementation, **options)
-    assert actual.dtype == args[0].dtype
-    assert_close(actual, expected, 2e-5)
-
-
 @pytest.mark.parametrize("dtype", POOL_DTYPES, ids=str)
 def test_drawn_calls_agree_with_float64(cpu_path, dtype):
     first = 100 * POOL_DTYPES.index(dtype)
     for seed in range(first, first + (3 if cpu_path == "xla" else 10)):
-        check(cpu_path, seed, dtype, 90)
+        check_drawn(cpu_path, seed, dtype, 90)
 
 
 @pytest.mark.parametrize("seed", range(6))
 def test_long_contexts_that_are_cut_into_parts(cpu_path, seed):
-    check(cpu_path, seed, POOL_DTYPES[seed], 5000)
+    check_drawn(cpu_path, seed, POOL_DTYPES[seed], 5000)
 
 
 def test_it_reads_what_a_quantising_write_stored(cpu_implementation):

@@ -1,7 +1,5 @@
 """`paged_attention` with `query_lengths`."""
 
-import functools
-
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -10,7 +8,7 @@ from jax.sharding import AxisType
 
 import kernellib as kl
 from tests.kernellib.case import Case, ints
-from tests.kernellib.paged_cache import POOL_DTYPES, drawn, jitted
+from tests.kernellib.paged_cache import POOL_DTYPES, check_drawn, jitted
 from tests.kernellib.reference import assert_close, normal, ragged_attention, wide
 
 SMALL = (
@@ -43,29 +41,16 @@ CASES = {
 }
 
 
-@functools.cache
-def drawn_with_reference(seed, dtype, longest):
-    args, options = drawn(seed, dtype, longest, is_ragged=True)
-    return args, options, ragged_attention(*args, **options)
-
-
-def check(implementation, seed, dtype, longest):
-    args, options, expected = drawn_with_reference(seed, dtype, longest)
-    actual = attend(*args, implementation=implementation, **options)
-    assert actual.dtype == args[0].dtype
-    assert_close(actual, expected, 2e-5)
-
-
 @pytest.mark.parametrize("dtype", POOL_DTYPES, ids=str)
 def test_drawn_calls_agree_with_float64(cpu_path, dtype):
     first = 100 * POOL_DTYPES.index(dtype)
     for seed in range(first, first + (4 if cpu_path == "xla" else 10)):
-        check(cpu_path, seed, dtype, 90)
+        check_drawn(cpu_path, seed, dtype, 90, is_ragged=True)
 
 
 @pytest.mark.parametrize("seed", range(4))
 def test_long_contexts_that_are_cut_into_parts(cpu_path, seed):
-    check(cpu_path, seed, POOL_DTYPES[seed], 3000)
+    check_drawn(cpu_path, seed, POOL_DTYPES[seed], 3000, is_ragged=True)
 
 
 def test_one_program_serves_any_mix(cpu_path):
