@@ -28,12 +28,14 @@ def require_git() -> str:
 
 def run(repo: Path, *args: str) -> str:
     command = [require_git(), "-C", str(repo), *args]
-    done = subprocess.run(command, capture_output=True, encoding="utf-8", errors="replace")
+    # As bytes, since text mode would take a carriage return in a subject for the end of a line.
+    done = subprocess.run(command, capture_output=True)
+    output, errors = (stream.decode(errors="replace") for stream in (done.stdout, done.stderr))
     if done.returncode:
-        lines = done.stderr.strip().splitlines() or [f"exit status {done.returncode}"]
+        lines = errors.strip().splitlines() or [f"exit status {done.returncode}"]
         cause = next((line for line in lines if line.startswith("fatal: ")), lines[-1])
         raise KbenchError(f"git {args[0]} failed: {cause.removeprefix('fatal: ')}")
-    return done.stdout.strip()
+    return output.strip()
 
 
 def exists(repo: Path, revision: str) -> bool:
