@@ -4,7 +4,8 @@ import collections
 import dataclasses
 import itertools
 import math
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from pathlib import Path
 from typing import Any
 
 from ..engine import pool
@@ -12,6 +13,7 @@ from ..engine.arms import Arm
 from ..engine.history import Conditions, Found, Plan, measure
 from ..engine.runner import Runner
 from ..model.cases import Case
+from ..model.results import Result
 from . import levels
 from .causes import inquiry
 
@@ -28,6 +30,18 @@ class Family:
     steps: Sequence[inquiry.Findings]
 
 
+def _bridged(plan: Plan, results: Mapping[Arm, Result]) -> dict[Arm, Result]:
+    """Returns what was read again of the commits across a break."""
+    arms = {arm.commit: arm for arm in plan.arms}
+    return {
+        arms[bridge.commit]: Result(bridge.value, record=result.record.across(bridge))
+        for result in results.values()
+        if result.record
+        for bridge in result.record.bridges
+        if bridge.commit in arms
+    }
+
+
 @dataclasses.dataclass
 class BatchMeasurer:
     run: int
@@ -35,13 +49,16 @@ class BatchMeasurer:
     least_blocks: int
     thresholds: Mapping[str, Any] | None  # Of the steps to explain. None: no cause is sought.
     with_profiles: bool
+    digest_of_data: Callable[[Sequence[Path]], str] | None = None
     explained: collections.Counter[str] = dataclasses.field(default_factory=collections.Counter)
 
     def __call__(self, plans: Sequence[Plan], runner: Runner) -> Iterator[Family]:
         by_case = {plan.case: plan for plan in plans}
         if arm := next((arm for plan in plans for arm in plan.arms), None):
             runner.launch(arm, list(by_case), 1 if runner.quick else pool.SERVERS)
-        conditions = Conditions(runner, self.run, self.deduplicate, self.least_blocks)
+        conditions = Conditions(
+            runner, self.run, self.deduplicate, self.least_blocks, self.digest_of_data
+        )
         for experiment, found in measure(plans, conditions):
             steps: list[inquiry.Findings] = []
             for arm, (case, before) in self._largest_steps(by_case, found).items():
@@ -67,11 +84,12 @@ class BatchMeasurer:
         for case, results in found.items():
             if (plan := plans[case]).operands or self.thresholds is None:
                 continue
-            known = {**plan.stored, **results}
-            arms = [arm for arm in plan.arms if arm.build and known[arm].record]
+            known = {**plan.stored, **_bridged(plan, results), **results}
+            arms = [arm for arm in plan.arms if arm.build and arm in known and known[arm].record]
             readings = [(known[arm].value, known[arm].record) for arm in arms]
             least = levels.threshold(self.thresholds, f"{case.name}@", case.unit)
-            for stretch in levels.stretches(readings, least):
+            is_steady = all(len(set(known[arm].samples or ())) <= 1 for arm in arms)
+            for stretch in levels.stretches(readings, least, is_steady and not case.is_noisy):
                 for old, new in itertools.pairwise(stretch):
                     if new.value > old.value and (arm := arms[new.places[0]]) in results:
                         rank = case.is_timed, new.value / old.value if old.value else math.inf

@@ -1,17 +1,21 @@
-"""What is open in the stored results: slowdowns, failures and lost cases."""
+"""What is open in the stored results: slowdowns, failures, lost cases and doubts."""
 
 import dataclasses
 import functools
 import itertools
-from collections.abc import Collection, Iterator
+from collections.abc import Collection, Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
-from ..store.reading import Stored
-from . import counts, steps
+from ..model.cases import Case, is_quotient
+from ..model.results import origin
+from ..model.verdicts import Status
+from ..store.reading import Benchmark, Stored
+from . import counts, doubts, steps
 from .acceptance import Acceptance
+from .doubts import Doubt
 from .entries import Entry, Part, by_commit
-from .series import Commit, Environment, Series, collect, commits_of
+from .series import Commit, Environment, Series, collect, commits_of, is_limit
 from .steps import Step
 
 
@@ -33,6 +37,9 @@ class Verdict:
     environments: list[Environment]
     acceptance: Acceptance
     only: Collection[str] | None = None  # If set, what began at other commits is not open.
+    benchmarks: Mapping[str, Benchmark] = dataclasses.field(default_factory=dict)  # The suite's.
+    damaged: Collection[str] = ()  # The result files that could not be read.
+    unmeasured: Commit | None = None  # The newest commit of `only`, if it has no result at all.
 
     def _is_wanted(self, commit: Commit) -> bool:
         return self.only is None or commit.hash in self.only
@@ -85,20 +92,88 @@ class Verdict:
     def is_bad(self) -> bool:
         return bool(self.slowdowns or self.outages or self.broken)
 
+    def newest(self, environment: Environment) -> Commit | None:
+        """Returns the last commit with results there that the verdict is about."""
+        return next(filter(self._is_wanted, reversed(environment.commits)), None)
+
+    def _doubts_of(self, series: Series, newest: Commit) -> Iterator[tuple[Commit, str]]:
+        yield from doubts.unjudged_commits(series)
+        if missing := doubts.first_missing(series, newest):
+            yield missing, doubts.MISSING
+
+    def _doubts_in(self, environment: Environment, newest: Commit) -> Iterator[Doubt]:
+        if newest in environment.unfinished:
+            yield Doubt(doubts.UNFINISHED, newest, environment)
+        found: dict[tuple[str, Commit], list[Series]] = {}
+        for _, series in sorted(environment.series.items()):
+            for commit, kind in self._doubts_of(series, newest) if series.is_the_projects else ():
+                # A series that is still missing at the newest commit leaves that one unjudged.
+                is_wanted = self._is_wanted(commit) or kind == doubts.MISSING
+                if is_wanted and not self.acceptance.covers(series, commit):
+                    found.setdefault((kind, commit), []).append(series)
+        yield from (Doubt(*key, environment, series) for key, series in found.items())
+
+    @functools.cached_property
+    def doubts(self) -> list[Doubt]:
+        """The newest comes first."""
+        found: list[Doubt] = []
+        for environment in self.environments:
+            if newest := self.newest(environment):
+                found += self._doubts_in(environment, newest)
+        return sorted(found, key=lambda x: (-x.commit.position, doubts.KINDS.index(x.kind)))
+
+    @functools.cached_property
+    def compared(self) -> list[Series]:
+        """The project's series whose result at the newest commit has an earlier one to go by."""
+        newest = {environment: self.newest(environment) for environment in self.environments}
+        return [
+            series
+            for series in self.series
+            if series.is_the_projects and (commit := newest[series.environment])
+            if doubts.is_compared_at(series, commit)
+        ]
+
+    @functools.cached_property
+    def suite(self) -> list[Case]:
+        """The project's cases that some environment has the hardware for."""
+        devices = {each.labels.get("device") or "cpu" for each in self.environments}
+        cases = (case for about in self.benchmarks.values() for case in Case.all_of(about))
+        return [
+            case
+            for case in cases
+            if not (case.is_baseline or is_limit(case) or is_quotient(case.about))
+            if not all(map(case.missing_hardware, devices))
+        ]
+
+    @property
+    def never_run(self) -> list[str]:
+        """The benchmarks that have no result in any environment."""
+        return sorted({case.benchmark for case in self.suite} - {x.name for x in self.series})
+
+    @property
+    def is_judged(self) -> bool:
+        return bool(self.compared) and not (self.doubts or self.damaged or self.unmeasured)
+
+    @property
+    def status(self) -> Status:
+        return Status.of(self.is_bad, self.is_judged)
+
     def visible_changes(self) -> list[float]:
         """For each time at the last commit, the smallest slowdown that would have been listed.
 
         It is 0 for one that runs the same program as at the commit before.
         """
         found = []
-        for each in self.series:
-            is_current = each.points[-1].commit == each.environment.commits[-1]
-            if each.is_timed and each.is_the_projects and is_current:
-                before, now = [None, *(point.case.record for point in each.points[-2:])][-2:]
-                if before and now and before.group == now.group:
-                    found.append(0.0)
-                elif before and now and now.is_paired and now.resolution is not None:
-                    found.append(max(now.resolution, each.threshold))
+        for series in (each for each in self.compared if each.is_timed):
+            newest = self.newest(series.environment)
+            place = max(i for i, point in enumerate(series.readings) if point.commit == newest)
+            now = series.readings[place].case.record
+            earlier = (point.case.record for point in reversed(series.readings[:place]))
+            before = next((x for x in earlier if origin(x) == origin(now)), None)
+            if before and now and before.group == now.group:
+                found.append(0.0)
+            elif before and now and now.is_paired and now.resolution is not None:
+                found.append(max(now.resolution, series.threshold))
         return found
 
 
@@ -112,7 +187,13 @@ def judge(
 ) -> tuple[Verdict, list[str]]:
     """The verdict on that branch, and a line on whatever is left out."""
     commits, acceptance = commits_of(repo, branch), Acceptance(conf, repo, branch)
-    verdict = Verdict(collect(conf, stored, branch, commits, known or {}), acceptance, only)
+    environments = collect(conf, stored, branch, commits, known or {})
+    wanted = [commit for commit in commits.values() if only is None or commit.hash in only]
+    short_hashes = {commit.short for commit in wanted}
+    damaged = [name for name, commit in stored.damaged.items() if commit in short_hashes]
+    verdict = Verdict(environments, acceptance, only, stored.benchmarks, damaged)
+    if only and wanted and not any(wanted[-1] in each.commits for each in environments):
+        verdict.unmeasured = wanted[-1]
     strays = sorted({x.commit_hash[:8] for x in stored.results if x.commit_hash not in commits})
     note = f"Left out the results of commits that are not on {branch}: {', '.join(strays)}"
     return verdict, [*acceptance.problems, *([note] if strays else [])]

@@ -10,10 +10,10 @@ from pathlib import Path
 from typing import Any
 
 from ..model.cases import Case, case_name, is_baseline, is_quotient
-from ..model.results import NO_BUILD
-from ..peers.roofline import GBPS, TFLOPS, rate_unit
+from ..model.results import NO_BUILD, origin
+from ..peers.roofline import GBPS, LIMITS, TFLOPS, rate_unit
 from ..stats.change_points import Level
-from ..store.reading import Benchmark, Stored, StoredCase
+from ..store.reading import UNFINISHED, Benchmark, Stored, StoredCase
 from ..system import git
 from . import levels
 from .counts import Count, Counts
@@ -70,6 +70,10 @@ class Point:
         return work / seconds if work and seconds and seconds > 0 else None
 
 
+def _as_readings(points: list[Point]) -> list[Reading]:
+    return [(point.case.value or 0, point.case.record) for point in points]
+
+
 @dataclasses.dataclass(eq=False)
 class Series:
     benchmark: Benchmark
@@ -79,6 +83,8 @@ class Series:
     points: list[Point] = dataclasses.field(default_factory=list)
     # At commits that do not build, which say nothing of this series.
     gaps: list[Point] = dataclasses.field(default_factory=list)
+    # By commit and scale, what runs across a break have read again of their neighbours.
+    bridges: dict[tuple[Commit, str], Point] = dataclasses.field(default_factory=dict)
 
     @property
     def name(self) -> str:
@@ -147,7 +153,7 @@ class Series:
 
     @property
     def is_limit(self) -> bool:
-        return self.name.startswith("limits.")
+        return is_limit(self.case)
 
     @property
     def is_quotient(self) -> bool:
@@ -161,29 +167,59 @@ class Series:
 
     @functools.cached_property
     def measured(self) -> list[Point]:
-        """The points that have a value. A level's places are indices into these."""
+        """The points that have a value."""
         return [point for point in self.points if point.case.value is not None]
 
     @functools.cached_property
-    def _readings(self) -> list[Reading]:
-        return [(point.case.value or 0, point.case.record) for point in self.measured]
+    def is_exact(self) -> bool:
+        """Whether it is a count that gave one value each time that a commit was read again."""
+        if self.case.is_noisy:
+            return False
+        read = [point.case for point in self.measured if point.case.record]
+        return not self.threshold or (bool(read) and not any(case.varies for case in read))
+
+    def is_seen_more_closely(self, before: Commit, after: Commit) -> bool:
+        """Whether some scale has both commits, and one between them too."""
+        scales: dict[str, set[Commit]] = {}
+        for point in self.readings if self.bridges else ():
+            if before <= point.commit <= after:
+                scales.setdefault(origin(point.case.record), set()).add(point.commit)
+        return any({before, after} < commits for commits in scales.values())
+
+    @property
+    def bridged(self) -> set[Commit]:
+        return {commit for commit, _ in self.bridges}
+
+    @functools.cached_property
+    def readings(self) -> list[Point]:
+        """The measured points and the bridges, in order. A level's places index these."""
+        if not self.bridges:
+            return self.measured
+        stored = {(point.commit, origin(point.case.record)) for point in self.measured}
+        bridges = [point for key, point in self.bridges.items() if key not in stored]
+        return sorted([*bridges, *self.measured], key=lambda point: point.commit)
 
     @functools.cached_property
     def stretches(self) -> list[list[Level]]:
-        return levels.stretches(self._readings, self.threshold)
+        readings = _as_readings(self.readings)
+        found = levels.stretches(readings, self.threshold, self.is_exact)
+        positions = [point.commit.position for point in self.readings]
+        return levels.undone_across_breaks(found, readings, positions, self.threshold)
 
     @functools.cached_property
     def level_numbers(self) -> dict[str, tuple[int, int]]:
         """By commit, the numbers of its level and of its stretch."""
-        return {
-            self.measured[place].commit.hash: (number, origin)
-            for origin, stretch in enumerate(self.stretches)
+        numbers = {
+            place: (number, scale)
+            for scale, stretch in enumerate(self.stretches)
             for number, level in enumerate(stretch)
             for place in level.places
         }
+        # A commit's stored result comes after any bridge to it, and so takes its place here.
+        return {point.commit.hash: numbers[place] for place, point in enumerate(self.readings)}
 
     def breaks(self) -> list[Commit]:
-        return [self.measured[place].commit for place in levels.breaks(self._readings)]
+        return [self.measured[x].commit for x in levels.breaks(_as_readings(self.measured))]
 
     @functools.cached_property
     def _values(self) -> dict[Commit, float | None]:
@@ -214,7 +250,13 @@ class Environment:
     name: str = ""
     commits: list[Commit] = dataclasses.field(default_factory=list)  # Oldest first.
     unbuilt: dict[Commit, str] = dataclasses.field(default_factory=dict)  # With any known cause.
+    unfinished: set[Commit] = dataclasses.field(default_factory=set)  # Their runs were cut short.
     series: dict[tuple[str, tuple[str, ...]], Series] = dataclasses.field(default_factory=dict)
+
+
+def is_limit(case: Case) -> bool:
+    """A list of benchmarks that a release stored lacks the attribute, and has these names."""
+    return case.harness.get("is_limit", case.benchmark in LIMITS)
 
 
 def description(benchmark: Benchmark, of_its_class: bool = False) -> str:
@@ -273,6 +315,8 @@ def collect(
         environment = environments.setdefault(tuple(labels.values()), Environment(labels))
         commit = commits[results.commit_hash]
         environment.commits += [] if environment.commits[-1:] == [commit] else [commit]
+        if UNFINISHED in results.duration:
+            environment.unfinished.add(commit)
         for case in cases:
             if (series := environment.series.get((case.benchmark, case.params))) is None:
                 benchmark = stored.benchmarks[case.benchmark]
@@ -283,6 +327,11 @@ def collect(
             key = case.benchmark, results.benchmark_version[case.benchmark], *case.params[:1]
             point = Point(commit, case, counts.get(key))  # type: ignore[arg-type]
             (series.gaps if case.status == "unbuilt" else series.points).append(point)
+            for at, again in case.bridges():
+                if at in commits:
+                    series.bridges[commits[at], origin(again.record)] = Point(
+                        commits[at], again, None
+                    )
             if case.status == "unbuilt":
                 environment.unbuilt[commit] = case.cause.removeprefix(NO_BUILD).lstrip(": ")
     for each in environments.values():

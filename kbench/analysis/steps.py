@@ -27,6 +27,13 @@ class Step(Change):
         return self.commit.position - self.last_before.position
 
     @property
+    def is_repeated(self) -> bool:
+        """Whether it skips commits that another scale has, together with their own steps."""
+        return not self.is_gradual and self.series.is_seen_more_closely(
+            self.last_before, self.commit
+        )
+
+    @property
     def implementations(self) -> str:
         return (
             f"{self.series.implementation} = {DEFAULT}" if self.twin else self.series.implementation
@@ -35,7 +42,7 @@ class Step(Change):
 
 def between(series: Series, old: Level, new: Level) -> Step:
     """Its figures are those of `asv compare` wherever the two results alone show the step."""
-    last, first = series.measured[new.last_before or 0], series.measured[new.places[0]]
+    last, first = series.readings[new.last_before or 0], series.readings[new.places[0]]
     a, of_a, b, of_b = last.case.value, last.case.record, first.case.value, first.case.record
     is_gradual, is_rise = new.last_before != old.places[-1], new.value > old.value
     before, after, margin = old.value, new.value, 0.0 if not series.threshold else None
@@ -63,7 +70,8 @@ def between(series: Series, old: Level, new: Level) -> Step:
 
 
 def of(series: Series) -> list[Step]:
-    return [between(series, *pair) for x in series.stretches for pair in itertools.pairwise(x)]
+    every = (between(series, *pair) for x in series.stretches for pair in itertools.pairwise(x))
+    return [step for step in every if not step.is_repeated]
 
 
 def counted_once(steps: Iterable[Step]) -> list[Step]:

@@ -4,8 +4,9 @@ import collections
 import dataclasses
 import functools
 import math
+import os
 import time
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -13,20 +14,24 @@ from asv.console import log
 from asv.repo import get_repo
 
 from ..analysis.batches import BatchMeasurer, Family
-from ..engine import deduplication
+from ..engine import deduplication, inputs
 from ..engine.arms import Arm
 from ..engine.history import Plan
 from ..engine.planning import Planner, StoredHistory
 from ..engine.runner import GivenUp, Runner, Task
 from ..model.cases import Case
-from ..model.results import NO_BUILD, Result
+from ..model.results import ANOTHER_SUITE, METHOD, NO_BUILD, Record, Result, Strength, strength
+from ..project.fingerprints import SuiteSources
 from ..store.writing import ResultFile
 from ..system import git, safeguards
+from ..system.ownership import Ownership
+from ..units import counted
 from . import runners, suite
 from .building import Builder
 from .environment import platform_of
 from .options import Options
-from .progress import Progress
+from .progress import Progress, notify
+from .workers import Suite
 
 # For an environment that cannot install commits: asv's own interval is useless with two samples.
 UNPAIRED_BLOCKS = 3
@@ -53,6 +58,9 @@ class Measurement:
         self.failures: dict[str, dict[str, str]] = collections.defaultdict(dict)
         self.losses: dict[str, dict[str, str]] = collections.defaultdict(dict)
         self.given_up: set[str] = set()  # Commits that lack the results of a task.
+        self.kept: set[tuple[Case, str]] = set()  # Stored results that were the stronger ones.
+        self.not_appended: set[tuple[Case, str]] = set()
+        self._date = functools.cache(self._repo.get_date)
         self.cases = benchmarks.cases()
         suite.set_timeouts(benchmarks, self._attributes, conf.default_benchmark_timeout)
         for about in benchmarks.values():
@@ -62,13 +70,18 @@ class Measurement:
     def _file(self, commit: str) -> ResultFile:
         if commit not in self.files:
             self.files[commit] = self._open(commit)
+            if problem := self.files[commit].problem:
+                notify(problem)
         return self.files[commit]
 
     def _is_wanted(self, case: Case, commit: str) -> bool:
         options, file = self._options, self._file(commit)
+        stored = file.get(case)
+        if stored and strength(stored) == Strength.QUICK and not options.quick:
+            return True
         if options.skip_existing_commits and file.exists and not file.is_unfinished:
             return False
-        if (stored := file.get(case)) is None:
+        if stored is None:
             return True
         if options.skip_existing_commits or (
             stored.record and stored.record.run == options.resumes
@@ -81,6 +94,7 @@ class Measurement:
         runnable = [case for case in self.cases if not case.missing_hardware(self._platform)]
         self.wanted = {case: [c for c in commits if self._is_wanted(case, c)] for case in runnable}
         self._arms: dict[str, Arm | None] = {}
+        self._asked = commits
         self._commits = [c for c in commits if any(c in each for each in self.wanted.values())]
         for commit in reversed(self._commits):
             started = time.monotonic()
@@ -89,7 +103,14 @@ class Measurement:
                 self.failures[commit][""] = f"{NO_BUILD}: {cause}" if cause else NO_BUILD
             self._file(commit).results.set_build_duration(time.monotonic() - started)
             for case in set(self.cases) - self.wanted.keys():
-                self._file(commit).put(case, Result(math.nan), self._run, 0.0)
+                self._put(case, commit, Result(math.nan), 0.0)
+
+    def _put(self, case: Case, commit: str, result: Result, seconds: float) -> None:
+        file = self._file(commit)
+        if not (self.saves and file.has_better_than(case, result)):
+            file.put(case, result, self._run, seconds)
+        elif case in self.wanted:
+            self.kept.add((case, commit))
 
     def measure_alone(self, commit: str) -> ResultFile:
         """For a command that chooses one commit after another. Earlier ones serve as controls."""
@@ -115,29 +136,78 @@ class Measurement:
         descendants = [other for other in later.split() if other[:8] in stored]
         return [other for other in ancestors if other[:8] in stored], descendants
 
+    def _ownership(self) -> Ownership:
+        return Suite.of(self._conf).ownership([arm for arm in self._arms.values() if arm])
+
+    def _comparable(self, sources: SuiteSources, case: Case, commit: str) -> Result | None:
+        """Returns a commit's stored number, with a fingerprint even if its release stored none."""
+        file = self._file(commit)
+        if other := file.of_another_version(case):
+            return Result(other.value, record=Record(0, "", suite=ANOTHER_SUITE))
+        stored = file.get(case)
+        if not (stored and isinstance(stored.value, int | float)):
+            return None
+        started_at = file.results.started_at.get(case.benchmark) or 0
+        record = stored.record or Record(started_at, "", method=1)
+        if not record.suite:
+            is_unedited = sources.is_unedited_since(case, commit, record.run)
+            suite = sources.fingerprint(case) if is_unedited else ANOTHER_SUITE
+            record = dataclasses.replace(record, suite=suite)
+        return dataclasses.replace(stored, record=record)
+
+    def _leave_what_cannot_be_added_to(self, sources: SuiteSources) -> None:
+        """For `--append-samples`, which must not cost the samples that are stored."""
+        for case, commits in self.wanted.items():
+            for commit in list(commits):
+                stored = self._comparable(sources, case, commit)
+                record = stored.record if stored and strength(stored) > Strength.QUICK else None
+                if not (record and record.suite):
+                    continue
+                is_outdated = case.is_noisy and record.method != METHOD
+                if is_outdated or not sources.fingerprint(case).continues(record.suite):
+                    commits.remove(commit)
+                    self.not_appended.add((case, commit))
+
     def _plans(self) -> dict[Case, Plan]:
-        stored = StoredHistory(self._relatives, lambda x, at: self._file(at).get(x), self._arm)
-        planner, plans = Planner(stored, self._commits), {}
+        root = Path(os.path.abspath(self._conf.benchmark_dir))
+        sources = SuiteSources(root, Path.cwd(), self._ownership())
+        result = functools.cache(functools.partial(self._comparable, sources))
+        planner = Planner(StoredHistory(self._relatives, result, self._arm), self._commits)
+        if self._options.append_samples:
+            self._leave_what_cannot_be_added_to(sources)
+        plans = {}
         for case, commits in (item for item in self.wanted.items() if item[1]):
             arms = [arm for commit in commits if (arm := self._arms[commit])]
             operands = case.operands(self._benchmarks._all_benchmarks, self._platform)
-            plan = Plan(case, arms, operands)
+            plan = Plan(case, arms, operands, suite=sources.fingerprint(case))
+            if self.saves:
+                plan = planner.with_nearest(plan, commits)
             if self._options.append_samples:
                 plan = planner.with_own_results(plan)
             plans[case] = plan if self._options.quick else planner.with_control(plan, commits)
         # An anchor only serves comparisons with results that are stored much later or earlier.
         return planner.with_anchors(plans) if self.saves else plans
 
+    def _save(self, commits: Iterable[str], finished: bool) -> None:
+        for commit in commits if self.saves else ():
+            file = self._file(commit)
+            is_finished = finished and commit not in self.given_up
+            if self._options.quick and file.exists:  # It neither finishes nor spoils a full run.
+                is_finished = not file.is_unfinished or (is_finished and file.is_all_quick)
+            file.save(self._date(commit), is_finished)
+
     def measure(self, progress: Progress, commits: int) -> None:
         """Stores each family of cases as soon as it is done. `commits` counts for the progress."""
         plans = self._plans()
         progress.pass_over(commits * sum(weight(case) for case in self.cases if case not in plans))
+        complete = (x for x in self._asked if x not in self._commits)
+        self._save([x for x in complete if self._file(x).is_unfinished], finished=True)
         if not plans:
             return
         arms = [arm for commit in self._commits if (arm := self._arms[commit])]
         distinct, name = len({arm.build for arm in arms}), self.builder.env.name
         log.info(f"Measuring {len(arms)} commits, {distinct} distinct builds, in {name}")
-        dates = {commit: self._repo.get_date(commit) for commit in self._commits if self.saves}
+        self._save(self._commits, finished=False)
         options = self._options
         settings = self._attributes, options.launch_method, options.quick
         with runners.opened(self._conf, self._platform, *settings) as runner:
@@ -148,24 +218,41 @@ class Measurement:
                     progress.pass_over(commits * sum(map(weight, task.cases)))
                     continue
                 self._store(family)
-                for commit, date in dates.items():
-                    self.files[commit].save(date, finished=False)
+                self._save(self._commits, finished=False)
                 workers = runner.cluster.size if runner.cluster else None
                 progress.advance(commits * sum(map(weight, family.results)), workers)
                 for case, results in family.results.items():
                     progress.show(case, results)
-        for commit, date in dates.items():
-            self.files[commit].save(date, finished=commit not in self.given_up)
+        self._save(self._commits, finished=True)
+
+    def say_what_was_kept(self) -> None:
+        if self.kept:
+            notify(
+                f"Kept {counted(len(self.kept), 'stored result')} in the place of a failure, a "
+                "skip or a weaker measurement. `asv rm` removes a result."
+            )
+        if self.not_appended:
+            notify(
+                f"Added nothing to {counted(len(self.not_appended), 'result')} of an earlier "
+                "method or suite. To replace them, run without --append-samples."
+            )
 
     def _tasks(self, runner: Runner, plans: Mapping[Case, Plan]) -> list[Task[Family]]:
         usual = 0 if self.builder.env.can_install_project() else UNPAIRED_BLOCKS
         seeks_causes = self.saves and not self._options.quick
+        repository = Path(self._conf.repo).resolve()
+        digest_of_data = functools.partial(
+            inputs.digest_of_data,
+            repository=repository if Path.cwd().is_relative_to(repository) else Path.cwd(),
+            ownership=self._ownership(),
+        )
         measurer = BatchMeasurer(
             self._run,
             deduplication.is_on(),
             int(self._attributes.get("rounds", usual)),
             self._conf.regressions_thresholds if seeks_causes else None,
             self._options.profile,
+            None if self._options.quick else digest_of_data,
         )
         batches = runner.batches(plans)
         tasks = [Task(functools.partial(measurer, [plans[x] for x in own]), own) for own in batches]
@@ -195,7 +282,7 @@ class Measurement:
                     self.failures[commit][case.name] = result.cause
                 elif result.is_lost and not any(case.name in x for x in self.losses.values()):
                     self.losses[commit][case.name] = f"lost: {result.cause}"
-                self._file(commit).put(case, result, self._run, seconds)
+                self._put(case, commit, result, seconds)
 
 
 def weight(case: Case) -> float:

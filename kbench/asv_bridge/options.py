@@ -13,6 +13,7 @@ from asv.repo import NoSuchNameError
 from asv.results import get_existing_hashes
 
 from ..errors import KbenchError
+from ..store import reading
 from ..system import git
 from .progress import notify
 
@@ -71,7 +72,7 @@ def choose_commits(conf: Any, repo: Any, options: Options) -> list[str]:
         commits = get_existing_hashes(conf.results_dir)
     elif spec in ("NEW", "ALL"):
         require_branches(repo, conf.branches)
-        measured = get_existing_hashes(conf.results_dir) if spec == "NEW" else None
+        measured = list(reading.finished_commits(conf.results_dir)) if spec == "NEW" else None
         commits = repo.get_new_branch_commits(conf.branches, measured or [])
     elif spec == "TAGS":
         commits = list(repo.get_tags().values())[::-1]

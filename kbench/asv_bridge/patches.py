@@ -14,6 +14,7 @@ from asv.commands import Command
 from asv.commands.asv_profiling import Profile
 from asv.commands.check import Check
 from asv.commands.compare import Compare
+from asv.commands.continuous import Continuous
 from asv.commands.find import Find
 from asv.commands.publish import Publish
 from asv.commands.rm import Rm
@@ -27,7 +28,7 @@ from asv.results import Results
 from ..store import withholding
 from ..system import safeguards
 from . import environment, guards, machines, values
-from .commands import check, compare, find, profile, publish, remove, run, show
+from .commands import check, compare, continuous, find, profile, publish, remove, run, show
 from .release import require_the_pinned_asv
 
 
@@ -40,6 +41,7 @@ class Around(NamedTuple):
 PATCHES: list[tuple[Any, str, Any]] = [
     # Whole commands.
     (Run, "run", run.run),
+    (Continuous, "run", continuous.run),
     (Find, "run", find.run),
     (Profile, "run", profile.run),
     (Check, "run", check.run),

@@ -78,7 +78,7 @@ def _latest(view: View, series: Series) -> dict[str, Any]:
     if not series.stretches:
         return {}
     *earlier, level = series.stretches[-1]
-    points = [series.measured[place] for place in level.places]
+    points = [series.readings[place] for place in level.places]
     found = {
         "last_rev": points[-1].commit.position,
         "last_value": level.value,
@@ -121,10 +121,12 @@ def write_list(folder: Path, view: View, benchmarks: Collection[Benchmark]) -> N
 def _open_steps(
     view: View, series: Series, stretch: Sequence[Level]
 ) -> Iterator[tuple[Step, float]]:
-    """Each with the best value since. A quotient has none: it would repeat its kernel's step."""
+    """Each with the best value since. A limit has none, and a quotient's would be a repeat."""
     for index, pair in enumerate(itertools.pairwise(stretch), 1):
         step = between(series, *pair)
-        if view.acceptance.is_open(step) and not series.is_quotient:
+        if view.acceptance.is_open(step) and not (
+            series.is_quotient or series.is_limit or step.is_repeated
+        ):
             yield step, min(level.value for level in stretch[index:])
 
 
@@ -141,7 +143,7 @@ def _feed_entry(conf: Any, view: View, step: Step, labels: Mapping[str, Any]) ->
     where = f"after {since[:8]}, up to {commit}" if since else f"in commit {commit}"
     content = f'<a href="{html.escape(link)}">{html.escape(size)} regression</a> {where}.<br>'
     content += html.escape(f"New value: {after}, old value: {before}.")
-    run = next(point.run for point in step.series.measured if point.commit == step.commit)
+    run = next(point.run for point in step.series.readings if point.commit == step.commit)
     updated = datetime.datetime.fromtimestamp(run / 1000, datetime.UTC) if run else step.commit.date
     # A feed reader knows an entry again by the last two.
     identity = [step.case.name, since, step.commit.hash], step.commit.date.astimezone()

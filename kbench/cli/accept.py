@@ -1,4 +1,4 @@
-"""`kbench accept`: stops listing what one commit made slower, failing or lost."""
+"""`kbench accept`: stops listing what one commit made slower, failing, lost or unjudged."""
 
 import argparse
 import contextlib
@@ -34,13 +34,16 @@ def _open(verdict: Verdict) -> Iterator[tuple[Commit, Sequence[Series], str]]:
             yield entry.commit, [x.series for x in (step, step.twin) if x], changes.size(step)
     for outage in verdict.outages:
         yield from ((outage.commit, [x], entries.STATES[outage.status]) for x in outage.series)
+    for doubt in verdict.doubts:
+        yield from ((doubt.commit, [x], f"not judged: {doubt.kind}") for x in doubt.series)
 
 
 def main(args: argparse.Namespace) -> int:
     config, patterns = project.find_config(None, args.config), with_exact_names(args.bench or [""])
     with contextlib.redirect_stdout(sys.stderr), project.opened(config) as conf:
         wanted = git.resolve(site.first_branch(conf)[0], args.commit)
-        if not (found := list(_open(site.verdict(conf, {wanted})))):
+        found = [x for x in _open(site.verdict(conf, {wanted})) if x[0].hash == wanted]
+        if not found:
             raise KbenchError(f"nothing is open at {wanted[:8]}; see `kbench regressions`")
         remarks: dict[str, str] = {}
         for _, series, remark in found:

@@ -13,7 +13,7 @@ from .arguments import writable_file
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
-    parser.epilog = "Exits 0 with nothing open, 1 with something open, and 2 on wrong use."
+    parser.epilog = "Exits 0 if clear, 1 with something open, 2 on wrong use, and 3 if not judged."
     add = parser.add_argument
     add("range", metavar="RANGE", nargs="?", help="only what began in this git range")
     add("--json", metavar="FILE", type=writable_file, help="write every case as JSON")
@@ -28,4 +28,4 @@ def main(args: argparse.Namespace) -> int:
     if args.json:
         safeguards.write_text(args.json, output.as_json(verdict))
     print(*output.lines(verdict), sep="\n")
-    return int(verdict.is_bad)
+    return verdict.status

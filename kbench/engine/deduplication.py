@@ -29,6 +29,17 @@ def digest(parts: Iterable[Any]) -> str:
     return hashlib.sha256(repr(list(parts)).encode()).hexdigest()[:20]
 
 
+@functools.lru_cache(4096)
+def _digest_of_contents(path: Path, changed: int) -> str:
+    with path.open("rb") as file:
+        return hashlib.file_digest(file, "sha256").hexdigest()
+
+
+def file_digest(path: Path) -> str:
+    """Many cases may read one large file, so it is read again only when it has changed."""
+    return _digest_of_contents(path, path.stat().st_ctime_ns)
+
+
 def _contents(build: Path, leave_out: Collection[str] = ()) -> Iterator[tuple[str, str]]:
     for name in sorted(files_in(build)):
         path = build / name
@@ -51,6 +62,12 @@ def content_digest(build: Path) -> str:
 def all_but_python(build: Path, native: bool) -> str:
     """Of the files that could be read unseen. Shared libraries count only if one is loaded."""
     return digest(_contents(build, [".py"] if native else [".py", ".so"]))
+
+
+@functools.lru_cache(256)
+def brings_dependencies(packages: Path) -> bool:
+    """Whether a build has more than the project in it, as when its lock file replaced NumPy."""
+    return len(list(packages.glob("*.dist-info"))) > 1
 
 
 class _WhatRan(ast.NodeTransformer):

@@ -6,12 +6,13 @@ import functools
 import itertools
 import statistics
 from collections.abc import Collection, Mapping, Sequence
+from pathlib import Path
 from time import monotonic
 from typing import Any
 
 from ..model.cases import Case
 from ..system.processes import Reply
-from . import deduplication
+from . import deduplication, inputs
 from .arms import Arm
 from .blocks import Block, Job
 from .runner import Runner
@@ -26,12 +27,17 @@ def _installed(arm: Arm) -> tuple[Any, ...]:
     return arm.runtime, arm.build
 
 
+def _brings_dependencies(arm: Arm) -> bool:
+    packages = arm.build and arm.build / (arm.prefix.packages if arm.prefix else "")
+    return bool(packages and deduplication.brings_dependencies(packages))
+
+
 class Experiment:
     """`groups[case][arm]` is the arm that is measured in `arm`'s place.
 
     A compiled call is grouped by its lowered program and its executed code. Any other harness case
     is first tried with the project withheld: if that works, all arms of an environment are one
-    group. Everything else is grouped by its build.
+    group. Everything else is grouped by its build, unless it reads the commit's checkout.
     """
 
     def __init__(
@@ -59,18 +65,42 @@ class Experiment:
         self.calls: dict[Job, int] = {}
         self.calls_made: dict[Job, int] = {}
         self.seconds: dict[Case, float] = collections.defaultdict(float)
+        self._inputs: dict[Case, list[Path]] = {}
         compiled = []
         for case, own in arms.items():
             if not deduplicate or case.reads_its_commit or any(arm.build is None for arm in own):
                 self.groups[case] = {arm: arm for arm in own}
             elif case.harness.get("compiled") and not case.is_baseline:
                 compiled.append(case)
-            elif case.harness:
+            elif not case.harness and self._reads_the_checkout(case):
+                self.groups[case] = {arm: arm for arm in own}
+            elif case.harness and not any(map(_brings_dependencies, own)):
                 first = self._group(case, {arm: arm.runtime for arm in own})
                 self.groups[case] = {arm: self._bare(first[arm]) for arm in own}
             else:
                 self._group_by_build(case)
         self._group_by_program(compiled)
+
+    def _watch(self, case: Case, arm: Arm) -> list[Path]:
+        if (paths := inputs.read_by(self._runner, case, arm)) is not None:
+            self._inputs[case] = paths
+        return paths or []
+
+    def _reads_the_checkout(self, case: Case) -> bool:
+        """It is watched only if that would decide whether two commits share a result."""
+        last = {_installed(arm): arm for arm in self._arms[case]}
+        sharing = [arm for arm in self._arms[case] if last[_installed(arm)] is not arm]
+        if not sharing:
+            return False
+        watched = last[_installed(sharing[-1])]
+        return inputs.reach_the_checkout(self._watch(case, watched), watched)
+
+    def inputs(self, case: Case) -> list[Path] | None:
+        """Returns what an ordinary case reads at the newest commit that has not ended it."""
+        running = [arm for arm in self._arms[case] if not self.ending(case, arm)]
+        if running and case not in self._inputs:
+            self._watch(case, running[-1])
+        return self._inputs.get(case)
 
     def _group(self, case: Case, keys: Mapping[Arm, Any]) -> dict[Arm, Arm]:
         first: dict[Any, Arm] = {}

@@ -1,14 +1,16 @@
 """Measures one batch of cases over a stretch of history."""
 
 import dataclasses
+import functools
 import itertools
 import math
 import statistics
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from pathlib import Path
 from typing import Any, NamedTuple
 
 from ..model.cases import Case
-from ..model.results import Record, Result
+from ..model.results import METHOD, Bridge, Fingerprint, Record, Result
 from ..stats import block_model
 from ..stats.design import HISTORY, PEAKS
 from ..stats.estimates import KNOWN_DF, PEAK_ERROR
@@ -33,7 +35,7 @@ class Anchor(NamedTuple):
 
 @dataclasses.dataclass
 class Plan:
-    """One case. `arms` are in the order of history, and include the control."""
+    """One case. `arms` are in the order of history, and include the control and neighbours."""
 
     case: Case
     arms: Sequence[Arm]
@@ -43,6 +45,10 @@ class Plan:
     stored: Mapping[Arm, Result] = dataclasses.field(default_factory=dict)
     anchor: Anchor | None = None
     anchor_is_lost: bool = False  # Then the control is the anchor of later runs.
+    suite: Fingerprint | None = None  # Without what the case will be seen to read.
+    # Stored commits that cannot be controls. They are measured again, to judge across the break.
+    neighbours: Sequence[Arm] = ()
+    nearest: Record | None = None  # Of the nearest stored result, whether or not it is measured.
 
     @property
     def all_arms(self) -> list[Arm]:
@@ -61,6 +67,8 @@ class Conditions:
     run: int
     deduplicate: bool
     least_blocks: int
+    # Gives a digest of the suite's data among the files that a case read. None: none is watched.
+    digest_of_data: Callable[[Sequence[Path]], str] | None = None
 
 
 class CaseRun:
@@ -120,13 +128,53 @@ class CaseRun:
         errors = dict.fromkeys(fit.errors, PEAK_ERROR)
         return dataclasses.replace(fit, errors=errors, df=KNOWN_DF)
 
+    @functools.cached_property
+    def _suite(self) -> Fingerprint | None:
+        """The plan's, with the files that an ordinary case is seen to read."""
+        suite, digest_of_data = self.plan.suite, self._conditions.digest_of_data
+        if not (suite and digest_of_data) or self._case.harness:
+            return suite
+        paths = self._experiment.inputs(self._case)
+        return suite if paths is None else dataclasses.replace(suite, opened=digest_of_data(paths))
+
+    def _has_our_suite(self, record: Record | None) -> bool:
+        return not (self._suite and record and record.suite) or self._suite.continues(record.suite)
+
+    def _has_another_count(self, arm: Arm) -> bool:
+        """Whether a count that repeats exactly is no longer the one stored for that commit."""
+        stored, group = self.plan.stored[arm], self._groups[arm]
+        now = [row[group] for row in self._rows() if group in row]
+        if self._case.is_noisy or not now:
+            return False
+        is_steady = all(x == now[0] for x in now) and len(set(stored.samples or ())) <= 1
+        return is_steady and now[0] != stored.value
+
+    def _still_valid(self) -> dict[Arm, Result]:
+        """Returns the stored results that the suite would still give, but for any drift."""
+        return {
+            arm: stored
+            for arm, stored in self.plan.stored.items()
+            if self._has_our_suite(stored.record) and not self._has_another_count(arm)
+        }
+
     def _is_the_controls(self) -> bool:
         """Whether every commit runs the control's program, so that its stored result serves."""
         (group, *others) = set(self._groups.values()) or [None]
         if not (group and self.plan.control) or others or self._case.harness.get("every_run"):
             return False
-        # That a case needs no build is known only once it has run without one.
-        return bool(group.build or self._rows())
+        record = self.plan.stored[self.plan.control].record
+        if not (record and record.method == METHOD and not record.quick):
+            return False
+        # That a case needs no build is known only once it has run without one. An ordinary count
+        # may rest on anything, and reading it again shows whether it does.
+        has_to_run = not group.build or not (self._case.harness or self._case.is_noisy)
+        if not self._rows() and (has_to_run or self._failed_when_watched()):
+            return False
+        return self.plan.control in self._still_valid()
+
+    def _failed_when_watched(self) -> bool:
+        is_watched = self._conditions.digest_of_data and not self._case.harness
+        return bool(is_watched and self._suite and self._suite.opened is None)
 
     def wanted(self, blocks: int) -> dict[Case, set[Arm]]:
         """The arms that need another block, when `blocks` have been taken."""
@@ -172,6 +220,8 @@ class CaseRun:
         rows = self._rows()
         if any(row != rows[0] for row in rows):
             return UNSTEADY_BLOCKS
+        if any(map(self._has_another_count, self.plan.stored)):
+            return 2
         return 2 if rows and len(set(map(repr, rows[0].values()))) > 1 else 1
 
     def _is_finished(self, fit: block_model.Fit[Arm], a: Arm, b: Arm) -> bool:
@@ -180,10 +230,10 @@ class CaseRun:
 
     def _by_group(self) -> dict[Arm, Result]:
         rows, groups, plan, run = self._rows(), self._groups, self.plan, self._conditions.run
-        found = {}
+        found, valid = {}, self._still_valid()
         if self._is_noisy():
             fit = self._fit()
-            controls = {groups[s]: x for s, x in plan.stored.items() if groups[s] in fit.levels}
+            controls = {groups[s]: x for s, x in valid.items() if groups[s] in fit.levels}
             paired = not self._conditions.runner.quick and any(arm.build for arm in plan.arms)
             anchor = self._anchor
             timed = anchor and (self._experiment.groups[self.measured][anchor.arm], anchor.result)
@@ -195,7 +245,7 @@ class CaseRun:
                 if all(isinstance(value, int | float) for value in values):
                     record = Record(run, joining.new_name())
                     found[group] = Result(statistics.median_low(values), values, record=record)
-        if plan.control and not self._ending(plan.control):
+        if plan.control and plan.control in valid and not self._ending(plan.control):
             # The control's group keeps the control's result, with what was read of it now.
             group, stored = groups[plan.control], plan.stored[plan.control]
             if group not in found:
@@ -220,9 +270,47 @@ class CaseRun:
             return joining.with_record(result, anchor=plan.control.commit, links=links)
         return result
 
+    def _edition(self) -> str:
+        """Returns that of the nearest stored result, unless the suite has changed since."""
+        valid = self._still_valid()
+        for stored in valid.values():
+            return stored.record.edition if stored.record else ""
+        nearest = self.plan.nearest
+        if not nearest:  # Stretches of history that never meet still agree on this name.
+            return f"{self._suite.code}{self._suite.data}" if self._suite else ""
+        is_the_same = self._has_our_suite(nearest) and not self.plan.stored
+        return nearest.edition if is_the_same else joining.new_name()
+
+    def _bridges(self, by_group: Mapping[Arm, Result]) -> Iterator[Bridge]:
+        """Yields what this run read at each stored commit that gave it no scale."""
+        plan = self.plan
+        arms = list(plan.neighbours)
+        if plan.control and plan.control not in self._still_valid():
+            arms.append(plan.control)
+        for arm in arms:
+            result = None if self._ending(arm) else by_group[self._groups[arm]]
+            if result and result.record:
+                yield Bridge(arm.commit, result.value, result.record.group, result.record.error)
+
+    def _provenance(self, result: Result, edition: str, bridges: Sequence[Bridge]) -> Result:
+        """Records which suite gave the result, and what it can be compared with."""
+        if not (record := result.record):
+            return result
+        was_compared = record.freedom or record.control or bridges or not record.is_paired
+        result = joining.with_record(
+            result,
+            quick=self._conditions.runner.quick,
+            suite=self._suite,
+            edition="" if record.is_paired else edition,
+            bridges=tuple(bridges) or record.bridges,
+        )
+        return dataclasses.replace(result, is_cut_off=bool(self.plan.control and not was_compared))
+
     def results(self) -> dict[Arm, Result]:
         groups, by_group, found = self._groups, self._by_group(), {}
-        for arm in (arm for arm in self.plan.arms if arm is not self.plan.control):
+        edition, bridges, valid = self._edition(), [*self._bridges(by_group)], self._still_valid()
+        only_compared = self.plan.control, *self.plan.neighbours
+        for arm in (arm for arm in self.plan.arms if arm not in only_compared):
             job = self._experiment.twin(self.measured), groups[arm]
             if ending := self._ending(arm):
                 skipped = ending.status == "skipped"
@@ -236,8 +324,9 @@ class CaseRun:
                 )
                 if made := self._experiment.calls_made.get(job, 0):  # Else a control's count stays.
                     result = joining.with_record(result, calls=made)
-                if arm in self.plan.stored:
-                    result = joining.appended(self.plan.stored[arm], result)
+                if arm in valid:
+                    result = joining.appended(valid[arm], result)
+                result = self._provenance(result, edition, bridges)
             calls, output = (
                 self._experiment.calls.get(job, result.calls),
                 self._experiment.output.get(job, ""),

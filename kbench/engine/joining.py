@@ -107,8 +107,6 @@ def appended(old: Result, new: Result) -> Result:
     """For `--append-samples`. The new result is on the old one's scale."""
     if not (old.samples and new.samples and old.record and new.record):
         return new
-    if old.record.method != new.record.method:
-        return new
     samples = old.samples + new.samples
     weight = len(old.samples) / len(samples)
     record = dataclasses.replace(

@@ -36,6 +36,8 @@ class Benchmark:
     shared_axes: ClassVar[tuple[str, ...]] = ()
     # Measure in every run, even if the benchmark runs no code that a commit changed.
     every_run: ClassVar[bool] = False
+    # It measures the machine and not the project, so its steps are never listed as regressions.
+    is_limit: ClassVar[bool] = False
     # On an accelerator, classes share a process. Set this if `setup` needs JAX not yet started.
     own_process: ClassVar[bool] = False
 
@@ -49,7 +51,7 @@ class Benchmark:
     # Members that cannot change a measurement, and so are left out of the code's fingerprint.
     unversioned = frozenset(
         {"params", "param_names", "workloads", "title", "repeat", "rounds", "timeout"}
-        | {"shared_axes", "every_run", "own_process", "lowered_program", "choices"}
+        | {"shared_axes", "every_run", "is_limit", "own_process", "lowered_program", "choices"}
     )
 
     devices: list[jax.Device]
@@ -116,9 +118,10 @@ class Benchmark:
         if cls.__module__.startswith(f"{__package__}."):
             return
         cls.setup = _as_asv_setup(inspect.unwrap(cls.setup))  # type: ignore[method-assign]
+        confirmed = versioning.confirmed(cls, benchmark_name(cls), cls.unversioned.__contains__)
         for name, method in inspect.getmembers(cls, inspect.isfunction):
             if SERIES.match(name):
-                setattr(cls, name, _as_asv_series(cls, name, inspect.unwrap(method)))
+                setattr(cls, name, _as_asv_series(cls, name, inspect.unwrap(method), confirmed))
 
 
 def benchmark_name(cls: type[Benchmark]) -> str:
@@ -161,7 +164,9 @@ def _as_asv_setup(setup: Callable[..., None]) -> Any:
     return wrapper
 
 
-def _as_asv_series(cls: type[Benchmark], name: str, method: Callable[..., Any]) -> Any:
+def _as_asv_series(
+    cls: type[Benchmark], name: str, method: Callable[..., Any], confirmed: str
+) -> Any:
     # asv's site shows only a benchmark's source, so the class's docstring is added to that.
     about = inspect.cleandoc(cls.__doc__ or "")
     label = name.partition("_")[2].replace("_", " ")
@@ -174,6 +179,9 @@ def _as_asv_series(cls: type[Benchmark], name: str, method: Callable[..., Any]) 
             "every_run": cls.every_run,
             "own_process": cls.own_process,
             "compiled": cls.lowered_program is not Benchmark.lowered_program,
+            "is_limit": cls.is_limit,
+            "confirmed": confirmed,
+            "unversioned": sorted(cls.unversioned),
         },
         pretty_name=f"{cls.title or cls.__name__}: {getattr(method, 'label', label)}",
         pretty_source=f'"""{about}"""\n\n{_source(method)}',

@@ -55,7 +55,7 @@ class Xla(Benchmark):
     """Plain JAX at its fastest. None of the project runs, so a step here is the machine's."""
 
     title = "machine limit"
-    every_run = True
+    every_run = is_limit = True
     together = (
         "time_read_to_completion",
         "time_update_to_completion",
@@ -131,7 +131,7 @@ class Blas(Benchmark):
     """NumPy's BLAS, which can beat XLA on a CPU. Its idle threads spin, so it runs apart."""
 
     title = "machine limit"
-    every_run = True
+    every_run = is_limit = True
     repeat = (3, 10, 0.05)
 
     def device_count(self) -> int:  # type: ignore[override]

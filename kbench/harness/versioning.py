@@ -133,6 +133,13 @@ def entries(package: str) -> dict[str, Any]:
     return found
 
 
+def confirmed(cls: type, name: str, ignore: Callable[[str], bool]) -> str:
+    """Returns the fingerprint that versions.toml has for the class, if its code is still that."""
+    entry = entries(cls.__module__.partition(".")[0]).get(name)
+    stated = entry.get("code", "") if isinstance(entry, dict) else ""
+    return stated if stated and stated == fingerprint(cls, ignore) else ""
+
+
 def version(cls: type, name: str, ignore: Callable[[str], bool], series: str = "") -> str:
     """The version that versions.toml states for `name`, or else the fingerprint of `cls`.
 

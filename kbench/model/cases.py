@@ -26,7 +26,9 @@ def is_noisy(benchmark: Mapping[str, Any]) -> bool:
 
 def is_quotient(benchmark: Mapping[str, Any]) -> bool:
     """A released list of benchmarks may lack the attribute, and then the name says so."""
-    return "quotient" in benchmark or benchmark["name"].endswith(".track_ratio_to_baseline")
+    is_a_kernels = "implementation_platforms" in benchmark
+    is_so_named = is_a_kernels and benchmark["name"].endswith(".track_ratio_to_baseline")
+    return "quotient" in benchmark or is_so_named
 
 
 def is_baseline(benchmark: Mapping[str, Any], implementation: str | None) -> bool:

@@ -1,6 +1,7 @@
 """A stored result, and the record of how it was measured."""
 
 import dataclasses
+import enum
 import functools
 import math
 import typing
@@ -13,6 +14,39 @@ METHOD = 3
 UNPAIRED = "unpaired"
 # The cause of every failure at a commit that does not build begins with this.
 NO_BUILD = "does not build"
+
+
+@dataclasses.dataclass(frozen=True)
+class Fingerprint:
+    """Digests of what a case used of the suite. An empty one stands for nothing of its kind."""
+
+    code: str
+    data: str = ""  # The files that the code names, and the values behind a pytest id.
+    opened: str | None = None  # The files that it was seen to read. None: it was not watched.
+    # Its entry's `code` in versions.toml, if that is up to date.
+    confirmed: str = ""
+
+    def continues(self, earlier: "Fingerprint") -> bool:
+        """Whether the case would give today what it gave with the earlier suite."""
+        # Only `kbench versions --keep` changes a confirmation and leaves the version alone.
+        was_kept = all((self.confirmed, earlier.confirmed)) and self.confirmed != earlier.confirmed
+        opened = {self.opened, earlier.opened} - {None}
+        has_same_data = self.data == earlier.data and len(opened) <= 1
+        return has_same_data and (self.code == earlier.code or was_kept)
+
+
+# Stands for a suite that is known only to differ from today's.
+ANOTHER_SUITE = Fingerprint("another")
+
+
+@dataclasses.dataclass(frozen=True)
+class Bridge:
+    """A neighbouring commit across a break, as measured again on this side of it."""
+
+    commit: str
+    value: float
+    group: str
+    error: float = 0.0
 
 
 @dataclasses.dataclass(frozen=True)
@@ -41,20 +75,36 @@ class Record:
     transient: float = 0.0
     # The timed calls that one process made, or 0 if unknown. No rarer cost can have been seen.
     calls: int = 0
+    quick: bool = False
+    suite: Fingerprint | None = None
+    # Results that no control scales are compared only within an edition of the suite.
+    edition: str = ""
+    bridges: tuple[Bridge, ...] = ()
 
     @classmethod
     def of(cls, stats: Mapping[str, Any] | None) -> "Record | None":
         """None for a result from before there were records."""
         stored = (stats or {}).get("record")
-        return cls(**stored) if stored else None
+        if not stored:
+            return None
+        suite = Fingerprint(**stored["suite"]) if "suite" in stored else None
+        bridges = tuple(Bridge(**bridge) for bridge in stored.get("bridges", ()))
+        return cls(**stored | {"suite": suite, "bridges": bridges})
 
     def stored(self) -> dict[str, Any]:
-        kept = {x.name: getattr(self, x.name) for x in dataclasses.fields(self)}
-        return {k: float(f"{x:.5g}") if isinstance(x, float) else x for k, x in kept.items()}
+        fields = dataclasses.asdict(self)
+        for name in ("quick", "suite", "edition", "bridges"):  # Most results need no room for them.
+            if not fields[name]:
+                del fields[name]
+        return {k: float(f"{x:.5g}") if isinstance(x, float) else x for k, x in fields.items()}
 
     @property
     def is_sound(self) -> bool:
-        return all(isinstance(getattr(self, name), kind) for name, kind in _kinds().items())
+        return all(map(_has_its_types, filter(None, [self, self.suite, *self.bridges])))
+
+    def across(self, bridge: Bridge) -> "Record":
+        """Returns the record of a bridge's value, which this result's run measured."""
+        return dataclasses.replace(self, group=bridge.group, error=bridge.error, bridges=())
 
     @property
     def is_paired(self) -> bool:
@@ -62,8 +112,15 @@ class Record:
 
 
 @functools.cache
-def _kinds() -> dict[str, Any]:
-    return typing.get_type_hints(Record)
+def _types(cls: type) -> dict[str, Any]:
+    hints = typing.get_type_hints(cls)
+    wider = {float: int | float, tuple[Bridge, ...]: tuple}  # A count is a whole number.
+    return {name: wider.get(hint, hint) for name, hint in hints.items()}
+
+
+def _has_its_types(value: Any) -> bool:
+    cls: type = type(value)
+    return all(isinstance(getattr(value, name), kind) for name, kind in _types(cls).items())
 
 
 @dataclasses.dataclass(frozen=True)
@@ -86,6 +143,7 @@ class Result:
     output: str = ""
     profile: bytes | None = None
     causes: list[Cause] | None = None  # Of the step up to it. None: they were not sought.
+    is_cut_off: bool = False  # Its control did not run, so it is compared with no other commit.
 
     @property
     def is_skipped(self) -> bool:
@@ -94,4 +152,29 @@ class Result:
 
 def origin(record: Record | None) -> str:
     """The scale that a result is on. Unpaired results of two methods are on two scales."""
-    return f"{record.origin} {record.method}" if record and record.origin else ""
+    if not record:
+        return ""
+    return f"{record.origin} {record.method} {record.edition}" if record.origin else record.edition
+
+
+class Strength(enum.IntEnum):
+    """A result never replaces a stronger one."""
+
+    NO_VALUE = 0
+    QUICK = 1
+    UNJOINED = 2  # It is unpaired, of an earlier method, or cut off from its control.
+    FULL = 3
+
+
+def strength(result: Result) -> Strength:
+    record = result.record
+    if result.value is None or result.is_skipped:
+        return Strength.NO_VALUE
+    if not record:
+        return Strength.UNJOINED
+    is_unpaired = record.origin == UNPAIRED
+    if record.quick or (is_unpaired and len(result.samples or ()) == 1):
+        return Strength.QUICK
+    if is_unpaired or record.method != METHOD or result.is_cut_off:
+        return Strength.UNJOINED
+    return Strength.FULL

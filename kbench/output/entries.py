@@ -5,17 +5,28 @@ import statistics
 from collections.abc import Sequence
 from typing import NamedTuple
 
+from ..analysis import doubts
 from ..analysis.causes import inquiry
+from ..analysis.doubts import Doubt
 from ..analysis.entries import Entry, Part
 from ..analysis.regressions import Outage, Verdict
 from ..analysis.series import Commit
 from ..analysis.steps import Step
 from ..model.cases import RUN_TIME
+from ..model.verdicts import Status
 from ..units import counted
 from . import changes
 
 MOST_NAMED = 3
 STATES = {"failed": "failing", "lost": "lost"}
+STYLES = {Status.SLOWER: "bad", Status.NOT_JUDGED: "unjudged", Status.CLEAR: "good"}
+DOUBTS = {
+    doubts.UNFINISHED: "its run was cut short",
+    doubts.MISSING: "it has no result for {cases} that an earlier commit has",
+    doubts.BREAK: "it lies across a break in {cases}",
+    doubts.UNPAIRED: "too few unpaired results lie around it in {cases}",
+    doubts.UNSURE: "a large slowdown is not ruled out in {cases}",
+}
 
 
 class Lead(NamedTuple):
@@ -87,9 +98,44 @@ def headline(verdict: Verdict) -> str:
         sentences.insert(0, f"{counted(len(slowdowns), 'slowdown')}: {', '.join(named)}")
     if sentences:
         return " ".join(f"{sentence}." for sentence in sentences)
-    if any(len(each.points) > 1 for each in verdict.series):
+    if verdict.is_judged:
         return "Nothing is slower, failing or lost."
-    return "Nothing is failing, and there is no other commit to compare with."
+    first, *others = unjudged(verdict) or ["there is no other commit to compare with"]
+    return f"Not judged: {first}{f', and {len(others)} more' if others else ''}."
+
+
+def why_unjudged(found: Doubt) -> str:
+    return DOUBTS[found.kind].format(cases=counted(len(found.series), "case"))
+
+
+def judging(found: Doubt) -> str:
+    """Returns the command that measures what the commit lacks, beside the commit before."""
+    is_incomplete = found.kind in (doubts.UNFINISHED, doubts.MISSING)
+    return f"asv run {'--skip-existing ' if is_incomplete else ''}{found.commit.short}^!"
+
+
+def unreadable(verdict: Verdict) -> list[str]:
+    """Returns a clause on each commit whose results are not there to be judged."""
+    clauses = [f"{name} is damaged" for name in verdict.damaged]
+    if verdict.unmeasured:
+        clauses.append(f"{verdict.unmeasured.short} has no results")
+    return clauses
+
+
+def unjudged(verdict: Verdict) -> list[str]:
+    """Returns a clause on each reason for which the verdict is not clear."""
+    return unreadable(verdict) + [f"at {x.commit.short}, {why_unjudged(x)}" for x in verdict.doubts]
+
+
+def coverage(verdict: Verdict) -> str:
+    compared = len({series.case.name for series in verdict.compared})
+    newest = max(filter(None, map(verdict.newest, verdict.environments)), default=None)
+    where = f" at {newest.short}" if newest else ""
+    text = f"Compared {compared:,} of the suite's {counted(len(verdict.suite), 'case')}{where}."
+    if never := verdict.never_run:
+        named = ", ".join(never[:MOST_NAMED]) + (", …" if never[MOST_NAMED:] else "")
+        text += f" Never run: {counted(len(never), 'benchmark')} ({named})."
+    return text
 
 
 def _percent(fraction: float) -> str:
@@ -109,3 +155,10 @@ def sensitivity(every: Sequence[float]) -> str:
         parts.append(f"the program is unchanged in {cases}")
     unknown = "How small a slowdown would have been seen is unknown: no times were paired."
     return f"At the newest commit, {'; '.join(parts)}." if parts else unknown
+
+
+def evidence(verdict: Verdict) -> str:
+    """Returns what the verdict rests on."""
+    if not any(series.is_timed for series in verdict.compared):
+        return coverage(verdict)
+    return f"{coverage(verdict)} {sensitivity(verdict.visible_changes())}"

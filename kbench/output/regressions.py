@@ -4,6 +4,7 @@ import json
 from collections.abc import Iterator, Sequence
 from typing import Any
 
+from ..analysis.doubts import Doubt
 from ..analysis.entries import Entry
 from ..analysis.regressions import Verdict
 from ..analysis.series import DEFAULT
@@ -40,6 +41,16 @@ def _slowdown(entry: Entry) -> Iterator[str]:
     yield from (f"  To accept it: {entries.accepting(entry.commit)}", "")
 
 
+def _doubt(doubt: Doubt) -> Iterator[str]:
+    yield f"Not judged: {doubt.commit.short} {doubt.commit.subject}"
+    yield f"  On {doubt.environment.name}, {entries.why_unjudged(doubt)}."
+    yield from _some([series.case.name for series in doubt.series], entries.MOST_NAMED)
+    yield f"  To judge it: {entries.judging(doubt)}"
+    if doubt.series:
+        yield f"  To accept it: {entries.accepting(doubt.commit)}"
+    yield ""
+
+
 def _lines(verdict: Verdict) -> Iterator[str]:
     for commit, environments in verdict.broken.items():
         where = ", ".join(each.name for each in environments)
@@ -53,13 +64,31 @@ def _lines(verdict: Verdict) -> Iterator[str]:
         yield from (f"  To accept it: {entries.accepting(outage.commit)}", "")
     for entry in verdict.slowdowns:
         yield from _slowdown(entry)
+    yield from (f"Not judged: {clause}." for clause in entries.unreadable(verdict))
+    for doubt in verdict.doubts[: entries.MOST_NAMED]:
+        yield from _doubt(doubt)
+    if older := verdict.doubts[entries.MOST_NAMED :]:
+        yield from (f"--json lists {len(older)} more that are not judged.", "")
     yield entries.headline(verdict)
-    yield entries.sensitivity(verdict.visible_changes())
+    yield entries.evidence(verdict)
 
 
 def lines(verdict: Verdict) -> Iterator[str]:
     for line in _lines(verdict):
         yield " " * (len(line) - len(line.lstrip())) + one_line(line)
+
+
+def _not_judged(verdict: Verdict) -> Iterator[dict[str, Any]]:
+    yield from ({"reason": "damaged", "file": name} for name in verdict.damaged)
+    if verdict.unmeasured:
+        yield {"reason": "unmeasured", "at": verdict.unmeasured.hash}
+    for doubt in verdict.doubts:
+        yield {
+            "reason": doubt.kind,
+            "at": doubt.commit.hash,
+            "environment": doubt.environment.name,
+            "cases": [series.case.name for series in doubt.series],
+        }
 
 
 def as_json(verdict: Verdict) -> str:
@@ -82,4 +111,13 @@ def as_json(verdict: Verdict) -> str:
             )
     for commit, environments in verdict.broken.items():
         found["unbuilt"] += [{"at": commit.hash, "environment": x.name} for x in environments]
-    return json.dumps({"version": JSON_VERSION, **found}, indent=1) + "\n"
+    document = {
+        "version": JSON_VERSION,
+        "verdict": verdict.status.name.lower().replace("_", " "),
+        **found,
+        "not_judged": list(_not_judged(verdict)),
+        "compared": len({series.case.name for series in verdict.compared}),
+        "cases": len(verdict.suite),
+        "never_run": verdict.never_run,
+    }
+    return json.dumps(document, indent=1) + "\n"

@@ -9,9 +9,10 @@ from ..analysis.steps import Step
 from ..model.cases import cause_in
 from ..system import privacy
 from ..units import one_line
-from . import changes
+from . import changes, entries
 
 MOST_LINES, MOST_FAILURES, CASES_OF_A_COMMIT, CAUSES_OF_A_COMMIT = 30, 8, 4, 2
+MOST_DOUBTS = 3
 
 
 def _at_most(lines: list[str], room: int) -> list[str]:
@@ -61,9 +62,10 @@ def lines(
     series = list(verdict.series)
     steps = (step for step in verdict.steps if step.commit.hash in commits)
     changed = _changed(step for step in steps if step.series.is_the_projects)
-    breaks = sum(any(commit.hash in commits for commit in each.breaks()) for each in series)
-    tail = [f"{breaks} series have a break here, and are not compared across it."] if breaks else []
-    tail += [*failed, *directions]
-    several = any(len(each.points) > 1 for each in series)
-    nothing = "No change was found." if several else "There is no other commit to compare with."
+    doubts = [doubt for doubt in verdict.doubts if doubt.commit.hash in commits]
+    unjudged = [f"Not judged: at {x.commit.short}, {entries.why_unjudged(x)}." for x in doubts]
+    tail = [*_at_most(unjudged, MOST_DOUBTS), *failed, *directions]
+    nothing = "No change was found."
+    if not any(len(each.readings) > 1 for each in series):
+        nothing = "There is no other commit to compare with."
     return [*_at_most(changed or [nothing], MOST_LINES - 1 - len(tail)), *tail]

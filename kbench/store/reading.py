@@ -31,6 +31,8 @@ FILTER_NAMES = {
     "KBENCH_SHARE": "share of host",
     "KBENCH_TUNING": "tuning",
 }
+# Among a file's durations while a run has yet to finish its commit.
+UNFINISHED = "<unfinished>"
 LONGEST_FOLDER_NAME = 255
 LATEST_DATE = 253_402_214_400_000  # The last day that Python's datetime can hold, in milliseconds.
 # What a file of the wrong form makes asv's reader, or the checks here, raise.
@@ -57,6 +59,7 @@ class StoredCase:
     value: float | None
     stats: dict[str, Any]
     status: str = ""  # Of one with no value: failed, lost or unbuilt.
+    varies: bool = False  # Its samples are not all equal.
 
     @property
     def cause(self) -> str:
@@ -71,6 +74,14 @@ class StoredCase:
     def record(self) -> Record | None:
         return Record.of(self.stats)
 
+    def bridges(self) -> Iterator[tuple[str, "StoredCase"]]:
+        """Yields each commit across a break that this result's run measured, and what it read."""
+        if not self.record:
+            return
+        for bridge in self.record.bridges:
+            stats = {"record": self.record.across(bridge).stored()}
+            yield bridge.commit, StoredCase(self.benchmark, self.params, bridge.value, stats)
+
 
 @dataclasses.dataclass
 class Stored:
@@ -80,6 +91,8 @@ class Stored:
     results: list[Results] = dataclasses.field(default_factory=list)
     machine_files: list[str] = dataclasses.field(default_factory=list)
     problems: list[str] = dataclasses.field(default_factory=list)
+    # By a glob for each damaged result file, the start of its commit's hash.
+    damaged: dict[str, str] = dataclasses.field(default_factory=dict)
     # By a glob for each file, the variables whose values it holds and should not.
     withheld: dict[str, list[str]] = dataclasses.field(default_factory=dict)
 
@@ -92,10 +105,11 @@ class Stored:
         for name in sorted(results.get_result_keys(self.benchmarks)):
             stored, current = results.get_result_params(name), self.benchmarks[name]["params"]
             known = set(itertools.product(*current))
-            for params, value, stats in zip(
+            for params, value, stats, samples in zip(
                 itertools.product(*stored),
                 results.get_result_value(name, stored),
                 results.get_result_stats(name, stored),
+                results.get_result_samples(name, stored),
                 strict=True,
             ):
                 if params not in known:
@@ -108,7 +122,8 @@ class Stored:
                         name, params, None, stats or {}, "unbuilt" if unbuilt else "failed"
                     )
                 elif not math.isnan(value):
-                    yield StoredCase(name, params, value, stats or {})
+                    varies = len(set(samples or ())) > 1
+                    yield StoredCase(name, params, value, stats or {}, varies=varies)
                 elif cause:
                     yield StoredCase(name, params, None, stats, "lost")
 
@@ -144,6 +159,10 @@ def _check_benchmark(results: Results, name: str) -> None:
         for value in row:
             finite = value is None or (_is_number(value) and not math.isinf(value))
             _require(finite, f"a result of {name} is not a finite number")
+    samples = results._samples[name]
+    _require(samples is None or len(samples) == count, f"{name} needs {count} lists of samples")
+    for own in filter(None, samples or ()):
+        _require(all(map(_is_number, own)), f"a sample of {name} is not a number")
     stats = results._stats[name]
     _require(stats is None or len(stats) == count, f"{name} needs {count} statistics")
     for key, value in (item for each in stats or () for item in each.items()):
@@ -178,14 +197,30 @@ def _name_filters(results: Results) -> None:
         results.params[re.sub(r"[<>&]", "_", key)] = text
 
 
-def _read_results(path: Path) -> Results:
+def checked(path: Path) -> Results:
+    """Returns a file's results. It raises one of MALFORMED if they cannot be trusted."""
     results = Results.load(str(path))
     _require(re.fullmatch(r"[0-9a-f]{40,64}", results.commit_hash), "it names no commit")
     _require(_is_number(results.date) and 0 <= results.date <= LATEST_DATE, "it has no valid date")
     for name in results.get_all_result_keys():
         _check_benchmark(results, name)
-    _name_filters(results)
     return results
+
+
+def problem(path: Path, error: Exception) -> str:
+    return f"Left out {withholding.file_pattern(path)}: {_cause(error)}"
+
+
+def finished_commits(folder: str) -> set[str]:
+    """Returns the commits that have results, and no run that was cut short."""
+    measured, unfinished = set(), set()
+    for path in Path(folder).glob("*/*-*.json"):
+        with contextlib.suppress(*MALFORMED):
+            results = Results.load(str(path))
+            measured.add(results.commit_hash)
+            if UNFINISHED in results.duration:
+                unfinished.add(results.commit_hash)
+    return measured - unfinished
 
 
 def _read_benchmarks(conf: Config) -> dict[str, Benchmark]:
@@ -223,13 +258,16 @@ def load(conf: Config, commits: Collection[str] | None = None) -> Stored:
                 _require(isinstance(util.load_json(str(path))["machine"], str), "it has no name")
                 stored.machine_files.append(str(path))
             elif path.name != "benchmarks.json":
-                results = _read_results(path)
+                results = checked(path)
+                _name_filters(results)
                 if commits is None or results.commit_hash in commits:
                     stored.results.append(results)
                 if withheld := getattr(results, "withheld", None):
                     stored.withheld[withholding.file_pattern(path, withheld)] = list(withheld)
         except MALFORMED as error:
-            stored.problems.append(f"Left out {withholding.file_pattern(path)}: {_cause(error)}")
+            stored.problems.append(problem(path, error))
+            if path.name != "machine.json":
+                stored.damaged[withholding.file_pattern(path)] = path.name.partition("-")[0]
     return stored
 
 

@@ -6,6 +6,7 @@ So is `stats_cause`, which says why a case failed or, beside a NaN, why it is lo
 """
 
 import base64
+import itertools
 import json
 import math
 import re
@@ -15,23 +16,27 @@ from pathlib import Path
 from typing import Any
 
 from asv import util
-from asv.results import Results, get_filename
+from asv.results import Results
 from asv.runner import _combine_profile_data
 from asv_runner.statistics import compute_stats
 
 from ..model.cases import Case, cause_in
-from ..model.results import Record, Result
+from ..model.results import Record, Result, Strength, strength
 from ..stats.design import t_quantile
 from ..system import privacy, safeguards, settings
 from . import reading
+from .reading import UNFINISHED
 
 STATISTICS = (
     *("ci_99_a", "ci_99_b", "q_25", "q_75", "number", "repeat"),
     *("record", "cause", "step_causes"),
 )
 COLUMNS = ("result", "params", "version", "started_at", "duration", "samples", "profile")
-# Among a file's durations while a run has yet to finish its commit.
-UNFINISHED = "<unfinished>"
+# The attributes of asv's `Results` that hold what was measured.
+CONTENTS = (
+    *("_results", "_samples", "_stats", "_benchmark_params", "_benchmark_version"),
+    *("_profiles", "_started_at", "_duration"),
+)
 LONGEST_CAUSE = 200
 
 
@@ -93,40 +98,88 @@ class ResultFile:
         params = {**machine, "python": env.python, **env.requirements}
         labels = settings.without_secret_values(env.env_vars)
         self.results = Results(params, env.requirements, commit, None, env.python, env.name, labels)
-        self.exists = Path(
-            folder, get_filename(machine["machine"], commit or "", env.name)
-        ).exists()
-        if self.exists:
-            self.results.load_data(folder)
+        self.exists, self.problem = False, ""
+        self._damaged: Path | None = None
+        self._misnamed: Path | None = None
         # Every family saves the file of every commit, so only what it changed is laid out anew.
         self._rows: dict[str, list[Any]] = {}
+        if commit:
+            self._open(Path(folder, self.results._filename))
 
-    def _columns(self, case: Case) -> list[list[Any]]:
-        """The benchmark's values, samples and statistics, for today's parameters."""
-        name, params, results = case.benchmark, case.about["params"], self.results
-        if name not in results.get_all_result_keys() or results.benchmark_version.get(name) not in (
-            None,
-            case.about["version"],
-        ):
-            return [[empty] * math.prod(map(len, params)) for empty in (math.nan, None, None)]
-        getters = results.get_result_samples, results.get_result_stats
-        return [reading.values(results, name, params), *(get(name, params) for get in getters)]
+    def _open(self, path: Path) -> None:
+        """An earlier release may have put into the file's name a value that is now withheld."""
+        others = path.parent.glob(f"{self.results.commit_hash[:8]}-*.json")
+        for candidate in [path] if path.exists() else sorted(others):
+            try:
+                stored = reading.checked(candidate)
+            except reading.MALFORMED as error:
+                if candidate == path:
+                    self._damaged, self.problem = path, reading.problem(path, error)
+                continue
+            if candidate == path or stored.env_name == self.results.env_name:
+                vars(self.results).update({name: getattr(stored, name) for name in CONTENTS})
+                self.exists, self._misnamed = True, None if candidate == path else candidate
+                return
+
+    def _has_version_of(self, case: Case) -> bool:
+        version = self.results.benchmark_version.get(case.benchmark)
+        return case.benchmark in self.results._results and version in (None, case.about["version"])
+
+    def _columns(self, name: str, params: list[list[str]]) -> list[list[Any]]:
+        """Returns a stored benchmark's values, samples and statistics, for those parameters."""
+        getters = self.results.get_result_samples, self.results.get_result_stats
+        return [reading.values(self.results, name, params), *(get(name, params) for get in getters)]
+
+    def _stored(self, name: str, params: list[list[str]]) -> list[Result]:
+        return [
+            Result(value, samples, (stats or {}).get("number", 1), Record.of(stats))
+            for value, samples, stats in zip(*self._columns(name, params), strict=True)
+        ]
 
     def get(self, case: Case) -> Result | None:
         """None if it was skipped, or never run."""
-        value, samples, stats = (column[case.index] for column in self._columns(case))
-        result = Result(value, samples, (stats or {}).get("number", 1), Record.of(stats))
+        if not self._has_version_of(case):
+            return None
+        (result,) = self._stored(case.benchmark, [[value] for value in case.params.values()])
         return None if result.is_skipped else result
 
+    def of_another_version(self, case: Case) -> Result | None:
+        """Returns the strongest result that today's version of the benchmark would replace."""
+        name = case.benchmark
+        if name not in self.results._results or self._has_version_of(case):
+            return None
+        best = max(self._stored(name, self.results.get_result_params(name)), key=strength)
+        return best if strength(best) else None
+
+    def has_better_than(self, case: Case, result: Result) -> bool:
+        stored = self.get(case) or self.of_another_version(case)
+        return stored is not None and strength(stored) > strength(result)
+
+    def _axes(self, case: Case) -> list[list[str]]:
+        """Returns today's parameters, and then any others that the file has results for."""
+        today = case.about["params"]
+        stored = (
+            self.results.get_result_params(case.benchmark) if self._has_version_of(case) else []
+        )
+        if len(stored) != len(today):
+            return today
+        return [list(dict.fromkeys([*new, *old])) for new, old in zip(today, stored, strict=True)]
+
     def put(self, case: Case, result: Result, started_at: int, seconds: float) -> None:
-        name, results, columns = case.benchmark, self.results, self._columns(case)
+        name, results, axes = case.benchmark, self.results, self._axes(case)
+        cases = list(itertools.product(*axes))
+        if self._has_version_of(case):
+            columns = self._columns(name, axes)
+        else:
+            columns = [[empty] * len(cases) for empty in (math.nan, None, None)]
         self._rows.pop(name, None)
         samples = util.truncate_float_list(result.samples, 7) if case.is_noisy else result.samples
+        index = cases.index(tuple(case.params.values()))
         for column, new in zip(columns, (result.value, samples, _statistics(result)), strict=True):
-            column[case.index] = new
+            column[index] = new
         results._results[name] = columns[0]
         results._samples[name], results._stats[name] = (x if any(x) else None for x in columns[1:])
-        results._benchmark_params[name] = case.about["params"]
+        results._benchmark_params[name] = axes
         results.benchmark_version[name] = case.about["version"]
         if results.started_at.get(name) != started_at:
             results.started_at[name], results.duration[name] = started_at, 0.0
@@ -145,6 +198,12 @@ class ResultFile:
     def is_unfinished(self) -> bool:
         return UNFINISHED in self.results.duration
 
+    @property
+    def is_all_quick(self) -> bool:
+        names = self.results._results
+        every = (self._stored(name, self.results.get_result_params(name)) for name in names)
+        return all(strength(x) <= Strength.QUICK for x in itertools.chain.from_iterable(every))
+
     def save(self, date: int, finished: bool) -> None:
         self.results._date = date
         self.results.duration[UNFINISHED] = 0
@@ -152,4 +211,9 @@ class ResultFile:
             del self.results.duration[UNFINISHED]
         names = self.results._results.keys()
         self._rows |= {name: _row(self.results, name) for name in names - self._rows.keys()}
+        if self._damaged:  # Some of it may yet be read by hand.
+            self._damaged.replace(self._damaged.with_suffix(".damaged"))
         _write(self.results, self._folder, {name: self._rows[name] for name in names})
+        if self._misnamed:
+            self._misnamed.unlink()
+        self._damaged = self._misnamed = None

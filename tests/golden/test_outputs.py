@@ -32,6 +32,9 @@ def assert_golden(name, text):
 def store(tmp_path_factory):
     """On one machine results without records, and on another paired ones."""
     store = Store(tmp_path_factory.mktemp("golden"), [f"Commit {i}" for i in range(8)])
+    names = TIME, BYTES, LIMIT, PAIRED, "dispatch.DevicePut.time_to_completion"
+    store.benchmarks = {name: store.benchmarks[name] for name in names}
+    store.save_benchmarks()
     for i in (0, 1, 2, 3, 5, 6, 7):
         times = {(TIME, *NATIVE): 0.001 if i < 4 else 0.002, (TIME, *BASELINE): 0.004}
         others = {(TIME, *XLA): 0.003 if i < 7 else None, (BYTES, *NATIVE): 4096 + 64 * (i > 1)}

@@ -1,4 +1,4 @@
-"""`asv run`, which `asv continuous` calls too. It measures all commits of a case together."""
+"""`asv run`. It measures all commits of a case together."""
 
 import collections
 import os
@@ -101,6 +101,8 @@ def run(conf: Any, **flags: Any) -> int | None:
                 log.info(Run.format_durations(spent["", each.builder.env.name], options.durations))
         for each in measurements:
             each.builder.prune()
+    for each in measurements:
+        each.say_what_was_kept()
     if not any(each.wanted for each in measurements):
         notify(f"This machine's {environment.device().platform} can run none of these cases")
     elif not has_results:

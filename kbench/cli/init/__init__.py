@@ -87,7 +87,6 @@ def _configuration(project: str, jax: str, adapted: Mapping[str, list[str]]) -> 
             r"[\w.]*\.peakmem_": 0.05,
             times: 0.1,
         },
-        "regressions_first_commits": {r"limits\.": None},
         "benchmark_dir": str(suite),
         **({KEY: adapted} if adapted else {}),
         **{f"{name}_dir": f".asv/{name}" for name in ("env", "results", "html")},

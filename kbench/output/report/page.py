@@ -21,6 +21,7 @@ from . import data, lines, spreadsheet, tables
 PAGE, CSV = "report.html", "results.csv"
 # Where the repository has no forge, a commit's link opens its comparison with the one before.
 COMMIT_VIEW = f"{PAGE}#view=compare&b="
+MOST_DOUBTS = 20  # The commits that are listed as not judged, and the cases of each.
 HERE = Path(__file__).parent
 SCRIPTS = "figures", "elements", "results", "plots", "search", "workload", "compare", "report"
 
@@ -45,6 +46,7 @@ def _templates() -> jinja2.Environment:
         "tables": tables,
         "entries": entries,
         "label": _label,
+        "MOST_DOUBTS": MOST_DOUBTS,
     }
     templates.policies["json.dumps_kwargs"] = {"separators": (",", ":")}
     return templates

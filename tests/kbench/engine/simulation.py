@@ -47,6 +47,9 @@ class SimulatedExperiment:
     def readings(self, case):
         return self.rows[case]
 
+    def inputs(self, case):
+        return []
+
     def sample_variance(self, case):
         return self._sample_error**2
 

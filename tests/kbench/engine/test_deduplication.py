@@ -10,6 +10,7 @@ import pytest
 import kernellib
 from benchmarks.kernels import argreduce
 from kbench.asv_bridge.workers import Suite, Workers
+from kbench.engine.arms import Arm
 from kbench.engine.deduplication import content_digest, executed_code_digest
 from kbench.engine.experiment import Experiment
 from kbench.engine.runner import Runner
@@ -201,3 +202,12 @@ def test_real_asv_sees_a_change_in_a_cpp_header_alone_and_one_in_what_importing_
 
     assert seconds(in_cpp, "native") > 3 * seconds(good, "native")
     assert seconds(on_import, "default") > 3 * seconds(good, "default")
+
+
+def test_a_build_that_replaces_a_dependency_is_measured_on_its_own(tmp_path):
+    base, locked = (Arm(name, "python", {}, name, tmp_path / name) for name in ("base", "locked"))
+    (base.build / "toy-1.dist-info").mkdir(parents=True)
+    shutil.copytree(base.build, locked.build)
+    (locked.build / "numpy-2.0.dist-info").mkdir()
+    case = case_of("dispatch.DevicePut.time_to_completion")
+    assert Experiment(Runner(None), {case: [base, locked]}).groups[case][locked] is locked

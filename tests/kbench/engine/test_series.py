@@ -28,11 +28,12 @@ def test_a_result_records_the_calls_of_a_process_and_a_copy_keeps_them():
     assert (first.record.calls, copied.record.calls) == (400, 400)
 
 
-@pytest.mark.parametrize(("method", "samples"), [(METHOD, [5, 5, 7]), (METHOD - 1, [7])])
-def test_samples_are_never_appended_to_those_of_another_method(method, samples):
+@pytest.mark.parametrize(("count", "samples"), [(5, [5, 5, 5]), (7, [7, 7])])
+def test_samples_are_appended_only_to_a_count_that_still_holds(count, samples):
     case = dataclasses.replace(timed(), about={"type": "track", "unit": "bytes"})
-    stored = {NEW: Result(5, [5, 5], record=Record(0, "group", method=method))}
-    assert measure([Plan(case, [NEW], stored=stored)], lambda *_: 7)[case][NEW].samples == samples
+    stored = {NEW: Result(5, [5, 5], record=Record(0, "group"))}
+    found = measure([Plan(case, [NEW], stored=stored)], lambda *_: count)
+    assert found[case][NEW].samples == samples
 
 
 @pytest.mark.parametrize(("origin", "breaks"), [(UNPAIRED, [6]), ("", [])])

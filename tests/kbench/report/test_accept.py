@@ -71,13 +71,16 @@ def test_failures_and_losses_are_accepted_too(tmp_path, kbench, listed):
     kbench(store, "accept", "HEAD~1")
     assert listed(store) == {(4, TIME)}
     kbench(store, "accept", "HEAD")
+    assert listed(store) == set()
+    assert kbench(store, "regressions").status == 3
+    assert "not judged: break" in kbench(store, "accept", store.commits[1]).out
     assert kbench(store, "regressions").status == 0
 
 
 def test_a_line_that_the_last_release_printed_still_accepts(store, listed):
     pattern = f"({re.escape(store.case(TIME, *NATIVE).name)})@"
     config = json.loads(store.config.read_text())
-    config["regressions_first_commits"][pattern] = store.commits[1][:12]
+    config["regressions_first_commits"] = {pattern: store.commits[1][:12]}
     store.config.write_text(json.dumps(config))
     assert listed(store) == {(2, TIME)}
 

@@ -222,7 +222,7 @@ def test_a_commit_that_does_not_build_is_a_gap(tmp_path):
     assert text_of(markup).startswith(f"{store.commits[1][:8]} does not build.")
     store.add(2, sound)
     markup, _ = publish(store)
-    assert "Nothing is slower, failing or lost." in text_of(markup)
+    assert text_of(markup).startswith(f"Not judged: at {store.commits[2][:8]}, too few unpaired")
     assert "Second does not build, and leaves a gap" in text_of(markup)
     (kernel,) = kernels.kernels(environments(store)[0])
     assert (kernel.implementation, kernel.reading.speed_up) == ("native", 4)

@@ -1,0 +1,122 @@
+"""What the stored results leave unjudged. A verdict is clear only if there is none of it."""
+
+import dataclasses
+import itertools
+import math
+from collections.abc import Iterator, Sequence
+
+from ..model.results import Record, origin
+from ..stats.change_points import TRUSTED_RESULTS, Level
+from ..stats.design import HISTORY, SAME, largest_doubt
+from ..stats.estimates import of_stored
+from .series import Commit, Environment, Point, Series
+
+# In the order in which they are reported.
+KINDS = UNFINISHED, MISSING, BREAK, UNPAIRED, UNSURE = (
+    "unfinished",
+    "missing",
+    "break",
+    "unpaired",
+    "unsure",
+)
+# How many later results may settle an unsure pair.
+LATER_RESULTS = 8
+
+
+@dataclasses.dataclass(frozen=True)
+class Doubt:
+    """The series that one commit may have slowed unseen, for one reason."""
+
+    kind: str
+    commit: Commit
+    environment: Environment
+    series: Sequence[Series] = ()
+
+
+def is_cleared(a: float, of_a: Record, b: float, of_b: Record, threshold: float) -> bool:
+    """Whether two paired results are the same, or at least rule a large slowdown out."""
+    if of_a.group == of_b.group:
+        return True
+    estimate = of_stored(a, of_a, b, of_b)
+    if HISTORY.verdict(estimate._replace(blocks=HISTORY.least_blocks)) == SAME:
+        return True
+    return HISTORY.rules_out(estimate, largest_doubt(threshold))
+
+
+def _is_ruled_out(before: Point, after: Point, series: Series) -> bool:
+    old, new = before.case, after.case
+    if not (old.value and new.value and old.record and new.record):
+        return False
+    return is_cleared(old.value, old.record, new.value, new.record, series.threshold)
+
+
+def _stays_close(before: Point, after: Point, series: Series) -> bool:
+    """For a tracked value that varies, and has quartiles at most in the place of an error."""
+    low = before.case.stats.get("q_25", before.case.value or 0)
+    high = after.case.stats.get("q_75", after.case.value or 0)
+    return high <= low + abs(low) * largest_doubt(series.threshold)
+
+
+def _results_to_trust(threshold: float) -> int:
+    """Returns how many unpaired results a large slowdown needs on each side to be listed."""
+    share = math.log1p(threshold) / math.log1p(largest_doubt(threshold))
+    return math.ceil(TRUSTED_RESULTS * share)
+
+
+def _pairs(series: Series, stretch: Sequence[Level]) -> Iterator[tuple[Commit, Commit, str]]:
+    """Yields each two neighbouring commits of one scale, with their kind of doubt or ""."""
+    points = [series.readings[place] for level in stretch for place in level.places]
+    steps = {
+        series.readings[new.places[0]].commit
+        for old, new in itertools.pairwise(stretch)
+        if new.value > old.value
+    }
+    record = points[-1].case.record
+    for count, (before, after) in enumerate(itertools.pairwise(points), 1):
+        if after.commit in steps or series.is_exact:
+            kind = ""
+        elif not series.case.is_noisy or (before.case.value or 0) <= 0:
+            kind = "" if _stays_close(before, after, series) else UNSURE
+        elif record and record.is_paired:
+            later = points[count : count + LATER_RESULTS]
+            kind = "" if any(_is_ruled_out(before, x, series) for x in later) else UNSURE
+        else:
+            fewest = min(count, len(points) - count)
+            kind = "" if fewest >= _results_to_trust(series.threshold) else UNPAIRED
+        yield before.commit, after.commit, kind
+
+
+def unjudged_commits(series: Series) -> Iterator[tuple[Commit, str]]:
+    """Yields each measured commit that no scale shows to be clear or slower, with the reason.
+
+    A scale judges every commit between two of its results, whatever lies between them.
+    """
+    commits = [point.commit for point in series.measured]
+    places = {commit: place for place, commit in enumerate(sorted({*commits, *series.bridged}))}
+    kinds = dict.fromkeys(places.values(), BREAK)
+    for stretch in series.stretches:
+        for before, after, kind in _pairs(series, stretch):
+            for place in range(places[before] + 1, places[after] + 1):
+                kinds[place] = kinds[place] and kind
+    for commit in commits[1:]:
+        if kind := kinds[places[commit]]:
+            yield commit, kind
+
+
+def first_missing(series: Series, newest: Commit) -> Commit | None:
+    """Returns the commit from which a series that ran has no result, if that is up to `newest`."""
+    last = series.points[-1]
+    if last.commit >= newest or last.case.status:  # A failure is listed as such.
+        return None
+    environment = series.environment
+    later = (x for x in environment.commits if last.commit < x <= newest)
+    return next((commit for commit in later if commit not in environment.unbuilt), None)
+
+
+def is_compared_at(series: Series, commit: Commit) -> bool:
+    """Whether its result at that commit has an earlier one on its scale."""
+    own = next((x for x in reversed(series.measured) if x.commit == commit), None)
+    if not own:
+        return False
+    earlier = (point for point in reversed(series.readings) if point.commit < commit)
+    return any(origin(x.case.record) == origin(own.case.record) for x in earlier)

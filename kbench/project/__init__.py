@@ -1,0 +1,1 @@
+"""The project under test: its configuration, commits, builds and suite."""

@@ -1,0 +1,225 @@
+"""A project's life, in any order of events. After each, the results keep their promises."""
+
+import csv
+import json
+import math
+import shutil
+import tempfile
+
+import pytest
+from hypothesis import HealthCheck, settings, strategies
+from hypothesis.stateful import (
+    RuleBasedStateMachine,
+    initialize,
+    invariant,
+    precondition,
+    rule,
+    run_state_machine_as_test,
+)
+
+from kbench.errors import KbenchError
+from kbench.model.verdicts import Status
+from kbench.output import entries
+from kbench.output.report import spreadsheet
+from tests.kbench.life.world import COUNT, DRIFTS, SECRET, TIME, World
+
+drifts = strategies.sampled_from(DRIFTS)
+# How far back a range ends, and how many commits it has. Most runs are of the newest commit.
+ranges = strategies.tuples(
+    strategies.sampled_from([0, 0, 0, 1, 2]), strategies.sampled_from([1, 1, 2, 9])
+)
+LIBRARY_CHANGES = [(1, 1), (2, 1), (2, 1), (0.5, 1), (1, 2), (1, 0.5)]
+TOLERANCE = 1.06  # For the processes' noise.
+
+
+class Life(RuleBasedStateMachine):
+    @initialize(seed=strategies.integers(0, 99), drift=drifts)
+    def begin(self, seed, drift):
+        self.world = World(tempfile.mkdtemp(), seed)
+        self.world.commit(seconds=1.0, items=1024)
+        # By commit and benchmark: its row of the file, the suite that gave it, and if it is full.
+        self.rows, self.suites, self.full = {}, {}, set()
+        self.damaged, self.cut_short, self.accepted = set(), set(), set()
+        self.last_checked = None
+        self._run((0, 1), drift=drift)
+
+    def teardown(self):
+        if hasattr(self, "world"):
+            shutil.rmtree(self.world.path)
+
+    def _rows_of(self, commit):
+        path = self.world.result_file(commit)
+        if commit in self.damaged or not path.exists():
+            return {}
+        stored = json.loads(path.read_text())
+        columns = stored["result_columns"]
+        return {name: dict(zip(columns, x, strict=True)) for name, x in stored["results"].items()}
+
+    def _run(self, range_, **how):
+        world, (back, count) = self.world, range_
+        commits = world.commits[: max(1, len(world.commits) - back)][-count:]
+        ended = world.run(commits, **how)
+        self.damaged -= set(commits)
+        if not how.get("quick"):
+            self.cut_short = self.cut_short - set(commits) if ended else self.cut_short | {*commits}
+        for commit in world.commits:
+            rows = self._rows_of(commit)
+            for name in (TIME, COUNT):
+                self._note(commit, name, rows.get(name), is_quick=how.get("quick", False))
+        return commits
+
+    def _note(self, commit, name, row, is_quick):
+        key, before = (commit, name), self.rows.get((commit, name))
+        if row == before:
+            return
+        has_value = row is not None and row["result"] != [None]
+        assert has_value or not before or before["result"] == [None], "a value was lost"
+        assert not (is_quick and key in self.full), "a quick result replaced a full one"
+        self.rows[key], self.suites[key] = row, self.world.suite
+        if has_value and not is_quick:
+            self.full.add(key)
+
+    @rule(change=strategies.sampled_from(LIBRARY_CHANGES), drift=strategies.none() | drifts)
+    def commit_a_change(self, change, drift):
+        """As under CI, a run often follows at once."""
+        last = self.world.libraries[self.world.commits[-1]]
+        self.world.commit(last.seconds * change[0], max(1, int(last.items * change[1])))
+        if drift:
+            self.run((0, 1), drift, skip_existing=False)
+
+    @rule()
+    def commit_a_fault(self):
+        last = self.world.libraries[self.world.commits[-1]]
+        self.world.commit(last.seconds, last.items, raises=True)
+
+    @rule(part=strategies.sampled_from(["size", "rows", "outside", "factor", "remark"]))
+    def edit_the_suite(self, part):
+        self.world.edit_suite(**{part: {1: 3, 3: 9}.get(self.world.suite[part], 1)})
+
+    @rule(range_=ranges, drift=drifts, skip_existing=strategies.booleans())
+    def run(self, range_, drift, skip_existing):
+        world = self.world
+        commits = self._run(range_, drift=drift, skip_successful=skip_existing)
+        for commit in (x for x in commits if not world.libraries[x].raises):
+            assert {(commit, TIME), (commit, COUNT)} <= self.full
+        earlier = world.commits[: world.commits.index(commits[0])]
+        has_a_parent = earlier and {(earlier[-1], TIME), (earlier[-1], COUNT)} <= self.full
+        if has_a_parent and not skip_existing:
+            unjudged = {doubt.commit.hash for doubt in world.verdict().doubts}
+            assert unjudged.isdisjoint(commits), "a commit was not judged against its parent"
+
+    @rule(range_=ranges, drift=drifts)
+    def run_quickly(self, range_, drift):
+        self._run(range_, drift=drift, quick=True)
+
+    @rule(range_=ranges)
+    def run_on_a_failing_machine(self, range_):
+        self._run(range_, fails=True)
+
+    @rule(range_=ranges, workers=strategies.integers(0, 12))
+    def get_killed(self, range_, workers):
+        self._run(range_, killed_after=workers)
+
+    @rule(back=strategies.integers(0, 2))
+    def damage_a_file(self, back):
+        commit = self.world.commits[-1 - back % len(self.world.commits)]
+        if (path := self.world.result_file(commit)).exists():
+            path.write_bytes(path.read_bytes()[:100])
+            self.damaged.add(commit)
+            for key in ((commit, TIME), (commit, COUNT)):
+                self.rows.pop(key, None)
+                self.full.discard(key)
+
+    def _has_results(self):
+        return any(map(self._rows_of, self.world.commits))
+
+    @precondition(_has_results)
+    @rule()
+    def accept(self):
+        verdict = self.world.verdict()
+        for entry in verdict.slowdowns[:1]:
+            self.world.accept(entry.commit.hash)
+            self.accepted |= {(entry.commit.hash, step.series.name) for step in entry.steps}
+            assert entry.commit not in [x.commit for x in self.world.verdict().slowdowns]
+
+    @precondition(_has_results)
+    @rule()
+    def publish(self):
+        verdict, site = self.world.publish(), self.world.path / "html"
+        self._check_values(site / "results.csv")
+        is_said_to_be_clear = "Nothing is slower" in (site / "index.html").read_text()
+        assert is_said_to_be_clear == (verdict.status == Status.CLEAR)
+        assert not any(SECRET in x.read_text() for x in site.glob("re*.*"))
+
+    def _cost(self, commit, name):
+        library = self.world.libraries[commit]
+        return library.seconds if name == TIME else library.items
+
+    def _check_values(self, path):
+        with path.open(encoding="utf-8-sig", newline="") as file:
+            rows = [row for row in csv.DictReader(file) if row["status"] == "ok"]
+        for row in rows:
+            commit, name, value = row["commit"], row["benchmark"], float(row["value"])
+            suite = self.suites[commit, name]
+            if name == COUNT:
+                assert value == self._cost(commit, name) * suite["size"] * suite["outside"]
+                continue
+            true = self._cost(commit, name) * suite["size"] * suite["rows"] * suite["factor"]
+            assert min(DRIFTS) / TOLERANCE < value / true < max(DRIFTS) * TOLERANCE
+
+    def _check_that_it_is_clear(self, verdict):
+        assert not self.damaged
+        measured = [x for x in self.world.commits if self.world.result_file(x).exists()]
+        assert measured[-1] not in self.cut_short
+        for series in verdict.series:
+            commits = [point.commit.hash for point in series.measured]
+            assert commits[-1] == measured[-1]
+            costs = [math.inf, *(self._cost(commit, series.name) for commit in commits)]
+            for place, commit in enumerate(commits[1:], 2):
+                lasts = min(costs[place:]) > costs[place - 1]
+                ends_a_dip = place > 2 and costs[place] <= costs[place - 2]
+                is_accepted = any((x, series.name) in self.accepted for x in commits[place - 1 :])
+                assert not lasts or ends_a_dip or is_accepted, f"{commit} is slower"
+
+    @invariant()
+    def promises_hold(self):
+        files = [*self.world.path.glob("results/**/*.*"), *self.world.path.glob("*.toml")]
+        stored = [path.read_text() for path in files]
+        if stored == self.last_checked:
+            return
+        self.last_checked = stored
+        assert not any(SECRET in text for text in stored)
+        try:
+            verdict = self.world.verdict()
+        except KbenchError:
+            assert not self._has_results()
+            return
+        spreadsheet.write(path := self.world.path / "env/values.csv", verdict.environments)
+        self._check_values(path)
+        for step in verdict.steps:
+            before, after = (
+                self._cost(x.hash, step.series.name) for x in (step.last_before, step.commit)
+            )
+            assert after != before, "a step is false"
+            assert (after > before) == step.is_slower
+        if verdict.status == Status.CLEAR:
+            self._check_that_it_is_clear(verdict)
+        else:
+            assert "Nothing is slower" not in entries.headline(verdict)
+
+
+def live(lives):
+    choices = settings(
+        max_examples=lives,
+        stateful_step_count=16,
+        derandomize=True,
+        deadline=None,
+        database=None,
+        suppress_health_check=list(HealthCheck),
+    )
+    run_state_machine_as_test(Life, settings=choices)
+
+
+@pytest.mark.slow
+def test_a_projects_life():
+    live(80)

@@ -1,0 +1,211 @@
+"""A project whose commits are measured by the real commands, in this process.
+
+Git, the suite's files, the result files and the site are real. Builds, workers and the clock are
+simulated: a worker runs the suite's own text, and takes what it returns for the seconds.
+"""
+
+import argparse
+import contextlib
+import hashlib
+import inspect
+import io
+import json
+import os
+import random
+import types
+from pathlib import Path
+from unittest import mock
+
+from asv.config import Config
+
+from kbench.asv_bridge import guards, measurement, options, patches, runners, site, suite
+from kbench.asv_bridge.commands import publish, run
+from kbench.cli import accept
+from kbench.engine.arms import Arm
+from kbench.engine.runner import Runner
+from kbench.system.processes import Reply
+from tests.kbench.scratch import git
+
+SECRET, NAME = "made-up-secret-123", "virtualenv-py3.11"
+TIME, COUNT = "suite.time_work", "suite.track_items"
+# The machine's speed in a run, and one process's deviation from it.
+DRIFTS, NOISE = (0.8, 1.0, 1.25), 0.01
+SUITE = '''
+"""Remark {remark}."""
+SIZE = {size}
+
+def rows():
+    return int(read("da" + "ta/rows"))
+
+def time_work():
+    return {factor} * toy.seconds * SIZE * rows()
+
+def track_items():
+    return toy.items * SIZE * outside
+'''
+
+
+class Killed(BaseException):
+    pass
+
+
+class Worker:
+    """Answers the engine's requests, as a process of that commit would."""
+
+    def __init__(self, world, arm):
+        self._world, self._library = world, world.libraries[arm.commit]
+        self._bias = world.random.lognormvariate(0, NOISE)
+
+    def _call(self, name):
+        if self._world.is_failing or self._library.raises:
+            raise OSError(f"{os.environ['TOY_API_KEY']} was refused")
+        return self._world.functions(self._library)[name.removeprefix("suite.")]()
+
+    def _answer(self, method, name=None, *_):
+        if method in ("cpu_used", "tear_down", "load"):
+            return 0
+        value = self._call(name)
+        if method == "inputs":
+            return [self._world.path / "data/rows"] if name == TIME else []
+        if method == "open":
+            return {"seconds": None, "repeat": None, "counts_its_samples": True}
+        if method == "take_sample":
+            seconds = value * self._world.drift * self._bias
+            return {"seconds": seconds, "calls": 1, "is_done": True}
+        return value if method == "read" else None
+
+    def send(self, *request):
+        self._request = request
+
+    def receive(self, timeout):
+        try:
+            return Reply("ok", self._answer(*self._request))
+        except OSError as error:
+            return Reply("failed", f"OSError: {error}")
+
+    def ask(self, timeout, *request):
+        self.send(*request)
+        return self.receive(timeout)
+
+    def output(self):
+        return ""
+
+    def close(self):
+        pass
+
+
+class World:
+    def __init__(self, path, seed):
+        self.path, self.random = Path(path).resolve(), random.Random(seed)
+        self.commits, self.libraries = [], {}
+        # `outside` is something that no file of the project holds.
+        self.suite = {"remark": 0, "size": 1, "factor": 1, "rows": 1, "outside": 1}
+        self.drift, self.is_failing, self._starts_left, self._clock = 1.0, False, None, 2e9
+        self._write("benchmarks/__init__.py", "")
+        self._write(".gitignore", "/results\n/html\n/env\n")
+        settings = {"version": 1, "project": "toy", "repo": ".", "branches": ["main"]}
+        self._write("asv.conf.json", json.dumps(settings | {"regressions_thresholds": {".*": 0.1}}))
+        git(self.path, "init", "--quiet", "--initial-branch=main")
+        self.edit_suite()
+
+    def _write(self, name, text):
+        (self.path / name).parent.mkdir(parents=True, exist_ok=True)
+        (self.path / name).write_text(text)
+
+    def edit_suite(self, **changes):
+        self.suite = self.suite | changes
+        self._write("benchmarks/suite.py", SUITE.format(**self.suite))
+        self._write("data/rows", str(self.suite["rows"]))
+
+    def commit(self, seconds, items, raises=False):
+        library = types.SimpleNamespace(seconds=seconds, items=items, raises=raises)
+        self._write("toy/__init__.py", f"# {library}\n")
+        git(self.path, "add", "--all")
+        git(self.path, "commit", "--quiet", "--allow-empty", "-m", f"Commit\r{len(self.commits)}")
+        self.commits.append(git(self.path, "rev-parse", "HEAD"))
+        self.libraries[self.commits[-1]] = library
+
+    def functions(self, library):
+        names = {"toy": library, "outside": self.suite["outside"]}
+        names["read"] = lambda name: (self.path / name).read_text()
+        path = self.path / "benchmarks/suite.py"
+        exec(compile(path.read_text(), str(path), "exec"), names)
+        return names
+
+    def _about(self, name, kind, unit):
+        text = (self.path / "benchmarks/suite.py").read_text().splitlines(keepends=True)
+        start = next(i for i, line in enumerate(text) if name.removeprefix("suite.") in line)
+        code = "".join(inspect.getblock(text[start:]))
+        version = hashlib.sha256(code.encode()).hexdigest()
+        about = {"name": name, "type": kind, "unit": unit, "code": code, "version": version}
+        return about | {"params": [], "param_names": []}
+
+    def _discover(self, conf, environments, commits, patterns):
+        found = [self._about(TIME, "time", "seconds"), self._about(COUNT, "track", "items")]
+        return suite.Selection(conf, found, patterns)
+
+    def _arm(self, commit):
+        build = (
+            self.path / "env" / hashlib.sha256(repr(self.libraries[commit]).encode()).hexdigest()
+        )
+        self._write(build / "toy/__init__.py", "")
+        return Arm("", "python", {}, commit, build)
+
+    def _start(self, arm, number, cases):
+        if self._starts_left is not None:
+            self._starts_left -= 1
+            if self._starts_left < 0:
+                raise Killed
+        return Worker(self, arm)
+
+    @contextlib.contextmanager
+    def _command(self):
+        """Yields asv's configuration, with all that is simulated in its place."""
+        env = types.SimpleNamespace(python="3.11", requirements={}, env_vars={}, name=NAME)
+        env.dir_name, env.can_install_project = "toy", lambda: True
+        builder = types.SimpleNamespace(env=env, arm=self._arm, prune=lambda: None)
+        machine = {"machine": "desk", "version": 1}
+        self._write("results/desk/machine.json", json.dumps(machine))
+        self._clock += 3600
+
+        def opened(conf, platform, attributes, launch_method, quick):
+            return contextlib.nullcontext(Runner(self._start, quick=quick))
+
+        with (
+            contextlib.chdir(self.path),
+            contextlib.redirect_stdout(io.StringIO()),
+            mock.patch.dict(os.environ, TOY_API_KEY=SECRET, KBENCH_DEVICE="cpu"),
+            mock.patch.object(options, "time", types.SimpleNamespace(time=lambda: self._clock)),
+            mock.patch.object(run, "machine_and_environments", return_value=(machine, [env])),
+            mock.patch.object(run.Setup, "perform_setup"),
+            mock.patch.object(suite, "discover", self._discover),
+            mock.patch.object(measurement, "Builder", return_value=builder),
+            mock.patch.object(runners, "opened", opened),
+        ):
+            patches.apply()
+            conf = Config.load("asv.conf.json")
+            guards.adopt(conf)
+            yield conf
+
+    def run(self, commits, drift=1.0, fails=False, killed_after=None, **flags):
+        """`asv run`. Returns whether it reached its end."""
+        self.drift, self.is_failing, self._starts_left = drift, fails, killed_after
+        with self._command() as conf, contextlib.suppress(Killed):
+            run.run(conf, range_spec=commits[::-1], pull=False, **flags)
+            return True
+        return False
+
+    def verdict(self):
+        with self._command() as conf:
+            return site.verdict(conf)
+
+    def publish(self):
+        with self._command() as conf:
+            return publish.write(conf).verdict
+
+    def accept(self, commit):
+        with self._command():
+            accept.main(argparse.Namespace(commit=commit, bench=None, config=None))
+
+    def result_file(self, commit):
+        return self.path / f"results/desk/{commit[:8]}-{NAME}.json"
