@@ -5,13 +5,16 @@ the order of the path cannot be trusted. The finders of the folders concerned ar
 since pytest's import hook and namespace packages ask those finders directly.
 """
 
+import functools
 import os
 import sys
 from collections.abc import Callable
 from importlib import machinery
 from importlib.machinery import FileFinder, ModuleSpec
+from multiprocessing import spawn
 from pathlib import Path
 from types import ModuleType
+from typing import Any
 
 from ..engine.arms import Arm
 from ..system.ownership import Ownership, module_name
@@ -34,6 +37,16 @@ class _ChoosingFinder(FileFinder):
 
     def find_spec(self, fullname: str, target: ModuleType | None = None) -> ModuleSpec | None:
         return self._choose(Path(self.path), fullname, super().find_spec(fullname, target))
+
+
+class _CalledOnArrival:
+    """Calls the function in the process that unpickles this."""
+
+    def __init__(self, function: Callable[[], None]) -> None:
+        self._function = function
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return self._function, ()
 
 
 def _find_in(folder: Path, name: str) -> ModuleSpec | None:
@@ -80,9 +93,23 @@ class Imports:
     def steer(self, built_packages: Path) -> None:
         """From now on, an import that would find the wrong copy of a module gets the right one."""
         if self._finder_for not in sys.path_hooks:
-            sys.path_hooks.insert(0, self._finder_for)
-            sys.path_importer_cache.clear()
+            self._steer_this_process()
         self._steer_children(built_packages)
+
+    def _steer_this_process(self) -> None:
+        sys.path_hooks.insert(0, self._finder_for)
+        sys.path_importer_cache.clear()
+        # A child of `multiprocessing` is sent this process's path, so it is sent the steering too.
+        usual_data = spawn.get_preparation_data
+        holds_the_project = functools.cache(self._holds_the_project)
+
+        def preparation_data(name: str) -> dict[str, Any]:
+            data = usual_data(name)
+            if any(map(holds_the_project, data["sys_path"])):
+                data["kbench"] = _CalledOnArrival(self._steer_this_process)
+            return data
+
+        spawn.get_preparation_data = preparation_data
 
     def _finder_for(self, entry: str) -> FileFinder:
         """Other folders keep Python's own finder, so that their imports take no longer."""
@@ -121,8 +148,10 @@ class Imports:
         return source.parent / relative if source else None
 
     def _holds_the_project(self, folder: str) -> bool:
-        entries = Path(os.path.abspath(folder)).iterdir() if os.path.isdir(folder) else ()
-        return any(map(self._ownership.is_the_projects, entries))
+        path = Path(os.path.abspath(folder))
+        if self._ownership.is_installed(path) or not path.is_dir():
+            return False
+        return any(map(self._ownership.is_the_projects, path.iterdir()))
 
     def _steer_children(self, built_packages: Path) -> None:
         """Makes a Python that the benchmark starts prefer the build to the project's sources."""

@@ -90,6 +90,14 @@ def test_a_child_in_the_working_tree_runs_the_commit(project):
     assert project.together(project.commit("a", {"toy.py": "exit(2)"})) == {"it": [20]}
 
 
+def test_a_child_of_multiprocessing_runs_the_commit(project):
+    imports = "import multiprocessing, helpers; SIZE = 10\n"
+    imports += "COST = multiprocessing.get_context('spawn').Pool(1).apply(helpers.cost)"
+    project.write("tests/test_a.py", PYTEST.format(imports=imports), "pytest_benchmark")
+    write(project, {"toy.py": "COST = 9", "helpers.py": "import toy\ndef cost(): return toy.COST"})
+    assert project.together(project.commit("a", {"toy.py": "COST = 2"})) == {"test_it": [20]}
+
+
 def test_a_module_of_the_suite_from_the_build_is_refused(project):
     imports = "import sys, toy, importlib.util as util; COST = SIZE = 1\n"
     imports += "spec = util.spec_from_file_location('data', toy.__path__[0] + '/tests/data.py')\n"
