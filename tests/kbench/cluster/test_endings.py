@@ -32,7 +32,7 @@ def hanging_run(toy, *flags, **variables):
     commit = toy.step()
     run = toy.start("kbench", "run", "HEAD", "-b", "time_", *flags, **variables)
     wait_until(lambda: any(kind == "a" for kind, *_ in toy.calls()))
-    wait_until(lambda: toy.results(commit))
+    wait_until(lambda: any(WORK in x.get_all_result_keys() for x in toy.results(commit)))
     return commit, run
 
 
