@@ -120,7 +120,7 @@ class Design:
         """Returns the slowdown above which a one-sided test rules all out. 0.2 is 20%."""
         margin = self._margin(estimate, ERROR_OF_RULING_OUT)
         largest = estimate.log_ratio + max(estimate.trimmed_off, 0) + margin
-        return math.expm1(largest) if largest < 700 else math.inf
+        return math.exp(largest) - 1 if largest < 700 else math.inf
 
     def is_finished(self, estimate: Estimate, seconds: float = 0.0) -> bool:
         """Whether to take no further block, when each arm has had `seconds`."""

@@ -43,7 +43,7 @@ def test_compare_fails_on_a_lost_case(toy, losing):
     assert "at B: this commit has no op" in toy.run(*compare, "--json=out.json", expect=1)
     (result,) = json.loads((toy.path / "out.json").read_text())["results"]
     assert (result["verdict"], result["at"]) == ("lost", "B")
-    toy.run(*compare, "--allow-lost")
+    toy.run(*compare, "-b", SIZE, "--allow-lost")
     assert "Nothing was judged" in toy.run(*compare, NO_OP=1, expect=3)
 
 

@@ -11,6 +11,7 @@ from kbench.engine.runner import Runner
 from kbench.model.cases import Case
 from kbench.output.blame import BlameReport
 from kbench.system.processes import Reply
+from tests.kbench.stand_in import StandInWorker
 
 TIMED = {"type": "time", "unit": "seconds"}
 FAILS, SKIPS = Reply("failed", "ValueError: off"), Reply("skipped", "no such op")
@@ -30,7 +31,7 @@ class Commits(Timeline):
         return None if place in self.broken else Arm("", "python", {}, str(place), Path(str(place)))
 
 
-class Worker:
+class Worker(StandInWorker):
     def __init__(self, seconds):
         self.seconds = seconds
 
@@ -40,15 +41,6 @@ class Worker:
             return
         sample = {"seconds": self.seconds, "calls": 1, "repeat": 2}
         self.reply = Reply("ok", sample if method in ("open", "take_sample") else 1)
-
-    def receive(self, timeout):
-        return self.reply
-
-    def output(self):
-        return ""
-
-    def close(self):
-        pass
 
 
 def search(costs, broken=(), noise=0.002, seed=0, budget=600):

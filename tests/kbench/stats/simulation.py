@@ -18,6 +18,7 @@ from kbench.model.cases import Case
 from kbench.stats.call_cost import Sample
 from kbench.stats.design import are_different
 from kbench.system.processes import Reply
+from tests.kbench.stand_in import StandInWorker
 
 NOISE = json.loads(Path(__file__).with_name("noise.json").read_text())
 CASE = Case("case", about={"type": "time", "unit": "seconds", "harness": {"shared_axes": []}})
@@ -61,7 +62,7 @@ class Machine:
         return Worker(self, self.programs[arm], self.columns.pop())
 
 
-class Worker:
+class Worker(StandInWorker):
     def __init__(self, machine, program, noise):
         self.machine, self.program, self.noise = machine, program, noise
         self.calls, self.turns = random.randrange(1000), 0
@@ -77,15 +78,6 @@ class Worker:
         self.calls, self.turns = self.calls + warm_up + calls, self.turns + 1
         self.machine.now += (untimed + timed) * factor + SECONDS_BETWEEN_TURNS
         return {"seconds": timed * factor / calls, "calls": calls, "lost": lost}
-
-    def receive(self, timeout):
-        return self.reply
-
-    def output(self):
-        return ""
-
-    def close(self):
-        pass
 
 
 def compared(load, before, after):
