@@ -1,0 +1,54 @@
+"""A stand-in for the workers of `kbench peers`, `check` and `tune`, with made-up times."""
+
+import dataclasses
+import itertools
+import json
+
+from kbench.engine.arms import Arm
+from kbench.harness.peers import Target
+from kbench.peers.roofline import Roofs
+from kbench.system.processes import Reply
+from tests.kbench.blame.simulation import Worker
+
+WORKLOAD = {"op": "double", "flops": 10, "bytes": 10, "arithmetic": "float32", "project": "toy"}
+SETTING = {"device": "a CPU", "runtime": "cpu", "python": "3", "versions": {}, "variables": {}}
+
+
+@dataclasses.dataclass
+class SimulatedSession:
+    """Its one workload has one implementation, which takes 1 s. JAX takes 2 s."""
+
+    targets: tuple[Target, ...] = ()
+    admission: str = "ok"  # The status of every kernel's check against the reference.
+    tuned_seconds: tuple[float, ...] = (0.5,)  # Of the tuned choice, by block and in rotation.
+    variables: dict = dataclasses.field(default_factory=dict)
+
+    def __post_init__(self):
+        self._tuned = itertools.cycle(self.tuned_seconds)
+
+    def ask(self, seconds, method, *args):
+        if method == "admit":
+            return Reply(self.admission, None if self.admission == "ok" else "it cannot")
+        return Reply("ok", self.need(method, *args))
+
+    def need(self, method, *args):
+        samples = {"toy": [1.0], "JAX": [2.0]}
+        block = {"samples": samples, "contenders": list(samples), "implementation": "fast"}
+        return {
+            "facts": {"double.small": WORKLOAD | {"platform": "cpu", "implementations": ["fast"]}},
+            "setting": SETTING,
+            "suite_size": 40,
+            "roofs": (Roofs(gbps=20, float32_tflops=0.1, narrow_tflops=0.2), 1 << 20),
+            "block": block | {"targets": self.targets},
+            "times": {"fast": 0.5, "untuned": 1.0},
+            "of_workload": [{"implementation": "fast"}],
+        }.get(method)
+
+    def renew(self, block=0):
+        pass
+
+    def arm(self, title):
+        return Arm(title, "python", {})
+
+    def start(self, arm, number, cases):
+        return Worker(next(self._tuned) if json.loads(arm.title)["implementation"] else 1.0)
