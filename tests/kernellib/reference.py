@@ -5,6 +5,7 @@ import jax.numpy as jnp
 import numpy as np
 
 FLOATS = [np.dtype(t) for t in (jnp.float32, jnp.bfloat16, jnp.float16)]
+QUANTISED = [np.dtype(t) for t in (np.int8, jnp.float8_e4m3fn, jnp.float8_e5m2)]
 
 
 def served(implementation, dtypes):

@@ -2,7 +2,7 @@
 
 import pytest
 
-from tests.kernellib.backends.test_selection import python
+from tests.kernellib.processes import python
 
 PROGRAM = """
 import contextlib, sys, jax, pytest, kernellib as kl

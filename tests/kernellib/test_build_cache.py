@@ -6,7 +6,7 @@ import shutil
 
 import pytest
 
-from tests.kernellib.backends.test_selection import ROOT, build
+from tests.kernellib.processes import ROOT, build
 
 
 @pytest.mark.parametrize("header", ["tuning.h", "a table#1.inc"])

@@ -3,23 +3,10 @@
 import jax
 import numpy as np
 import pytest
-from jax.experimental.sparse import BCOO
 
 import kernellib as kl
-from tests.kernellib.backends.test_selection import python
-
-
-def floats(*shape):
-    return jax.ShapeDtypeStruct(shape, np.float32)
-
-
-def ints(*shape):
-    return jax.ShapeDtypeStruct(shape, np.int32)
-
-
-def sparse_product(data, indices, v, **options):
-    return kl.sparse.matvec(BCOO((data, indices), shape=(len(v), len(v))), v, **options)
-
+from tests.kernellib.abstract_calls import floats, ints, sparse_product
+from tests.kernellib.processes import python
 
 GROWING = {
     "rope": lambda n: (kl.rope, floats(4, 8, 256 * n, 64)),

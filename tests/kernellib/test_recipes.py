@@ -10,8 +10,8 @@ import numpy as np
 import pytest
 
 from tests.kernellib import reference
-from tests.kernellib.backends.test_unmapped import moved_shapes
 from tests.kernellib.case import assert_matches, ints
+from tests.kernellib.meshes import moved_shapes
 from tests.kernellib.reference import normal
 
 

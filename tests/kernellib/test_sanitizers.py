@@ -5,7 +5,7 @@ import sys
 
 import pytest
 
-from tests.kernellib.backends.test_selection import (
+from tests.kernellib.processes import (
     ROOT,
     WITHOUT_EDITABLE,
     build,

@@ -1,10 +1,5 @@
 import doctest
 import importlib
-import os
-import shutil
-import subprocess
-import sys
-from pathlib import Path
 
 import jax
 import jax.numpy as jnp
@@ -14,19 +9,13 @@ import pytest
 import kernellib as kl
 from kernellib.registry import OPS
 from tests.kernellib.cases import CASES
+from tests.kernellib.processes import WITHOUT_EDITABLE, build, copy_of_the_source, python
 
-ROOT = Path(__file__).parents[3]
 TWO_OPS = """
 import jax.numpy as jnp, kernellib as kl
 print(kl.argmax(jnp.array([1.0, 5.0])), kl.rope(jnp.ones((1, 2)))[0, 0])
 print(kl.explain(kl.argmax, jnp.ones(2))[0])
 """
-
-
-def python(program, cwd=ROOT, **variables):
-    env = os.environ | {"JAX_PLATFORMS": "cpu"} | variables
-    command = [sys.executable, "-W", "always::RuntimeWarning", "-c", program]
-    return subprocess.run(command, cwd=cwd, env=env, capture_output=True, text=True)
 
 
 @pytest.mark.parametrize("name", CASES)
@@ -103,24 +92,6 @@ def assert_runs_on_xla_and_says_so_once(result, cause):
 def test_an_extension_for_a_newer_jaxlib_is_left_alone():
     pretend = "import jax, jaxlib; jaxlib.__version__ = '0.9.0'"
     assert_runs_on_xla_and_says_so_once(python(pretend + TWO_OPS), "and this is 0.9.0")
-
-
-def copy_of_the_source(folder):
-    shutil.copytree(ROOT / "kernellib", folder / "kernellib", ignore=shutil.ignore_patterns("*.so"))
-    for name in ("setup.py", "setup.cfg", "README.md", "LICENSE"):
-        shutil.copy(ROOT / name, folder)
-
-
-def build(folder, target, **variables):
-    command = [sys.executable, "setup.py", "-q", "build", "--build-lib", target]
-    subprocess.run(command, cwd=folder, env=os.environ | variables, check=True)
-    return folder / target
-
-
-# An editable install's import hook would find the checkout's extension.
-WITHOUT_EDITABLE = (
-    "import sys; sys.meta_path[:] = [f for f in sys.meta_path if 'ditable' not in repr(f)]"
-)
 
 
 def test_builds_and_runs_without_a_compiler(tmp_path):

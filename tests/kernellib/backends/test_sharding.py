@@ -13,31 +13,13 @@ from jax._src.interpreters import mlir
 from jax.sharding import AxisType, NamedSharding
 
 import kernellib as kl
-from tests.kernellib.backends.test_transformations import DIFFERENTIABLE, gradient, variants
 from tests.kernellib.case import assert_matches
 from tests.kernellib.cases import CASES
+from tests.kernellib.gradients import DIFFERENTIABLE, gradient, variants
+from tests.kernellib.meshes import make_mesh, run_compiled, shard, specs
 from tests.kernellib.reference import normal
 
 WAYS = [(name, way) for name, case in CASES.items() for way in case.shardings]
-
-
-def make_mesh(axis_type=AxisType.Auto):
-    return jax.make_mesh((4, 2), ("cut", "spare"), (axis_type,) * 2, devices=jax.devices("cpu"))
-
-
-def specs(axes):
-    return tuple(jax.P() if axis is None else jax.P(*[None] * axis, "cut") for axis in axes)
-
-
-def shard(mesh, args, axes):
-    return jax.device_put(tuple(args), tuple(NamedSharding(mesh, spec) for spec in specs(axes)))
-
-
-def run_compiled(function, args):
-    """The results, and the kinds of collective in the program."""
-    compiled = jax.jit(function).lower(*args).compile()
-    kinds = r"\b(all-gather|all-reduce|all-to-all|collective-permute|reduce-scatter)(?:-start)?\("
-    return compiled(*args), set(re.findall(kinds, compiled.as_text()))
 
 
 @pytest.mark.parametrize(("name", "way"), WAYS)

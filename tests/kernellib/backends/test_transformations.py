@@ -9,30 +9,12 @@ from jax.test_util import check_grads
 from kernellib import registry
 from tests.kernellib.case import assert_matches
 from tests.kernellib.cases import CASES
-
-DIFFERENTIABLE = [name for name, case in CASES.items() if case.has_gradient]
+from tests.kernellib.gradients import DIFFERENTIABLE, gradient, of_floats, variants
 
 
 @pytest.fixture(params=CASES)
 def case(request):
     return CASES[request.param]
-
-
-def of_floats(function, args):
-    """`function` of the float arguments alone, giving its float results; and those arguments."""
-    places = [i for i, x in enumerate(args) if jnp.issubdtype(x.dtype, jnp.floating)]
-
-    def restricted(*floats):
-        given = dict(zip(places, floats, strict=True))
-        results = function(*(given.get(i, x) for i, x in enumerate(args)))
-        return [x for x in jax.tree.leaves(results) if jnp.issubdtype(x.dtype, jnp.floating)]
-
-    return restricted, tuple(args[i] for i in places)
-
-
-def variants(args):
-    """Three calls' arguments, stacked. The floats differ between them."""
-    return [np.stack([x, -x, 2 * x] if x.dtype.kind == "f" else [x] * 3) for x in args]
 
 
 def stacked_expected(case, calls):
@@ -81,15 +63,6 @@ def test_gradients_match_finite_differences_to_second_order(name, cpu_implementa
         case = CASES[name]
         linear, floats = of_floats(case.function(cpu_implementation), case.cast(np.float64))
         check_grads(jax.jit(lambda *xs: [jnp.sin(y) for y in linear(*xs)]), floats, order=2)
-
-
-def gradient(case, implementation, args):
-    function, floats = of_floats(case.function(implementation), args)
-
-    def loss(floats):
-        return sum(jnp.sin(y.astype(np.float32)).sum() for y in function(*floats))
-
-    return jax.grad(loss)(floats)
 
 
 @pytest.mark.parametrize("name", DIFFERENTIABLE)

@@ -1,7 +1,5 @@
 """No transformation or sharding copies or gathers an operand that the maths does not need."""
 
-import re
-
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -12,13 +10,13 @@ from jax.experimental.sparse import BCOO
 from jax.sharding import AxisType
 
 import kernellib as kl
-from tests.kernellib.backends.test_sharding import make_mesh, run_compiled, shard
-from tests.kernellib.backends.test_transformations import gradient
+from tests.kernellib.abstract_calls import floats, sparse_product
+from tests.kernellib.abstract_calls import ints as indices
 from tests.kernellib.case import assert_matches, ints
 from tests.kernellib.cases import CASES
+from tests.kernellib.gradients import gradient
+from tests.kernellib.meshes import make_mesh, moved_shapes, run_compiled, shard
 from tests.kernellib.reference import examples, normal
-from tests.kernellib.test_growth import floats, sparse_product
-from tests.kernellib.test_growth import ints as indices
 
 BATCH = 40
 
@@ -161,14 +159,6 @@ def test_a_batched_matrix_shares_its_indices():
         return kl.sparse.matvec(BCOO((data, places), shape=(BATCH, 8, 8)), v)
 
     assert temporaries(product, floats(BATCH, 2**16), indices(1, 2**16, 2), floats(8)) < 2**20
-
-
-def moved_shapes(text):
-    kinds = "all-gather|all-reduce|all-to-all|collective-permute"
-    lines = re.findall(rf"= (.*?) (?:{kinds})(?:-start)?\(", text)
-    return [
-        tuple(map(int, x.split(","))) for line in lines for x in re.findall(r"\[([\d,]+)\]", line)
-    ]
 
 
 @pytest.mark.parametrize("axis_type", [AxisType.Auto, AxisType.Explicit])

@@ -10,9 +10,8 @@ import pytest
 import kernellib as kl
 from tests.kernellib import reference
 from tests.kernellib.case import Case, ints
-from tests.kernellib.reference import FLOATS, assert_close, normal, wide
+from tests.kernellib.reference import FLOATS, QUANTISED, assert_close, normal, wide
 
-QUANTISED = [np.dtype(t) for t in (np.int8, jnp.float8_e4m3fn, jnp.float8_e5m2)]
 SIZES = [3, 0, 140, 7, 2]
 
 

@@ -11,34 +11,18 @@ import kernellib as kl
 from kernellib.ops.paged_kv import addressing
 from tests.kernellib import reference
 from tests.kernellib.case import Case, ints
+from tests.kernellib.paged_writes import (
+    LAYOUTS,
+    assert_same_bits,
+    check_table,
+    expected_write,
+    random_pair,
+    random_pools,
+    write_copies,
+)
 from tests.kernellib.reference import FLOATS, examples, normal, wide
 
 DTYPES = [*FLOATS, *map(np.dtype, (jnp.float8_e4m3fn, jnp.float8_e5m2, jnp.int8))]
-LAYOUTS = ["heads_first", "pages_first"]
-
-
-def random_pair(shape, dtype=np.float32, seed=0):
-    return [(normal(shape, seed=seed + i) * 20).astype(dtype) for i in range(2)]
-
-
-def random_pools(heads, pages, page_size, head_dim, dtype=np.float32, layout="heads_first"):
-    shape = (heads, pages, page_size) if layout == "heads_first" else (pages, page_size, heads)
-    return random_pair((*shape, head_dim), dtype, seed=5)
-
-
-def assert_same_bits(actual, expected):
-    for ours, theirs in zip(actual, expected, strict=True):
-        assert (ours.dtype, ours.shape) == (theirs.dtype, theirs.shape)
-        np.testing.assert_array_equal(np.asarray(ours).view("u1"), np.asarray(theirs).view("u1"))
-
-
-def check_table(implementation, pools, tokens, table, offsets, **options):
-    expected = [
-        reference.paged_write(pool, new, table, offsets, **options)
-        for pool, new in zip(pools, tokens, strict=True)
-    ]
-    arrays = *map(jnp.array, pools), *tokens, table, offsets
-    assert_same_bits(kl.paged_write(*arrays, implementation=implementation, **options), expected)
 
 
 def check_slots(implementation, pools, tokens, slots, layout="heads_first", traced=False):
@@ -307,16 +291,6 @@ def test_debug_checks_report_from_inside_jit():
             jax.block_until_ready(write(jnp.array([7])))
     # The failure would otherwise be raised again at exit.
     jax._src.dispatch.runtime_tokens.clear()
-
-
-def write_copies(key_pages, value_pages, *rest, **options):
-    return kl.paged_write(key_pages * 1, value_pages * 1, *rest, **options)
-
-
-def expected_write(key_pages, value_pages, keys, values, *rest):
-    return reference.paged_write(key_pages, keys, *rest), reference.paged_write(
-        value_pages, values, *rest
-    )
 
 
 CASES = {

@@ -12,8 +12,8 @@ from hypothesis import given
 import kernellib as kl
 from tests.kernellib import reference
 from tests.kernellib.case import Case
-from tests.kernellib.ops.test_rope import calls
 from tests.kernellib.reference import assert_close, examples, normal
+from tests.kernellib.rope_calls import calls
 
 BASE = 10000.0 ** (-np.arange(4) / 4)
 LONGEST, ORIGINAL = "max_position_embeddings", "original_max_position_embeddings"

@@ -8,8 +8,7 @@ import pytest
 import kernellib as kl
 from tests.kernellib import reference
 from tests.kernellib.case import Case, ints
-from tests.kernellib.ops.test_experts import QUANTISED
-from tests.kernellib.ops.test_paged_kv import (
+from tests.kernellib.paged_writes import (
     LAYOUTS,
     assert_same_bits,
     check_table,
@@ -17,7 +16,7 @@ from tests.kernellib.ops.test_paged_kv import (
     random_pools,
     write_copies,
 )
-from tests.kernellib.reference import FLOATS, normal, wide
+from tests.kernellib.reference import FLOATS, QUANTISED, normal, wide
 
 TABLE, OFFSETS = [[2, 0], [-1, 3]], [3, 6]
 
