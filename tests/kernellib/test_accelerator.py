@@ -76,5 +76,12 @@ def test_awkward_call_agrees_with_xla(call, mosaic):
         call.check(call.run(mosaic), expected)
 
 
-def test_jaxs_usual_promotion_holds_here():
+def test_a_workload_that_mixes_dtypes_runs_under_this_files_settings():
+    """The model mixes bfloat16 and float32, which strict promotion refuses. It needs no device."""
+    workload = workloads.TYPES["transformer"](
+        label="small", layers=1, hidden=64, heads=4, kv_heads=2, width=32, vocabulary=10, context=16
+    )
+    inputs = workload.inputs()
+    expected = workload.expected(inputs)
+    workload.check(workload.jitted(None)(*jax.device_put(inputs)), expected)
     assert jax.config.values["jax_numpy_dtype_promotion"] == "standard"

@@ -1,6 +1,7 @@
 """examples/decode.py against transformers, on the real SmolLM2-135M."""
 
 import functools
+import importlib
 
 import numpy as np
 import pytest
@@ -19,8 +20,9 @@ def jax_settings():
 
 @pytest.fixture(scope="module")
 def decode():
+    """Installing transformers brings all that the example needs, so a failed import is a fault."""
     pytest.importorskip("transformers")
-    return pytest.importorskip("examples.decode")
+    return importlib.import_module("examples.decode")
 
 
 @pytest.fixture(scope="module")

@@ -1,5 +1,7 @@
 """Memory, as the compiler and the native kernels count it. `kbench peers --growth` has time."""
 
+import sys
+
 import jax
 import numpy as np
 import pytest
@@ -51,24 +53,32 @@ def test_ten_times_the_size_needs_at_most_ten_times_the_memory(name, cpu_impleme
     assert needed(10) <= 10 * needed(1) + 4096  # Buffers are padded for alignment.
 
 
+# A child's `ru_maxrss` starts at its parent's, which would hide any smaller peak. VmHWM does not.
 RESIDENT = """
-import resource, jax, jax.numpy as jnp, kernellib as kl
+import pathlib, jax, jax.numpy as jnp, kernellib as kl
+
+def memory_bytes(field):
+    status = pathlib.Path("/proc/self/status").read_text()
+    kibibytes = status.split(field + ":")[1].split()[0]
+    return 1024 * int(kibibytes)
+
 options = {"return_count": True, "implementation": "native"}
 convert = jax.jit(lambda x: kl.sparse.fromdense(x, 10**7, **options))
 x = jnp.ones((10**4, 10**4), jnp.int8).block_until_ready()
 compiled = convert.lower(x).compile()
-before = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss
+before = memory_bytes("VmRSS")
 m, _ = jax.block_until_ready(compiled(x))
-print(1024 * (resource.getrusage(resource.RUSAGE_SELF).ru_maxrss - before), kl.scratch_bytes())
+print(memory_bytes("VmHWM") - before, kl.scratch_bytes())
 print(*m.indices[-1].tolist())
 """
 
 
+@pytest.mark.skipif(sys.platform != "linux", reason="it reads the peak from /proc")
 def test_the_scratch_of_fromdense_follows_its_result():
     grown, scratch, *last = map(int, python(RESIDENT).stdout.split())
     result = 9 * 10**7
     assert 0 < scratch < result
-    assert grown < 2 * result
+    assert result / 2 < grown < 2 * result  # The lower bound shows that the peak was seen.
     assert last == [999, 9999]
 
 
