@@ -51,6 +51,7 @@ RATIOS = {
     "timing.Steady.time_it": [1, 2, 3],
     "timing.SetupBeforeEachSample.time_it": [1, 2, 3],
     "timing.WarmedUp.time_it": [1, 2, 3],
+    "timing.WithoutGarbageCollection.time_it": [1, 2, 3],
     "with_jax.FirstCall.time_it": [1, 1, 1],
 }
 HARNESS = """
@@ -197,10 +198,14 @@ def test_planted_ratios_agree(runs):
 
 def test_a_process_makes_the_calls_and_set_ups_that_the_attributes_ask_for(runs):
     wanted = {"NumberAndRepeat": "12 12", "LeastRuns": "7 7", "Once": "1 1"}
+    watched = {"NumberAndRepeat": "3 3", "LeastRuns": "1 1", "Once": "1 1"}
     for run in runs:
         noted = collections.defaultdict(list)
         for path in run.notes.iterdir():
             noted[tuple(path.name.split()[:2])].append(path.read_text().strip())
+        if run is runs[0]:  # The plugin also watches one sample of the newest commit, untimed.
+            for name, counts in watched.items():
+                noted["3", name].remove(counts)
         assert {key: set(own) for key, own in noted.items()} == {
             (v, name): {counts} for v in "123" for name, counts in wanted.items()
         }

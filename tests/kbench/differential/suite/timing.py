@@ -1,5 +1,6 @@
 """Times on a made-up clock, which also tells how asv's attributes were applied."""
 
+import gc
 import os
 import random
 import time
@@ -34,6 +35,13 @@ class SetupBeforeEachSample(Clocked):
     def time_it(self):
         self.spend(toy.V if self.is_fresh else 1000)
         self.is_fresh = False
+
+
+class WithoutGarbageCollection(Clocked):
+    repeat, warmup_time = 3, 0
+
+    def time_it(self):
+        self.spend(1000 if gc.isenabled() else toy.V)
 
 
 class Counted(Clocked):
