@@ -1,3 +1,11 @@
+// The handlers of the sparse ops: conversion from and to dense arrays (native_convert.h), and the
+// product with a dense matrix (native_product.h).
+//
+// A sparse array has `nse` entries, whose values are `data`. In coordinate form (COO), `indices`
+// lies as [entry][axis]. In compressed form (CSR) it holds only columns, and row i has the entries
+// from indptr[i] up to indptr[i + 1]. An entry whose index is out of range is padding, and adds
+// nothing.
+
 #include "kernellib/backends/native/handler.h"
 
 namespace kernellib {

@@ -1,4 +1,10 @@
-// Between dense and coordinate form. Included once for each instruction set.
+// Converts between a row-major dense array and coordinate form, whose indices lie as [entry][axis].
+// Included once for each instruction set.
+//
+// FromDense keeps the entries in row-major order, so where a task writes depends on how many the
+// earlier tasks find. It therefore makes two passes: the first counts and notes the nonzeros of
+// each task's range, and the second writes them. ToDense zeroes the array and adds each entry to
+// it.
 
 // Counts the nonzero elements in [begin, end), and calls visit(number, place) for the first `most`.
 template <class I, class Visit>

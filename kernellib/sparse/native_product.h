@@ -1,4 +1,9 @@
-// Sparse times dense. Included once for each instruction set.
+// Computes out[rows, n] = sparse[rows, columns] @ dense[columns, n], for COO or CSR entries and
+// row-major dense arrays. Included once for each instruction set.
+//
+// Each entry adds a multiple of a row of `dense` to a row of `out`. A task owns a band of the rows
+// of `out`, so no sum is shared. With n = 1 such a row cannot fill a vector, so each format has a
+// kernel of its own for that case: MultiplyCsrVector and MultiplyCooVector.
 
 template <class T>
 KL_INLINE void AddScaledRow(T* out, T scale, const T* row, int64_t n) {

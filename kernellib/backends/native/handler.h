@@ -1,4 +1,5 @@
-// Binds a kernel to XLA's FFI.
+// Binds a kernel to XLA's FFI. A handler gets XLA's thread pool and its buffers, picks a C++ type
+// for the buffers' dtype, and returns a failure as an ffi::Error.
 #pragma once
 
 #include "kernellib/backends/native/runtime.h"

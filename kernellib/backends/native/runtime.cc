@@ -1,3 +1,10 @@
+// Implements runtime.h, and exports the C functions through which Python finds the handlers, sets
+// the instruction set and reads the count of scratch bytes.
+//
+// A parallel call is a Job of numbered tasks. The calling thread and some threads of XLA's pool
+// each take the next number when they are free, so the call ends even if the pool has no thread to
+// spare.
+
 #include "kernellib/backends/native/runtime.h"
 
 #include <chrono>

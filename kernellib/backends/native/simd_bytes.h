@@ -1,4 +1,5 @@
-// Load and Store for bytes and int4, as a part of simd.h. A store rounds to nearest and saturates.
+// Load and Store for int8 and float8, and Load for int4, as a part of simd.h. Each converts between
+// one vector of float32 and as many consecutive elements. A store rounds to nearest and saturates.
 
 using QuarterWords = VectorOf<uint8_t, kVectorBytes / 4>::type;
 

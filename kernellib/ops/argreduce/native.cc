@@ -1,3 +1,10 @@
+// argmax and argmin: the index of the first largest or smallest element along one axis. A NaN wins.
+//
+// x lies as [outer][length][inner], and the result as [outer][inner]. Elements are read as integers
+// of their own width. Python passes `flip`, which is XORed into each so that the wanted one is the
+// largest, and so one kernel serves both ops and all dtypes of a width. native_kernels.h cuts up
+// the work.
+
 #include "kernellib/backends/native/handler.h"
 
 namespace kernellib {

@@ -1,5 +1,16 @@
-// Included once for each instruction set. Elements are read as signed integers of type I, and
-// mapped to keys whose integer order is the wanted one.
+// Finds the first highest key along the middle axis of [outer][length][inner]. Elements are read as
+// signed integers of type I, and mapped to keys whose integer order is the wanted one. Included
+// once for each instruction set.
+//
+// The shape decides what a vector's lanes hold, so that loads are contiguous and few lanes are
+// idle:
+//
+//   ReduceSpans       inner is 1, and rows are long    neighbouring elements of one row
+//   ReduceShortRows   inner is 1, and rows are short   one row each
+//   ReduceFewColumns  a long axis, and few columns     several rows of all the columns
+//   ReduceColumns     any other shape                  one column each
+//
+// Columns go in tiles of up to kColumnTile, which bounds the running keys that each row updates.
 
 template <class I, bool kIsFloat>
 struct Order {

@@ -1,5 +1,7 @@
-// Rows so short that a branch for each would cost more than reading it. Included once for each
-// instruction set. Each lane takes a row, and 16 bytes of every row are transposed at a time.
+// Finds the first highest key of each row of [outer][length], for rows so short that a branch for
+// each would cost more than reading it. Each lane takes a row, so no lanes are compared with each
+// other. To get there, 16 bytes of every row are loaded and transposed at a time. Included once for
+// each instruction set.
 
 constexpr int64_t kLongestShortRow = 128;  // A byte's lane can count them.
 

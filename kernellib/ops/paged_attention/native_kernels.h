@@ -1,5 +1,9 @@
-// An online softmax over blocks of tokens. A block stays in cache while every row of a piece uses
-// it, so each KV head is read from memory once for all its query heads.
+// Computes the sums of one Piece: for each row, its largest logit, the total of its weights and its
+// weighted values. Included once for each instruction set.
+//
+// It is an online softmax over blocks of kBlockTokens tokens: when a block raises a row's largest
+// logit, the earlier sums shrink by exp(old - new). A block stays in cache while every row of the
+// piece uses it, so the query heads of a KV head share one read of it from memory.
 //
 // Rows are taken in tiles of kRows. A tile's logits lie as [token][row], so that a vector of them
 // repeats the rows, and needs no shuffle until its block ends.

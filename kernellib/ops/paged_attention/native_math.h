@@ -1,4 +1,6 @@
-// The functions of a softmax, on vectors. A NaN gives a NaN.
+// The arithmetic of a softmax on vectors of float32: the exponential, the soft cap, sums and maxima
+// across lanes, and the joining of partial results. Exp and SoftCap give a NaN for a NaN. Included
+// once for each instruction set.
 
 using Floats = Vec<float>;
 

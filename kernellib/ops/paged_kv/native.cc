@@ -1,3 +1,13 @@
+// Writes new keys and values into their paged pools in place, quantising them if there are scales.
+//
+// Tokens lie as [sequence][head][token][feature], and may lack the token axis if it has length 1. A
+// pool lies as [head][slot][feature] if `heads_first`, and otherwise as [slot][head][feature]. A
+// slot is page * page_size + row.
+//
+// The page table or the slots are first turned into runs of tokens that go to consecutive slots,
+// leaving out any that are out of range. Under `heads_first`, one head's run is a single copy.
+// Tasks divide the heads and never the tokens, so no two threads write the same row.
+
 #include "kernellib/backends/native/handler.h"
 
 #define KL_KERNELS "kernellib/ops/paged_kv/native_kernels.h"

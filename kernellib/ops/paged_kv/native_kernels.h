@@ -1,4 +1,5 @@
-// Quantises rows. Included once for each instruction set.
+// Divides `count` contiguous elements of type T by one scale, and stores them as int8 or float8,
+// rounded to nearest and saturated. Included once for each instruction set.
 
 template <class T, class Q>
 void Quantise(const char* from, char* to, int64_t count, float scale) {

@@ -1,3 +1,11 @@
+// Rotary position embedding. Each pair of features (a, b) is turned by an angle t, to become
+// gain * (a cos t - b sin t, b cos t + a sin t), where t is the token's position times the pair's
+// frequency. Pair i is features 2i and 2i + 1 if `interleaved`, and otherwise i and i + pairs.
+// Later features pass through.
+//
+// Rotation describes how x lies, with the axes around those of the sequence and the features
+// merged, so that no layout needs a transpose. native_kernels.h cuts up the work.
+
 #include "kernellib/backends/native/handler.h"
 
 namespace kernellib {

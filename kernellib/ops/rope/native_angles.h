@@ -1,4 +1,10 @@
-// Sines and cosines of a rotation's angles. Included once for each instruction set.
+// Computes the cosines and sines of position * frequency, times the gain, a vector at a time. The
+// lanes are either the pairs of one token or the tokens of one pair. Included once for each
+// instruction set.
+//
+// A float32 product would lose the angle at a large position. So the phase is kept as an integer,
+// reduced to within an eighth of a turn, and only then put through a series. float64 calls the
+// standard library for each lane.
 
 template <class W>
 struct CosSin {

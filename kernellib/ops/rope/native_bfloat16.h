@@ -1,5 +1,7 @@
-// bfloat16 rows, as words of two features. Widening and narrowing then take no shuffle, and those
-// would otherwise be most of the work. Included once for each instruction set.
+// Rotates contiguous rows of bfloat16, read as 32-bit words of an even and an odd feature. Widening
+// and narrowing then take no shuffle, and those would otherwise be most of the work. The table of
+// angles is put in the same order instead, once for all the rows that use it. Included once for
+// each instruction set.
 
 struct EvenAndOdd {
   Vec<float> even, odd;

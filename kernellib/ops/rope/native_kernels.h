@@ -1,5 +1,13 @@
-// Included once for each instruction set. A task computes a table of angles that fits the L1
-// cache, and applies it to every head that shares those positions.
+// Rotates x, which lies as Rotation describes. An angle depends only on the position and the pair.
+// So a task computes a table of angles that fits the L1 cache, and applies it to every head that
+// shares those positions. Included once for each instruction set.
+//
+// The contiguous axis decides what a vector's lanes hold:
+//
+//   RotateFeatureMinor  features of one row
+//   RotateShortRows     several whole rows, where all features turn and a row divides half a vector
+//   RotateSeqMinor      positions of one feature
+//   RotateInnerRuns     elements of `inner`, which share one angle and so need no table
 
 #include "kernellib/ops/rope/native_angles.h"
 

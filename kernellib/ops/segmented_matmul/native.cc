@@ -1,3 +1,15 @@
+// Matrix products of which one axis is cut into segments at `bounds`. With s for a segment's range:
+//
+//   segmented_matmul  out[i] = lhs[:, s] @ rhs[s, :]   lhs [m, k], rhs [k, n], out [segments, m, n]
+//   grouped_matmul    out[s, :] = lhs[s, :] @ rhs[i]   lhs [m, k], rhs [groups, k, n], out [m, n]
+//
+// For these two, `transposed` swaps the last two axes of lhs and of rhs respectively. scaled_matmul
+// is the grouped product with quantised weights, and grouped_columns is it with either lhs or the
+// result transposed. Rows in no group give zeros.
+//
+// Each handler only lists its segments as plain products at offsets into the arrays, so all share
+// one planner (native_blocks.h) and one set of kernels (native_kernels.h).
+
 #include "kernellib/ops/segmented_matmul/native_blocks.h"
 #include "kernellib/ops/segmented_matmul/native_segments.h"
 

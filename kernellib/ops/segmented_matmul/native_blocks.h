@@ -1,4 +1,8 @@
-// Products as blocks of the three arrays, and how they are cut into tasks.
+// Describes a product as a Block of offsets into lhs, rhs and the output, with a Layout for each
+// operand, so that no segment or transpose is copied out first.
+//
+// Segments may differ greatly in size, so Plan halves the largest until the threads can finish
+// together. It cuts m or n and never k, so no two tasks add to the same output.
 #pragma once
 
 #include "kernellib/backends/native/runtime.h"

@@ -1,4 +1,8 @@
-// Runs the blocks of a product. Included once for each instruction set.
+// Computes the Blocks that Plan has made. Each worker takes the next block when it is free, and
+// reuses its own scratch for all of them. Included once for each instruction set.
+//
+// Packing rhs pays only if many rows of lhs then use it. So a block of few rows is streamed
+// (native_streamed.h), and any other is packed (native_packed.h). Block::IsStreamed draws the line.
 
 #include "kernellib/ops/segmented_matmul/native_lanes.h"
 #include "kernellib/ops/segmented_matmul/native_weights.h"

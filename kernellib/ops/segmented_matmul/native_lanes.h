@@ -1,5 +1,7 @@
-// How the operands' elements become the lanes that are multiplied. Included once for each
-// instruction set. Whatever lies past `depth` or `lines` loads as zeros, and is never read.
+// Turns the operands' elements into the lanes that are multiplied. A line is a row of lhs or a
+// column of rhs, and depth is the contracted axis. `Along` loads consecutive depths of one line,
+// and `Across` loads neighbouring lines at one depth. Whatever lies past `depth` or `lines` loads
+// as zeros, and is never read. Included once for each instruction set.
 
 // The lanes of 2 * kLanes neighbouring lines, at one depth.
 template <class Lane>

@@ -1,6 +1,10 @@
-// Products of many rows. Included once for each instruction set. A strip of lhs stays in the L1
-// cache while panels of rhs stream from L2 past it, and a tile of the output is summed in
-// registers.
+// Multiplies a block of many rows, from the strips and panels of native_packing.h. Included once
+// for each instruction set.
+//
+// The loops, outermost first, take a step of depth, as many panels of rhs as fit kPanelsBytes, a
+// strip of lhs, and one panel. So the strip stays in the L1 cache while the panels stream from L2
+// past it, and a tile of the output is summed in registers. Between steps of depth the sums stay
+// wide, so a narrow output is rounded once.
 
 // Where a tile's sums come from and go to. Rows and columns may be more than a tile's.
 template <class W, class Out>

@@ -1,5 +1,8 @@
-// Lays lhs out as strips and rhs as panels, from either layout. Included once for each instruction
-// set.
+// Copies lhs into strips and rhs into panels, from either layout, so that the inner loop of
+// native_packed.h reads both in order and converts nothing. Included once for each instruction set.
+//
+// A strip is kTileRows rows, and lies as [row][depth] with its rows kStripStride apart. A panel is
+// two vectors of columns, and lies as [depth][column]. Both are padded with zeros to a whole tile.
 
 // Two vectors of sums for each row, within 16 or 32 registers.
 constexpr int kTileRows = kVectorBytes == 64 ? 12 : 6;

@@ -1,4 +1,10 @@
-// The grouped product of rounded rows with int8 or int4 weights [groups, n, k], in integers.
+// The grouped product of rounded rows with int8 or int4 weights, in integers. lhs lies as [m][k],
+// the weights as [group][n][k], their scales as [group][block of k][n], and the result as [m][n].
+//
+// First, each kRoundedDepth elements of a row of lhs are rounded to int8 with a step of their own.
+// Then a result is the sum, over those blocks, of an integer dot product times the step and the
+// weights' scale. A task takes some columns for up to kMostRoundedRows rows of one group, so that
+// those rows share one read of the weights.
 
 #include "kernellib/ops/segmented_matmul/native_segments.h"
 

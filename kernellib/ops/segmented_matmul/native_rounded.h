@@ -1,5 +1,10 @@
-// Products in integers. Included once for each instruction set. A lane is a column of the result,
-// and holds a quad: the weights of four depths, as bytes. So scales apply with no shuffle.
+// Rounds the rows of lhs, and multiplies them by the weights, for native_rounded.cc. Included once
+// for each instruction set.
+//
+// A lane is a column of the result, and holds a quad: the weights of four depths, as bytes. So a
+// block's dot products need no sum across lanes, and scales apply with no shuffle. The weights lie
+// as [column][depth], and are transposed in registers, one block at a time for all the rows of a
+// task.
 
 using Ints = Vec<int32_t>;
 constexpr int kQuads = kRoundedDepth / 4;

@@ -1,4 +1,5 @@
-// Walks the bounds of a product's segments.
+// Walks a product's segments, of which segment i runs from bounds[i] up to bounds[i + 1]. The
+// bounds are clamped as they are read, so that no values can lead a kernel outside its arrays.
 #pragma once
 
 #include "kernellib/backends/native/handler.h"

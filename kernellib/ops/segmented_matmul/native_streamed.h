@@ -1,5 +1,10 @@
-// Products of a few rows, which read rhs once, where it lies. Included once for each instruction
-// set. `rows` are those of lhs, as PackLines leaves them.
+// Multiplies a block of a few rows, too few to repay packing rhs. It reads rhs from memory once,
+// where it lies. `rows` are those of lhs, as PackLines leaves them, and `sums` lie as
+// [row][column]. Included once for each instruction set.
+//
+// Where the columns of rhs are contiguous, StreamColumns takes dot products with kDottedColumns of
+// them at a time. Where its rows are, StreamRows adds multiples of kRowGroup of them to the sums at
+// a time, so that they share one load and one store of each sum.
 
 template <class Lane>
 struct Stream {

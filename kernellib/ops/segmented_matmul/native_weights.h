@@ -1,5 +1,7 @@
-// Reads rhs as lanes. Included once for each instruction set. Places are rows and columns from the
-// first element on, as they lie in memory.
+// Reads rhs as lanes, for packing and streaming alike. Plain reads floats, Scaled multiplies
+// quantised weights by their scales, and Unscaled leaves the scales for the caller to apply to
+// sums. Places are rows and columns from the first element on, as they lie in memory. Included once
+// for each instruction set.
 
 template <class Lanes>
 struct Plain {

@@ -1,3 +1,10 @@
+// top_k: the k elements with the highest keys in each row, best first, and their indices. Of equal
+// elements the earlier comes first. x lies as [row][length], and both results as [row][k].
+//
+// A task takes whole rows, and reads each once. It collects candidates until it has 2k, keeps the
+// best k, and from then on admits only what beats the last of those. So most of a long row is
+// usually passed over a vector at a time, and only k elements are ever sorted.
+
 #include "kernellib/backends/native/handler.h"
 
 namespace kernellib {

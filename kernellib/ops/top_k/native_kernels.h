@@ -1,4 +1,6 @@
-// Scans a row for the few elements that can still be among the best.
+// Scans a contiguous row for the few elements that can still be among the best. Four vectors share
+// one comparison and one branch, since most hold no such element. Included once for each
+// instruction set.
 
 template <class I, class V>
 KL_INLINE V KeyOf(const Selection<I>& s, V bits) {
