@@ -12,7 +12,11 @@ from tests.kbench.scratch import Scratch, shared_folder
 
 TIME, PUT = "kernels.rope.Rope.time_to_completion", "dispatch.DevicePut.time_to_completion"
 # By release, the commits that it measured. The second of d5a0d90's slows rope, and breaks argmin.
-COMMITS = {"18a9f2b": ("961a197c", "18a9f2be"), "d5a0d90": ("d5a0d906", "29c1e06d")}
+COMMITS = {
+    "18a9f2b": ("961a197c", "18a9f2be"),
+    "d5a0d90": ("d5a0d906", "29c1e06d"),
+    "6314b25": ("bd397a4b", "6314b257"),
+}
 
 
 @pytest.fixture
@@ -78,3 +82,18 @@ def test_two_releases_meet_at_a_break_and_stored_causes_are_read(repo):
         r"5\.03\xd7 .*Cause: kernellib/\S+:\d+: added .*Rope.time_to_completion", text, re.DOTALL
     )
     assert "WrongResultError" in text
+
+
+@pytest.mark.slow
+@each_release
+def test_an_unedited_suite_continues_the_stored_series(repo, request, tmp_path):
+    commit, count = repo.commit("Next"), r"Rope.track_call_bytes.*bhsd_f32.*baseline"
+    repo.run("asv", "run", "HEAD^!", "--machine=desk", "-b", PUT, "-b", count, HOME=tmp_path)
+    (results,), table = repo.results(commit), repo.run("asv", "compare", "HEAD~1", "HEAD")
+    assert len(re.findall(rf"^\| +\| \d.* 1\.00 +\| \S*({PUT}|{count})", table, re.MULTILINE)) == 2
+    (stats,) = results.get_result_stats(PUT, [])
+    if request.node.callspec.params["repo"] == "6314b25":
+        assert "across a break in" not in table
+        assert stats["record"]["origin"] in json.dumps(repo.stored[-1][PUT])
+    else:  # An earlier method timed it, and so only the count is on the same scale.
+        assert "across a break in 1 result." in table
