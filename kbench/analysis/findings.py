@@ -7,6 +7,7 @@ from collections.abc import Iterator, Sequence
 from ..model.cases import Case, cause_in
 from ..model.changes import Change
 from ..stats.design import UNSURE
+from ..system import privacy
 from .blame import Search
 from .clearance import why_not_judged
 from .screening import Span
@@ -80,7 +81,7 @@ def unjudged_cases(search: Search) -> dict[Case, str]:
         ends = built[:1] if case in stopped else built[:1] + built[-1:]
         if failed := search.failures[case].intersection(ends):
             place = min(failed)
-            cause = cause_in(search.endings[case][place])[:200]
+            cause = privacy.publishable(cause_in(search.endings[case][place]))[:200]
             reasons[case] = f"it fails at {timeline.title(place)}: {cause}"
     return reasons
 

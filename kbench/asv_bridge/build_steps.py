@@ -13,7 +13,7 @@ from asv import util
 from asv.console import log
 
 from ..errors import KbenchError
-from ..system import git, safeguards
+from ..system import git, privacy, safeguards
 from ..system.processes import ending
 from . import requirements
 
@@ -30,7 +30,7 @@ else:
 
 def build_cause(output: str) -> str:
     """A shortage, the compiler's first error, Python's last, or else the last line."""
-    lines = [line.strip() for line in output.strip().splitlines()]
+    lines = [line.strip() for line in privacy.without_secrets(output).strip().splitlines()]
     shortages = filter(SHORTAGE.search, lines)
     compilers = (
         x

@@ -98,10 +98,10 @@ class Builder:
         self._root = Path(env._path)
         self._folder = self._root / "builds"
         self._install_for_adapters()
-        self._recipe = recipes.Recipe.of(env)
-        self._links = self._folder / "commits" / digest([LAYOUT, *self._recipe.parts])
+        self.recipe = recipes.Recipe.of(env)
+        self._links = self._folder / "commits" / digest([LAYOUT, *self.recipe.parts])
         if env.can_install_project():
-            env._cache._path = str(self._recipe.wheels_in(self._root))
+            env._cache._path = str(self.recipe.wheels_in(self._root))
 
     def _install_for_adapters(self) -> None:
         """Not through the matrix, since that names the environment and so every series."""
@@ -125,7 +125,7 @@ class Builder:
         """None if the commit does not build."""
         if not self.env.can_install_project():
             return self._arm(title, commit=commit)
-        link, place = self._links / commit, self._recipe.place_of(commit)
+        link, place = self._links / commit, self.recipe.place_of(commit)
         prefix = self._prefix(place, self._conf.project)
         checkout = prefix.path / CHECKOUT
         if link.exists() and content_digest(link.resolve()) != link.resolve().name:
@@ -163,7 +163,7 @@ class Builder:
         with contextlib.suppress(util.ProcessError), recipes.under_its_settings(self.env):
             self.env.install_project(self._conf, get_repo(self._conf), commit)
         is_built = self.env.installed_commit_hash == commit
-        if self._recipe.variables:
+        if self.recipe.variables:
             self.env._set_installed_commit_hash(None)
         own = self._dependencies(prefix.packages).changed()
         if is_built and (moved := requirements.moved_pins(own, self.env.requirements)):

@@ -170,7 +170,7 @@ class Measurement:
 
     def _plans(self) -> dict[Case, Plan]:
         root = Path(os.path.abspath(self._conf.benchmark_dir))
-        sources = SuiteSources(root, Path.cwd(), self._ownership())
+        sources = SuiteSources(root, Path.cwd(), self._ownership(), self.builder.recipe.fingerprint)
         result = functools.cache(functools.partial(self._comparable, sources))
         planner = Planner(StoredHistory(self._relatives, result, self._arm), self._commits)
         if self._options.append_samples:

@@ -15,13 +15,10 @@ from asv.console import log
 from asv.environment import get_environments
 from asv.plugin_manager import plugin_manager
 
-from ..engine.arms import Arm
-from ..engine.runner import Runner
-from ..errors import KbenchError, NothingMatches
-from ..model.cases import Case
+from ..errors import KbenchError
 from ..system import git
 from ..system.safeguards import say
-from . import config_file, environment, guards, patches, suite
+from . import config_file, environment, guards, patches
 from .environment import platform_of as platform_of
 from .options import Options, choose_commits
 from .site import repository
@@ -114,24 +111,3 @@ def environment_names(conf: Config, spec: list[str] | None) -> list[str]:
 
 def platform() -> str:
     return environment.device().platform
-
-
-def _matching(selection: suite.Selection) -> list[Case]:
-    if not (cases := selection.cases()):
-        patterns = " or ".join(map(repr, selection.patterns or [""]))
-        raise NothingMatches(f"no benchmark matches {patterns}")
-    return cases
-
-
-def discover(
-    conf: Config, env: Any, commits: Sequence[str], patterns: Sequence[str] | None
-) -> list[Case]:
-    return _matching(suite.discover(conf, [env], commits, patterns))
-
-
-def discover_in(
-    conf: Config, runner: Runner, arm: Arm, patterns: Sequence[str] | None
-) -> list[Case] | None:
-    """The same with nothing built. None if the suite does not import there."""
-    reply = suite.listed(conf, runner, arm)
-    return _matching(suite.Selection(conf, reply.value, patterns)) if reply.ok else None

@@ -63,6 +63,13 @@ class Recipe:
     def parts(self) -> list[Any]:
         return [*self.commands, *sorted(self.variables.items())]
 
+    @property
+    def fingerprint(self) -> str:
+        """For results. The project's own variables are left out, as they name the series."""
+        flags = sorted(item for item in self.variables.items() if item[0] in OF_THE_TOOLCHAIN)
+        commands = [x for x in self.commands if isinstance(x, list)]  # Not the time limit.
+        return digest([*commands, *flags])[:6]
+
     def place_of(self, commit: str) -> str:
         """Returns the name of the folder in which that commit's build runs."""
         return (digest([commit, *self.parts]) if self.variables else commit)[:16]

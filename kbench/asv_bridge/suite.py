@@ -18,6 +18,7 @@ from ..engine.arms import Arm
 from ..engine.runner import GivenUp, Runner, Task
 from ..errors import KbenchError
 from ..model.cases import Case, cause_in
+from ..system import privacy
 from ..system.processes import SERVER_SECONDS, Reply
 from . import environment, runners, suite_sources
 from .adapters.configuration import GOOGLE, PYTEST, Adapted
@@ -116,7 +117,7 @@ def discover(
             return Selection(conf, found, patterns)
         if (cause := cause_in(reply.value)).startswith("ManifestError: "):
             raise KbenchError(cause.removeprefix("ManifestError: "))  # No commit can mend it.
-        log.error(reply.value)
+        log.error(privacy.without_secrets(reply.value))
         if missing := re.search(r"No module named '(\w+)'", reply.value):
             log.error(
                 f'If the suite needs {missing[1]}, add it to "req" in asv.conf.json\'s matrix'

@@ -5,7 +5,7 @@ import contextlib
 import sys
 from pathlib import Path
 
-from ..asv_bridge import building, project
+from ..asv_bridge import building, choice, project
 from ..asv_bridge.progress import notify
 from ..system import git, locks
 from .arguments import add_selection
@@ -26,7 +26,7 @@ def main(args: argparse.Namespace) -> int:
         env = building.environment(conf, args.environment)
         # The suite is the same beside every commit, so one that is built already will do.
         commit = env.installed_commit_hash or git.resolve(Path(conf.repo), "HEAD")
-        cases = project.discover(conf, env, [commit], args.bench)
+        cases = choice.discover(conf, env, [commit], args.bench).cases
     for case in cases:
         if not case.missing_hardware(project.platform_of(env)):
             print(case.name)

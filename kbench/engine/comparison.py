@@ -9,7 +9,7 @@ from collections.abc import Callable, Iterator, Sequence
 from time import monotonic
 from typing import Any
 
-from ..model.cases import Case
+from ..model.cases import Case, is_quotient
 from ..model.changes import Change
 from ..stats import estimates
 from ..stats.design import UNSURE, Design, largest_doubt
@@ -29,7 +29,7 @@ def left_out(case: Case, platform: str, patterns: Sequence[str] | None) -> Chang
     Plain JAX is compared only if one of the `patterns` names it. With None it always is.
     """
     reason, name = case.missing_hardware(platform), case.plain_params().get("implementation", "")
-    if case.unit == "ratio" and not reason:
+    if is_quotient(case.about) and not reason:
         reason = "a quotient of two times, each of which is compared on its own"
     if case.is_baseline and patterns is not None and not any(name in x for x in patterns):
         reason = (

@@ -118,10 +118,12 @@ class Benchmark:
         if cls.__module__.startswith(f"{__package__}."):
             return
         cls.setup = _as_asv_setup(inspect.unwrap(cls.setup))  # type: ignore[method-assign]
+        functions = inspect.getmembers(cls, inspect.isfunction)
+        if not (methods := {name: x for name, x in functions if SERIES.match(name)}):
+            return
         confirmed = versioning.confirmed(cls, benchmark_name(cls), cls.unversioned.__contains__)
-        for name, method in inspect.getmembers(cls, inspect.isfunction):
-            if SERIES.match(name):
-                setattr(cls, name, _as_asv_series(cls, name, inspect.unwrap(method), confirmed))
+        for name, method in methods.items():
+            setattr(cls, name, _as_asv_series(cls, name, inspect.unwrap(method), confirmed))
 
 
 def benchmark_name(cls: type[Benchmark]) -> str:

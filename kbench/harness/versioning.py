@@ -134,8 +134,10 @@ def entries(package: str) -> dict[str, Any]:
 
 
 def confirmed(cls: type, name: str, ignore: Callable[[str], bool]) -> str:
-    """Returns the fingerprint that versions.toml has for the class, if its code is still that."""
+    """Returns the class's fingerprint, or "" if its version was stated for other code."""
     entry = entries(cls.__module__.partition(".")[0]).get(name)
+    if entry is None:  # Its version follows from its code.
+        return fingerprint(cls, ignore)
     stated = entry.get("code", "") if isinstance(entry, dict) else ""
     return stated if stated and stated == fingerprint(cls, ignore) else ""
 

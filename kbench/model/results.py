@@ -23,16 +23,18 @@ class Fingerprint:
     code: str
     data: str = ""  # The files that the code names, and the values behind a pytest id.
     opened: str | None = None  # The files that it was seen to read. None: it was not watched.
-    # Its entry's `code` in versions.toml, if that is up to date.
+    # For a harness class, the fingerprint that its version stands for, if that is up to date.
     confirmed: str = ""
+    recipe: str = ""  # The commands and the compiler's flags that built the commits.
 
     def continues(self, earlier: "Fingerprint") -> bool:
         """Whether the case would give today what it gave with the earlier suite."""
-        # Only `kbench versions --keep` changes a confirmation and leaves the version alone.
+        # A new confirmation under the same version is the author's word that nothing has changed.
         was_kept = all((self.confirmed, earlier.confirmed)) and self.confirmed != earlier.confirmed
         opened = {self.opened, earlier.opened} - {None}
         has_same_data = self.data == earlier.data and len(opened) <= 1
-        return has_same_data and (self.code == earlier.code or was_kept)
+        has_same_code = self.code == earlier.code or was_kept
+        return has_same_code and has_same_data and self.recipe == earlier.recipe
 
 
 # Stands for a suite that is known only to differ from today's.

@@ -9,6 +9,7 @@ from ..analysis.causes import inquiry
 from ..model.cases import cause_in
 from ..model.changes import Change
 from ..peers.roofline import rate_unit
+from ..system import privacy
 from ..units import one_line, quantity, ratios
 from .table import Column, Marked, Quoted, Row, Table
 
@@ -72,7 +73,8 @@ def size(change: Change) -> str:
 def reason(change: Change) -> str:
     """Returns why a case has no ratio, or an empty string if it has one."""
     if change.ended_at:
-        return f"at {change.ended_at}: {one_line(cause_in(change.reason), LONGEST_REASON)}"
+        cause = privacy.publishable(cause_in(change.reason))
+        return f"at {change.ended_at}: {one_line(cause, LONGEST_REASON)}"
     return "not reached in time" if change.ratio is None else ""
 
 
@@ -113,7 +115,7 @@ def document(change: Change, *keys: str) -> dict[str, Any]:
         "pairs": list(map(finite, change.pairs)),
         "shared": change.is_shared,
         "at": change.ended_at or None,
-        "cause": change.reason if change.ended_at else None,
+        "cause": privacy.publishable(change.reason) if change.ended_at else None,
         "causes": list(map(vars, change.causes or ())),
     }
     case = {"benchmark": change.case.benchmark, "params": change.case.plain_params()}

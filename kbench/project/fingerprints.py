@@ -45,8 +45,8 @@ def _names_file(text: str, file: PurePath) -> bool:
 class SuiteSources:
     """The working tree's suite. `root` is asv's `benchmark_dir`, and `home` its own folder."""
 
-    def __init__(self, root: Path, home: Path, ownership: Ownership) -> None:
-        self._root, self._home, self._ownership = root, home, ownership
+    def __init__(self, root: Path, home: Path, ownership: Ownership, recipe: str = "") -> None:
+        self._root, self._home, self._ownership, self._recipe = root, home, ownership, recipe
         self._parts = functools.cache(lambda path, ignored: parts(path.read_bytes(), ignored))
         self._imported = functools.cache(self._find_imported)
         self._reached: dict[str, _Reached] = {}
@@ -167,6 +167,7 @@ class SuiteSources:
             code=reached.code[:DIGITS],
             data=digest(data)[:DIGITS] if data else "",
             confirmed=case.harness.get("confirmed", ""),
+            recipe=self._recipe,
         )
 
     def _find_changed_since(self, commit: str, paths: Iterable[Path]) -> bool:

@@ -88,7 +88,8 @@ class WorkerPool:
             return "it has another version of kbench"
         if offer.machine["arch"] != platform.machine():
             return f"it is {offer.machine['arch']}, and commits are built on {platform.machine()}"
-        other = seats.differences(offer.settings, seats.own_settings(os.environ), offer.settings)
+        theirs, ours = map(settings.shown, (offer.settings, seats.own_settings(os.environ)))
+        other = seats.differences(theirs, ours, theirs)
         return other and f"it has the setting {other}"
 
     def _look(self) -> None:

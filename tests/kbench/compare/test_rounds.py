@@ -84,6 +84,7 @@ def track_collectives(): return 0
 def track_quotient(): return 1
 def track_nothing(): return float("nan")
 track_bytes.unit, track_quotient.unit = "bytes", "ratio"
+track_quotient.quotient = {"of": "track_bytes"}
 
 class Plain:
     clock = 0

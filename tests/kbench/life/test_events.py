@@ -62,6 +62,12 @@ def test_a_control_still_corrects_drift_after_a_remark_is_edited(world):
     assert values(step(world, seconds=2, drift=1.25), TIME) == pytest.approx([1, 2], rel=0.03)
 
 
+def test_other_compiler_flags_are_not_taken_for_drift(world):
+    world.run(world.commits)
+    world.build_variables["CFLAGS"] = "-O0"
+    assert values(step(world, seconds=2, drift=3), TIME) == pytest.approx([1, 6], rel=0.03)
+
+
 def test_a_new_version_of_a_benchmark_is_judged_against_the_parent(world):
     world.run(world.commits)
     world.edit_suite(factor=5)

@@ -20,6 +20,7 @@ from asv.config import Config
 
 from kbench.asv_bridge import guards, measurement, options, patches, runners, site, suite
 from kbench.asv_bridge.commands import publish, run
+from kbench.asv_bridge.recipes import Recipe
 from kbench.cli import accept
 from kbench.engine.arms import Arm
 from kbench.engine.runner import Runner
@@ -97,7 +98,7 @@ class Worker:
 class World:
     def __init__(self, path, seed):
         self.path, self.random = Path(path).resolve(), random.Random(seed)
-        self.commits, self.libraries = [], {}
+        self.commits, self.libraries, self.build_variables = [], {}, {}
         # `outside` is something that no file of the project holds.
         self.suite = {"remark": 0, "size": 1, "factor": 1, "rows": 1, "outside": 1}
         self.drift, self.is_failing, self._starts_left, self._clock = 1.0, False, None, 2e9
@@ -164,6 +165,7 @@ class World:
         env = types.SimpleNamespace(python="3.11", requirements={}, env_vars={}, name=NAME)
         env.dir_name, env.can_install_project = "toy", lambda: True
         builder = types.SimpleNamespace(env=env, arm=self._arm, prune=lambda: None)
+        builder.recipe = Recipe([], self.build_variables)
         machine = {"machine": "desk", "version": 1}
         self._write("results/desk/machine.json", json.dumps(machine))
         self._clock += 3600
