@@ -3,19 +3,11 @@
 import csv
 import json
 import math
-import shutil
+import random
 import tempfile
 
 import pytest
-from hypothesis import HealthCheck, settings, strategies
-from hypothesis.stateful import (
-    RuleBasedStateMachine,
-    initialize,
-    invariant,
-    precondition,
-    rule,
-    run_state_machine_as_test,
-)
+from hypothesis import HealthCheck, Phase, given, note, settings, strategies
 
 from kbench.errors import KbenchError
 from kbench.model.verdicts import Status
@@ -23,29 +15,38 @@ from kbench.output import entries
 from kbench.output.report import spreadsheet
 from tests.kbench.life.world import COUNT, DRIFTS, SECRET, TIME, World
 
-drifts = strategies.sampled_from(DRIFTS)
-# How far back a range ends, and how many commits it has. Most runs are of the newest commit.
-ranges = strategies.tuples(
-    strategies.sampled_from([0, 0, 0, 1, 2]), strategies.sampled_from([1, 1, 2, 9])
-)
-LIBRARY_CHANGES = [(1, 1), (2, 1), (2, 1), (0.5, 1), (1, 2), (1, 0.5)]
+# How often each event comes. Hypothesis's own choice of rules would mostly repeat one or two.
+EVENTS = {
+    "commit_a_change": 7,
+    "commit_a_fault": 1,
+    "edit_the_suite": 4,
+    "run": 3,
+    "run_quickly": 2,
+    "run_on_a_failing_machine": 1,
+    "get_killed": 2,
+    "damage_a_file": 1,
+    "accept": 3,
+    "publish": 1,
+}
+# Factors on the time and on the count.
+LIBRARY_CHANGES = [(1, 1), (1, 1), (1, 1), (2, 1), (0.5, 1), (1, 2), (1, 0.5)]
 TOLERANCE = 1.06  # For the processes' noise.
 
 
-class Life(RuleBasedStateMachine):
-    @initialize(seed=strategies.integers(0, 99), drift=drifts)
-    def begin(self, seed, drift):
-        self.world = World(tempfile.mkdtemp(), seed)
+class Life:
+    def __init__(self, folder, seed):
+        self.world, self.chance = World(folder, seed), random.Random(seed)
         self.world.commit(seconds=1.0, items=1024)
         # By commit and benchmark: its row of the file, the suite that gave it, and if it is full.
         self.rows, self.suites, self.full = {}, {}, set()
         self.damaged, self.cut_short, self.accepted = set(), set(), set()
         self.last_checked = None
-        self._run((0, 1), drift=drift)
+        self._run(self.world.commits)
 
-    def teardown(self):
-        if hasattr(self, "world"):
-            shutil.rmtree(self.world.path)
+    def _some_range(self):
+        """Most runs are of the newest commit."""
+        commits, back = self.world.commits, self.chance.choice([0, 0, 0, 1, 2])
+        return commits[: max(1, len(commits) - back)][-self.chance.choice([1, 1, 2, 4]) :]
 
     def _rows_of(self, commit):
         path = self.world.result_file(commit)
@@ -55,10 +56,10 @@ class Life(RuleBasedStateMachine):
         columns = stored["result_columns"]
         return {name: dict(zip(columns, x, strict=True)) for name, x in stored["results"].items()}
 
-    def _run(self, range_, **how):
-        world, (back, count) = self.world, range_
-        commits = world.commits[: max(1, len(world.commits) - back)][-count:]
-        ended = world.run(commits, **how)
+    def _run(self, commits, **how):
+        world = self.world
+        note(f"  asv run {[world.commits.index(commit) for commit in commits]} {how}")
+        ended = world.run(commits, drift=self.chance.choice(DRIFTS), **how)
         self.damaged -= set(commits)
         if not how.get("quick"):
             self.cut_short = self.cut_short - set(commits) if ended else self.cut_short | {*commits}
@@ -66,7 +67,6 @@ class Life(RuleBasedStateMachine):
             rows = self._rows_of(commit)
             for name in (TIME, COUNT):
                 self._note(commit, name, rows.get(name), is_quick=how.get("quick", False))
-        return commits
 
     def _note(self, commit, name, row, is_quick):
         key, before = (commit, name), self.rows.get((commit, name))
@@ -79,27 +79,32 @@ class Life(RuleBasedStateMachine):
         if has_value and not is_quick:
             self.full.add(key)
 
-    @rule(change=strategies.sampled_from(LIBRARY_CHANGES), drift=strategies.none() | drifts)
-    def commit_a_change(self, change, drift):
-        """As under CI, a run often follows at once."""
-        last = self.world.libraries[self.world.commits[-1]]
-        self.world.commit(last.seconds * change[0], max(1, int(last.items * change[1])))
-        if drift:
-            self.run((0, 1), drift, skip_existing=False)
+    def commit_a_change(self):
+        """As under CI, a run mostly follows at once."""
+        last, factors = (
+            self.world.libraries[self.world.commits[-1]],
+            self.chance.choice(LIBRARY_CHANGES),
+        )
+        self.world.commit(last.seconds * factors[0], max(1, int(last.items * factors[1])))
+        note(f"  {self.world.libraries[self.world.commits[-1]]}")
+        if self.chance.random() < 0.7:
+            self._run_in_full(self.world.commits[-1:], skip_existing=False)
 
-    @rule()
     def commit_a_fault(self):
         last = self.world.libraries[self.world.commits[-1]]
         self.world.commit(last.seconds, last.items, raises=True)
 
-    @rule(part=strategies.sampled_from(["size", "rows", "outside", "factor", "remark"]))
-    def edit_the_suite(self, part):
+    def edit_the_suite(self):
+        part = self.chance.choice(["size", "rows", "outside", "factor", "remark"])
         self.world.edit_suite(**{part: {1: 3, 3: 9}.get(self.world.suite[part], 1)})
+        note(f"  {self.world.suite}")
 
-    @rule(range_=ranges, drift=drifts, skip_existing=strategies.booleans())
-    def run(self, range_, drift, skip_existing):
+    def run(self):
+        self._run_in_full(self._some_range(), skip_existing=self.chance.random() < 0.4)
+
+    def _run_in_full(self, commits, skip_existing):
         world = self.world
-        commits = self._run(range_, drift=drift, skip_successful=skip_existing)
+        self._run(commits, skip_successful=skip_existing)
         for commit in (x for x in commits if not world.libraries[x].raises):
             assert {(commit, TIME), (commit, COUNT)} <= self.full
         earlier = world.commits[: world.commits.index(commits[0])]
@@ -108,21 +113,18 @@ class Life(RuleBasedStateMachine):
             unjudged = {doubt.commit.hash for doubt in world.verdict().doubts}
             assert unjudged.isdisjoint(commits), "a commit was not judged against its parent"
 
-    @rule(range_=ranges, drift=drifts)
-    def run_quickly(self, range_, drift):
-        self._run(range_, drift=drift, quick=True)
+    def run_quickly(self):
+        self._run(self._some_range(), quick=True)
 
-    @rule(range_=ranges)
-    def run_on_a_failing_machine(self, range_):
-        self._run(range_, fails=True)
+    def run_on_a_failing_machine(self):
+        self._run(self._some_range(), fails=True)
 
-    @rule(range_=ranges, workers=strategies.integers(0, 12))
-    def get_killed(self, range_, workers):
-        self._run(range_, killed_after=workers)
+    def get_killed(self):
+        self._run(self._some_range(), killed_after=self.chance.randrange(10))
 
-    @rule(back=strategies.integers(0, 2))
-    def damage_a_file(self, back):
-        commit = self.world.commits[-1 - back % len(self.world.commits)]
+    def damage_a_file(self):
+        commit = self._some_range()[0]
+        note(f"  {self.world.commits.index(commit)}")
         if (path := self.world.result_file(commit)).exists():
             path.write_bytes(path.read_bytes()[:100])
             self.damaged.add(commit)
@@ -133,18 +135,15 @@ class Life(RuleBasedStateMachine):
     def _has_results(self):
         return any(map(self._rows_of, self.world.commits))
 
-    @precondition(_has_results)
-    @rule()
     def accept(self):
-        verdict = self.world.verdict()
-        for entry in verdict.slowdowns[:1]:
+        for entry in self.world.verdict().slowdowns[:1] if self._has_results() else ():
             self.world.accept(entry.commit.hash)
             self.accepted |= {(entry.commit.hash, step.series.name) for step in entry.steps}
             assert entry.commit not in [x.commit for x in self.world.verdict().slowdowns]
 
-    @precondition(_has_results)
-    @rule()
     def publish(self):
+        if not self._has_results():
+            return
         verdict, site = self.world.publish(), self.world.path / "html"
         self._check_values(site / "results.csv")
         is_said_to_be_clear = "Nothing is slower" in (site / "index.html").read_text()
@@ -181,8 +180,7 @@ class Life(RuleBasedStateMachine):
                 is_accepted = any((x, series.name) in self.accepted for x in commits[place - 1 :])
                 assert not lasts or ends_a_dip or is_accepted, f"{commit} is slower"
 
-    @invariant()
-    def promises_hold(self):
+    def check_the_promises(self):
         files = [*self.world.path.glob("results/**/*.*"), *self.world.path.glob("*.toml")]
         stored = [path.read_text() for path in files]
         if stored == self.last_checked:
@@ -208,18 +206,24 @@ class Life(RuleBasedStateMachine):
             assert "Nothing is slower" not in entries.headline(verdict)
 
 
-def live(lives):
-    choices = settings(
-        max_examples=lives,
-        stateful_step_count=16,
-        derandomize=True,
-        deadline=None,
-        database=None,
-        suppress_health_check=list(HealthCheck),
-    )
-    run_state_machine_as_test(Life, settings=choices)
+def live(seed, events=24):
+    with tempfile.TemporaryDirectory() as folder:
+        life = Life(folder, seed)
+        for event in life.chance.choices(list(EVENTS), EVENTS.values(), k=events):
+            note(event)
+            getattr(life, event)()
+            life.check_the_promises()
 
 
 @pytest.mark.slow
-def test_a_projects_life():
-    live(80)
+@settings(
+    max_examples=15,
+    derandomize=True,
+    deadline=None,
+    database=None,
+    phases=[Phase.generate],  # A smaller seed is no simpler a life.
+    suppress_health_check=list(HealthCheck),
+)
+@given(seed=strategies.integers(0, 2**32))
+def test_a_projects_life(seed):
+    live(seed)
