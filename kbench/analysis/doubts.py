@@ -63,17 +63,27 @@ def _results_to_trust(threshold: float) -> int:
     return math.ceil(TRUSTED_RESULTS * share)
 
 
+def _ends_a_longer_dip(series: Series, old: Level, new: Level) -> bool:
+    """Whether a rise passes for the end of a one-commit dip only as its scale lacks a commit."""
+    if not (new.is_undone and len(old.places) == 1):
+        return False
+    before, after = (series.readings[level.places[0]].commit for level in (old, new))
+    return any(before < point.commit < after for point in series.measured)
+
+
 def _pairs(series: Series, stretch: Sequence[Level]) -> Iterator[tuple[Commit, Commit, str]]:
     """Yields each two neighbouring commits of one scale, with their kind of doubt or ""."""
     points = [series.readings[place] for level in stretch for place in level.places]
-    steps = {
-        series.readings[new.places[0]].commit
+    rises = {
+        series.readings[new.places[0]].commit: BREAK if _ends_a_longer_dip(series, old, new) else ""
         for old, new in itertools.pairwise(stretch)
         if new.value > old.value
     }
     record = points[-1].case.record
     for count, (before, after) in enumerate(itertools.pairwise(points), 1):
-        if after.commit in steps or series.is_exact:
+        if after.commit in rises:
+            kind = rises[after.commit]
+        elif series.is_exact:
             kind = ""
         elif not series.case.is_noisy or (before.case.value or 0) <= 0:
             kind = "" if _stays_close(before, after, series) else UNSURE

@@ -27,6 +27,7 @@ from ..system import git, safeguards
 from ..system.ownership import Ownership
 from ..units import counted
 from . import runners, suite
+from .adapters.configuration import Adapted
 from .building import Builder
 from .environment import platform_of
 from .options import Options
@@ -170,7 +171,8 @@ class Measurement:
 
     def _plans(self) -> dict[Case, Plan]:
         root = Path(os.path.abspath(self._conf.benchmark_dir))
-        sources = SuiteSources(root, Path.cwd(), self._ownership(), self.builder.recipe.fingerprint)
+        recipe, flags = self.builder.recipe.fingerprint, Adapted.of(self._conf).pytest_args
+        sources = SuiteSources(root, Path.cwd(), self._ownership(), recipe, flags)
         result = functools.cache(functools.partial(self._comparable, sources))
         planner = Planner(StoredHistory(self._relatives, result, self._arm), self._commits)
         if self._options.append_samples:
@@ -252,7 +254,7 @@ class Measurement:
             int(self._attributes.get("rounds", usual)),
             self._conf.regressions_thresholds if seeks_causes else None,
             self._options.profile,
-            None if self._options.quick else digest_of_data,
+            digest_of_data,
         )
         batches = runner.batches(plans)
         tasks = [Task(functools.partial(measurer, [plans[x] for x in own]), own) for own in batches]

@@ -131,11 +131,19 @@ class CaseRun:
     @functools.cached_property
     def _suite(self) -> Fingerprint | None:
         """The plan's, with the files that an ordinary case is seen to read."""
-        suite, digest_of_data = self.plan.suite, self._conditions.digest_of_data
-        if not (suite and digest_of_data) or self._case.harness:
+        suite = self.plan.suite
+        if not (suite and self._is_watched and self._conditions.digest_of_data):
             return suite
         paths = self._experiment.inputs(self._case)
-        return suite if paths is None else dataclasses.replace(suite, opened=digest_of_data(paths))
+        if paths is None:
+            return suite
+        return dataclasses.replace(suite, opened=self._conditions.digest_of_data(paths))
+
+    @property
+    def _is_watched(self) -> bool:
+        """A quick time is no evidence anyway, and is spared the process."""
+        is_a_quick_time = self._conditions.runner.quick and self._case.is_noisy
+        return bool(self._conditions.digest_of_data) and not (self._case.harness or is_a_quick_time)
 
     def _has_our_suite(self, record: Record | None) -> bool:
         return not (self._suite and record and record.suite) or self._suite.continues(record.suite)
@@ -173,8 +181,7 @@ class CaseRun:
         return self.plan.control in self._still_valid()
 
     def _failed_when_watched(self) -> bool:
-        is_watched = self._conditions.digest_of_data and not self._case.harness
-        return bool(is_watched and self._suite and self._suite.opened is None)
+        return bool(self._is_watched and self._suite and self._suite.opened is None)
 
     def wanted(self, blocks: int) -> dict[Case, set[Arm]]:
         """The arms that need another block, when `blocks` have been taken."""

@@ -6,7 +6,7 @@ import functools
 import itertools
 import os
 import re
-from collections.abc import Collection, Iterable, Iterator
+from collections.abc import Collection, Iterable, Iterator, Sequence
 from pathlib import Path, PurePath
 
 from ..engine.deduplication import digest, file_digest
@@ -45,8 +45,16 @@ def _names_file(text: str, file: PurePath) -> bool:
 class SuiteSources:
     """The working tree's suite. `root` is asv's `benchmark_dir`, and `home` its own folder."""
 
-    def __init__(self, root: Path, home: Path, ownership: Ownership, recipe: str = "") -> None:
+    def __init__(
+        self,
+        root: Path,
+        home: Path,
+        ownership: Ownership,
+        recipe: str = "",
+        pytest_args: Sequence[str] = (),
+    ) -> None:
         self._root, self._home, self._ownership, self._recipe = root, home, ownership, recipe
+        self._pytest_args = pytest_args
         self._parts = functools.cache(lambda path, ignored: parts(path.read_bytes(), ignored))
         self._imported = functools.cache(self._find_imported)
         self._reached: dict[str, _Reached] = {}
@@ -162,7 +170,8 @@ class SuiteSources:
         """Returns all of the case's fingerprint that can be known without running it."""
         reached = self._of(case)
         values = case.about.get("values", ())[case.index : case.index + 1]
-        data = [*filter(None, values), *map(file_digest, reached.data)]
+        flags = self._pytest_args if "adapter" in case.about else ()
+        data = [*filter(None, values), *flags, *map(file_digest, reached.data)]
         return Fingerprint(
             code=reached.code[:DIGITS],
             data=digest(data)[:DIGITS] if data else "",

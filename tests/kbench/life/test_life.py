@@ -7,7 +7,7 @@ import random
 import tempfile
 
 import pytest
-from hypothesis import HealthCheck, Phase, given, note, settings, strategies
+from hypothesis import HealthCheck, Phase, example, given, note, settings, strategies
 
 from kbench.errors import KbenchError
 from kbench.model.verdicts import Status
@@ -180,6 +180,13 @@ class Life:
                 is_accepted = any((x, series.name) in self.accepted for x in commits[place - 1 :])
                 assert not lasts or ends_a_dip or is_accepted, f"{commit} is slower"
 
+    def _had_a_control(self, step):
+        """A quick run has none, so it can know only of the edits that the suite's text shows."""
+        ends = [(commit.hash, step.series.name) for commit in (step.last_before, step.commit)]
+        unseen = "rows" if step.series.name == TIME else "outside"
+        quick = [key for key in ends if key not in self.full]
+        return not quick or len({self.suites.get(key, {}).get(unseen) for key in ends}) == 1
+
     def check_the_promises(self):
         files = [*self.world.path.glob("results/**/*.*"), *self.world.path.glob("*.toml")]
         stored = [path.read_text() for path in files]
@@ -194,7 +201,7 @@ class Life:
             return
         spreadsheet.write(path := self.world.path / "env/values.csv", verdict.environments)
         self._check_values(path)
-        for step in verdict.steps:
+        for step in filter(self._had_a_control, verdict.steps):
             before, after = (
                 self._cost(x.hash, step.series.name) for x in (step.last_before, step.commit)
             )
@@ -221,9 +228,10 @@ def live(seed, events=24):
     derandomize=True,
     deadline=None,
     database=None,
-    phases=[Phase.generate],  # A smaller seed is no simpler a life.
+    phases=[Phase.explicit, Phase.generate],  # A smaller seed is no simpler a life.
     suppress_health_check=list(HealthCheck),
 )
+@example(seed=103)  # A commit is measured again, after an edit, in the middle of a dip.
 @given(seed=strategies.integers(0, 2**32))
 def test_a_projects_life(seed):
     live(seed)
