@@ -28,8 +28,7 @@ def _installed(arm: Arm) -> tuple[Any, ...]:
 
 
 def _brings_dependencies(arm: Arm) -> bool:
-    packages = arm.build and arm.build / (arm.prefix.packages if arm.prefix else "")
-    return bool(packages and deduplication.brings_dependencies(packages))
+    return bool(arm.built_packages and deduplication.brings_dependencies(arm.built_packages))
 
 
 class Experiment:

@@ -31,16 +31,15 @@ def reach_the_checkout(paths: Sequence[Path], arm: Arm) -> bool:
     return any(path.is_relative_to(arm.prefix.path / CHECKOUT) for path in paths)
 
 
-def digest_of_data(paths: Sequence[Path], repository: Path, ownership: Ownership) -> str:
-    """Returns a digest of those that are the suite's data, or "" if none is.
+def may_be_data(path: Path, repository: Path) -> bool:
+    """Hidden files are caches and local settings, and may hold a secret."""
+    if not path.is_relative_to(repository) or any(map(path.match, NOT_DATA)):
+        return False
+    return not any(part.startswith(".") for part in path.relative_to(repository).parts)
 
-    Hidden files are caches and local settings, and may hold a secret.
-    """
-    data = []
-    for path in paths:
-        if not (path.is_relative_to(repository) and path.is_file()):
-            continue
-        is_hidden = any(part.startswith(".") for part in path.relative_to(repository).parts)
-        if ownership.is_the_suites(path) and not (is_hidden or any(map(path.match, NOT_DATA))):
-            data.append(path)
-    return digest(map(file_digest, sorted(set(data))))[:DIGITS] if data else ""
+
+def digest_of_data(paths: Sequence[Path], repository: Path, ownership: Ownership) -> str:
+    """Returns a digest of those that are the suite's data, or "" if none is."""
+    files = {path for path in paths if may_be_data(path, repository) and path.is_file()}
+    data = sorted(filter(ownership.is_the_suites, files))
+    return digest(map(file_digest, data))[:DIGITS] if data else ""

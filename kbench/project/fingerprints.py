@@ -1,5 +1,6 @@
 """Finds the suite's code and data that a case uses, so that a result can record them."""
 
+import contextlib
 import dataclasses
 import fnmatch
 import functools
@@ -9,6 +10,7 @@ import re
 from collections.abc import Collection, Iterable, Iterator, Sequence
 from pathlib import Path, PurePath
 
+from ..engine import inputs
 from ..engine.deduplication import digest, file_digest
 from ..errors import KbenchError
 from ..model.cases import Case
@@ -17,7 +19,6 @@ from ..system import git
 from ..system.ownership import KBENCH, Ownership
 from .source_parts import Part, parts
 
-DIGITS = 10
 # Code that uses one of these may reach a definition without naming it.
 INDIRECT = frozenset({"eval", "exec", "getattr", "globals", "locals", "vars"})
 # A harness benchmark's parameters and version already stand for these.
@@ -114,6 +115,21 @@ class SuiteSources:
                 found |= {x: x.relative_to(place) for x in paths}
         return {path: x for path, x in found.items() if not self._ownership.is_installed(path)}
 
+    @functools.cached_property
+    def _other_files(self) -> list[Path]:
+        """The repository's files, outside asv's `benchmark_dir`, that could be data."""
+        with contextlib.suppress(KbenchError):  # An existing environment needs no repository.
+            listed = git.run(
+                self._home, "ls-files", "-z", "--cached", "--others", "--exclude-standard"
+            )
+            paths = (self._home / name for name in listed.split("\0"))
+            return [
+                x
+                for x in paths
+                if not x.is_relative_to(self._root) and inputs.may_be_data(x, self._home)
+            ]
+        return []
+
     def _named_files(self, texts: Collection[str]) -> Iterator[Path]:
         """A child process or a C library opens its files unseen, so their names have to tell."""
         for path, inner in self._files.items():
@@ -123,6 +139,10 @@ class SuiteSources:
                 is_named = any(_names_file(text, inner) for text in texts)
             if is_named:
                 yield path
+        # Elsewhere a word such as "docs" would name too much, so only a file's own name counts.
+        names = {text.rpartition("/")[2] for text in texts}
+        named = (path for path in self._other_files if path.suffix and path.name in names)
+        yield from (path for path in named if path.is_file() and self._is_ours(path))
 
     def _reach(self, case: Case) -> _Reached:
         """Adds parts, and the modules that they import, until they use no new name."""
@@ -159,7 +179,9 @@ class SuiteSources:
                     for path in self._imported(name, file):
                         modules[path] = self._parts(path, ignored)
         texts = (modules[file][number].text for file, number in sorted(kept))
-        return _Reached(digest(filter(None, texts)), list(modules), sorted(self._named_files(used)))
+        return _Reached(
+            digest(filter(None, texts)), list(modules), sorted(set(self._named_files(used)))
+        )
 
     def _of(self, case: Case) -> _Reached:
         if case.benchmark not in self._reached:
@@ -173,8 +195,8 @@ class SuiteSources:
         flags = self._pytest_args if "adapter" in case.about else ()
         data = [*filter(None, values), *flags, *map(file_digest, reached.data)]
         return Fingerprint(
-            code=reached.code[:DIGITS],
-            data=digest(data)[:DIGITS] if data else "",
+            code=reached.code[: inputs.DIGITS],
+            data=digest(data)[: inputs.DIGITS] if data else "",
             confirmed=case.harness.get("confirmed", ""),
             recipe=self._recipe,
         )

@@ -30,6 +30,7 @@ def largest_doubt(threshold: float) -> float:
     return max(LARGEST_DOUBT, 2 * threshold)
 
 
+@functools.cache
 def t_quantile(df: int, tail: float) -> float:
     """The value that Student's t exceeds with the probability `tail`."""
     return -float(special.stdtrit(df, tail)) if df else math.inf

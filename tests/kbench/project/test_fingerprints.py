@@ -130,6 +130,14 @@ def test_code_that_looks_names_up_may_use_any_definition(home):
     assert not sources(home).fingerprint(ORDINARY).continues(before)
 
 
+def test_a_file_elsewhere_in_the_repository_counts_if_the_code_has_its_name(home):
+    git(home, "init", "--quiet")
+    for name, is_seen in (("toy/input.txt", False), ("other.txt", False), ("input.txt", True)):
+        before = sources(home).fingerprint(ORDINARY)
+        (home / name).write_text("1")
+        assert sources(home).fingerprint(ORDINARY).continues(before) != is_seen
+
+
 def test_a_positional_id_is_identified_by_its_values(home):
     def fingerprint(index, *values):
         about = {**PYTEST.about, "values": values}
