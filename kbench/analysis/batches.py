@@ -10,7 +10,8 @@ from typing import Any
 
 from ..engine import pool
 from ..engine.arms import Arm
-from ..engine.history import Conditions, Found, Plan, measure
+from ..engine.history import Found, measure
+from ..engine.plans import Conditions, Plan
 from ..engine.runner import Runner
 from ..model.cases import Case
 from ..model.results import Result

@@ -16,20 +16,21 @@ from asv.repo import get_repo
 from ..analysis.batches import BatchMeasurer, Family
 from ..engine import deduplication, inputs
 from ..engine.arms import Arm
-from ..engine.history import Plan
 from ..engine.planning import Planner, StoredHistory
+from ..engine.plans import Plan
 from ..engine.runner import GivenUp, Runner, Task
 from ..model.cases import Case
-from ..model.results import ANOTHER_SUITE, METHOD, NO_BUILD, Record, Result, Strength, strength
+from ..model.results import METHOD, NO_BUILD, Result, Strength, strength
 from ..project.fingerprints import SuiteSources
 from ..store.writing import ResultFile
-from ..system import git, safeguards
+from ..system import safeguards
 from ..system.ownership import Ownership
 from ..units import counted
 from . import runners, suite
 from .adapters.configuration import Adapted
 from .building import Builder
 from .environment import platform_of
+from .ledger import Ledger
 from .options import Options
 from .progress import Progress, notify
 from .workers import Suite
@@ -49,34 +50,24 @@ class Measurement:
         options: Options,
     ) -> None:
         self._conf, self._options, self._run = conf, options, options.began
-        self._benchmarks, self._repo = benchmarks, get_repo(conf)
+        self._benchmarks = benchmarks
         self.builder = Builder(conf, env)
-        self._open = functools.partial(ResultFile, conf.results_dir, machine, env)
-        self.saves = not options.dry_run and (env.can_install_project() or options.set_commit_hash)
+        self.ledger = Ledger(conf, env, machine, options)
         self._attributes = dict(options.attribute or {}) | (QUICK if options.quick else {})
         self._platform = platform_of(env)
-        self.files: dict[str, ResultFile] = {}
         self.failures: dict[str, dict[str, str]] = collections.defaultdict(dict)
         self.losses: dict[str, dict[str, str]] = collections.defaultdict(dict)
         self.given_up: set[str] = set()  # Commits that lack the results of a task.
         self.kept: set[tuple[Case, str]] = set()  # Stored results that were the stronger ones.
         self.not_appended: set[tuple[Case, str]] = set()
-        self._date = functools.cache(self._repo.get_date)
         self.cases = benchmarks.cases()
         suite.set_timeouts(benchmarks, self._attributes, conf.default_benchmark_timeout)
         for about in benchmarks.values():
             if "rounds" in about:  # asv passes `-a processes=N` under this name too.
                 about["rounds"] = self._attributes.get("rounds", about["rounds"])
 
-    def _file(self, commit: str) -> ResultFile:
-        if commit not in self.files:
-            self.files[commit] = self._open(commit)
-            if problem := self.files[commit].problem:
-                notify(problem)
-        return self.files[commit]
-
     def _is_wanted(self, case: Case, commit: str) -> bool:
-        options, file = self._options, self._file(commit)
+        options, file = self._options, self.ledger.file(commit)
         stored = file.get(case)
         if stored and strength(stored) == Strength.QUICK and not options.quick:
             return True
@@ -102,65 +93,32 @@ class Measurement:
             if self._arm(commit) is None:
                 cause = getattr(self.builder.env, "unbuilt", {}).get(commit)
                 self.failures[commit][""] = f"{NO_BUILD}: {cause}" if cause else NO_BUILD
-            self._file(commit).results.set_build_duration(time.monotonic() - started)
+            self.ledger.file(commit).results.set_build_duration(time.monotonic() - started)
             for case in set(self.cases) - self.wanted.keys():
-                self._put(case, commit, Result(math.nan), 0.0)
-
-    def _put(self, case: Case, commit: str, result: Result, seconds: float) -> None:
-        file = self._file(commit)
-        if not (self.saves and file.has_better_than(case, result)):
-            file.put(case, result, self._run, seconds)
-        elif case in self.wanted:
-            self.kept.add((case, commit))
+                self.ledger.put(case, commit, Result(math.nan), 0.0)
 
     def measure_alone(self, commit: str) -> ResultFile:
         """For a command that chooses one commit after another. Earlier ones serve as controls."""
         self.prepare([commit])
         self.measure(Progress(sum(map(weight, self.cases)), self._options.show_stderr), 1)
-        return self._file(commit)
+        return self.ledger.file(commit)
 
     def has_results(self, commits: Sequence[str]) -> bool:
-        return any(self._file(commit).get(case) for commit in commits for case in self.wanted)
+        return any(self.ledger.file(commit).get(case) for commit in commits for case in self.wanted)
 
     def _arm(self, commit: str) -> Arm | None:
         if commit not in self._arms:
             self._arms[commit] = self.builder.arm(commit)
         return self._arms[commit]
 
-    def _relatives(self, commit: str) -> tuple[list[str], list[str]]:
-        """The ancestors and the descendants that have results, each nearest first."""
-        path = Path(self._repo._path)
-        ancestors = git.run(path, "rev-list", "--first-parent", commit).split()[1:]
-        later = git.run(path, "rev-list", "--reverse", "--ancestry-path", "--all", f"^{commit}")
-        folder = Path(self._conf.results_dir, self._file(commit).results.params["machine"])
-        stored = {path.name[:8] for path in folder.glob("*.json")} | {c[:8] for c in self.files}
-        descendants = [other for other in later.split() if other[:8] in stored]
-        return [other for other in ancestors if other[:8] in stored], descendants
-
     def _ownership(self) -> Ownership:
         return Suite.of(self._conf).ownership([arm for arm in self._arms.values() if arm])
-
-    def _comparable(self, sources: SuiteSources, case: Case, commit: str) -> Result | None:
-        """Returns a commit's stored number, with a fingerprint even if its release stored none."""
-        file = self._file(commit)
-        if other := file.of_another_version(case):
-            return Result(other.value, record=Record(0, "", suite=ANOTHER_SUITE))
-        stored = file.get(case)
-        if not (stored and isinstance(stored.value, int | float)):
-            return None
-        started_at = file.results.started_at.get(case.benchmark) or 0
-        record = stored.record or Record(started_at, "", method=1)
-        if not record.suite:
-            is_unedited = sources.is_unedited_since(case, commit, record.run)
-            suite = sources.fingerprint(case) if is_unedited else ANOTHER_SUITE
-            record = dataclasses.replace(record, suite=suite)
-        return dataclasses.replace(stored, record=record)
 
     def _leave_what_cannot_be_added_to(self, sources: SuiteSources) -> None:
         """For `--append-samples`, which must not cost the samples that are stored."""
         for case, commits in self.wanted.items():
             for commit in list(commits):
-                stored = self._comparable(sources, case, commit)
+                stored = self.ledger.comparable(sources, case, commit)
                 record = stored.record if stored and strength(stored) > Strength.QUICK else None
                 if not (record and record.suite):
                     continue
@@ -173,8 +131,8 @@ class Measurement:
         root = Path(os.path.abspath(self._conf.benchmark_dir))
         recipe, flags = self.builder.recipe.fingerprint, Adapted.of(self._conf).pytest_args
         sources = SuiteSources(root, Path.cwd(), self._ownership(), recipe, flags)
-        result = functools.cache(functools.partial(self._comparable, sources))
-        planner = Planner(StoredHistory(self._relatives, result, self._arm), self._commits)
+        result = functools.cache(functools.partial(self.ledger.comparable, sources))
+        planner = Planner(StoredHistory(self.ledger.relatives, result, self._arm), self._commits)
         if self._options.append_samples:
             self._leave_what_cannot_be_added_to(sources)
         plans = {}
@@ -182,28 +140,24 @@ class Measurement:
             arms = [arm for commit in commits if (arm := self._arms[commit])]
             operands = case.operands(self._benchmarks._all_benchmarks, self._platform)
             plan = Plan(case, arms, operands, suite=sources.fingerprint(case))
-            if self.saves:
+            if self.ledger.saves:
                 plan = planner.with_nearest(plan, commits)
             if self._options.append_samples:
                 plan = planner.with_own_results(plan)
             plans[case] = plan if self._options.quick else planner.with_control(plan, commits)
         # An anchor only serves comparisons with results that are stored much later or earlier.
-        return planner.with_anchors(plans) if self.saves else plans
+        return planner.with_anchors(plans) if self.ledger.saves else plans
 
     def _save(self, commits: Iterable[str], finished: bool) -> None:
-        for commit in commits if self.saves else ():
-            file = self._file(commit)
-            is_finished = finished and commit not in self.given_up
-            if self._options.quick and file.exists:  # It neither finishes nor spoils a full run.
-                is_finished = not file.is_unfinished or (is_finished and file.is_all_quick)
-            file.save(self._date(commit), is_finished)
+        for commit in commits:
+            self.ledger.save(commit, finished and commit not in self.given_up)
 
     def measure(self, progress: Progress, commits: int) -> None:
         """Stores each family of cases as soon as it is done. `commits` counts for the progress."""
         plans = self._plans()
         progress.pass_over(commits * sum(weight(case) for case in self.cases if case not in plans))
         complete = (x for x in self._asked if x not in self._commits)
-        self._save([x for x in complete if self._file(x).is_unfinished], finished=True)
+        self._save([x for x in complete if self.ledger.file(x).is_unfinished], finished=True)
         if not plans:
             return
         arms = [arm for commit in self._commits if (arm := self._arms[commit])]
@@ -241,7 +195,7 @@ class Measurement:
 
     def _tasks(self, runner: Runner, plans: Mapping[Case, Plan]) -> list[Task[Family]]:
         usual = 0 if self.builder.env.can_install_project() else UNPAIRED_BLOCKS
-        seeks_causes = self.saves and not self._options.quick
+        seeks_causes = self.ledger.saves and not self._options.quick
         repository = Path(self._conf.repo).resolve()
         digest_of_data = functools.partial(
             inputs.digest_of_data,
@@ -273,7 +227,7 @@ class Measurement:
         if any(x.value is None for results in found.values() for x in results.values()):
             safeguards.require_disk_space(Path(self._conf.results_dir))  # It is no commit's fault.
         for step in family.steps:
-            causes = step.causes(Path(self._repo._path))
+            causes = step.causes(Path(get_repo(self._conf)._path))
             found[step.case][step.b] = dataclasses.replace(found[step.case][step.b], causes=causes)
         for case, results in found.items():
             by_commit = {arm.commit: result for arm, result in results.items()}
@@ -284,7 +238,8 @@ class Measurement:
                     self.failures[commit][case.name] = result.cause
                 elif result.is_lost and not any(case.name in x for x in self.losses.values()):
                     self.losses[commit][case.name] = f"lost: {result.cause}"
-                self._put(case, commit, result, seconds)
+                if not self.ledger.put(case, commit, result, seconds):
+                    self.kept.add((case, commit))
 
 
 def weight(case: Case) -> float:

@@ -1,74 +1,28 @@
 """Measures one batch of cases over a stretch of history."""
 
 import dataclasses
-import functools
 import itertools
 import math
 import statistics
-from collections.abc import Callable, Iterator, Mapping, Sequence
-from pathlib import Path
-from typing import Any, NamedTuple
+from collections.abc import Iterator, Mapping, Sequence
+from typing import Any
 
 from ..model.cases import Case
-from ..model.results import METHOD, Bridge, Fingerprint, Record, Result
+from ..model.results import METHOD, Bridge, Record, Result
 from ..stats import block_model
 from ..stats.design import HISTORY, PEAKS
 from ..stats.estimates import KNOWN_DF, PEAK_ERROR
 from ..system.processes import Reply
 from . import joining
 from .arms import Arm
+from .continuity import Continuity
 from .experiment import Experiment
-from .runner import Runner
+from .plans import Anchor, Conditions, Plan
 
 # For a tracked value that does not repeat.
 UNSTEADY_BLOCKS = 5
 # Each block starts an accelerator once for each build.
 MOST_BLOCKS_ON_A_DEVICE = 12
-
-
-class Anchor(NamedTuple):
-    """An old commit that is timed beside the control, and its stored result."""
-
-    arm: Arm
-    result: Result
-
-
-@dataclasses.dataclass
-class Plan:
-    """One case. `arms` are in the order of history, and include the control and neighbours."""
-
-    case: Case
-    arms: Sequence[Arm]
-    operands: Sequence[Case] = ()  # Of a quotient.
-    control: Arm | None = None
-    # The control's result or, with `--append-samples`, the arms' own.
-    stored: Mapping[Arm, Result] = dataclasses.field(default_factory=dict)
-    anchor: Anchor | None = None
-    anchor_is_lost: bool = False  # Then the control is the anchor of later runs.
-    suite: Fingerprint | None = None  # Without what the case will be seen to read.
-    # Stored commits that cannot be controls. They are measured again, to judge across the break.
-    neighbours: Sequence[Arm] = ()
-    nearest: Record | None = None  # Of the nearest stored result, whether or not it is measured.
-
-    @property
-    def all_arms(self) -> list[Arm]:
-        """The arms, and the anchor next to the control."""
-        if not self.anchor:
-            return list(self.arms)
-        is_first = self.arms[0] is self.control
-        return [self.anchor.arm, *self.arms] if is_first else [*self.arms, self.anchor.arm]
-
-
-@dataclasses.dataclass(frozen=True)
-class Conditions:
-    """What all the cases of a run have in common."""
-
-    runner: Runner
-    run: int
-    deduplicate: bool
-    least_blocks: int
-    # Gives a digest of the suite's data among the files that a case read. None: none is watched.
-    digest_of_data: Callable[[Sequence[Path]], str] | None = None
 
 
 class CaseRun:
@@ -83,6 +37,7 @@ class CaseRun:
         )
         self.measured, *self._divisors = plan.operands or [plan.case]
         self._design = PEAKS if plan.case.about["type"] == "peakmemory" else HISTORY
+        self._continuity = Continuity(plan, experiment, conditions, self._readings)
 
     @property
     def _groups(self) -> dict[Arm, Arm]:
@@ -128,42 +83,9 @@ class CaseRun:
         errors = dict.fromkeys(fit.errors, PEAK_ERROR)
         return dataclasses.replace(fit, errors=errors, df=KNOWN_DF)
 
-    @functools.cached_property
-    def _suite(self) -> Fingerprint | None:
-        """The plan's, with the files that an ordinary case is seen to read."""
-        suite = self.plan.suite
-        if not (suite and self._is_watched and self._conditions.digest_of_data):
-            return suite
-        paths = self._experiment.inputs(self._case)
-        if paths is None:
-            return suite
-        return dataclasses.replace(suite, opened=self._conditions.digest_of_data(paths))
-
-    @property
-    def _is_watched(self) -> bool:
-        """A quick time is no evidence anyway, and is spared the process."""
-        is_a_quick_time = self._conditions.runner.quick and self._case.is_noisy
-        return bool(self._conditions.digest_of_data) and not (self._case.harness or is_a_quick_time)
-
-    def _has_our_suite(self, record: Record | None) -> bool:
-        return not (self._suite and record and record.suite) or self._suite.continues(record.suite)
-
-    def _has_another_count(self, arm: Arm) -> bool:
-        """Whether a count that repeats exactly is no longer the one stored for that commit."""
-        stored, group = self.plan.stored[arm], self._groups[arm]
-        now = [row[group] for row in self._rows() if group in row]
-        if self._case.is_noisy or not now:
-            return False
-        is_steady = all(x == now[0] for x in now) and len(set(stored.samples or ())) <= 1
-        return is_steady and now[0] != stored.value
-
-    def _still_valid(self) -> dict[Arm, Result]:
-        """Returns the stored results that the suite would still give, but for any drift."""
-        return {
-            arm: stored
-            for arm, stored in self.plan.stored.items()
-            if self._has_our_suite(stored.record) and not self._has_another_count(arm)
-        }
+    def _readings(self, arm: Arm) -> list[Any]:
+        group = self._groups[arm]
+        return [row[group] for row in self._rows() if group in row]
 
     def _is_the_controls(self) -> bool:
         """Whether every commit runs the control's program, so that its stored result serves."""
@@ -176,12 +98,9 @@ class CaseRun:
         # That a case needs no build is known only once it has run without one. An ordinary count
         # may rest on anything, and reading it again shows whether it does.
         has_to_run = not group.build or not (self._case.harness or self._case.is_noisy)
-        if not self._rows() and (has_to_run or self._failed_when_watched()):
+        if not self._rows() and (has_to_run or self._continuity.failed_when_watched):
             return False
-        return self.plan.control in self._still_valid()
-
-    def _failed_when_watched(self) -> bool:
-        return bool(self._is_watched and self._suite and self._suite.opened is None)
+        return self.plan.control in self._continuity.still_valid()
 
     def wanted(self, blocks: int) -> dict[Case, set[Arm]]:
         """The arms that need another block, when `blocks` have been taken."""
@@ -227,7 +146,7 @@ class CaseRun:
         rows = self._rows()
         if any(row != rows[0] for row in rows):
             return UNSTEADY_BLOCKS
-        if any(map(self._has_another_count, self.plan.stored)):
+        if any(map(self._continuity.has_another_count, self.plan.stored)):
             return 2
         return 2 if rows and len(set(map(repr, rows[0].values()))) > 1 else 1
 
@@ -237,7 +156,7 @@ class CaseRun:
 
     def _by_group(self) -> dict[Arm, Result]:
         rows, groups, plan, run = self._rows(), self._groups, self.plan, self._conditions.run
-        found, valid = {}, self._still_valid()
+        found, valid = {}, self._continuity.still_valid()
         if self._is_noisy():
             fit = self._fit()
             controls = {groups[s]: x for s, x in valid.items() if groups[s] in fit.levels}
@@ -277,24 +196,9 @@ class CaseRun:
             return joining.with_record(result, anchor=plan.control.commit, links=links)
         return result
 
-    def _edition(self) -> str:
-        """Returns that of the nearest stored result, unless the suite has changed since."""
-        valid = self._still_valid()
-        for stored in valid.values():
-            return stored.record.edition if stored.record else ""
-        nearest = self.plan.nearest
-        if not nearest:  # Stretches of history that never meet still agree on this name.
-            return f"{self._suite.code}{self._suite.data}" if self._suite else ""
-        is_the_same = self._has_our_suite(nearest) and not self.plan.stored
-        return nearest.edition if is_the_same else joining.new_name()
-
     def _bridges(self, by_group: Mapping[Arm, Result]) -> Iterator[Bridge]:
         """Yields what this run read at each stored commit that gave it no scale."""
-        plan = self.plan
-        arms = list(plan.neighbours)
-        if plan.control and plan.control not in self._still_valid():
-            arms.append(plan.control)
-        for arm in arms:
+        for arm in self._continuity.across_a_break():
             result = None if self._ending(arm) else by_group[self._groups[arm]]
             if result and result.record:
                 yield Bridge(arm.commit, result.value, result.record.group, result.record.error)
@@ -307,7 +211,7 @@ class CaseRun:
         result = joining.with_record(
             result,
             quick=self._conditions.runner.quick,
-            suite=self._suite,
+            suite=self._continuity.suite,
             edition="" if record.is_paired else edition,
             bridges=tuple(bridges) or record.bridges,
         )
@@ -315,7 +219,8 @@ class CaseRun:
 
     def results(self) -> dict[Arm, Result]:
         groups, by_group, found = self._groups, self._by_group(), {}
-        edition, bridges, valid = self._edition(), [*self._bridges(by_group)], self._still_valid()
+        edition, valid = self._continuity.edition(), self._continuity.still_valid()
+        bridges = list(self._bridges(by_group))
         only_compared = self.plan.control, *self.plan.neighbours
         for arm in (arm for arm in self.plan.arms if arm not in only_compared):
             job = self._experiment.twin(self.measured), groups[arm]

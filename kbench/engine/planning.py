@@ -15,7 +15,7 @@ from ..model import results
 from ..model.cases import Case
 from ..model.results import Record, Result
 from .arms import Arm
-from .history import Anchor, Plan
+from .plans import Anchor, Plan
 
 # How many stored commits are searched for controls, and how many of them may be built.
 NEIGHBOURS, MOST_CONTROLS = 50, 4

@@ -27,6 +27,9 @@ class Fingerprint:
     confirmed: str = ""
     recipe: str = ""  # The commands and the compiler's flags that built the commits.
 
+    def having_opened(self, digest: str) -> "Fingerprint":
+        return dataclasses.replace(self, opened=digest)
+
     def continues(self, earlier: "Fingerprint") -> bool:
         """Whether the case would give today what it gave with the earlier suite."""
         # A new confirmation under the same version is the author's word that nothing has changed.

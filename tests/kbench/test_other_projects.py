@@ -10,8 +10,8 @@ import pytest
 
 from kbench import cli
 from kbench.asv_bridge import requirements
+from tests.kbench.installing import install, wheel_of
 from tests.kbench.scratch import ROOT, Scratch, git, shared_folder
-from tests.kbench.test_installed import install, wheel_of
 
 PYPROJECT = """
 [build-system]

@@ -17,7 +17,7 @@ from kbench.output import peers as table
 from kbench.peers import interleaving, selection, sweep, targets
 from kbench.peers.contenders import Contenders
 from kbench.peers.roofline import Roofs
-from tests.benchmarks.test_workloads import BLOCKS, WITH_OPTIONS
+from tests.benchmarks.small_workloads import BLOCKS, WITH_OPTIONS
 
 TINY = {workload.op: workload for workload in workloads.load("overhead")}
 VARIANTS = [

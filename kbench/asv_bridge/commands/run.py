@@ -35,7 +35,7 @@ def _prepare_all(
 
     def prepare(group: Sequence[Measurement]) -> None:
         for each in group:
-            each.files.clear()
+            each.ledger.forget()
             each.prepare(commits)
 
     if parallel == 1:
@@ -97,7 +97,7 @@ def run(conf: Any, **flags: Any) -> int | None:
             each.measure(progress, len(stretch))
             has_results |= each.has_results(stretch)
             for commit in stretch if options.durations else ():
-                spent = Show._get_durations([("", each.files[commit].results)], benchmarks)
+                spent = Show._get_durations([("", each.ledger.file(commit).results)], benchmarks)
                 log.info(Run.format_durations(spent["", each.builder.env.name], options.durations))
         for each in measurements:
             each.builder.prune()
@@ -114,7 +114,7 @@ def run(conf: Any, **flags: Any) -> int | None:
         commits=commits,
         has_results=has_results,
         is_unfinished=any(each.given_up for each in measurements),
-        saved=any(each.saves for each in measurements),
+        saved=any(each.ledger.saves for each in measurements),
         failures=[each.failures for each in measurements],
         losses=[each.losses for each in measurements],
     )

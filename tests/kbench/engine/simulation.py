@@ -8,8 +8,8 @@ from unittest import mock
 
 from kbench.engine import history
 from kbench.engine.arms import Arm
-from kbench.engine.history import Plan
 from kbench.engine.planning import Planner, StoredHistory
+from kbench.engine.plans import Conditions, Plan
 from kbench.engine.runner import Runner
 from kbench.model.cases import Case
 from kbench.system.processes import Reply
@@ -66,7 +66,7 @@ class SimulatedExperiment:
 
 def measure(plans, read, sample_error=0.005, quick=False):
     """The results, by case and side."""
-    terms = history.Conditions(Runner(None, quick=quick), 0, True, 0)
+    terms = Conditions(Runner(None, quick=quick), 0, True, 0)
     experiment = lambda _, arms, share: SimulatedExperiment(read, sample_error, arms)  # noqa: E731
     with mock.patch.object(history, "Experiment", experiment):
         return {k: x for _, found in history.measure(plans, terms) for k, x in found.items()}

@@ -8,7 +8,7 @@ import pytest
 
 from kbench.analysis import levels
 from kbench.engine import planning
-from kbench.engine.history import Plan
+from kbench.engine.plans import Plan
 from kbench.stats.design import are_different
 from tests.kbench.engine.simulation import Project, arm, measure, nightly_runs, timed
 

@@ -5,7 +5,7 @@ import dataclasses
 import pytest
 
 from kbench.analysis import levels
-from kbench.engine.history import Plan
+from kbench.engine.plans import Plan
 from kbench.model.results import METHOD, UNPAIRED, Record, Result
 from tests.kbench.engine.simulation import arm, measure, timed
 

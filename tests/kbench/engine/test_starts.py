@@ -13,6 +13,7 @@ from kbench.asv_bridge.workers import Suite, Workers
 from kbench.engine import history
 from kbench.engine.arms import Arm
 from kbench.engine.comparison import Comparison
+from kbench.engine.plans import Conditions, Plan
 from kbench.engine.runner import Runner
 from kbench.engine.worker import NEEDS_THE_BUILD
 from kbench.stats.design import gate
@@ -74,9 +75,9 @@ def arms(tmp_path):
 def test_a_commit_and_its_control_start_the_device_at_most_sixty_times(platform, arms, monkeypatch):
     cases, started = cases_on(platform, monkeypatch), []
     runner = Runner.on(platform, lambda arm, *_: NoisyWorker(arm, started))
-    terms, stored = history.Conditions(runner, 0, True, 0), 0
+    terms, stored = Conditions(runner, 0, True, 0), 0
     for batch in runner.batches(cases):
-        plans = [history.Plan(x, arms, x.operands(discover(), platform)) for x in batch]
+        plans = [Plan(x, arms, x.operands(discover(), platform)) for x in batch]
         stored += sum(len(found) for _, found in history.measure(plans, terms))
     assert stored == len(cases) > 1000
     # On a machine of under eight devices these two start no back end.
@@ -120,8 +121,8 @@ def test_real_workers_serve_several_families_in_turn(tmp_path, monkeypatch):
     arms = [installed_arm(name, tmp_path) for name in "ab"]
     with contextlib.closing(Workers(Suite.of(conf))) as workers:
         runner = Runner(lambda *x: started.append(x) or workers.start(*x), False, True, True)
-        (batch,), terms = runner.batches(cases), history.Conditions(runner, 0, True, 0)
-        plans = [history.Plan(case, arms) for case in batch]
+        (batch,), terms = runner.batches(cases), Conditions(runner, 0, True, 0)
+        plans = [Plan(case, arms) for case in batch]
         found = {k: x for _, each in history.measure(plans, terms) for k, x in each.items()}
     assert all(x.value > 0 for results in found.values() for x in results.values())
     shared = {case.benchmark.split(".")[0] for case, x in found.items() if x[arms[0]].record.shared}

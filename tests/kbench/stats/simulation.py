@@ -14,6 +14,7 @@ import pytest
 
 from kbench.engine import blocks, experiment, history, rounds
 from kbench.engine.arms import Arm
+from kbench.engine.plans import Conditions, Plan
 from kbench.model.cases import Case
 from kbench.stats.call_cost import Sample
 from kbench.stats.design import are_different
@@ -91,7 +92,7 @@ def compared(load, before, after):
         patch.setattr(experiment, "monotonic", lambda: machine.now)
         patch.setattr(blocks.clocks.Load, "share", lambda *_: LOADS[load])
         patch.setattr(blocks, "_free_bytes", lambda: 1 << 40)
-        plan, terms = history.Plan(CASE, arms), history.Conditions(runner, 0, False, 0)
+        plan, terms = Plan(CASE, arms), Conditions(runner, 0, False, 0)
         ((_, found),) = history.measure([plan], terms)
     a, b = (found[CASE][arm] for arm in arms)
     ratio, is_sure = b.value / a.value, are_different(a.value, a.record, b.value, b.record)

@@ -5,7 +5,7 @@ import random
 
 import pytest
 
-from kbench.engine.history import Plan
+from kbench.engine.plans import Plan
 from kbench.stats import block_model
 from kbench.stats.design import HISTORY, gate, largest_doubt
 from kbench.stats.estimates import of_pairs, of_stored
