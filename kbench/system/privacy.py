@@ -22,14 +22,17 @@ HIDDEN = "***"
 # A shorter value, such as "1", would match too much of any text.
 SHORTEST_SECRET, SHORTEST_VALUE = 4, 8
 
-ASSIGNMENT = re.compile(r"""([\w-]+)(['"]?\s*=\s*|['"]:\s*)("[^"]*"|'[^']*'|[^\s,;&)]+)""")
+# A message can be one huge word, so these start only where a word does, or have bounds.
+ASSIGNMENT = re.compile(
+    r"""(?<![\w-])([\w-]{1,80})(['"]? ?= ?|['"]: ?)("[^"]{0,999}"|'[^']{0,999}'|[^\s,;&)]+)"""
+)
 USER_OF_A_URL = re.compile(r"(?<=://)[^/\s]+(?=@)")
-QUERY_OF_A_URL = re.compile(r"""(://[^\s?'"]+\?)[^\s'"]+""")
+QUERY_OF_A_URL = re.compile(r"""(://[^\s?'"]{1,999}\?)[^\s'"]+""")
 BEARER = re.compile(r"\b(Bearer|Basic) [\w.+/=-]{16,}")
 # Letters and digits that switch this often are no word, name or type.
-RANDOM_TEXT = re.compile(r"\b(?=(?:[A-Za-z_-]*\d+[A-Za-z]){4})[\w-]{20,}")
+RANDOM_TEXT = re.compile(r"(?<![\w-])(?=(?:[A-Za-z_-]*+\d++[A-Za-z]){4})[\w-]{20,}")
 # From the start of an absolute path to its last slash. A folder's name may hold spaces.
-FOLDERS = re.compile(r"""(?:^|(?<=[\s'"(=,\[])|(?<=file://))~?/(?:[^\s/'"][^/'"\n:,]*/)+""")
+FOLDERS = re.compile(r"""(?:^|(?<=[\s'"(=,\[])|(?<=file://))~?/(?:[^\s/'"][^/'"\n:,]{0,255}/)+""")
 
 
 def says_secret(name: str) -> bool:

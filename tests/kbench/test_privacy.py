@@ -83,6 +83,12 @@ def test_a_published_message(message, published):
     assert privacy.publishable(message, SECRETS | {"DATABASE": "db.internal:5432"}) == published
 
 
+@pytest.mark.parametrize("piece", ["x", "a-", "1", "a='", "://"])
+def test_a_huge_message_is_cleaned_to_its_end(piece):
+    """A pattern that started again at every character would take hours."""
+    assert privacy.publishable(f"{piece * 200_000} made-up-secret-123", SECRETS).endswith("KEY")
+
+
 def everything_in(*folders):
     paths = [path for folder in folders for path in folder.rglob("*")]
     texts = [path.read_text(errors="replace") for path in paths if path.is_file()]
