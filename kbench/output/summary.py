@@ -64,7 +64,10 @@ def lines(
     changed = _changed(step for step in steps if step.series.is_the_projects)
     doubts = [doubt for doubt in verdict.doubts if doubt.commit.hash in commits]
     unjudged = [f"Not judged: at {x.commit.short}, {entries.why_unjudged(x)}." for x in doubts]
-    tail = [*_at_most(unjudged, MOST_DOUBTS), *failed, *directions]
+    breaks = sum(any(commit.hash in commits for commit in each.breaks()) for each in series)
+    broken = f"{breaks} series have a break here: values on its two sides are not comparable."
+    tail = [broken] if breaks else []
+    tail += [*_at_most(unjudged, MOST_DOUBTS), *failed, *directions]
     nothing = "No change was found."
     if not any(len(each.readings) > 1 for each in series):
         nothing = "There is no other commit to compare with."

@@ -51,6 +51,8 @@ def test_a_control_joins_runs_under_different_loads(toy):
         toy.calls()
         toy.run("asv", "run", f"{commit}^!", LOAD=load)
     assert toy.calls() == [], "the last build is its control's"
+    events = (toy.path.parent / "events").read_text()
+    assert len(set(re.findall(rf"watched a {commits[3]} (\d+)", events))) == 1
     values, _, records = zip(*map(toy.stored, commits), strict=True)
     assert values == pytest.approx([1, 1, 1.2, 1.2], rel=0.02)
     assert [record.raw for record in records] == pytest.approx([1, 3, 0.6, 0.6], rel=0.02)

@@ -25,7 +25,7 @@ files = [*(site / "toy").iterdir(), about / "METADATA"]
 (about / "RECORD").write_text("".join(f"{x.relative_to(site)},,\\n" for x in files))
 """
 SUITE = """
-import os, random, time
+import os, random, time, traceback
 import toy
 
 def note(*words):
@@ -45,8 +45,9 @@ class Work:
         return self.clock
 
     def time_work(self, kind):
-        note("call", kind)
-        if os.environ.get("HANG") == kind:
+        is_timed = all(x.f_code.co_name != "inputs" for x, _ in traceback.walk_stack(None))
+        note("call" if is_timed else "watched", kind)
+        if is_timed and os.environ.get("HANG") == kind:
             time.sleep(600)
         self.clock += toy.COST[kind] * self.bias * float(os.environ.get("LOAD", 1))
 
@@ -85,11 +86,14 @@ class Toy(Scratch):
         return super().environ(PATH=path, EVENTS=self.path.parent / "events", **variables)
 
     def calls(self):
-        """(kind, commit, process) for each call since this was last asked."""
+        """(kind, commit, process) for each call since this was last asked.
+
+        Calls that are only watched for the files that they open are left out.
+        """
         (events := self.path.parent / "events").touch()
         lines = events.read_text().split("\n")[self._calls_read : -1]
         self._calls_read += len(lines)
-        return [tuple(line.split()[1:]) for line in lines]
+        return [tuple(line.split()[1:]) for line in lines if not line.startswith("watched")]
 
     def stored(self, commit, kind="a"):
         """The value, the samples and the record."""

@@ -44,7 +44,8 @@ each_release = pytest.mark.parametrize("repo", COMMITS, indirect=True)
 def test_asv_compare_has_every_stored_value(repo):
     table = repo.run("asv", "compare", "HEAD~1", "HEAD")
     before, after = (stored[PUT][0][0] for stored in repo.stored)
-    assert re.search(rf"{after / before:.2f} +\| {PUT}", table)
+    ratio = re.search(rf"([\d.]+) +\| {PUT}", table)[1]  # asv drops a ratio's trailing zeros.
+    assert float(ratio) == round(after / before, 2)
     measured = sum(x == x for values, *_ in repo.stored[0].values() for x in values)
     assert len(re.findall(r"^\|[-+! ]+\| \d", table, re.MULTILINE)) == measured
     assert table.count("failed") == failures(repo)
