@@ -79,7 +79,7 @@ def test_results_of_the_released_method_get_a_break_and_no_step(toy):
         path.write_text(json.dumps(text))
     new = [toy.step(size=9), toy.step(a=1.3, size=9)]
     assert "2 series have a break" in toy.run("kbench", "run", "HEAD~2..HEAD", LOAD=5)
-    assert toy.marks(old[1], new[0]) == {A: "x", B: "x", SIZE: "+"}
+    assert toy.marks(old[1], new[0]) == {SIZE: "+"}, "the earlier commit was timed again"
     assert toy.regressions() == {(SIZE, new[0]), (A, new[1])}
     index = json.loads((toy.path / ".asv/html/index.json").read_text())
     (revision,) = index["benchmarks"][WORK]["breaks"]
