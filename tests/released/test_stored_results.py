@@ -88,12 +88,14 @@ def test_two_releases_meet_at_a_break_and_stored_causes_are_read(repo):
 @pytest.mark.slow
 @each_release
 def test_an_unedited_suite_continues_the_stored_series(repo, request, tmp_path):
-    commit, count = repo.commit("Next"), r"Rope.track_call_bytes.*bhsd_f32.*baseline"
+    release = request.node.callspec.params["repo"]
+    workload = "bhds_f32" if release == "d5a0d90" else "bhsd_f32"
+    commit, count = repo.commit("Next"), f"Rope.track_call_bytes.*{workload}.*baseline"
     repo.run("asv", "run", "HEAD^!", "--machine=desk", "-b", PUT, "-b", count, HOME=tmp_path)
     (results,), table = repo.results(commit), repo.run("asv", "compare", "HEAD~1", "HEAD")
     assert len(re.findall(rf"^\| +\| \d.* 1\.00 +\| \S*({PUT}|{count})", table, re.MULTILINE)) == 2
     (stats,) = results.get_result_stats(PUT, [])
-    if request.node.callspec.params["repo"] == "6314b25":
+    if release == "6314b25":
         assert "across a break in" not in table
         assert stats["record"]["origin"] in json.dumps(repo.stored[-1][PUT])
     else:  # An earlier method timed it, and so only the count is on the same scale.
