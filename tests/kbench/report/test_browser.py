@@ -106,7 +106,7 @@ def test_a_break_is_marked_on_the_graph_and_in_the_report(toy, visit):
         assert page.evaluate(MIDDLE_OF_THE_GRAPH)[3] > 200, "a band hides the line between them"
         page.get_by_role("link", name="Report", exact=True).click()
         assert after[:8] in page.locator(".break").inner_text()
-        assert "Nothing is slower" in page.locator("main").inner_text()
+        assert "1 slowdown: suite.Work" in page.locator("main").inner_text()
 
 
 @pytest.fixture(params=[(1280, "light"), (390, "dark")], ids=["desktop", "phone"])
