@@ -28,7 +28,7 @@ test: $(INSTALLED)
 install: $(INSTALLED)
 
 docs: $(INSTALLED)
-	"$(VENV)/bin/python" -m docs.generate
+	"$(VENV)/bin/python" -m tools.api_reference
 
 # asv's builds share this cache of compiled C++.
 $(INSTALLED): setup.cfg setup.py pyproject.toml */requirements.txt $(NATIVE_SOURCES)

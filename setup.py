@@ -121,5 +121,5 @@ setup(
     distclass=WithData,
     cmdclass={"build_ext": BuildKernels, "build_py": LeaveBenchmarksOpen},
     # From a wheel's folder of data, this leads into site-packages.
-    data_files=[("../purelib/asv/plugins", ["kbench/asv_bridge/autoload/kbench_loader.py"])],
+    data_files=[("../purelib/asv/plugins", ["kbench/asv_hooks/autoload/kbench_loader.py"])],
 )

@@ -1,10 +1,10 @@
 """The asv plugin, named in asv.conf.json, so that plain asv commands need no wrapper."""
 
-from .asv_bridge.release import require_the_pinned_asv
+from .asv_hooks.release import require_the_pinned_asv
 
 
 def setup() -> None:
     require_the_pinned_asv()
-    from .asv_bridge import patches  # Under another asv, this import could fail first.
+    from .asv_hooks import patches  # Under another asv, this import could fail first.
 
     patches.apply()

@@ -8,10 +8,10 @@ from pathlib import Path
 import pytest
 
 from benchmarks import workloads
-from docs import generate
-from kbench.cli.check import TELLING_BYTES
+from kbench.peers.commands.check import TELLING_BYTES
 from kernellib.registry import OPS, ops_called_by
 from tests.kernellib.cases import CASES
+from tools import api_reference
 
 ROOT = Path(__file__).parents[1]
 PACKAGES = ("kernellib", "kbench", "benchmarks")
@@ -38,7 +38,7 @@ def test_every_mention_of_the_oldest_jax_agrees_with_setup_cfg():
 
 
 def test_the_api_reference_is_current():
-    assert generate.PAGE.read_text() == generate.text(), "run `make docs`"
+    assert api_reference.PAGE.read_text() == api_reference.text(), "run `make docs`"
 
 
 def test_every_link_in_the_docs_leads_somewhere():

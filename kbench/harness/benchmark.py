@@ -9,7 +9,7 @@ from typing import Any, ClassVar
 
 import jax
 
-from ..engine.blocks import USUAL_REPEAT
+from ..measure.blocks import USUAL_REPEAT
 from . import devices, timing, versioning
 from .errors import Skip
 from .library import skipping_unsupported

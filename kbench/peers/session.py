@@ -11,14 +11,14 @@ from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
-from ..engine.arms import Arm
-from ..engine.pool import Pool
 from ..errors import KbenchError
 from ..harness import suite
+from ..measure.pool import Pool
+from ..model.arms import Arm
 from ..model.cases import cause_in
 from ..system import hardware, locks, safeguards
 from ..system.processes import Child, Reply, packages_for_forks
-from .worker import WorkloadWorker
+from .worker.workloads import WorkloadWorker
 
 SECONDS_OF_A_REQUEST = 300
 

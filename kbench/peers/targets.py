@@ -12,8 +12,8 @@ from ..harness.peers import JAX, Target
 from ..model.verdicts import Status
 from ..stats import design
 from ..stats.estimates import Estimate, of_pairs
-from .contenders import is_peer
-from .interleaving import paired_ratio
+from .worker.contenders import is_peer
+from .worker.interleaving import paired_ratio
 
 DISPATCH = "one jitted dispatch"
 MET, MISSED, UNDECIDED = "met", "missed", "undecided"

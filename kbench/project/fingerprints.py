@@ -10,9 +10,9 @@ import re
 from collections.abc import Collection, Iterable, Iterator, Sequence
 from pathlib import Path, PurePath
 
-from ..engine import inputs
-from ..engine.deduplication import digest, file_digest
 from ..errors import KbenchError
+from ..measure import inputs
+from ..measure.deduplication import digest, file_digest
 from ..model.cases import Case
 from ..model.results import Fingerprint
 from ..system import git

@@ -16,7 +16,7 @@ from pathlib import Path
 from types import ModuleType
 from typing import Any
 
-from ..engine.arms import Arm
+from ..model.arms import Arm
 from ..system.ownership import Ownership, module_name
 from ..system.processes import Refusal
 

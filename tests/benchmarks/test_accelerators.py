@@ -7,10 +7,10 @@ import pytest
 
 from benchmarks.harness import Workload
 from benchmarks.kernels.argreduce import Argmax
-from kbench.analysis.causes import evidence
 from kbench.harness import Skip, device_time, devices, memory
 from kbench.harness.errors import MeasurementError
-from kbench.peers import contenders
+from kbench.peers.worker import contenders
+from kbench.worker import evidence
 
 
 @pytest.fixture(autouse=True)

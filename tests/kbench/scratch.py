@@ -13,8 +13,8 @@ from pathlib import Path
 
 from asv.results import iter_results
 
-from kbench.engine.arms import Arm
-from kbench.engine.deduplication import digest
+from kbench.measure.deduplication import digest
+from kbench.model.arms import Arm
 from kbench.system.prefixes import Prefix
 from kbench.system.settings import may_move_a_number
 

@@ -4,9 +4,9 @@ import dataclasses
 import itertools
 import json
 
-from kbench.engine.arms import Arm
 from kbench.harness.peers import Target
-from kbench.peers.roofline import Roofs
+from kbench.model.arms import Arm
+from kbench.model.roofline import Roofs
 from kbench.system.processes import Reply
 from tests.kbench.blame.simulation import Worker
 

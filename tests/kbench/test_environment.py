@@ -10,12 +10,12 @@ from asv.environment import get_environments
 from asv.plugins.virtualenv import Virtualenv
 
 from kbench import plugin
-from kbench.asv_bridge import environment
-from kbench.asv_bridge.adapters.configuration import Adapted
-from kbench.asv_bridge.workers import Suite, Workers
-from kbench.engine.arms import Arm
-from kbench.engine.runner import admits_one_process
 from kbench.errors import KbenchError
+from kbench.measure.runner import admits_one_process
+from kbench.measure.workers import Suite, Workers
+from kbench.model.arms import Arm
+from kbench.project import environment
+from kbench.project.adapted import Adapted
 from kbench.system.hardware import Device
 from kbench.system.settings import may_move_a_number
 from tests.kbench.cuda import H100, L4, driver

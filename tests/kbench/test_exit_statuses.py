@@ -99,7 +99,7 @@ def on_the_toy(command, prepare=lambda project: None, **variables):
         process = project.start(*command.split(), **variables)
         output, _ = process.communicate()
         print(output)
-        assert not re.search(r'(kbench/cli/__init__|asv/main)\.py", line', output), "it crashed"
+        assert not re.search(r'(kbench/cli|asv/main)\.py", line', output), "it crashed"
         return process.returncode
 
     scenario.is_slow = True

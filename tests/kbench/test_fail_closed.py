@@ -9,9 +9,9 @@ from types import SimpleNamespace
 import pytest
 
 from kbench import cli
-from kbench.cli import compare
-from kbench.engine import comparison
-from kbench.engine.runner import Runner
+from kbench.commands import compare
+from kbench.measure import comparison
+from kbench.measure.runner import Runner
 from kbench.model.cases import Case
 from kbench.model.changes import Change
 from kbench.stats.design import gate

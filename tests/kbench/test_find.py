@@ -3,7 +3,7 @@
 import pytest
 from asv.util import UserError
 
-from kbench.asv_bridge.commands.find import bisect
+from kbench.commands.asv.find import bisect
 
 
 def search(values, sign=1):

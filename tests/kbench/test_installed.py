@@ -59,7 +59,7 @@ def extended(tmp_path_factory):
     if objects.exists():  # Saves compiling the other ops.
         shutil.copytree(objects, repo.path / "build/objects")
     repo.run("setup", "build_ext", "--inplace", KERNELLIB_BUILD_CACHE="build/objects")
-    repo.run("docs.generate")
+    repo.run("tools.api_reference")
     for names in re.findall(r"kbench versions --raise ([a-z][\w. ]*\w)", page):
         repo.run("kbench", "versions", "--raise", *names.split())
     return repo

@@ -11,7 +11,7 @@ import pytest
 
 from tests.kbench.scratch import ROOT, git
 
-LOADER = ROOT / "kbench/asv_bridge/autoload/kbench_loader.py"
+LOADER = ROOT / "kbench/asv_hooks/autoload/kbench_loader.py"
 PROGRAM = """
 import runpy, sys
 sys.path[:0] = [{site!r}, {root!r}]
@@ -20,7 +20,7 @@ asv.__version__ = {version!r}
 try:
     runpy.run_module({module!r}, run_name="__main__")
 finally:
-    print("loaded:", "kbench.asv_bridge.patches" in sys.modules)
+    print("loaded:", "kbench.asv_hooks.patches" in sys.modules)
 """
 
 

@@ -9,7 +9,7 @@ from asv.commands.machine import Machine as MachineCommand
 from asv.machine import Machine
 
 from kbench import plugin
-from kbench.asv_bridge import machines
+from kbench.project import machines
 
 
 @pytest.fixture

@@ -8,9 +8,9 @@ from types import SimpleNamespace
 
 import pytest
 
-from kbench.cli import check, tune
 from kbench.model.cases import Case
 from kbench.model.changes import Change
+from kbench.peers.commands import check, tune
 from kbench.system import settings
 from kbench.system.hardware import Device
 from tests.kbench.scratch import ROOT

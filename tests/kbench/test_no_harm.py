@@ -12,10 +12,10 @@ import time
 import psutil
 import pytest
 
-from kbench.compare import calibrate
 from kbench.errors import KbenchError
 from kbench.system import git as kbench_git
 from tests.kbench.scratch import IDENTITY, git
+from tools import calibrate
 
 pytestmark = pytest.mark.slow
 

@@ -9,7 +9,7 @@ from pathlib import Path
 import pytest
 
 from kbench import cli
-from kbench.asv_bridge import requirements
+from kbench.project import requirements
 from tests.kbench.installing import install, wheel_of
 from tests.kbench.scratch import ROOT, Scratch, git, shared_folder
 

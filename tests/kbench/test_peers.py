@@ -11,12 +11,13 @@ import pytest
 
 from benchmarks import workloads
 from kbench import cli
-from kbench.cli import peers
 from kbench.harness.errors import WrongResultError
-from kbench.output import peers as table
-from kbench.peers import interleaving, selection, sweep, targets
-from kbench.peers.contenders import Contenders
-from kbench.peers.roofline import Roofs
+from kbench.model.roofline import Roofs
+from kbench.peers import tables as table
+from kbench.peers import targets
+from kbench.peers.commands import peers
+from kbench.peers.worker import interleaving, selection, sweep
+from kbench.peers.worker.contenders import Contenders
 from tests.benchmarks.small_workloads import BLOCKS, WITH_OPTIONS
 
 TINY = {workload.op: workload for workload in workloads.load("overhead")}

@@ -10,13 +10,12 @@ import sys
 import pytest
 
 from kbench import plugin
-from kbench.asv_bridge import progress
-from kbench.asv_bridge.commands import publish
-from kbench.engine.arms import Arm
+from kbench.commands.asv import publish
+from kbench.model.arms import Arm
 from kbench.model.cases import Case
 from kbench.model.changes import Change
 from kbench.model.results import Result
-from kbench.output import changes
+from kbench.report import changes, progress
 from kbench.system import safeguards
 from tests.kbench.report.store import NATIVE, ROOT, TIME, Store, discover
 

@@ -6,8 +6,8 @@ import os
 
 import pytest
 
-from kbench.engine.arms import Arm
-from kbench.engine.cluster.messages import travelling_variables
+from kbench.cluster.messages import travelling_variables
+from kbench.model.arms import Arm
 from kbench.system import privacy, settings
 from kbench.system.hardware import Device
 

@@ -13,13 +13,13 @@ from types import SimpleNamespace
 import pytest
 
 from kbench import cli
-from kbench.analysis.regressions import Verdict
-from kbench.analysis.series import Commit, Environment, Point, Series
-from kbench.asv_bridge.commands.publish import Published
+from kbench.commands.asv.publish import Published
 from kbench.errors import KbenchError
+from kbench.history.regressions import Verdict
+from kbench.history.series import Commit, Environment, Point, Series
+from kbench.history.store.reading import StoredCase
 from kbench.model.cases import cause_in
-from kbench.output import summary
-from kbench.store.reading import StoredCase
+from kbench.report import summary
 from kbench.system import git as kbench_git
 from kbench.system import locks, safeguards
 from tests.kbench.scratch import ROOT, git

@@ -2,7 +2,7 @@
 
 import pytest
 
-from kbench.asv_bridge import suite_sources
+from kbench.project import suite_sources
 from tests.kbench.report.store import ROOT, discover
 
 FILES = {

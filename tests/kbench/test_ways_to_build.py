@@ -10,8 +10,8 @@ from pathlib import Path
 
 import pytest
 
-from kbench.asv_bridge.building import Builder
 from kbench.errors import KbenchError
+from kbench.project.building import Builder
 from tests.kbench.scratch import ROOT, Scratch, cases, git
 
 pytestmark = pytest.mark.slow

@@ -32,7 +32,7 @@ class Project:
         return lines
 
     def _arm(self, **variables):
-        from kbench.engine.arms import Arm
+        from kbench.model.arms import Arm
 
         own = {k: x for k, x in os.environ.items() if not k.startswith("PYTEST_")}
         return Arm("", sys.executable, own | variables)
@@ -50,7 +50,7 @@ class Project:
 
     def together(self, *arms):
         """By case, what each arm read in one block of an experiment, or why it ended."""
-        from kbench.engine.experiment import Experiment
+        from kbench.measure.experiment import Experiment
         from kbench.model.cases import cause_in
 
         found = {}
@@ -66,12 +66,12 @@ class Project:
         return found
 
     def _runner(self):
-        from kbench.asv_bridge import runners
+        from kbench.measure import testbed as runners
 
         return runners.opened(self.conf, "cpu")
 
     def cases(self, arm=None):
-        from kbench.asv_bridge import suite
+        from kbench.measure import discovery as suite
 
         with self._runner() as runner:
             reply = suite.listed(self.conf, runner, arm or self._arm())
@@ -80,7 +80,7 @@ class Project:
 
     def measure(self):
         """By the last part of its name, each case's seconds, or its status and why it ended."""
-        from kbench.engine.blocks import Block
+        from kbench.measure.blocks import Block
         from kbench.model.cases import cause_in
 
         found, arm = {}, self._arm()

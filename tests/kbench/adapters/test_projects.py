@@ -8,8 +8,8 @@ from pathlib import Path
 import pytest
 
 from kbench import cli
-from kbench.asv_bridge.adapters.configuration import Adapted
 from kbench.errors import KbenchError
+from kbench.project.adapted import Adapted
 from tests.kbench.scratch import Scratch, git, shared_folder
 
 LIBRARY = """

@@ -4,12 +4,12 @@ import json
 import random
 from pathlib import Path
 
-from kbench.analysis.blame import Search
-from kbench.analysis.timeline import Timeline
-from kbench.engine.arms import Arm
-from kbench.engine.runner import Runner
+from kbench.history.blame.search import Search
+from kbench.history.blame.timeline import Timeline
+from kbench.measure.runner import Runner
+from kbench.model.arms import Arm
 from kbench.model.cases import Case
-from kbench.output.blame import BlameReport
+from kbench.report.blame import BlameReport
 from kbench.system.processes import Reply
 from tests.kbench.stand_in import StandInWorker
 

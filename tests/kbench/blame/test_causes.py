@@ -9,12 +9,13 @@ import types
 
 import pytest
 
-from kbench.analysis.causes import differences, hlo, inquiry
-from kbench.analysis.causes.evidence import Evidence, Function
-from kbench.analysis.causes.grouping import VERBS
-from kbench.asv_bridge import runners
-from kbench.engine.arms import Arm
+from kbench.measure import testbed as runners
+from kbench.measure.causes import differences, inquiry
+from kbench.model.arms import Arm
 from kbench.model.cases import Case
+from kbench.report.causes import VERBS
+from kbench.worker import hlo
+from kbench.worker.evidence import Evidence, Function
 from tests.kbench.scratch import ROOT, Scratch, shared_folder
 
 TIME = r"\.time_to_completion\('"

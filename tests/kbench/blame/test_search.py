@@ -5,8 +5,8 @@ import zipfile
 
 import pytest
 
-from kbench.asv_bridge import timelines
 from kbench.errors import KbenchError
+from kbench.history.blame import timelines
 from tests.kbench.scratch import git
 from tests.kbench.toy import SIZE, WORK
 

@@ -2,7 +2,7 @@
 
 import pytest
 
-from kbench.analysis import blame as searching
+from kbench.history.blame import search as searching
 from tests.kbench.blame.simulation import FAILS, SKIPS, blame
 
 

@@ -9,9 +9,9 @@ from pathlib import Path
 import pytest
 
 from kbench import cli
-from kbench.asv_bridge import hosted, machines
-from kbench.cli.ci import history, site
 from kbench.errors import KbenchError
+from kbench.github import history, hosted, site
+from kbench.project import machines
 from kbench.system.settings import variables
 from tests.kbench.scratch import ROOT, git
 

@@ -7,10 +7,10 @@ import pytest
 from markdown_it import MarkdownIt
 
 from kbench import cli
-from kbench.analysis.causes.inquiry import NOT_SEEN, NOTHING_FOUND
+from kbench.github.comment import Outcome
+from kbench.measure.causes.inquiry import NOT_SEEN, NOTHING_FOUND
 from kbench.model.changes import Change
 from kbench.model.results import Cause
-from kbench.output.comment import Outcome
 from tests.kbench.ci.actions import FORK
 from tests.kbench.compare.reports import case, ended, measured, noisy, report
 

@@ -7,9 +7,9 @@ from pathlib import Path
 
 import pytest
 
-from kbench.asv_bridge.workers import Suite
-from kbench.engine.cluster.parcels import Files
+from kbench.cluster.parcels import Files
 from kbench.errors import KbenchError
+from kbench.measure.workers import Suite
 from kbench.system import ignored
 from tests.kbench.scratch import git
 

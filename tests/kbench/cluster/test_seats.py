@@ -8,11 +8,11 @@ import sys
 import pytest
 
 from kbench import cli
-from kbench.asv_bridge import machines
-from kbench.engine.cluster import connection, replay, seats
-from kbench.engine.runner import Runner
+from kbench.cluster import connection, replay, seats
 from kbench.errors import KbenchError
+from kbench.measure.runner import Runner
 from kbench.model.cases import Case
+from kbench.project import machines
 from kbench.system.hardware import Device
 from tests.kbench import cuda
 

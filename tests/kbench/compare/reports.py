@@ -1,9 +1,9 @@
 """Made-up findings of `kbench compare`."""
 
-from kbench.engine.comparison import judge
+from kbench.measure.comparison import judge
 from kbench.model.cases import Case
 from kbench.model.changes import Change
-from kbench.output.compare import CompareReport
+from kbench.report.compare import CompareReport
 from kbench.stats.design import gate
 
 

@@ -1,8 +1,8 @@
 import pytest
 from asv.config import Config
 
-from kbench.asv_bridge.suite import Selection
-from kbench.engine.comparison import left_out
+from kbench.measure.comparison import left_out
+from kbench.measure.discovery import Selection
 
 KERNEL = {
     "name": "Kernel.time_call",

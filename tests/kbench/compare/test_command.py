@@ -10,10 +10,10 @@ import pytest
 from asv.config import Config
 
 from kbench import cli
-from kbench.asv_bridge import building
-from kbench.compare import calibrate, planting
+from kbench.project import building
 from kbench.system import git as kbench_git
 from tests.kbench.scratch import ROOT, git
+from tools import calibrate, planting
 
 PLAN = planting.Planting.of(ROOT)
 # It needs no JAX, so a pair is cheap, and its series repeats, so a loaded machine cannot move it.

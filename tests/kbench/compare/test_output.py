@@ -3,8 +3,8 @@ import json
 import pytest
 from markdown_it import MarkdownIt
 
-from kbench.cli.compare import exit_status
-from kbench.engine.comparison import judge
+from kbench.commands.compare import exit_status
+from kbench.measure.comparison import judge
 from kbench.model.changes import Change
 from kbench.stats.design import gate
 from tests.kbench.compare.reports import case, ended, measured, noisy, report

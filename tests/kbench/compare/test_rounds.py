@@ -10,11 +10,11 @@ import types
 
 import pytest
 
-from kbench.asv_bridge.suite import Selection
-from kbench.asv_bridge.workers import Suite, Workers
-from kbench.engine import blocks
-from kbench.engine.arms import Arm
-from kbench.engine.comparison import Comparison, left_out
+from kbench.measure import blocks
+from kbench.measure.comparison import Comparison, left_out
+from kbench.measure.discovery import Selection
+from kbench.measure.workers import Suite, Workers
+from kbench.model.arms import Arm
 from kbench.stats.design import gate
 from tests.kbench.report.store import DISCOVER
 

@@ -6,7 +6,7 @@ import re
 import pytest
 
 from kbench.model.verdicts import Status
-from kbench.output import regressions
+from kbench.report import regressions
 from tests.kbench.life.world import COUNT, SECRET, TIME, World
 
 

@@ -11,8 +11,8 @@ from hypothesis import HealthCheck, Phase, example, given, note, settings, strat
 
 from kbench.errors import KbenchError
 from kbench.model.verdicts import Status
-from kbench.output import entries
-from kbench.output.report import spreadsheet
+from kbench.report import entries
+from kbench.report.page import spreadsheet
 from tests.kbench.life.world import COUNT, DRIFTS, SECRET, TIME, World
 
 # How often each event comes. Hypothesis's own choice of rules would mostly repeat one or two.

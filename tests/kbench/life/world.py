@@ -18,12 +18,16 @@ from unittest import mock
 
 from asv.config import Config
 
-from kbench.asv_bridge import guards, measurement, options, patches, runners, site, suite
-from kbench.asv_bridge.commands import publish, run
-from kbench.asv_bridge.recipes import Recipe
-from kbench.cli import accept
-from kbench.engine.arms import Arm
-from kbench.engine.runner import Runner
+from kbench.asv_hooks import patches
+from kbench.commands import accept, guards
+from kbench.commands.asv import options, publish, run
+from kbench.history import recording as measurement
+from kbench.measure import discovery as suite
+from kbench.measure import testbed as runners
+from kbench.measure.runner import Runner
+from kbench.model.arms import Arm
+from kbench.project.recipes import Recipe
+from kbench.report.site import index as site
 from kbench.system.processes import Reply
 from tests.kbench.scratch import git
 

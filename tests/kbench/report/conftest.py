@@ -3,7 +3,7 @@ from types import SimpleNamespace
 import pytest
 
 from kbench import cli
-from kbench.asv_bridge import project
+from kbench.commands import entry as project
 from tests.kbench.report import browser
 
 

@@ -14,10 +14,10 @@ from asv.machine import Machine
 from asv.results import Results
 from asv.runner import BenchmarkResult
 
-from kbench.analysis.series import readable
+from kbench.history.series import readable
+from kbench.history.store.writing import ResultFile
 from kbench.model.cases import Case
 from kbench.model.results import Record, Result
-from kbench.store.writing import ResultFile
 from tests.kbench.scratch import ROOT, git
 
 ARGMAX = "kernels.argreduce.Argmax"

@@ -6,7 +6,7 @@ import tomllib
 
 import pytest
 
-from kbench.analysis.acceptance import FILE
+from kbench.history.acceptance import FILE
 from tests.kbench.report import trial
 from tests.kbench.report.store import BYTES, MARKUP, NATIVE, TIME, Store, paired
 from tests.kbench.report.trial import ARGMAX_AT, ROPE, ROPE_AT

@@ -6,7 +6,7 @@ import re
 
 import pytest
 
-from kbench.asv_bridge.commands import publish
+from kbench.commands.asv import publish
 from tests.kbench.report import browser
 from tests.kbench.report.browser import OVERFLOWS, history_of, settled
 from tests.kbench.report.store import MARKUP, TIME, Store

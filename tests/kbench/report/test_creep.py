@@ -2,7 +2,7 @@
 
 import argparse
 
-from kbench.cli import regressions
+from kbench.commands import regressions
 from tests.kbench.report.store import TIME, Store
 
 

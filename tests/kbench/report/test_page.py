@@ -9,12 +9,12 @@ import re
 import pytest
 
 from kbench import units
-from kbench.analysis import counts, kernels, series
-from kbench.asv_bridge import site
-from kbench.asv_bridge.commands.publish import write
+from kbench.commands.asv.publish import write
 from kbench.errors import KbenchError
-from kbench.peers import roofline
-from kbench.store import reading
+from kbench.history import counts, kernels, series
+from kbench.history.store import reading
+from kbench.model import roofline
+from kbench.report.site import index as site
 from tests.kbench.report.store import BASELINE, MARKUP, NATIVE, RATIO, ROOT, TIME, Store, discover
 
 ELEMENTS = 2048 * 4096

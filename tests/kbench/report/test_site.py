@@ -10,11 +10,12 @@ import urllib.parse
 import pytest
 
 from kbench import cli
-from kbench.analysis import counts
-from kbench.asv_bridge import project, site
-from kbench.asv_bridge.commands import publish
+from kbench.commands import entry as project
+from kbench.commands.asv import publish
 from kbench.errors import KbenchError
-from kbench.store import reading
+from kbench.history import counts
+from kbench.history.store import reading
+from kbench.report.site import index as site
 from kbench.system import git as kbench_git
 from tests.kbench.report.store import BASELINE, BYTES, MARKUP, NATIVE, RATIO, ROOT, TIME, Store
 from tests.kbench.scratch import git

@@ -5,9 +5,9 @@ import random
 
 import pytest
 
-from kbench.analysis import levels
 from kbench.errors import KbenchError
 from kbench.model.results import Record
+from kbench.stats import levels
 from kbench.stats.change_points import find_levels
 from tests.kbench.report.store import ARGMAX, BYTES, RATIO, ROOT, TIME, discover
 

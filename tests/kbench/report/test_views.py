@@ -11,10 +11,10 @@ import urllib.parse
 import pytest
 
 from kbench import units
-from kbench.analysis import counts
-from kbench.asv_bridge.commands import publish
+from kbench.commands.asv import publish
+from kbench.history import counts
 from kbench.model.changes import Change
-from kbench.output import changes
+from kbench.report import changes
 from kbench.stats.design import HISTORY
 from kbench.stats.estimates import of_stored
 from tests.kbench.report import browser, trial

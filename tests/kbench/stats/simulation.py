@@ -12,12 +12,14 @@ from pathlib import Path
 
 import pytest
 
-from kbench.engine import blocks, experiment, history, rounds
-from kbench.engine.arms import Arm
-from kbench.engine.plans import Conditions, Plan
+from kbench.measure import blocks, experiment
+from kbench.measure import case_run as history
+from kbench.measure.plans import Conditions, Plan
+from kbench.model.arms import Arm
 from kbench.model.cases import Case
 from kbench.stats.call_cost import Sample
 from kbench.stats.design import are_different
+from kbench.system import rounds
 from kbench.system.processes import Reply
 from tests.kbench.stand_in import StandInWorker
 

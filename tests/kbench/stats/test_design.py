@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 from scipy import stats
 
-from kbench.engine.comparison import judge
+from kbench.measure.comparison import judge
 from kbench.model.cases import Case
 from kbench.stats import design
 from kbench.stats.call_cost import mean_costs

@@ -5,11 +5,11 @@ import random
 
 import pytest
 
-from kbench.engine.plans import Plan
+from kbench.measure.plans import Plan
 from kbench.stats import block_model
 from kbench.stats.design import HISTORY, gate, largest_doubt
 from kbench.stats.estimates import of_pairs, of_stored
-from tests.kbench.engine import simulation
+from tests.kbench.measure import simulation
 
 SLOW = 9.0
 

@@ -1,1 +1,0 @@
-"""What measurements say: where a case changed, which commit did it, and why."""

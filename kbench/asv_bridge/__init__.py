@@ -1,1 +1,0 @@
-"""Every contact with asv's internals."""

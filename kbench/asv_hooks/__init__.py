@@ -1,0 +1,1 @@
+"""What is replaced in asv, which has no hooks of its own."""

@@ -1,0 +1,185 @@
+"""The client's record of the Dask workers: which have a seat, and why the others have none."""
+
+import contextlib
+import dataclasses
+import itertools
+import os
+import platform
+import threading
+import time
+import uuid
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from typing import Any
+
+from ..errors import KbenchError
+from ..system import hardware, settings
+from . import connection, leases, seats
+from .parcels import Parcel
+from .seats import Kind, Offer, Seat
+
+POLL_SECONDS = 1.0
+# Workers that start together join within this time of each other.
+SETTLING_SECONDS = 2.0
+ANSWER_SECONDS = 30
+
+
+@dataclasses.dataclass(eq=False)
+class Member:
+    address: str
+    seat: Seat
+    name: str  # Of its lease.
+    lease: Any  # The future of its `leases.Lease`.
+    has: set[Parcel] = dataclasses.field(default_factory=set)
+
+
+class WorkerPool:
+    """`machine` describes the host that it is called on. `patience` is in seconds.
+
+    With `is_complete`, all workers have joined already.
+    """
+
+    def __init__(
+        self,
+        client: Any,
+        machine: Callable[[], Mapping[str, str]],
+        patience: float,
+        notify: Callable[[str], None],
+        is_complete: bool,
+    ) -> None:
+        self.client, self._machine, self.patience, self.notify = client, machine, patience, notify
+        self.news = threading.Event()  # Set when a future is done.
+        self.members: dict[str, Member] = {}
+        self.offers: dict[str, Offer] = {}
+        self._unfit: dict[str, str] = {}
+        self._reasons: dict[str, str] = {}  # The last that was given for each worker.
+        self._has_lost_one = False
+        self.kind: Kind = self._first_kind(0 if is_complete else SETTLING_SECONDS)
+        self.refresh()
+
+    @contextlib.contextmanager
+    def asking(self) -> Iterator[None]:
+        try:
+            yield
+        except Exception as error:
+            if self.client.status == "running" and not isinstance(error, OSError):
+                raise
+            raise KbenchError("lost the scheduler; what was stored so far is kept") from None
+
+    def name(self, address: str, reason: str) -> None:
+        if self._reasons.get(address) != reason:
+            self._reasons[address] = reason
+            self.notify(f"The worker at {address} gets no task: {reason}")
+
+    def none_is_fit(self) -> KbenchError:
+        if not self._reasons:
+            return KbenchError(
+                f"the cluster had no worker for {self.patience:g} s; "
+                f"start one, or raise {settings.WAIT} to wait for a queue"
+            )
+        address, reason = next(iter(self._reasons.items()))
+        return KbenchError(f"no worker can take a task; of the one at {address}: {reason}")
+
+    def _objection(self, address: str, offer: Offer | Exception) -> str:
+        if isinstance(offer, Exception):
+            return str(offer) if isinstance(offer, KbenchError) else f"it raised {offer!r}"
+        if not connection.is_safe(address):
+            return "it does not use Dask's TLS"
+        if offer.kbench != seats.kbench_digest():
+            return "it has another version of kbench"
+        if offer.machine["arch"] != platform.machine():
+            return f"it is {offer.machine['arch']}, and commits are built on {platform.machine()}"
+        theirs, ours = map(settings.shown, (offer.settings, seats.own_settings(os.environ)))
+        other = seats.differences(theirs, ours, theirs)
+        return other and f"it has the setting {other}"
+
+    def _look(self) -> None:
+        """Forgets the workers that have gone, and asks new ones what they have."""
+        with self.asking():
+            if self.client.status != "running":  # A question would wait for it to reconnect.
+                raise ConnectionError
+            present = set(self.client.nthreads(callback_timeout=ANSWER_SECONDS))
+        self._has_lost_one |= bool(self.offers.keys() - present)
+        for known in (self.members, self.offers, self._unfit, self._reasons):
+            for address in known.keys() - present:
+                del known[address]
+        if not (new := sorted(present - self.offers.keys() - self._unfit.keys())):
+            return
+        names = settings.PROJECT, *hardware.CHOOSING
+        choices = {name: os.environ[name] for name in names if os.environ.get(name)}
+        with self.asking():
+            found = self.client.run(
+                leases.offer, choices, self._machine, workers=new, on_error="return"
+            )
+        for address, offer in sorted(found.items()):
+            if isinstance(offer, OSError) and not offer.filename:  # It died meanwhile.
+                continue
+            if objection := self._objection(address, offer):
+                self.exclude(address, objection)
+            else:
+                self.offers[address] = offer
+
+    def _first_kind(self, settling: float) -> Kind:
+        began, seen, changed = time.monotonic(), set[str](), 0.0
+        for attempt in itertools.count():
+            self._look()
+            if seen != (now := self.offers.keys() | self._unfit):
+                seen, changed = now, time.monotonic()
+            if seen and time.monotonic() >= changed + settling:
+                break
+            if not seen and time.monotonic() > began + self.patience:
+                break
+            if not (seen or attempt):
+                self.notify(f"Waiting up to {self.patience:g} s for a worker")
+            time.sleep(POLL_SECONDS / 4)
+        if not self.offers:
+            raise self.none_is_fit()
+        return seats.commonest_kind(list(self.offers.values()))
+
+    def refresh(self) -> None:
+        self._look()
+        for address in sorted(self.offers.keys() - self.members.keys()):
+            taken = [member.seat for member in self.members.values()]
+            if isinstance(seat := seats.seat(self.offers[address], self.kind, taken), str):
+                self.name(address, seat)
+                continue
+            key = f"kbench-lease-{uuid.uuid4().hex}"
+            with self.asking():
+                lease = self.client.submit(
+                    leases.Lease, key, seat, key=f"{key}-actor", workers=[address], actor=True
+                )
+            self.members[address] = Member(address, seat, key, lease)
+            lease.add_done_callback(lambda _: self.news.set())
+            self._reasons.pop(address, None)
+
+    def ready(self) -> Iterator[Member]:
+        """The members whose leases have begun."""
+        for member in list(self.members.values()):
+            if member.lease.status == "finished":
+                yield member
+            elif member.lease.status == "error":
+                self.exclude(member.address, f"Dask reports {member.lease.exception()!r}")
+
+    def is_hopeless(self, seconds: float) -> bool:
+        """After so long without a fit worker. Only one that has gone may yet come back."""
+        return seconds > self.patience or not self._has_lost_one
+
+    def exclude(self, address: str, reason: str) -> None:
+        self.dismiss([x for x in self.members.values() if x.address == address])
+        self.offers.pop(address, None)
+        self._unfit[address] = reason
+        self.name(address, reason)
+
+    def dismiss(self, members: Sequence[Member]) -> None:
+        """Ends all that runs on them. Those that are still there get new seats."""
+        present = [x for x in members if self.members.get(x.address) is x]
+        if present and self.client.status == "running":
+            with contextlib.suppress(Exception):  # A lease ends without this too, only later.
+                self.client.run(
+                    leases.end,
+                    [member.name for member in present],
+                    workers=[member.address for member in present],
+                    on_error="ignore",
+                    callback_timeout=connection.CONNECT_SECONDS,
+                )
+        for member in present:
+            del self.members[member.address]

@@ -1,0 +1,193 @@
+"""What each worker has, which workers make one pool, and how they divide a host."""
+
+import collections
+import dataclasses
+import functools
+import os
+import platform
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
+from pathlib import Path
+from typing import NamedTuple
+
+from ..measure.deduplication import digest
+from ..system import cuda_driver, hardware, settings
+from ..system.processes import KBENCH
+from ..units import counted
+from . import parcels
+
+# The variable that hides a host's other devices from a process.
+VISIBLE = {
+    "gpu": "CUDA_VISIBLE_DEVICES",
+    "rocm": "ROCR_VISIBLE_DEVICES",
+    "tpu": "TPU_VISIBLE_CHIPS",
+}
+# Containers have their host's, where host names would differ.
+BOOT_ID = Path("/proc/sys/kernel/random/boot_id")
+
+
+class Card(NamedTuple):
+    """A GPU or a TPU chip."""
+
+    identity: str  # The same for every worker of its host.
+    mask: str  # Its name in this worker's VISIBLE variable.
+    model: str
+
+
+@dataclasses.dataclass(frozen=True)
+class Offer:
+    """What a worker says of itself."""
+
+    host: str
+    machine: Mapping[str, str]  # As asv describes it.
+    cores: Sequence[int]  # Those that it may use. Threads of one core are neighbours.
+    device: hardware.Device
+    cards: Sequence[Card]
+    is_exclusive: bool  # A card admits one process.
+    python: str
+    packages: Mapping[str, str]  # The versions of JAX and of what it depends on.
+    settings: Mapping[str, str]
+    kbench: str
+
+
+@dataclasses.dataclass(frozen=True)
+class Kind:
+    """What all the seats of a pool have in common."""
+
+    cpu: str
+    arch: str
+    cores_of_the_host: int
+    cores: int
+    device: hardware.Device
+    python: str
+
+    @property
+    def share(self) -> str:
+        """Empty for a whole host."""
+        is_whole = self.cores >= self.cores_of_the_host
+        return "" if is_whole else f"{self.cores} of {self.cores_of_the_host} cores"
+
+    def __str__(self) -> str:
+        cores = f"{self.share or counted(self.cores, 'core')} of {self.cpu} ({self.arch})"
+        return ", ".join(filter(None, [self.device.model, cores, f"Python {self.python}"]))
+
+
+@dataclasses.dataclass(frozen=True)
+class Seat:
+    """The part of a host that one worker measures on."""
+
+    offer: Offer
+    cores: Sequence[int]
+    cards: Sequence[Card]
+
+    @property
+    def share_of_host(self) -> float:
+        return min(1, len(self.cores) / int(self.offer.machine["num_cpu"]))
+
+    @property
+    def variables(self) -> dict[str, str]:
+        if len(self.cards) == len(self.offer.cards):
+            return {}
+        visible = {VISIBLE[self.offer.device.platform]: ",".join(x.mask for x in self.cards)}
+        is_tpu = self.offer.device.platform == "tpu"  # libtpu would lock the whole host.
+        return visible | ({"ALLOW_MULTIPLE_LIBTPU_LOAD": "1"} if is_tpu else {})
+
+
+@functools.cache
+def kbench_digest() -> str:
+    return digest(path.read_bytes() for path in sorted(KBENCH.rglob("*.py")))
+
+
+def own_settings(environ: Mapping[str, str]) -> dict[str, str]:
+    """Those that can move a worker's numbers. Builds and tuning tables come from the client."""
+    no_tables = {settings.tuning_variable(environ.get(settings.PROJECT, "")): settings.NO_TUNING}
+    found = settings.recorded({**environ, **no_tables})
+    return {k: x for k, x in found.items() if k not in (*settings.BUILD_SETTINGS, VISIBLE["tpu"])}
+
+
+def allowed_cores() -> list[int]:
+    def siblings(core: int) -> str:
+        path = Path(f"/sys/devices/system/cpu/cpu{core}/topology/thread_siblings_list")
+        return path.read_text() if path.exists() else str(core)
+
+    by_core = collections.defaultdict(list)
+    for core in sorted(os.sched_getaffinity(0)):
+        by_core[siblings(core)].append(core)
+    return [core for threads in by_core.values() for core in threads]
+
+
+def _cards(device: hardware.Device, environ: Mapping[str, str]) -> list[Card]:
+    if device.platform == "cpu":
+        return []
+    models = hardware.models(device.platform, environ) or [device.model]
+    masks = environ.get(VISIBLE[device.platform], "").replace(",", " ").split()
+    masks = masks or list(map(str, range(len(models))))
+    if device.platform != "gpu":
+        return [Card(mask, mask, models[0]) for mask in masks]
+    # Slurm and containers number each job's cards from 0.
+    return list(map(Card, cuda_driver.ask(environ).uuids or masks, masks, models))
+
+
+def offer(environ: Mapping[str, str], machine: Callable[[], Mapping[str, str]]) -> Offer:
+    device = hardware.detect(environ)
+    return Offer(
+        BOOT_ID.read_text(),
+        machine(),
+        allowed_cores(),
+        device,
+        _cards(device, environ),
+        device.platform == "gpu" and cuda_driver.ask(environ).is_exclusive,
+        platform.python_version(),
+        parcels.jax_versions(),
+        own_settings(environ),
+        kbench_digest(),
+    )
+
+
+def _kind(offer: Offer, cores: int, cards: Sequence[Card]) -> Kind:
+    device, machine = offer.device, offer.machine
+    if len(cards) < len(offer.cards) or device.count:
+        device = dataclasses.replace(device, model=hardware.counted([x.model for x in cards]))
+    return Kind(
+        machine["cpu"], machine["arch"], int(machine["num_cpu"]), cores, device, offer.python
+    )
+
+
+def _identities(cards: Iterable[Card]) -> list[str]:
+    return [card.identity for card in cards]
+
+
+def commonest_kind(offers: Sequence[Offer]) -> Kind:
+    """Workers that have the same cores, or the same cards, get equal parts of them."""
+    kinds = []
+    for one in offers:
+        on_its_host = [other for other in offers if other.host == one.host]
+        on_cores = sum(other.cores == one.cores for other in on_its_host)
+        on_cards = sum(_identities(other.cards) == _identities(one.cards) for other in on_its_host)
+        cores = max(1, len(one.cores) // on_cores)
+        kinds.append(_kind(one, cores, one.cards[: max(1, len(one.cards) // on_cards)]))
+    return max(kinds, key=lambda kind: (kinds.count(kind), kind.cores, str(kind)))
+
+
+def seat(offer: Offer, kind: Kind, taken: Collection[Seat]) -> Seat | str:
+    """A seat of that kind beside those that are taken, or the reason why it has none."""
+    beside = [other for other in taken if other.offer.host == offer.host]
+    used_cores = {core for other in beside for core in other.cores}
+    used_cards = {identity for other in beside for identity in _identities(other.cards)}
+    count = kind.device.count or len(offer.cards)
+    cores = [core for core in offer.cores if core not in used_cores][: kind.cores]
+    cards = [card for card in offer.cards if card.identity not in used_cards][:count]
+    at_best = _kind(offer, min(len(offer.cores), kind.cores), cards or offer.cards[:count])
+    if at_best != kind:
+        return f"it has {at_best}, and the pool has {kind}"
+    if len(cores) < kind.cores or len(cards) < count:
+        return f"other workers use its {'cores' if len(cores) < kind.cores else 'devices'}"
+    return Seat(offer, cores, cards)
+
+
+def differences(own: Mapping[str, str], wanted: Mapping[str, str], names: Iterable[str]) -> str:
+    """Such as "jax 0.10.1 in the place of 0.10.2"."""
+    return "; ".join(
+        f"{name} {own.get(name, '(none)')} in the place of {wanted.get(name, '(none)')}"
+        for name in sorted(names)
+        if own.get(name) != wanted.get(name)
+    )

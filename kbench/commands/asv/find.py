@@ -1,0 +1,71 @@
+"""`asv find`: a bisection for the largest change, in which each commit has a control."""
+
+import functools
+from collections.abc import Callable, Iterable, Mapping
+from typing import Any
+
+from asv import util
+from asv.console import log
+from asv.repo import get_repo
+
+from ...history.recording import Measurement
+from ...measure import discovery as suite
+from ...model.cases import Case
+from .options import Options, choose_commits
+from .run import machine_and_environments
+
+Values = Mapping[Case, float]
+
+
+def _rise(a: Values, b: Values, sign: int) -> float:
+    """The largest relative change of any case, in the direction of `sign`."""
+    common = a.keys() & b.keys()
+    return max((sign * (b[x] - a[x]) / (abs(a[x]) + abs(b[x]) or 1) for x in common), default=0)
+
+
+def bisect(values_at: Callable[[int], Values], count: int, sign: int) -> tuple[int, int]:
+    """The last place before the change and the first after it. It steps round any that fails."""
+
+    def first_to_run(places: Iterable[int]) -> int | None:
+        return next(filter(values_at, places), None)
+
+    low, high = first_to_run(range(count)), first_to_run(reversed(range(count)))
+    if low is None or high is None or (low == high and count > 1):
+        raise util.UserError("Too many commits failed")
+    while True:
+        nearest_the_middle = sorted((abs(2 * x - low - high), x) for x in range(low + 1, high))
+        if (middle := first_to_run(place for _, place in nearest_the_middle)) is None:
+            return low, high
+        a, b, c = map(values_at, (low, middle, high))
+        low, high = (low, middle) if _rise(a, b, sign) >= _rise(b, c, sign) else (middle, high)
+
+
+def run(conf: Any, spec: str, bench: str, invert: bool, skip_save: bool, **flags: Any) -> None:
+    options = Options(spec, dry_run=skip_save, **flags)
+    machine, (env, *_) = machine_and_environments(conf, options)
+    (repo := get_repo(conf)).pull()
+    # To `asv run`, HEAD is one commit. Here it is a range, as it is to git.
+    options.range_spec = "HEAD^0" if spec == "HEAD" else spec
+    if not (commits := choose_commits(conf, repo, options)[::-1]):
+        raise util.UserError("No commit hashes selected")
+    benchmarks = suite.discover_one(conf, env, commits, bench)
+    measurement = Measurement(conf, env, machine, benchmarks, options)
+
+    @functools.cache
+    def values_at(place: int) -> Values:
+        log.info(f"For {conf.project} commit {repo.get_decorated_hash(commits[place], 8)}:")
+        file, found = measurement.measure_alone(commits[place]), {}
+        failures = measurement.failures[commits[place]]
+        for case in measurement.cases:
+            if (result := file.get(case)) and result.value is not None:
+                found[case] = result.value
+            elif case.is_timed and failures.get(case.name, "").endswith("the process timed out"):
+                found[case] = case.timeout
+        return found
+
+    before, after = bisect(values_at, len(commits), -1 if invert else 1)
+    if after - before > 1:
+        first, last = commits[before + 1][:8], commits[after][:8]
+        raise util.UserError(f"The change lies from {first} to {last}. Too many commits failed")
+    kind = "improvement" if invert else "regression"
+    log.info(f"Greatest {kind} found: {repo.get_decorated_hash(commits[after], 8)}")

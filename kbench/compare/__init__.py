@@ -1,1 +1,0 @@
-"""The calibration: `python -m kbench.compare.calibrate`."""

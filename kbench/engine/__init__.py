@@ -1,1 +1,0 @@
-"""Takes the measurements. It imports neither asv nor JAX."""

@@ -1,0 +1,91 @@
+"""Measures a branch's newest commits on one runner, and keeps the results on a branch.
+
+A stored commit is dated when its run began. So, of two copies of a file, the later run's wins,
+in whatever order runs end or are repeated.
+"""
+
+import json
+import shutil
+import subprocess
+import sys
+import time
+from pathlib import Path
+
+from ..commands import entry as project
+from ..errors import KbenchError
+from ..system import git, safeguards
+from ..units import counted
+from . import hosted
+from . import job as github
+from .branches import Branch
+
+RESULTS = "asv-results"
+# Travels with the results, and says whose they are. asv reads only files that end in .json.
+LABEL = ".kbench-run"
+COMMITS_AT_ONCE, COMMITS_ON_OWN_RUNNER, COMMITS_ON_HOSTED_RUNNER = 20, 60, 20
+
+
+def _is_hosted() -> bool:
+    return github.variable("RUNNER_ENVIRONMENT") == "github-hosted"
+
+
+def _machine() -> str:
+    return hosted.name() if _is_hosted() else f"ci-{github.variable('KBENCH_DEVICE')}"
+
+
+def _copy(source: Path, target: Path) -> None:
+    target.parent.mkdir(parents=True, exist_ok=True)
+    safeguards.write_atomically(lambda name: shutil.copyfile(source, name), target)
+
+
+def restore() -> None:
+    """A runner may also hold results that it could not hand on, and those stay."""
+    with project.opened(project.find_config(None, None)) as conf:
+        results = Path(conf.results_dir).resolve()
+    branch, machine = Branch(Path.cwd(), RESULTS), _machine()
+    dates = branch.dates(tip := branch.as_fetched())  # This job has no credentials to fetch with.
+    with branch.checked_out(tip) as stored:
+        for path in stored.glob(f"{machine}/*.json"):
+            own = results / (name := f"{machine}/{path.name}")
+            if not own.exists() or own.stat().st_mtime < dates[name]:
+                _copy(path, own)
+    if _is_hosted():
+        hosted.describe_as_before(results)
+    results.mkdir(parents=True, exist_ok=True)
+    commit = git.resolve(Path(), "HEAD")
+    label = {"machine": machine, "commit": commit, "began": int(time.time())}
+    safeguards.write_text(results / LABEL, json.dumps(label))
+    github.append("GITHUB_OUTPUT", f"results={results}")
+    print(f"This machine is {machine}.")
+
+
+def measure() -> int:
+    """Newest first, so that a time-out costs only the oldest commits."""
+    most = COMMITS_ON_HOSTED_RUNNER if _is_hosted() else COMMITS_ON_OWN_RUNNER
+    commits = git.run(Path(), "rev-list", "--first-parent", f"--max-count={most}", "HEAD").split()
+    command = [sys.executable, "-P", "-m", "asv", "run", "HASHFILE:-", "--skip-existing"]
+    command += ["--machine", _machine(), "--config", str(project.find_config(None, None))]
+    statuses = [
+        subprocess.run(command, input=" ".join(commits[i:][:COMMITS_AT_ONCE]), text=True).returncode
+        for i in range(0, len(commits), COMMITS_AT_ONCE)
+    ]
+    return int(any(statuses))
+
+
+def store(handed_on: Path) -> None:
+    try:
+        label = json.loads((handed_on / LABEL).read_bytes())
+        machine, commit, began = label["machine"], label["commit"], int(label["began"])
+    except (OSError, ValueError, LookupError, TypeError):
+        raise KbenchError(f"{handed_on} does not hold the results of `kbench ci measure`") from None
+    own = [path for path in handed_on.glob("*/*.json") if path.parent.name == machine]
+    branch = Branch(Path.cwd(), RESULTS)
+
+    def add(stored: Path, tip: str) -> None:
+        dates = branch.dates(tip)
+        for path in (*own, *handed_on.glob("benchmarks.json")):
+            if dates.get(name := str(path.relative_to(handed_on)), 0) <= began:
+                _copy(path, stored / name)
+
+    branch.update(add, f"Add results of {machine} up to {commit[:8]}", began)
+    print(f"The branch {RESULTS} has the {counted(len(own), 'file')} of {machine}.")

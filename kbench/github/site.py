@@ -1,0 +1,74 @@
+"""Publishes the site through a branch. GitHub would not serve a second deployment of one commit."""
+
+import argparse
+import re
+import shutil
+import time
+from pathlib import Path
+
+from ..commands import entry as project
+from ..commands.asv import publish as asv_publish
+from ..errors import KbenchError
+from ..system import git
+from . import job as github
+from .branches import Branch
+from .history import RESULTS
+
+SITE = "gh-pages"
+
+
+def folder_name(text: str) -> str:
+    if text != "." and not re.fullmatch(r"\w[\w.-]*(/\w[\w.-]*)*", text):
+        raise argparse.ArgumentTypeError(f"{text!r} is not a plain folder, such as benchmarks")
+    return text
+
+
+def _build(html_dir: Path) -> None:
+    results = Branch(Path.cwd(), RESULTS)
+    with results.checked_out(results.fetch()) as stored:
+        # Another device may have stored a later commit than this job checked out.
+        git.run(Path(), "pull", "--quiet", "--ff-only")
+        with project.opened(project.find_config(None, None)) as conf:
+            for name in filter(None, conf.branches):  # A checkout has only one branch of its own.
+                is_own = git.run(Path(), "for-each-ref", f"refs/heads/{name}") or name == "HEAD"
+                if not is_own and (tip := Branch(Path(), name).as_fetched()):
+                    git.run(Path(), "branch", "--", name, tip)
+            for path in Path(conf.results_dir).glob("*/*.json"):  # Committed with the project.
+                if not (copy := stored / path.parent.name / path.name).exists():
+                    copy.parent.mkdir(exist_ok=True)
+                    shutil.copyfile(path, copy)
+            conf.results_dir, conf.html_dir = str(stored), str(html_dir)
+            asv_publish.write(conf)
+
+
+def _serve() -> None:
+    """A push with a workflow's token starts no build of Pages, so this asks for one."""
+    try:
+        pages = github.call("GET", "pages")
+    except github.NotFound:
+        pages = {}
+    source = pages.get("source") or {}
+    if pages.get("build_type") != "workflow" and source == {"branch": SITE, "path": "/"}:
+        github.call("POST", "pages/builds")
+        print(f"GitHub is building {pages['html_url']}")
+    else:
+        print(
+            f"::warning::The site is not served. In Settings, Pages, deploy from {SITE}, /(root)."
+        )
+
+
+def publish(folder: str) -> None:
+    """The results are read after the site's branch, so a stale site's push is refused."""
+
+    def build(site: Path, tip: str) -> None:
+        try:
+            _build(site / folder)
+        except KbenchError as error:
+            cause = str(error).replace(f"{site.parent}/", "")
+            advice = "; give `kbench ci publish` a --folder" if "overwrite" in cause else ""
+            raise KbenchError(cause + advice) from None
+        if not tip or folder == ".":  # Other pages on the branch may need Jekyll.
+            (site / ".nojekyll").touch()
+
+    Branch(Path.cwd(), SITE).update(build, "Publish the benchmarks", int(time.time()))
+    _serve()

@@ -1,0 +1,1 @@
+"""The stored results: their files, series and steps, and what users have accepted."""

@@ -1,0 +1,95 @@
+"""The commits, and the JAX releases, that blame searches. asv builds them."""
+
+import dataclasses
+import re
+import subprocess
+import sys
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+from packaging.version import Version
+
+from ...errors import KbenchError
+from ...model.arms import Arm
+from ...project import building, environment
+from ...project.build_steps import build_cause
+from ...system import git
+from .timeline import Timeline
+
+
+class Commits(Timeline):
+    noun, width, most_built = "commit", 6, 128
+
+    def __init__(self, conf: Any, spec: str | None, good: str, bad: str) -> None:
+        self._repo = Path(conf.repo).resolve()
+        first, last = (git.resolve(self._repo, revision) for revision in (good, bad))
+        if first == last or git.run(self._repo, "rev-list", "-1", f"{last}..{first}"):
+            raise KbenchError(f"{good} is not an ancestor of {bad}; give the older commit first")
+        # A commit that does not descend from GOOD would be blamed for lacking GOOD's work.
+        descendants = set(self._between("--ancestry-path", first, last))
+        path = [x for x in self._between("--first-parent", first, last) if x in descendants]
+        super().__init__([first, *reversed(path)])
+        self.env = building.environment(conf, spec)
+        if not self.env.can_install_project():
+            raise KbenchError(f"asv cannot install a commit into {spec}; name a virtualenv")
+        self.builder = building.Builder(conf, self.env)
+
+    def _between(self, how: str, first: str, last: str) -> list[str]:
+        return git.run(self._repo, "rev-list", how, f"{first}..{last}").split()
+
+    def title(self, place: int) -> str:
+        return git.title(self._repo, self.names[place])
+
+    def _build(self, place: int) -> Arm | None:
+        return self.builder.arm(self.names[place], self.title(place))
+
+
+def _published(good: str, bad: str) -> Iterator[str]:
+    """JAX's versions on the index. Nightly builds count only if an end is one."""
+    index = environment.index_for(good, bad)
+    command = ["-m", "pip", "index", "versions", "jax", "--ignore-requires-python"]
+    done = subprocess.run(
+        [sys.executable, *command, *index, *(["--pre"] if index else [])],
+        capture_output=True,
+        text=True,
+    )
+    if not (listed := re.search(r"^Available versions: (.*)", done.stdout, re.MULTILINE)):
+        raise KbenchError(f"pip cannot list JAX's releases: {build_cause(done.stderr)}")
+    return filter(environment.VERSION.fullmatch, listed[1].split(", "))
+
+
+def releases_between(conf: Any, spec: str | None, good: str, bad: str) -> dict[str, Any]:
+    """Each with its environment, which is not made yet."""
+    building.jax_environments(conf, spec, [good, bad])  # Refuses what is no version.
+    if Version(good) >= Version(bad):
+        raise KbenchError(f"JAX {good} is not older than {bad}; give the older release first")
+    published = sorted(_published(good, bad), key=Version)
+    for missing in sorted({good, bad}.difference(published)):
+        raise KbenchError(f"the package index has no JAX {missing}")
+    names = [name for name in published if Version(good) <= Version(name) <= Version(bad)]
+    return dict(zip(names, building.jax_environments(conf, spec, names), strict=True))
+
+
+class Releases(Timeline):
+    """With the project built at `commit`, or withheld if there is none."""
+
+    # An environment takes most of a gigabyte.
+    noun, width, most_built = "release", 3, 8
+
+    def __init__(self, conf: Any, environments: dict[str, Any], commit: str | None) -> None:
+        super().__init__(list(environments))
+        self._conf, self._environments, self._commit = conf, environments, commit
+
+    def title(self, place: int) -> str:
+        return f"JAX {self.names[place]}"
+
+    def _build(self, place: int) -> Arm | None:
+        try:
+            builder = building.Builder(self._conf, self._environments[self.names[place]])
+        except environment.NotInstallable:
+            if place in (0, len(self.names) - 1):
+                raise
+            return None
+        arm = builder.arm(self._commit) if self._commit else builder.without_project()
+        return arm and dataclasses.replace(arm, title=self.title(place))

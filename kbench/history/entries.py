@@ -1,0 +1,99 @@
+"""An entry: the steps at one commit, in every environment, in the order in which they matter."""
+
+import dataclasses
+import functools
+import re
+import shlex
+from collections.abc import Iterable
+
+from ..model.cases import KINDS
+from ..report.causes import Group, by_source
+from .series import Commit, Environment
+from .steps import Step, counted_once
+
+
+def _worst_first(step: Step) -> tuple[int, bool, float]:
+    return KINDS.index(step.case.kind), not step.is_slower, -step.factor
+
+
+@dataclasses.dataclass(frozen=True)
+class Part:
+    """The steps of an entry that one environment measured against one earlier commit."""
+
+    environment: Environment
+    last_before: Commit
+    steps: list[Step]
+
+    @property
+    def span(self) -> int:
+        return self.steps[0].span
+
+    @property
+    def is_gradual(self) -> bool:
+        return self.steps[0].is_gradual
+
+
+@dataclasses.dataclass(frozen=True)
+class Entry:
+    commit: Commit
+    steps: list[Step]  # Worst first, with `default` counted once.
+
+    @property
+    def cases(self) -> int:
+        return len({step.case.name for step in self.steps})
+
+    @functools.cached_property
+    def parts(self) -> list[Part]:
+        """The one that is nearest to the commit comes first."""
+        found: dict[tuple[Environment, Commit, bool], list[Step]] = {}
+        for step in self.steps:
+            key = step.series.environment, step.last_before, step.is_gradual
+            found.setdefault(key, []).append(step)
+        parts = (Part(where, since, steps) for (where, since, _), steps in found.items())
+        return sorted(parts, key=lambda part: part.span)
+
+    @functools.cached_property
+    def nearest(self) -> list[Step]:
+        """The steps that span the fewest commits. A longer one may be an earlier commit's work."""
+        return [step for step in self.steps if step.span == self.parts[0].span]
+
+    @functools.cached_property
+    def leads(self) -> list[Step]:
+        """Of the kind that matters most, the worst step of each topic. Kernels come first."""
+        kind, worst = self.nearest[0].case.kind, dict[str, Step]()
+        for step in sorted(self.nearest, key=lambda step: not step.series.is_of_a_kernel):
+            if step.case.kind == kind:
+                worst.setdefault(step.series.topic, step)
+        return list(worst.values())
+
+    @property
+    def other_kinds(self) -> dict[str, list[Step]]:
+        found: dict[str, list[Step]] = {}
+        for step in self.nearest:
+            if step.case.kind != self.leads[0].case.kind:
+                found.setdefault(step.case.kind, []).append(step)
+        return found
+
+    @functools.cached_property
+    def causes(self) -> list[Group]:
+        """Of the nearest steps. The likeliest is first."""
+        return by_source([*self.leads, *(x for x in self.nearest if x not in self.leads)])
+
+    @property
+    def all_causes(self) -> list[Group]:
+        return [*self.causes, *by_source([x for x in self.steps if x.span > self.parts[0].span])]
+
+    @property
+    def blame(self) -> str:
+        lead = self.leads[0]
+        name = lead.case.name
+        quoted = shlex.quote(name) if re.search(r'["$`\\!]', name) else f'"{name}"'
+        return f"kbench blame {lead.last_before.short} {self.commit.short} -b {quoted}"
+
+
+def by_commit(steps: Iterable[Step]) -> list[Entry]:
+    """Newest first."""
+    found: dict[Commit, list[Step]] = {}
+    for step in sorted(counted_once(steps), key=_worst_first):
+        found.setdefault(step.commit, []).append(step)
+    return [Entry(commit, found[commit]) for commit in sorted(found, reverse=True)]

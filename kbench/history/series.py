@@ -1,0 +1,341 @@
+"""The stored results as series over the commits of a branch, for each environment."""
+
+import dataclasses
+import datetime
+import functools
+import re
+import urllib.parse
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+from ..model.cases import Case, case_name, is_baseline, is_quotient
+from ..model.results import NO_BUILD, origin
+from ..model.roofline import GBPS, LIMITS, TFLOPS, rate_unit
+from ..stats import levels
+from ..stats.change_points import Level
+from ..stats.levels import Reading
+from ..system import git
+from .counts import Count, Counts
+from .store.reading import UNFINISHED, Benchmark, Stored, StoredCase
+
+# Labels that every environment's name has. Others are added where they tell two apart.
+NAMING_LABELS = ("machine", "device", "device model", "jax")
+KERNEL_AXES = ["workload", "implementation"]
+BASELINE, DEFAULT = "baseline", "default"
+TO_COMPLETION, ON_DEVICE = "time_to_completion", "time_on_device"
+
+
+@dataclasses.dataclass(frozen=True, order=True)
+class Commit:
+    position: int
+    hash: str = dataclasses.field(compare=False)
+    date: datetime.datetime = dataclasses.field(compare=False)
+    subject: str = dataclasses.field(compare=False)
+
+    @property
+    def short(self) -> str:
+        return self.hash[:8]
+
+
+@dataclasses.dataclass(frozen=True)
+class Point:
+    commit: Commit
+    case: StoredCase
+    count: Count | None
+
+    @property
+    def tflops(self) -> float | None:
+        return self._per_second(self.count.flops / 1e12) if self.count else self._limit(TFLOPS)
+
+    @property
+    def gbps(self) -> float | None:
+        return self._per_second(self.count.bytes_moved / 1e9) if self.count else self._limit(GBPS)
+
+    @property
+    def raw(self) -> float | None:
+        """The value before a control scaled it. Scaling would falsify a rate."""
+        record = self.case.record
+        return record.raw if record and record.raw else self.case.value
+
+    @property
+    def run(self) -> int | None:
+        return self.case.record.run if self.case.record else None
+
+    def _limit(self, unit: str) -> float | None:
+        return self._per_second(1) if rate_unit(self.case.benchmark) == unit else None
+
+    def _per_second(self, work: float) -> float | None:
+        seconds = self.raw
+        return work / seconds if work and seconds and seconds > 0 else None
+
+
+def _as_readings(points: list[Point]) -> list[Reading]:
+    return [(point.case.value or 0, point.case.record) for point in points]
+
+
+@dataclasses.dataclass(eq=False)
+class Series:
+    benchmark: Benchmark
+    params: tuple[str, ...]
+    environment: "Environment" = dataclasses.field(repr=False)
+    threshold: float
+    points: list[Point] = dataclasses.field(default_factory=list)
+    # At commits that do not build, which say nothing of this series.
+    gaps: list[Point] = dataclasses.field(default_factory=list)
+    # By commit and scale, what runs across a break have read again of their neighbours.
+    bridges: dict[tuple[Commit, str], Point] = dataclasses.field(default_factory=dict)
+
+    @property
+    def name(self) -> str:
+        return self.benchmark["name"]
+
+    @property
+    def title(self) -> str:
+        return self.benchmark.get("pretty_name") or self.name
+
+    @functools.cached_property
+    def case(self) -> Case:
+        params = dict(zip(self.benchmark["param_names"], self.params, strict=True))
+        return Case(self.name, params=params, about=self.benchmark)
+
+    @property
+    def owner(self) -> str:
+        return self.name.rpartition(".")[0]
+
+    @property
+    def method(self) -> str:
+        return self.name.rpartition(".")[2]
+
+    @property
+    def topic(self) -> str:
+        """What its class is about, such as an op."""
+        return self.title.rpartition(": ")[0] or self.owner
+
+    @property
+    def label(self) -> str:
+        """What it measures of its topic, such as "compile time"."""
+        return self.title.rpartition(": ")[2].removeprefix(f"{self.owner}.")
+
+    @property
+    def readable_params(self) -> dict[str, str]:
+        return dict(zip(self.benchmark["param_names"], map(readable, self.params), strict=True))
+
+    @property
+    def implementation(self) -> str:
+        return self.readable_params.get("implementation", "")
+
+    @property
+    def subject_params(self) -> str:
+        params = (item for item in self.readable_params.items() if item[0] != "implementation")
+        return ", ".join(x if name == "workload" else f"{name}={x}" for name, x in params)
+
+    @property
+    def subject(self) -> str:
+        """The name that all the series and implementations of one workload share."""
+        return case_name(self.owner, filter(None, [self.subject_params]))
+
+    @property
+    def address(self) -> str:
+        """Of its graph on asv's site. Any other pinned label could hide a second machine."""
+        query = {"machine": self.environment.labels.get("machine")}
+        params = zip(self.benchmark["param_names"], self.params, strict=True)
+        query |= {f"p-{name}": value for name, value in params if name != "implementation"}
+        return f"index.html#{urllib.parse.quote(self.name)}?{urllib.parse.urlencode(query)}"
+
+    @property
+    def is_timed(self) -> bool:
+        return self.benchmark["type"] == "time"
+
+    @property
+    def is_of_a_kernel(self) -> bool:
+        return self.benchmark["param_names"] == KERNEL_AXES
+
+    @property
+    def is_limit(self) -> bool:
+        return is_limit(self.case)
+
+    @property
+    def is_quotient(self) -> bool:
+        return is_quotient(self.benchmark)
+
+    @functools.cached_property
+    def is_the_projects(self) -> bool:
+        """False for plain JAX and the limits, which no commit changes, and for a quotient."""
+        plain_jax = is_baseline(self.benchmark, self.implementation or None)
+        return not (self.is_limit or self.is_quotient or plain_jax)
+
+    @functools.cached_property
+    def measured(self) -> list[Point]:
+        """The points that have a value."""
+        return [point for point in self.points if point.case.value is not None]
+
+    @functools.cached_property
+    def is_exact(self) -> bool:
+        """Whether it is a count that gave one value each time that a commit was read again."""
+        if self.case.is_noisy:
+            return False
+        read = [point.case for point in self.measured if point.case.record]
+        return not self.threshold or (bool(read) and not any(case.varies for case in read))
+
+    def is_seen_more_closely(self, before: Commit, after: Commit) -> bool:
+        """Whether some scale has both commits, and one between them too."""
+        scales: dict[str, set[Commit]] = {}
+        for point in self.readings if self.bridges else ():
+            if before <= point.commit <= after:
+                scales.setdefault(origin(point.case.record), set()).add(point.commit)
+        return any({before, after} < commits for commits in scales.values())
+
+    @property
+    def bridged(self) -> set[Commit]:
+        return {commit for commit, _ in self.bridges}
+
+    @functools.cached_property
+    def readings(self) -> list[Point]:
+        """The measured points and the bridges, in order. A level's places index these."""
+        if not self.bridges:
+            return self.measured
+        stored = {(point.commit, origin(point.case.record)) for point in self.measured}
+        bridges = [point for key, point in self.bridges.items() if key not in stored]
+        return sorted([*bridges, *self.measured], key=lambda point: point.commit)
+
+    @functools.cached_property
+    def stretches(self) -> list[list[Level]]:
+        readings = _as_readings(self.readings)
+        found = levels.stretches(readings, self.threshold, self.is_exact)
+        positions = [point.commit.position for point in self.readings]
+        return levels.undone_across_breaks(found, readings, positions, self.threshold)
+
+    @functools.cached_property
+    def level_numbers(self) -> dict[str, tuple[int, int]]:
+        """By commit, the numbers of its level and of its stretch."""
+        numbers = {
+            place: (number, scale)
+            for scale, stretch in enumerate(self.stretches)
+            for number, level in enumerate(stretch)
+            for place in level.places
+        }
+        # A commit's stored result comes after any bridge to it, and so takes its place here.
+        return {point.commit.hash: numbers[place] for place, point in enumerate(self.readings)}
+
+    def breaks(self) -> list[Commit]:
+        return [self.measured[x].commit for x in levels.breaks(_as_readings(self.measured))]
+
+    @functools.cached_property
+    def _values(self) -> dict[Commit, float | None]:
+        return {point.commit: point.case.value for point in self.measured}
+
+    def sibling(self, implementation: str, method: str | None = None) -> "Series | None":
+        params = {**self.case.params, "implementation": repr(implementation)}
+        name = f"{self.owner}.{method}" if method else self.name
+        return self.environment.series.get((name, tuple(params.values())))
+
+    def taken_at(self, commit: Commit) -> str | None:
+        """For `default`, the implementation that it took: the two then share their time."""
+        if self.implementation != DEFAULT:
+            return None
+        own = self.sibling(DEFAULT, TO_COMPLETION) or self
+        if (value := own._values.get(commit)) is None:
+            return None
+        others = (x for x in self.benchmark.get("implementation_platforms", ()) if x != DEFAULT)
+        alike = (x for x in others if (it := own.sibling(x)) and it._values.get(commit) == value)
+        return next(alike, None)
+
+
+@dataclasses.dataclass(eq=False)
+class Environment:
+    """A machine with one device, one JAX and one set of settings."""
+
+    labels: dict[str, str | None]
+    name: str = ""
+    commits: list[Commit] = dataclasses.field(default_factory=list)  # Oldest first.
+    unbuilt: dict[Commit, str] = dataclasses.field(default_factory=dict)  # With any known cause.
+    unfinished: set[Commit] = dataclasses.field(default_factory=set)  # Their runs were cut short.
+    series: dict[tuple[str, tuple[str, ...]], Series] = dataclasses.field(default_factory=dict)
+
+
+def is_limit(case: Case) -> bool:
+    """A list of benchmarks that a release stored lacks the attribute, and has these names."""
+    return case.harness.get("is_limit", case.benchmark in LIMITS)
+
+
+def description(benchmark: Benchmark, of_its_class: bool = False) -> str:
+    """The class's docstring and the method's, which the harness keeps in the source."""
+    docstrings = re.findall(r'"""(.*?)"""', benchmark.get("pretty_source", ""), re.DOTALL)
+    return " ".join(" ".join(docstrings[:1] if of_its_class else docstrings).split())
+
+
+def readable(param: str) -> str:
+    """A parameter without its quotes, and a workload without the digest of its values."""
+    text = param[1:-1] if param[:1] == param[-1:] == "'" else param
+    return text.rpartition("@")[0] or text
+
+
+def commits_of(repo: Path, branch: str) -> dict[str, Commit]:
+    log = git.run(
+        repo,
+        *("rev-list", "--first-parent", "--reverse", "--no-commit-header", "--format=%H %ct %s"),
+        *("--end-of-options", branch, "--"),
+    )
+    commits = {}
+    for position, line in enumerate(log.split("\n")):
+        hash_, seconds, subject = [*line.split(" ", 2), ""][:3]
+        date = datetime.datetime.fromtimestamp(int(seconds), datetime.UTC)
+        commits[hash_] = Commit(position, hash_, date, subject)
+    return commits
+
+
+def _name(environments: list[Environment]) -> None:
+    def basic(environment: Environment) -> list[str | None]:
+        return [environment.labels.get(key) for key in NAMING_LABELS]
+
+    for environment in environments:
+        labels = environment.labels
+        alike = [other.labels for other in environments if basic(other) == basic(environment)]
+        telling = [key for key in labels if any(other[key] != labels[key] for other in alike)]
+        parts = [labels.get("machine"), labels.get("device model") or labels.get("device")]
+        parts.append(labels.get("jax") and f"JAX {labels['jax']}")
+        parts += [
+            f"{key.removeprefix('env-')}={labels[key]}"
+            for key in telling
+            if labels[key] and key != "settings"
+        ]
+        environment.name = " · ".join(filter(None, parts))
+
+
+def collect(
+    conf: Any, stored: Stored, branch: str, commits: Mapping[str, Commit], counts: Counts
+) -> list[Environment]:
+    """The results of those commits, by environment. The one measured latest comes first."""
+    keys = sorted({key for results in stored.results for key in results.params})
+    environments: dict[tuple[Any, ...], Environment] = {}
+    on_branch = [each for each in stored.measured if each[0].commit_hash in commits]
+    for results, cases in sorted(on_branch, key=lambda each: commits[each[0].commit_hash]):
+        labels = {key: results.params.get(key) for key in keys}
+        environment = environments.setdefault(tuple(labels.values()), Environment(labels))
+        commit = commits[results.commit_hash]
+        environment.commits += [] if environment.commits[-1:] == [commit] else [commit]
+        if UNFINISHED in results.duration:
+            environment.unfinished.add(commit)
+        for case in cases:
+            if (series := environment.series.get((case.benchmark, case.params))) is None:
+                benchmark = stored.benchmarks[case.benchmark]
+                name = f"{case_name(case.benchmark, case.params)}@{branch}"
+                threshold = levels.threshold(conf.regressions_thresholds, name, benchmark["unit"])
+                series = Series(benchmark, case.params, environment, threshold)
+                environment.series[case.benchmark, case.params] = series
+            key = case.benchmark, results.benchmark_version[case.benchmark], *case.params[:1]
+            point = Point(commit, case, counts.get(key))  # type: ignore[arg-type]
+            (series.gaps if case.status == "unbuilt" else series.points).append(point)
+            for at, again in case.bridges():
+                if at in commits:
+                    series.bridges[commits[at], origin(again.record)] = Point(
+                        commits[at], again, None
+                    )
+            if case.status == "unbuilt":
+                environment.unbuilt[commit] = case.cause.removeprefix(NO_BUILD).lstrip(": ")
+    for each in environments.values():
+        each.series = {key: series for key, series in each.series.items() if series.points}
+    found = sorted(environments.values(), key=lambda each: -each.commits[-1].position)
+    _name(found)
+    return found

@@ -1,0 +1,174 @@
+"""Chooses the stored commits that a run times again, to join its results to the history.
+
+The *control* is the nearest stored commit. Each control adds its error to the scale, so a long
+chain of them drifts. The *anchor* is an older commit that stays the same from run to run, and
+holds the chain in place. A *neighbour* is the nearest stored commit on one side, if its result
+cannot give a scale, as when the suite has changed since. The new commits are judged against it.
+"""
+
+import collections
+import dataclasses
+import functools
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
+
+from ..model import results
+from ..model.arms import Arm
+from ..model.cases import Case
+from ..model.results import Record, Result
+from .plans import Anchor, Plan
+
+# How many stored commits are searched for controls, and how many of them may be built.
+NEIGHBOURS, MOST_CONTROLS = 50, 4
+# A chain of fewer controls has drifted too little to be worth timing the anchor.
+LINKS_BEFORE_ANCHORING = 3
+
+
+@dataclasses.dataclass(frozen=True)
+class StoredHistory:
+    """What the planner asks of the repository and the result files."""
+
+    # A commit's ancestors and its descendants that have results, each nearest first.
+    relatives: Callable[[str], tuple[Sequence[str], Sequence[str]]]
+    # Every number has a record with a fingerprint, whichever release stored it.
+    result: Callable[[Case, str], Result | None]
+    # Builds a commit, or gives None if it does not build. Asking twice must not build twice.
+    build: Callable[[str], Arm | None]
+
+
+class Planner:
+    """For one stretch of a run. `commits` are those that it measures, oldest first."""
+
+    def __init__(self, stored: StoredHistory, commits: Sequence[str]) -> None:
+        self._stored, self._commits = stored, commits
+        self._relatives = functools.cache(stored.relatives)
+        self._controls: set[str] = set()
+
+    def _joinable(self, plan: Plan, commit: str) -> Result | None:
+        """Returns the commit's stored result, if new ones can go on its scale."""
+        stored = self._stored.result(plan.case, commit)
+        if not (stored and stored.record and has_the_suite_of(plan, stored.record)):
+            return None
+        is_current = stored.record.method == results.METHOD and stored.record.is_paired
+        return stored if is_current or not plan.case.is_noisy else None
+
+    def with_own_results(self, plan: Plan) -> Plan:
+        """For `--append-samples`: the results that the new samples are added to."""
+        arms = [x for x in plan.arms if self._joinable(plan, x.commit) or not x.build]
+        stored = {arm: self._stored.result(plan.case, arm.commit) for arm in arms}
+        return dataclasses.replace(plan, stored={s: x for s, x in stored.items() if x and x.record})
+
+    def _records(
+        self, plan: Plan, commits: Sequence[str], replaced: Collection[str]
+    ) -> Iterator[tuple[str, Record]]:
+        for commit in commits[:NEIGHBOURS]:
+            stored = None if commit in replaced else self._stored.result(plan.case, commit)
+            if stored and stored.record:
+                yield commit, stored.record
+
+    def with_nearest(self, plan: Plan, replaced: Collection[str]) -> Plan:
+        """`replaced` are the commits whose results of this case the run overwrites."""
+        for side in self._relatives(plan.arms[0].commit) if plan.arms else ():
+            for _, record in self._records(plan, side, replaced):
+                return dataclasses.replace(plan, nearest=record)
+        return plan
+
+    def _built(self, commit: str) -> Arm | None:
+        is_built = commit in self._commits or commit in self._controls
+        if not is_built:
+            if len(self._controls) == MOST_CONTROLS:
+                return None
+            self._controls.add(commit)
+        return self._stored.build(commit)
+
+    def _nearest_to_time(
+        self, plan: Plan, side: Sequence[str], replaced: Collection[str]
+    ) -> Iterator[str]:
+        """Yields the commits on one side that could be timed again, the best first.
+
+        A weak result of today's suite, such as a quick one, gives way to a joinable one beyond it.
+        """
+        weak = []
+        for commit, record in self._records(plan, side, replaced):
+            if self._joinable(plan, commit):
+                yield commit
+            elif has_the_suite_of(plan, record):
+                weak.append(commit)
+            else:
+                yield from [*weak, commit]
+                weak = []
+        yield from weak
+
+    def with_control(self, plan: Plan, replaced: Collection[str]) -> Plan:
+        """Adds the control, and a neighbour on each side whose result cannot be one."""
+        if plan.stored or not (plan.arms and plan.arms[0].build):
+            return plan
+        ancestors, descendants = self._relatives(plan.arms[0].commit)
+        for side in (ancestors, descendants):
+            for commit in self._nearest_to_time(plan, side, replaced):
+                result = self._joinable(plan, commit)
+                if result and plan.control:
+                    if _have_one_scale(result, *plan.stored.values()):
+                        break
+                    result = None
+                if not (arm := self._built(commit)):
+                    continue
+                arms = [arm, *plan.arms] if side is ancestors else [*plan.arms, arm]
+                if result:
+                    plan = dataclasses.replace(plan, arms=arms, control=arm, stored={arm: result})
+                else:
+                    plan = dataclasses.replace(plan, arms=arms, neighbours=[*plan.neighbours, arm])
+                break
+        return plan
+
+    def with_anchors(self, plans: Mapping[Case, Plan]) -> dict[Case, Plan]:
+        """A series keeps the anchor that its control names, as long as it can.
+
+        At most two are built: the one that most series name, and the nearest of the others. That
+        one serves all the rest, since a series that began later has no result at an older commit.
+        """
+        due = {case: x.anchor for case, plan in plans.items() if (x := _long_chain(plan))}
+        if not due:
+            return dict(plans)
+        ancestors, descendants = self._relatives(self._commits[0])
+        nearest_first = [*ancestors, *descendants]
+        related = set(nearest_first).difference(self._commits)
+        usable = {
+            case: commit
+            for case, commit in due.items()
+            if commit in related and self._anchor_result(plans[case], commit)
+        }
+        named = [commit for commit, _ in collections.Counter(usable.values()).most_common()]
+        second = min(named[1:], key=nearest_first.index, default="")
+        found = dict(plans)
+        for case in due:
+            anchor = None
+            if case in usable:
+                commit = named[0] if usable[case] == named[0] else second
+                result = self._anchor_result(plans[case], commit)
+                if result and (arm := self._stored.build(commit)):
+                    anchor = Anchor(arm, result)
+            found[case] = dataclasses.replace(plans[case], anchor=anchor, anchor_is_lost=not anchor)
+        return found
+
+    def _anchor_result(self, plan: Plan, commit: str) -> Result | None:
+        """None if it was removed, failed, or lies across a break from the control."""
+        result = self._joinable(plan, commit)
+        return result if result and _have_one_scale(result, *plan.stored.values()) else None
+
+
+def _have_one_scale(*stored: Result) -> bool:
+    return len({results.origin(result.record) for result in stored}) == 1
+
+
+def has_the_suite_of(plan: Plan, record: Record) -> bool:
+    return not (plan.suite and record.suite) or plan.suite.continues(record.suite)
+
+
+def _long_chain(plan: Plan) -> Record | None:
+    """The control's record, if the anchor is to be timed beside it."""
+    if not plan.control:
+        return None
+    if len({arm.build for arm in plan.arms}) == 1 and not plan.case.reads_its_commit:
+        return None
+    record = plan.stored[plan.control].record
+    return record if record and record.links >= LINKS_BEFORE_ANCHORING else None

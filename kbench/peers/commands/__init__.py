@@ -1,0 +1,1 @@
+"""`kbench peers`, `check` and `tune`."""

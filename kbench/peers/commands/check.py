@@ -1,0 +1,179 @@
+"""`kbench check`: is every kernel right on this device, and how fast is it? It needs only JAX."""
+
+import argparse
+import contextlib
+import itertools
+import json
+from collections.abc import Mapping
+from time import monotonic
+from typing import Any
+
+from ...commands.arguments import positive, writable_file
+from ...model.cases import cause_in
+from ...model.verdicts import Status
+from ...report.table import Column, Table, as_code
+from ...system import safeguards
+from ...units import counted, number, quantity
+from .. import session
+from ..session import Session
+from ..tables import about
+from ..worker import selection
+
+FORMAT_VERSION = 1
+SECONDS, SECONDS_OF_A_STEP, SECONDS_OF_TIMING = 450, 90, 0.3
+# Past the caches, where a kernel's speed shows.
+TELLING_BYTES = 256_000_000
+FIGURES = [Column(title, is_numeric=True) for title in ("time", "TFLOP/s", "GB/s")]
+TABLE = Table([*map(Column, ("workload", "kernel", "result")), *FIGURES, Column("beside")])
+RIGHT, DECLINED, FAILED = "right", "declined", "FAILED"
+UNCHECKED = {
+    "not_reached": "Time ran out before",
+    "declined_workloads": "Every kernel declined",
+    "declining_kernels": "These kernels declined every workload",
+}
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    parser.epilog = (
+        "Prints Markdown for a bug report. Exits 0 if all was right, 1 if a kernel was wrong, "
+        "crashed or hung, 2 if the device was not reached, and 3 if a workload or an "
+        "implementation went unchecked."
+    )
+    selection.add_arguments(parser)
+    add = parser.add_argument
+    add("--json", metavar="FILE", type=writable_file, help="keep the results here, as they come")
+    add("--budget", metavar="SECONDS", type=positive, default=SECONDS, help=f"default: {SECONDS}")
+    add(
+        "--timeout",
+        metavar="SECONDS",
+        type=positive,
+        default=SECONDS_OF_A_STEP,
+        help=f"after which one kernel counts as hung (default: {SECONDS_OF_A_STEP})",
+    )
+
+
+def by_importance(facts: Mapping[str, Mapping[str, Any]]) -> list[str]:
+    """Every op's smallest workload, then every op's smallest large one, and then the rest."""
+    by_op: dict[str, list[str]] = {}
+    for name in sorted(facts, key=lambda name: facts[name]["bytes"] + facts[name]["flops"] / 100):
+        by_op.setdefault(facts[name]["op"], []).append(name)
+    for names in by_op.values():
+        telling = [name for name in names[1:] if facts[name]["bytes"] >= TELLING_BYTES]
+        names[1:] = dict.fromkeys([*telling[:1], *names[1:]])
+    return [name for turn in itertools.zip_longest(*by_op.values()) for name in turn if name]
+
+
+class _OutOfTime(Exception):
+    pass
+
+
+def _check(asking: Session, name: str, facts: Any, timeout: float, end: float) -> dict[str, Any]:
+    def ask(*request: Any) -> tuple[str, Any]:
+        reply = asking.ask(max(0, min(timeout, end - monotonic())), *request)
+        if not reply.ok and monotonic() >= end:
+            raise _OutOfTime
+        return {"ok": RIGHT, "skipped": DECLINED}.get(reply.status, FAILED), reply.value
+
+    result = {"workload": name, "flops": facts["flops"], "bytes": facts["bytes"], "seconds": {}}
+    if (loaded := ask("load", name))[0] != RIGHT:
+        return result | {"kernels": {"inputs": loaded}, "troubles": {}}
+    kernels = {x: ask("admit", x, {"implementation": x}) for x in facts["implementations"]}
+    steps = {
+        "baseline": ask("admit", "baseline", {"implementation": "baseline"}),
+        "peers": ask("admit_peers"),
+    }
+    status, seconds = ask("times", SECONDS_OF_TIMING)
+    kernels |= {} if status == RIGHT else {"timing": (status, seconds)}
+    troubles = {step: cause for step, (status, cause) in steps.items() if status == FAILED}
+    timed = {"seconds": seconds if status == RIGHT else {}}
+    return result | timed | {"kernels": kernels, "troubles": troubles}
+
+
+def _rows(result: dict[str, Any]) -> list[str]:
+    seconds, rows = result["seconds"], []
+    peers = sorted((x for x in seconds if x not in result["kernels"]), key=seconds.get)
+    beside = [f"{name} {quantity(seconds[name], 'seconds')}" for name in peers]
+    beside += [as_code(f"{x} failed: {cause_in(y)[:200]}") for x, y in result["troubles"].items()]
+    for kernel, (status, cause) in result["kernels"].items():
+        figures, note = ["", "", ""], as_code(cause_in(cause)[:200]) if cause else ""
+        if own := seconds.get(kernel):
+            rates = result["flops"] / own / 1e12, result["bytes"] / own / 1e9
+            figures, note = [quantity(own, "seconds"), *map(number, rates)], "; ".join(beside)
+            beside = []
+        rows.append(TABLE.markdown_row([result["workload"], kernel, status, *figures, note]))
+    return rows
+
+
+def _failures(results: list[dict[str, Any]]) -> list[tuple[str, str]]:
+    return [
+        (f"{each['workload']}, {kernel}", cause)
+        for each in results
+        for kernel, (status, cause) in each["kernels"].items()
+        if status == FAILED
+    ]
+
+
+def _unchecked(facts: Mapping[str, Any], results: list[dict[str, Any]]) -> dict[str, list[str]]:
+    """Returns the workloads and the implementations of which nothing was shown, by the reason."""
+    by_workload = {each["workload"]: set[str]() for each in results}
+    by_implementation: dict[str, set[str]] = {}
+    for each in results:
+        for kernel, (status, _) in each["kernels"].items():
+            by_workload[each["workload"]].add(status)
+            if kernel in facts[each["workload"]]["implementations"]:
+                by_implementation.setdefault(kernel, set()).add(status)
+    return {
+        "not_reached": sorted(facts.keys() - by_workload.keys()),
+        "declined_workloads": [name for name, seen in by_workload.items() if seen <= {DECLINED}],
+        "declining_kernels": [x for x, seen in by_implementation.items() if seen == {DECLINED}],
+    }
+
+
+def _status(facts: Mapping[str, Any], results: list[dict[str, Any]]) -> Status:
+    is_judged = bool(results) and not any(_unchecked(facts, results).values())
+    return Status.of(bool(_failures(results)), is_judged)
+
+
+def _summary(
+    facts: Mapping[str, Any], results: list[dict[str, Any]], suite_size: int, seconds: float
+) -> str:
+    failures = counted(len(_failures(results)), "failure")
+    sentences = [f"{failures} in {counted(len(results), 'workload')}, in {seconds:.0f} s."]
+    for reason, names in _unchecked(facts, results).items():
+        if names:
+            sentences.append(f"{UNCHECKED[reason]}: {', '.join(names)}.")
+    status = _status(facts, results)
+    if status is Status.CLEAR:
+        checked = f"{len(results)} of the suite's {counted(suite_size, 'workload')}"
+        sentences.append(f"Clear: every kernel that ran was right, in {checked}.")
+    elif status is Status.NOT_JUDGED:
+        sentences.append("Not judged.")
+    return " ".join(sentences)
+
+
+def _run(asking: Session, args: argparse.Namespace, started: float) -> Status:
+    facts, results = asking.need("facts"), list[dict[str, Any]]()
+    suite_size = asking.need("suite_size")
+    report = {"version": FORMAT_VERSION, **asking.need("setting"), "results": results}
+
+    def save() -> None:
+        if args.json:
+            verdict = {"verdict": _status(facts, results).word, **_unchecked(facts, results)}
+            safeguards.write_text(args.json, json.dumps(report | verdict, indent=1))
+
+    print(about(report), "", *TABLE.markdown(), sep="\n")
+    save()  # Or an earlier run's file would stand, if time ran out at once.
+    with contextlib.suppress(_OutOfTime):
+        for name in by_importance(facts):
+            results.append(_check(asking, name, facts[name], args.timeout, started + args.budget))
+            print(*_rows(results[-1]), sep="\n", flush=True)
+            save()
+    for title, cause in _failures(results):
+        print(f"\n{title}:\n", *(f"    {line}" for line in cause.splitlines()[-30:]), sep="\n")
+    print("", _summary(facts, results, suite_size, monotonic() - started), sep="\n")
+    return _status(facts, results)
+
+
+def main(args: argparse.Namespace) -> int:
+    with session.opened(args) as asking:
+        return _run(asking, args, monotonic())

@@ -1,0 +1,35 @@
+"""What a table of times was measured on."""
+
+import os
+import platform
+from importlib import metadata
+from typing import Any
+
+import jax
+
+from ...system import settings
+
+PACKAGES = (
+    "jax",
+    "jaxlib",
+    "libtpu",
+    "numpy",
+    "scipy",
+    "torch",
+    "triton",
+    "tokamax",
+    "llama_cpp_python",
+)
+
+
+def describe() -> dict[str, Any]:
+    installed = {each.name.lower(): each.version for each in metadata.distributions()}
+    plugins = sorted(name for name in installed if name.startswith("jax") and "plugin" in name)
+    device = jax.devices()[0]
+    return {
+        "device": device.device_kind,
+        "runtime": " ".join(device.client.platform_version.split()),
+        "python": platform.python_version(),
+        "versions": {name: installed[name] for name in (*PACKAGES, *plugins) if name in installed},
+        "variables": settings.shown(settings.recorded(os.environ)),
+    }

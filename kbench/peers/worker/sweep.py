@@ -1,0 +1,61 @@
+"""Every op beside plain JAX over seeded random shapes, tiny and skinny ones included."""
+
+import itertools
+import math
+import random
+import statistics
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+from ...harness import Workload
+from ...harness.workload import BASELINE, nbytes
+from ...system.rounds import alternate
+from .. import targets
+from .contenders import Contenders
+
+SHAPES, SEED = 200, 3
+LEAST_SPEEDUP, ALLOWED_SECONDS = 0.9, 5e-6
+# So that no shape takes more than a few seconds.
+MOST_BYTES, MOST_FLOPS = 48 << 20, 10**9
+_REPEAT = (5, 41, 0.05)
+OURS = "ours"
+
+
+def entries(types: Sequence[type[Workload]], count: int = SHAPES) -> Iterator[Workload]:
+    """The ops come in rotation. Lengths are log-uniform, so most shapes are lopsided."""
+    rng = random.Random(SEED)
+
+    def size(most: int) -> int:
+        return round(math.exp(rng.random() * math.log(most)))
+
+    def pick(*options: Any) -> Any:
+        return options[int(rng.random() * len(options))]
+
+    def drawn(cls: type[Workload], label: str) -> Workload:
+        while True:
+            workload = cls(label=label, **cls.swept(size, pick) or {})
+            if sum(map(nbytes, workload.arguments())) > MOST_BYTES:
+                continue
+            if workload.flops() <= MOST_FLOPS and workload.bytes_moved() <= 2 * MOST_BYTES:
+                return workload
+
+    swept = itertools.cycle(cls for cls in types if cls.swept(size, pick))
+    return (drawn(cls, f"sweep{n}") for n, cls in zip(range(count), swept, strict=False))
+
+
+def sample(workload: Workload) -> targets.Samples:
+    """One block."""
+    contenders = Contenders(workload)
+    samplers = {OURS: contenders.jitted(None), BASELINE: contenders.jitted(BASELINE)}
+    return alternate({name: each.sample for name, each in samplers.items()}, _REPEAT)
+
+
+def describe(workload: Workload) -> dict[str, Any]:
+    keys = {key: x for key, x in vars(workload).items() if x != getattr(type(workload), key, None)}
+    return {"op": workload.op, "keys": keys}
+
+
+def judge(blocks: Sequence[targets.Samples]) -> dict[str, Any]:
+    ours, theirs = (statistics.median(targets.pooled(blocks)[name]) for name in (OURS, BASELINE))
+    least = min(LEAST_SPEEDUP, theirs / (theirs + ALLOWED_SECONDS))
+    return {"seconds": ours, **targets.judge(blocks, BASELINE, OURS, least)}

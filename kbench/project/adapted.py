@@ -1,0 +1,104 @@
+"""The files that asv.conf.json names under "kbench", and how `kbench init` finds them."""
+
+import dataclasses
+import glob
+import os
+import re
+from collections.abc import Iterable, Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+from ..errors import KbenchError
+from ..system import ignored, ownership
+
+KEY, PYTEST_ARGS, SETTINGS = "kbench", "pytest_args", "settings"
+GOOGLE, PYTEST = "google_benchmark", "pytest_benchmark"
+# What an environment needs for each. The package google-benchmark brings absl.
+PACKAGES = {GOOGLE: ("greenlet", "absl-py"), PYTEST: ("greenlet", "pytest", "pytest-benchmark")}
+KEYS = (*PACKAGES, PYTEST_ARGS, SETTINGS, ignored.KEY)
+ASKS_BY_NAME = re.compile(r"""getfixturevalue\(\s*(argname\s*=\s*)?["']benchmark""")
+SIGNS = {
+    GOOGLE: re.compile(r"(?ms)^\s*(import|from) google_benchmark\b.*\bregister\b"),
+    PYTEST: re.compile(
+        rf"\bdef test\w*\((?:[^()]*[,\s])?benchmark(_weave)?\s*[,:)]|{ASKS_BY_NAME.pattern}"
+    ),
+}
+PYTEST_SETTINGS = (
+    *("conftest.py", "pyproject.toml", "setup.cfg", "tox.ini"),
+    *("pytest.ini", ".pytest.ini", "pytest.toml", ".pytest.toml"),
+)
+
+
+@dataclasses.dataclass(frozen=True)
+class Adapted:
+    home: Path  # The folder of asv.conf.json.
+    files: Mapping[str, Sequence[Path]] = dataclasses.field(default_factory=dict)  # By adapter.
+    pytest_args: Sequence[str] = ()
+    send_ignored: Sequence[Path] = ()  # A cluster's workers get these, though git ignores them.
+
+    @classmethod
+    def of(cls, conf: Any) -> "Adapted":
+        """asv works in the folder of its configuration."""
+        given = getattr(conf, KEY, {})
+        known = ", ".join(KEYS)
+        if not isinstance(given, dict):
+            raise KbenchError(f'"{KEY}" in asv.conf.json must be a table, with some of {known}')
+        for key, value in given.items():
+            if key not in KEYS:
+                raise KbenchError(f'"{KEY}" in asv.conf.json has {key!r}; it takes {known}')
+            if not (isinstance(value, list) and all(isinstance(x, str) for x in value)):
+                raise KbenchError(f'"{key}" in asv.conf.json must be a list of strings')
+        files = {key: _matching(key, given[key]) for key in PACKAGES if given.get(key)}
+        sent = [path for pattern in given.get(ignored.KEY, ()) for path in _paths(pattern)]
+        return cls(Path.cwd(), files, given.get(PYTEST_ARGS, ()), sent)
+
+    @property
+    def every_file(self) -> list[Path]:
+        return [path for paths in self.files.values() for path in paths]
+
+    @property
+    def packages(self) -> list[str]:
+        return sorted({name for adapter in self.files for name in PACKAGES[adapter]})
+
+    def places(self, project: str) -> list[Path]:
+        """Returns the files and folders that are these benchmarks', even if a wheel ships them."""
+        files = set(self.every_file)
+        found = {ownership.suite_place(file, self.home, project, files) for file in files}
+        if files and (self.home / "tests").is_dir():  # Benchmarks elsewhere borrow its helpers.
+            found.add(self.home / "tests")
+        return sorted(found)
+
+    def with_what_they_import(self) -> list[Path]:
+        """The top folder of each file, and pytest's settings above it."""
+        found = set[Path]()
+        for path in self.every_file:
+            above = Path(os.path.commonpath([path.parent, self.home]))
+            top = above / path.relative_to(above).parts[0]
+            found.update(above.glob("*.py") if top == path else [top])
+            found.update(x for name in PYTEST_SETTINGS if (x := above / name).is_file())
+        return sorted(found)
+
+
+def _paths(pattern: str) -> list[Path]:
+    """Returns what a path or a glob names. A wildcard does not match a hidden file."""
+    names = [pattern] if os.path.exists(pattern) else glob.glob(pattern, recursive=True)
+    return [Path(os.path.abspath(name)) for name in sorted(names)]
+
+
+def _matching(key: str, patterns: Iterable[str]) -> list[Path]:
+    found: dict[Path, None] = {}
+    for pattern in patterns:
+        paths = [path for path in _paths(pattern) if path.suffix == ".py"]
+        if not paths:
+            raise KbenchError(f'"{key}" in asv.conf.json has {pattern!r}, which is no Python file')
+        found |= dict.fromkeys(paths)
+    return list(found)
+
+
+def recognised(paths: Iterable[Path]) -> dict[str, list[str]]:
+    """The entry for asv.conf.json that names the benchmark files among these."""
+    texts = {path.as_posix(): path.read_text("utf-8", errors="replace") for path in paths}
+    found = {
+        key: [x for x in sorted(texts) if sign.search(texts[x])] for key, sign in SIGNS.items()
+    }
+    return {key: names for key, names in found.items() if names}

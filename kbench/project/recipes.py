@@ -1,0 +1,85 @@
+"""Keeps apart the builds of one commit that were made under different variables or commands.
+
+asv files a wheel under its commit alone, so it would install one that was built with other flags.
+"""
+
+import contextlib
+import dataclasses
+import os
+import shutil
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+from ..measure.deduplication import digest
+from ..system import settings
+from ..system.known_settings import KNOWN
+
+OF_THE_TOOLCHAIN = frozenset(
+    """
+    AR ARCHFLAGS CC CFLAGS CMAKE_ARGS CMAKE_BUILD_TYPE CPPFLAGS CUDAFLAGS CUDAARCHS CXX CXXFLAGS FC
+    FFLAGS LDFLAGS LDSHARED NVCC_APPEND_FLAGS NVCC_PREPEND_FLAGS RUSTFLAGS SKBUILD_CMAKE_ARGS
+    SKBUILD_CMAKE_BUILD_TYPE SKBUILD_CMAKE_DEFINE
+    """.split()  # noqa: SIM905
+)
+# In an environment: asv's own wheels, the commands that made them, and all other recipes' wheels.
+ASVS_WHEELS, COMMANDS_FILE, OTHER_WHEELS = "asv-build-cache", "built-with.txt", "other-wheels"
+
+
+def give_settings(env: Any, changes: Mapping[str, str]) -> None:
+    """Makes every build in this environment object run under an arm's `--settings`."""
+    env.kbench_settings = dict(changes)
+
+
+def under_its_settings(env: Any) -> contextlib.AbstractContextManager[None]:
+    """Returns a build's context. With no settings it touches nothing, as threads may build."""
+    changes = getattr(env, "kbench_settings", {})
+    return settings.variables(**changes) if changes else contextlib.nullcontext()
+
+
+def _may_reach_a_build(name: str) -> bool:
+    """The shell's settings of JAX and the maths libraries do not. The project's own may."""
+    if name in OF_THE_TOOLCHAIN:
+        return True
+    is_a_librarys = name in KNOWN or bool(settings.OF_A_LIBRARY.fullmatch(name))
+    return settings.is_recorded(name, os.environ) and not is_a_librarys
+
+
+@dataclasses.dataclass(frozen=True)
+class Recipe:
+    """How an environment turns a commit into a build."""
+
+    commands: list[Any]
+    variables: dict[str, str]  # Beyond those that the environment is named for.
+
+    @classmethod
+    def of(cls, env: Any) -> "Recipe":
+        of_the_shell = {k: x for k, x in os.environ.items() if x and _may_reach_a_build(k)}
+        variables = of_the_shell | getattr(env, "kbench_settings", {})
+        unnamed = {name: x for name, x in variables.items() if name not in env.build_env_vars}
+        return cls(env._get_install_checksum(), unnamed)
+
+    @property
+    def parts(self) -> list[Any]:
+        return [*self.commands, *sorted(self.variables.items())]
+
+    @property
+    def fingerprint(self) -> str:
+        """For results. The project's own variables are left out, as they name the series."""
+        flags = sorted(item for item in self.variables.items() if item[0] in OF_THE_TOOLCHAIN)
+        commands = [x for x in self.commands if isinstance(x, list)]  # Not the time limit.
+        return digest([*commands, *flags])[:6]
+
+    def place_of(self, commit: str) -> str:
+        """Returns the name of the folder in which that commit's build runs."""
+        return (digest([commit, *self.parts]) if self.variables else commit)[:16]
+
+    def wheels_in(self, root: Path) -> Path:
+        """Returns the folder for this recipe's wheels, having emptied it of any other's."""
+        if self.variables:
+            return root / OTHER_WHEELS / digest(self.parts)
+        noted, commands = root / COMMANDS_FILE, digest(self.commands)
+        if noted.exists() and noted.read_text("utf-8") != commands:
+            shutil.rmtree(root / ASVS_WHEELS, ignore_errors=True)
+        noted.write_text(commands, "utf-8")
+        return root / ASVS_WHEELS

@@ -1,0 +1,161 @@
+"""What the search found, as text, JSON and Markdown."""
+
+import dataclasses
+import json
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+from ..history.blame import findings
+from ..history.blame.findings import Finding
+from ..history.blame.search import Search
+from ..measure.clearance import Evidence, slowdown_ruled_out
+from ..model.verdicts import Status
+from ..units import counted, one_line
+from . import changes, evidence
+from .table import Row, as_code, that_fit
+
+JSON_VERSION = 1
+HEADINGS = {"slower": "Slower", "unsure": "Unsure", "failed": "Fails", "lost": "Lost"}
+MOST_NAMED = 8  # Of the commits that went unmeasured.
+
+
+def _rows(finding: Finding) -> list[Row]:
+    """A cause that several cases share is given once."""
+    rows, said = [], list[str]()
+    for change in finding.changes:
+        rows.append(changes.row(change, [x for x in changes.causes(change) if x not in said]))
+        said += changes.causes(change)
+    return rows
+
+
+def _heading(finding: Finding) -> str:
+    timeline, (before, last) = finding.search.timeline, finding.span
+    where = timeline.title(last)
+    if finding.candidates[1:]:
+        many = counted(len(finding.candidates), timeline.noun)
+        unbuilt = len(timeline.unbuilt.intersection(range(before, last)))
+        where = f"among the {many} from {timeline.title(before + 1)} to {where}"
+        where += f" ({unbuilt} did not build)" if unbuilt else ""
+    return one_line(f"{HEADINGS[finding.verdict]}: {where}")
+
+
+@dataclasses.dataclass
+class BlameReport:
+    searches: Sequence[Search]  # They are over the same commits or releases.
+    suite_cases: int | None = None
+
+    def __post_init__(self) -> None:
+        self.findings = [each for search in self.searches for each in findings.of(search)]
+        self.unjudged = {
+            case: reason
+            for search in self.searches
+            for case, reason in findings.unjudged_cases(search).items()
+        }
+        self.unmeasured = sorted(set().union(*map(findings.unmeasured_places, self.searches)))
+
+    @property
+    def status(self) -> Status:
+        is_judged = self.evidence.judged_cases > 0 and not (self.unjudged or self.unmeasured)
+        return Status.of(any(each.is_sure for each in self.findings), is_judged)
+
+    @property
+    def evidence(self) -> Evidence:
+        judged, bounds = set(), []
+        for search in self.searches:
+            judged |= {case for case, places in search.ran.items() if len(places) > 1}
+            judged |= {case for (_, case), change in search.changes.items() if change.is_regression}
+            bounds += search.screened_bounds
+            bounds.append(slowdown_ruled_out(search.changes.values(), search.threshold))
+        return Evidence(len(judged - self.unjudged.keys()), self.suite_cases, max(bounds))
+
+    @property
+    def seconds(self) -> float:
+        return round(sum(search.seconds for search in self.searches), 1)
+
+    def _notes(self) -> Iterator[str]:
+        for search in self.searches:
+            for place in sorted(search.timeline.unbuilt):
+                yield f"Stepped over {search.timeline.title(place)}, which does not build."
+        unfinished = [case for case, why in self.unjudged.items() if why == findings.OUT_OF_TIME]
+        for case, reason in self.unjudged.items():
+            if case not in unfinished:
+                yield f"{case.name} is not judged: {reason}"
+        if unfinished:
+            series = sorted({case.benchmark.rpartition(".")[2] for case in unfinished})
+            yield (
+                f"Time ran out in the search of {counted(len(unfinished), 'case')} "
+                f"({', '.join(series)}). Name them alone with -b, or raise --budget."
+            )
+        if self.unmeasured:
+            yield self._about_the_unmeasured()
+
+    def _about_the_unmeasured(self) -> str:
+        timeline = self.searches[0].timeline
+        named = "; ".join(map(timeline.title, self.unmeasured[:MOST_NAMED]))
+        if unnamed := self.unmeasured[MOST_NAMED:]:
+            named += f"; and {len(unnamed)} more"
+        note = (
+            f"{counted(len(self.unmeasured), timeline.noun)} of {len(timeline.names)} went "
+            f"unmeasured in some case, so a slowdown could be missed: {named}."
+        )
+        if len(timeline.names) > timeline.most_built:
+            return f"{note} Only a range of up to {timeline.most_built} is measured whole."
+        all_are_unbuilt = timeline.unbuilt.issuperset(self.unmeasured)
+        return note if all_are_unbuilt else f"{note} A larger --budget measures more."
+
+    def _summary(self) -> str:
+        first = self.searches[0]
+        named = {each.span for each in self.findings if each.has_a_culprit}
+        found = [counted(len(named), "culprit")]
+        if ranges := {each.span for each in self.findings} - named:
+            found.append(counted(len(ranges), "unsettled range"))
+        cases = self.evidence.judged_cases + len(self.unjudged)
+        summary = (
+            f"{' and '.join(found)} among {counted(len(first.timeline.names), first.timeline.noun)}"
+            f" and {counted(cases, 'case')} (threshold {100 * first.threshold:g}%, "
+            f"{self.seconds:.0f} s of measuring)."
+        )
+        if self.status is Status.CLEAR:
+            return f"{summary} {evidence.clear_sentence(self.evidence)}"
+        return f"Not judged: {summary}" if self.status is Status.NOT_JUDGED else summary
+
+    def text(self) -> str:
+        lines = []
+        for finding in self.findings:
+            lines += [_heading(finding), *changes.TABLE.text(_rows(finding), indent="  "), ""]
+        return "\n".join([*lines, *map(one_line, self._notes()), self._summary()])
+
+    def markdown(self) -> str:
+        lines = [self._summary(), ""]
+        for finding in self.findings:
+            lines += [as_code(_heading(finding)), "", *changes.TABLE.markdown(_rows(finding)), ""]
+        return "\n".join(that_fit([*lines, *(f"- {as_code(x)}" for x in self._notes())])) + "\n"
+
+    def _findings_as_json(self) -> dict[str, list[dict[str, Any]]]:
+        culprits, ranges, broken = [], [], []
+        for each in self.findings:
+            for change in each.changes:
+                entry = changes.document(change, "ratio", "low", "high", "causes")
+                if change.ended_at:
+                    failure = changes.document(change, "verdict", "cause")
+                    broken.append({"among": each.candidates, **failure})
+                elif each.has_a_culprit:
+                    culprits.append({"at": each.candidates[0], **entry})
+                else:
+                    ranges.append({"among": each.candidates, "verdict": change.verdict, **entry})
+        return {"culprits": culprits, "ranges": ranges, "broken": broken}
+
+    def json(self) -> str:
+        names = self.searches[0].timeline.names
+        document = {
+            "version": JSON_VERSION,
+            **evidence.document(self.status, self.evidence),
+            **self._findings_as_json(),
+            "not_judged": [
+                {"benchmark": case.benchmark, "params": case.plain_params(), "reason": reason}
+                for case, reason in self.unjudged.items()
+            ],
+            "unmeasured": [names[place] for place in self.unmeasured],
+            "seconds": self.seconds,
+        }
+        return json.dumps(document, indent=1, allow_nan=False) + "\n"

@@ -1,0 +1,122 @@
+"""A change in figures and words, as a row of a table, and as JSON."""
+
+import math
+import re
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+from ..measure.causes import inquiry
+from ..model.cases import cause_in
+from ..model.changes import Change
+from ..model.roofline import rate_unit
+from ..system import privacy
+from ..units import one_line, quantity, ratios
+from .table import Column, Marked, Quoted, Row, Table
+
+COLUMNS = Column("verdict"), *(Column(x, is_numeric=True) for x in ("B/A", "interval", "A", "B"))
+TABLE = Table([*COLUMNS, Column("benchmark")])
+COLOURS = {"failed": "red", "lost": "red", "slower": "red", "unsure": "yellow", "faster": "green"}
+# Only a time is slower or faster.
+OF_A_SIZE = {"slower": "larger", "faster": "smaller"}
+# Any other unit is a user's text, which Markdown could take for markup.
+PLAIN_UNIT = re.compile(r"[A-Za-zµ%/ ]*")
+LONGEST_REASON = 200
+
+
+class Figures(NamedTuple):
+    """A change as every table and page prints it."""
+
+    verdict: str
+    ratio: str = ""
+    interval: str = ""
+    before: str = ""
+    after: str = ""
+
+
+def _values(change: Change) -> list[str]:
+    values, unit = (change.before, change.after), change.case.unit
+    if rate := rate_unit(change.case.benchmark):
+        return [quantity(x and 1 / x, rate) for x in values]
+    rounded = [quantity(x, unit) for x in values]
+    is_hidden = len(set(rounded)) < len(set(values)) and not change.case.is_noisy
+    return [quantity(x, unit, exact=True) for x in values] if is_hidden else rounded
+
+
+def _interval(change: Change, ratio: float) -> str:
+    if change.is_of_medians:
+        return "medians"
+    if change.low == change.high:
+        return "shared" if change.is_shared else "exact"
+    is_bounded = change.high < 1000 * change.low
+    return "-".join(ratios(ratio, change.low, change.high)[1:]) if is_bounded else ""
+
+
+def word(change: Change) -> str:
+    is_a_time = change.case.unit == "seconds"
+    return change.verdict if is_a_time else OF_A_SIZE.get(change.verdict, change.verdict)
+
+
+def figures(change: Change) -> Figures:
+    if (ratio := change.ratio) is None:
+        return Figures(word(change))
+    shown = ratios(ratio)[0] if math.isfinite(ratio) else "from 0"
+    return Figures(word(change), shown, _interval(change, ratio), *_values(change))
+
+
+def size(change: Change) -> str:
+    """Of a rise, such as "1.25x slower"."""
+    found = figures(change)
+    is_finite = math.isfinite(change.ratio or 0)
+    return f"{found.ratio}\N{MULTIPLICATION SIGN} {found.verdict}" if is_finite else "up from 0"
+
+
+def reason(change: Change) -> str:
+    """Returns why a case has no ratio, or an empty string if it has one."""
+    if change.ended_at:
+        cause = privacy.publishable(cause_in(change.reason))
+        return f"at {change.ended_at}: {one_line(cause, LONGEST_REASON)}"
+    return "not reached in time" if change.ratio is None else ""
+
+
+def causes(change: Change) -> list[str]:
+    return inquiry.in_words(change.causes) if change.is_slower else []
+
+
+def cells(change: Change) -> Row:
+    """For COLUMNS."""
+    verdict, *others = figures(change)
+    is_plain = PLAIN_UNIT.fullmatch(change.case.unit)
+    values = [x if is_plain else Quoted([x]) for x in others[2:]]
+    marked = Marked(verdict, COLOURS.get(change.verdict, ""), change.is_regression)
+    return [marked, *others[:2], *values]
+
+
+def row(change: Change, notes: Sequence[str] = ()) -> Row:
+    return [*cells(change), Quoted([change.case.name, reason(change)], notes)]
+
+
+def finite(value: float | None) -> float | None:
+    """JSON has no infinity."""
+    return value if value is not None and math.isfinite(value) else None
+
+
+def document(change: Change, *keys: str) -> dict[str, Any]:
+    """Its case, and those of its fields that a command's format has."""
+    has_ratio = change.ratio is not None and not change.is_of_medians
+    fields = {
+        "ratio": finite(change.ratio),
+        "low": finite(change.low) if has_ratio else None,
+        "high": finite(change.high),
+        "largest_slowdown": finite(change.largest_slowdown),
+        "verdict": change.verdict,
+        "a": finite(change.before),
+        "b": finite(change.after),
+        "unit": change.case.unit,
+        "pairs": list(map(finite, change.pairs)),
+        "shared": change.is_shared,
+        "at": change.ended_at or None,
+        "cause": privacy.publishable(change.reason) if change.ended_at else None,
+        "causes": list(map(vars, change.causes or ())),
+    }
+    case = {"benchmark": change.case.benchmark, "params": change.case.plain_params()}
+    return case | {key: fields[key] for key in keys or fields}

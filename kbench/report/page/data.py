@@ -1,0 +1,136 @@
+"""What the page's script needs. Each subject's results are packed, and opened only when shown."""
+
+import collections
+import json
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from typing import Any
+
+from ...history.counts import Shapes
+from ...history.kernels import Kernel, roofs
+from ...history.regressions import Verdict
+from ...history.series import DEFAULT, ON_DEVICE, TO_COMPLETION, Environment, Series, description
+from ...model.cases import KINDS
+from ...model.roofline import GBPS, TFLOPS, rate_unit
+from ...stats.design import HISTORY
+from ...stats.estimates import Estimate
+from . import lines, plots, tables
+
+MOST_FREEDOM = 1000  # Student's t hardly changes beyond it.
+
+
+def _chart(series: Series) -> dict[str, Any]:
+    """A chart with `work` shows that work over the raw time."""
+    rate = rate_unit(series.name)
+    return {
+        "label": series.label,
+        "kind": series.case.kind,
+        "isNoisy": series.case.is_noisy,
+        "about": description(series.benchmark),
+        "of": series.method,
+        **({"unit": rate, "work": 1} if rate else {"unit": series.case.unit}),
+    }
+
+
+def _rates(kernel: Kernel) -> Iterator[tuple[str, dict[str, Any]]]:
+    if count := kernel.reading.point.count:
+        for unit, work in ((GBPS, count.bytes_moved / 1e9), (TFLOPS, count.flops / 1e12)):
+            if work:
+                yield unit, _chart(kernel.series) | {"label": unit, "unit": unit, "work": work}
+
+
+def _rows(kernel: Kernel) -> list[list[str]]:
+    rows = {name: [name, *tables.kernel_cells(x)] for name, x in kernel.readings.items()}
+    if default := kernel.readings.get(DEFAULT):
+        taken = kernel.times[DEFAULT].taken_at(default.point.commit)
+        if taken in rows and rows[taken][1:] == rows[DEFAULT][1:]:
+            rows[taken][0] += f" = {rows.pop(DEFAULT)[0]}"
+    return list(rows.values())
+
+
+def _usual_first(series: Series) -> tuple[Any, ...]:
+    is_kernels = series.method in (ON_DEVICE, TO_COMPLETION)
+    is_whole = series.method.endswith("to_completion")
+    return KINDS.index(series.case.kind), not is_kernels, not is_whole, series.method
+
+
+def _share_columns(by_implementation: Mapping[str, dict[str, Any]]) -> None:
+    """Where `default` always took one implementation, that one's name stands for its results."""
+    for line in by_implementation.values():
+        for _, name in line["took"]:
+            if by_implementation.get(name, {}).get("columns") == line["columns"]:
+                line["columns"] = name
+
+
+def _subject(
+    every: Sequence[Series],
+    shapes: Shapes,
+    environments: Sequence[Environment],
+    line_of: Callable[[Series], dict[str, Any]],
+) -> dict[str, Any]:
+    """`charts` and `results` are by environment. An environment's first chart is its usual one."""
+    charts: dict[int, dict[str, Any]] = collections.defaultdict(dict)
+    results: dict[int, dict[str, Any]] = collections.defaultdict(dict)
+    for series in sorted(every, key=_usual_first):
+        number = environments.index(series.environment)
+        charts[number].setdefault(series.method, _chart(series))
+        results[number].setdefault(series.method, {})[series.implementation] = line_of(series)
+    for by_implementation in (x for own in results.values() for x in own.values()):
+        _share_columns(by_implementation)
+    first = every[0]
+    return {
+        "title": f"{first.topic} {first.subject_params}".strip(),
+        "shapes": shapes.get((first.owner, first.case.params.get("workload", "")), ""),
+        "about": description(min(every, key=_usual_first).benchmark, of_its_class=True),
+        "charts": charts,
+        "kernel": {},
+        "results": lines.packed(json.dumps(results, separators=(",", ":"))),
+    }
+
+
+def _subjects(
+    verdict: Verdict, kernels: Sequence[Sequence[Kernel]], shapes: Shapes, places: lines.Places
+) -> dict[str, Any]:
+    """A subject is a workload, or a class with one choice of parameters."""
+    steps, by_subject = collections.defaultdict(list), collections.defaultdict(list)
+    for step in verdict.steps:
+        steps[step.series].append(step)
+    for series in verdict.series:
+        by_subject[series.subject].append(series)
+
+    def line_of(series: Series) -> dict[str, Any]:
+        return lines.line(series, steps[series], verdict.acceptance, places)
+
+    found = {
+        name: _subject(every, shapes, verdict.environments, line_of)
+        for name, every in by_subject.items()
+    }
+    for number, own in enumerate(kernels):
+        for kernel in own:
+            subject = found[kernel.series.subject]
+            subject["charts"][number] |= _rates(kernel)
+            subject["kernel"][number] = {"series": kernel.series.method, "rows": _rows(kernel)}
+    return dict(sorted(found.items(), key=lambda item: item[1]["title"].lower()))
+
+
+def of(verdict: Verdict, kernels: Sequence[Sequence[Kernel]], shapes: Shapes) -> dict[str, Any]:
+    commits = sorted({commit for each in verdict.environments for commit in each.commits})
+    places = {commit: place for place, commit in enumerate(commits)}
+    margins = (HISTORY.interval(Estimate(0, 1, df, 0))[1] for df in range(1, MOST_FREEDOM + 1))
+    return {
+        "commits": [[commit.hash, commit.subject] for commit in commits],
+        "environments": [
+            {
+                "name": each.name,
+                "commits": [places[commit] for commit in each.commits],
+                "unbuilt": [places[commit] for commit in each.unbuilt],
+                "roofline": plots.roofline(own, roofs(each)),
+            }
+            for each, own in zip(verdict.environments, kernels, strict=True)
+        ],
+        "subjects": _subjects(verdict, kernels, shapes, places),
+        "kinds": KINDS,
+        "summed": lines.SUMMED,
+        "kernelColumns": tables.KERNEL_COLUMNS,
+        # In standard errors, from one degree of freedom on.
+        "margins": [round(margin, 5) for margin in margins],
+    }

@@ -1,0 +1,113 @@
+"""A series as the page's script reads it, in few bytes."""
+
+import base64
+import gzip
+import itertools
+from collections.abc import Iterator, Mapping, Sequence
+from typing import Any
+
+from ...history.acceptance import Acceptance
+from ...history.series import Commit, Point, Series
+from ...history.steps import Step
+from ...units import quantity
+from .. import changes
+from . import tables
+
+Places = Mapping[Commit, int]
+# Neighbouring commits often share a result, so a row stands for a run of them, from `first` to
+# `last`. `value` may be a status, and `above` and `below` are the 99% interval as factors.
+OF_A_RESULT = "first", "last", "value", "raw", "above", "below", "level", "origin"
+# What the interval of a ratio needs. A result that is not paired has none of it.
+OF_A_RECORD = (
+    "group",
+    "control",
+    "carriedFreedom",
+    "freedom",
+    "error",
+    "controlError",
+    "inherited",
+    "transient",
+)
+# These keep growing, and so compress better as differences.
+SUMMED = "first", "last", "group", "control", "carriedFreedom"
+WIDEST = 99  # The factor at which an unbounded interval is cut.
+
+
+def packed(text: str) -> str:
+    return base64.b64encode(gzip.compress(text.encode(), 6, mtime=0)).decode()
+
+
+def _short(value: float, series: Series) -> float:
+    """Fewer digits, unless that would round the printed figure twice."""
+    short, unit = float(f"{value:.6g}"), series.case.unit
+    is_safe = series.case.is_noisy and quantity(short, unit) == quantity(value, unit)
+    return short if is_safe else value
+
+
+def _variance(value: float) -> float:
+    """Two are subtracted, so a large one keeps more than three digits."""
+    return float(f"{value:.3g}") if value < 1e-3 else round(value, 6)
+
+
+def _facts(point: Point, series: Series, numbers: dict[str, int]) -> list[Any]:
+    if (value := point.case.value) is None:
+        return [point.case.status]
+    stats, record, above, below = point.case.stats, point.case.record, 1.0, 1.0
+    if value > 0 and (high := stats.get("ci_99_b")):
+        low = max(stats.get("ci_99_a") or 0, value / WIDEST)
+        above, below = round(min(high / value, WIDEST), 3), round(value / low, 3)
+    # As a `raw` or a `below`, 0 means that it equals the column before.
+    raw = _short(point.raw, series) if point.raw and point.raw != value else 0
+    facts = [_short(value, series), raw, above, 0 if below == above else below]
+    facts += series.level_numbers[point.commit.hash]
+    if record and record.is_paired:
+        control, group = (
+            numbers.setdefault(x, len(numbers)) for x in (record.control, record.group)
+        )
+        errors = (float(f"{x:.3g}") for x in (record.error, record.control_error))
+        facts += [group, control, record.carried_freedom, record.freedom, *errors]
+        facts += map(_variance, (record.carried - record.transient, record.transient))
+    return facts
+
+
+def _runs(series: Series, places: Places) -> Iterator[list[Any]]:
+    points, numbers = {x.commit: x for x in [*series.gaps, *series.points]}, dict[str, int]()
+
+    def facts_at(commit: Commit) -> list[Any] | None:
+        return _facts(points[commit], series, numbers) if commit in points else None
+
+    for facts, run in itertools.groupby(series.environment.commits, facts_at):
+        if facts:
+            commits = list(run)
+            yield [places[commits[0]], places[commits[-1]], *facts]
+
+
+def _columns(series: Series, places: Places) -> dict[str, Sequence[Any]]:
+    found = itertools.zip_longest(*_runs(series, places), fillvalue=0)
+    columns: dict[str, Sequence[Any]] = dict(zip(OF_A_RESULT + OF_A_RECORD, found, strict=False))
+    for name in filter(columns.__contains__, SUMMED):
+        columns[name] = [b - a for a, b in itertools.pairwise([0, *columns[name]])]
+    return columns
+
+
+def line(
+    series: Series, steps: Sequence[Step], acceptance: Acceptance, places: Places
+) -> dict[str, Any]:
+    """Its steps come with their figures, so that every view prints the same ones."""
+    taken = itertools.groupby((x.commit for x in series.measured), series.taken_at)
+    return {
+        "columns": _columns(series, places),
+        "threshold": series.threshold,
+        "isJudged": series.is_the_projects,
+        "address": series.address,
+        "took": [[places[next(commits)], name] for name, commits in taken],
+        "steps": [
+            {
+                "ends": [places[x.last_before], places[x.commit]],
+                "verdict": x.verdict,
+                "size": min(x.factor, 1e300),
+                "cells": [tables.verdict(x, acceptance), *changes.figures(x)[1:]],
+            }
+            for x in steps
+        ],
+    }

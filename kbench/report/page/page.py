@@ -1,0 +1,85 @@
+"""Writes report.html, which needs no other file, the CSV, and the verdict on the front page."""
+
+import base64
+import collections
+import hashlib
+import math
+from collections.abc import Sequence
+from importlib import resources
+from pathlib import Path
+from typing import Any
+
+import jinja2
+
+from ... import units
+from ...history import kernels as latest
+from ...history.counts import Shapes
+from ...history.regressions import Verdict
+from .. import entries
+from . import data, lines, spreadsheet, tables
+
+PAGE, CSV = "report.html", "results.csv"
+# Where the repository has no forge, a commit's link opens its comparison with the one before.
+COMMIT_VIEW = f"{PAGE}#view=compare&b="
+MOST_DOUBTS = 20  # The commits that are listed as not judged, and the cases of each.
+HERE = Path(__file__).parent
+SCRIPTS = "figures", "elements", "results", "plots", "search", "workload", "compare", "report"
+
+
+def _label(key: str, value: str) -> str:
+    """asv stores the size of memory in bytes. Its early releases stored kilobytes."""
+    is_bytes = key == "ram" and str(value).isdecimal() and int(value) >= 2**30
+    return f"{key}: {units.quantity(int(value), 'bytes') if is_bytes else value}"
+
+
+def _templates() -> jinja2.Environment:
+    templates = jinja2.Environment(
+        loader=jinja2.FileSystemLoader(HERE),
+        autoescape=True,
+        undefined=jinja2.StrictUndefined,
+        trim_blocks=True,
+        lstrip_blocks=True,
+    )
+    templates.filters |= {"counted": units.counted, "log10": math.log10}
+    templates.globals |= {
+        "link": tables.link,
+        "tables": tables,
+        "entries": entries,
+        "label": _label,
+        "MOST_DOUBTS": MOST_DOUBTS,
+    }
+    templates.policies["json.dumps_kwargs"] = {"separators": (",", ":")}
+    return templates
+
+
+def _digest(script: str) -> str:
+    """The page's policy admits a script by this, and no other script."""
+    return base64.b64encode(hashlib.sha256(script.encode()).digest()).decode()
+
+
+def write(conf: Any, verdict: Verdict, shapes: Shapes, notes: Sequence[str]) -> tuple[str, str]:
+    """Returns the verdict as HTML for asv's front page, and as a page that stands alone."""
+    kernels = list(map(latest.kernels, verdict.environments))
+    templates, folder = _templates(), Path(conf.html_dir)
+    script = "\n".join((HERE / f"scripts/{name}.js").read_text("utf-8") for name in SCRIPTS)
+    plotly = (resources.files("plotly") / "package_data/plotly.min.js").read_text("utf-8")
+    common = {"project": conf.project, "verdict": verdict, "report": PAGE}
+    text = templates.get_template(PAGE).render(
+        **common,
+        csv=CSV,
+        notes=notes,
+        kernels=kernels,
+        breaks=[
+            collections.Counter(c for x in each.series.values() for c in x.breaks())
+            for each in verdict.environments
+        ],
+        diffs="" if conf.show_commit_url == COMMIT_VIEW else conf.show_commit_url,
+        data=data.of(verdict, kernels, shapes),
+        script=script,
+        plotly=lines.packed(plotly),
+        digests=[_digest(script), _digest(plotly)],
+    )
+    (folder / PAGE).write_text(text, "utf-8", errors="replace")
+    spreadsheet.write(folder / CSV, verdict.environments)
+    front = templates.get_template("front.html")
+    return front.render(common, alone=False), front.render(common, alone=True)

@@ -1,0 +1,95 @@
+"""The report's tables, and the addresses of its views."""
+
+import itertools
+import urllib.parse
+from collections.abc import Sequence
+
+from ...history.acceptance import Acceptance
+from ...history.kernels import Latest
+from ...history.regressions import Outage
+from ...history.series import BASELINE, Series
+from ...history.steps import Step
+from ...units import number, quantity
+from .. import changes
+from ..causes import Group
+from ..table import Column, Link, Marked, Quoted, Row, Table
+
+NOT_MEASURED = "not measured"
+
+
+def link(**state: str) -> str:
+    return f"#{urllib.parse.urlencode(state)}"
+
+
+def _case(series: Series, implementations: str) -> Link:
+    view = {"name": series.subject, "series": series.method, "env": series.environment.name}
+    detail = ", ".join(filter(None, [series.subject_params, implementations]))
+    return Link(link(view="workload", **view), series.title, detail)
+
+
+def verdict(step: Step, acceptance: Acceptance) -> str:
+    if acceptance.is_open(step) or not step.is_slower:
+        return changes.word(step)
+    return f"{changes.word(step)}, {'since undone' if step.is_undone else 'accepted'}"
+
+
+def _step(step: Step, acceptance: Acceptance) -> Row:
+    colour = "red" if acceptance.is_open(step) else "grey" if step.is_slower else "green"
+    marked = Marked(verdict(step, acceptance), colour)
+    return [_case(step.series, step.implementations), marked, *changes.figures(step)[1:]]
+
+
+def steps(every: Sequence[Step], acceptance: Acceptance) -> str:
+    """A table for each kind of series."""
+    return "\n".join(
+        Table([Column(kind), *changes.COLUMNS]).html([_step(x, acceptance) for x in own])
+        for kind, own in itertools.groupby(every, lambda step: step.case.kind)
+    )
+
+
+def causes(group: Group) -> str:
+    rows = [
+        (_case(x.series, x.implementations), Quoted(said[:1], said[1:])) for x, said in group.cases
+    ]
+    return Table([Column("case"), Column("what differs")]).html(rows)
+
+
+def outage(found: Outage) -> str:
+    rows = [
+        (
+            _case(x, x.implementation),
+            Quoted([x.environment.name]),
+            Quoted([x.points[-1].case.cause]),
+        )
+        for x in found.series
+    ]
+    return Table([Column("case"), Column("environment"), Column("cause")]).html(rows)
+
+
+def _share(reading: Latest) -> str:
+    if not (reading.roofs and reading.point.count):
+        return "limits not measured" if reading.point.count else "work unknown"
+    if not (found := reading.share_of_roof):
+        return ""
+    share, bound = found
+    limit = quantity(reading.roofs.gbps, "GB/s")
+    if bound == "arithmetic":
+        limit = quantity(reading.roofs.tflops(reading.point.count.dtype), "TFLOP/s")
+    return f"{share:.0%} of {limit}{' *' if round(share, 2) > 1 else ''}"
+
+
+KERNEL_COLUMNS = "Time", "Baseline", "Speed-up", "TFLOP/s", "GB/s", "Of the limit"
+
+
+def kernel_cells(reading: Latest) -> list[str]:
+    """For KERNEL_COLUMNS."""
+    point, rival = reading.point, reading.baseline
+    missing = "" if reading.implementation == BASELINE else NOT_MEASURED
+    return [
+        point.case.status or quantity(point.raw, "seconds"),
+        quantity(rival.raw, "seconds") if rival else missing,
+        f"{number(reading.speed_up)}\N{MULTIPLICATION SIGN}" if reading.speed_up else "",
+        number(point.tflops),
+        number(point.gbps),
+        _share(reading),
+    ]

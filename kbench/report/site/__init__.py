@@ -1,0 +1,1 @@
+"""asv's own site: its graphs, its list and its page of regressions."""

@@ -1,0 +1,180 @@
+"""The data of asv's graphs, list view, regressions page and feed, in the forms that asv defines."""
+
+import dataclasses
+import datetime
+import html
+import itertools
+import statistics
+import urllib.parse
+from collections.abc import Collection, Iterator, Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+from asv import feed, util
+from asv.graph import Graph, GraphSet
+
+from ...history.acceptance import Acceptance
+from ...history.series import Environment, Series
+from ...history.steps import Step, between
+from ...history.store.reading import Benchmark
+from ...model.cases import case_name
+from ...stats.change_points import Level
+from ...units import quantity
+
+
+@dataclasses.dataclass(frozen=True)
+class View:
+    """One environment on one branch. A commit's position is asv's number for it, its revision."""
+
+    environment: Environment
+    branch: str
+    acceptance: Acceptance
+    parents: Mapping[str, str]
+
+    @property
+    def labels(self) -> dict[str, str | None]:
+        return self.environment.labels | {"branch": self.branch}
+
+    @property
+    def folder_labels(self) -> dict[str, str | None]:
+        """The site's script replaces backslashes in a path. asv means to, but does not."""
+        return {
+            key.replace("\\", "_"): x and x.replace("\\", "_") for key, x in self.labels.items()
+        }
+
+    def path(self, name: str) -> str:
+        return f"{Graph.get_file_path(self.folder_labels, name)}.json"
+
+    def series_of(self, benchmark: Benchmark) -> list[Series | None]:
+        """For each combination of its parameters."""
+        every = itertools.product(*benchmark["params"])
+        return [self.environment.series.get((benchmark["name"], params)) for params in every]
+
+    def revisions(self, step: Step) -> list[int | None]:
+        """Those before and after a step. The first is None if a single commit made it."""
+        is_single = self.parents.get(step.commit.hash) == step.last_before.hash
+        return [None if is_single else step.last_before.position, step.commit.position]
+
+
+def write_graphs(
+    folder: Path, view: View, benchmarks: Collection[Benchmark], graphs: GraphSet
+) -> None:
+    """The site asks for each benchmark in each environment, measured there or not."""
+    for benchmark in benchmarks:
+        name, lines = benchmark["name"], view.series_of(benchmark)
+        if not any(lines):
+            util.write_json(str(folder / view.path(name)), [], compact=True)
+            continue
+        points = ([*line.points, *line.gaps] if line else () for line in lines)
+        values = [{x.commit.position: x.case.value for x in own} for own in points]
+        graph = graphs.get_graph(name, view.folder_labels)
+        for revision in set().union(*values):
+            row = [line.get(revision) for line in values]
+            graph.add_data_point(revision, row if benchmark["params"] else row[0])
+        graph.save(str(folder))
+
+
+def _latest(view: View, series: Series) -> dict[str, Any]:
+    if not series.stretches:
+        return {}
+    *earlier, level = series.stretches[-1]
+    points = [series.readings[place] for place in level.places]
+    found = {
+        "last_rev": points[-1].commit.position,
+        "last_value": level.value,
+        "last_err": statistics.median(abs((x.case.value or 0) - level.value) for x in points),
+    }
+    if not earlier:
+        return found
+    step = between(series, earlier[-1], level)
+    return found | {"prev_value": step.before, "change_rev": view.revisions(step)}
+
+
+def _list_row(view: View, series: Series | None, title: str) -> dict[str, Any]:
+    """asv's list would show a case's last value, however long ago it was measured."""
+    row: dict[str, Any] = dict.fromkeys(
+        ("last_rev", "last_value", "last_err", "prev_value", "change_rev")
+    )
+    newest = view.environment.commits[-1]
+    if series:
+        row |= _latest(view, series)
+        last = max([*series.points, *series.gaps], key=lambda point: point.commit)
+        if last.commit == newest and (status := last.case.status):
+            title += f": {'does not build' if status == 'unbuilt' else status} at {newest.short}"
+            row |= dict.fromkeys(("last_value", "prev_value"))
+        elif last.commit != newest and series.measured:
+            title += f": not measured since {series.measured[-1].commit.short}"
+    return row | {"pretty_name": title}
+
+
+def write_list(folder: Path, view: View, benchmarks: Collection[Benchmark]) -> None:
+    rows = []
+    for benchmark in (x for x in benchmarks if any(view.series_of(x))):
+        cases = zip(itertools.product(*benchmark["params"]), view.series_of(benchmark), strict=True)
+        for index, (params, series) in enumerate(cases):
+            title = case_name(benchmark.get("pretty_name") or benchmark["name"], params)
+            place = {"name": benchmark["name"], "idx": index if params else None}
+            rows.append(place | _list_row(view, series, title))
+    util.write_json(str(folder / view.path("summary")), rows, compact=True)
+
+
+def _open_steps(
+    view: View, series: Series, stretch: Sequence[Level]
+) -> Iterator[tuple[Step, float]]:
+    """Each with the best value since. A limit has none, and a quotient's would be a repeat."""
+    for index, pair in enumerate(itertools.pairwise(stretch), 1):
+        step = between(series, *pair)
+        if view.acceptance.is_open(step) and not (
+            series.is_quotient or series.is_limit or step.is_repeated
+        ):
+            yield step, min(level.value for level in stretch[index:])
+
+
+def _feed_entry(conf: Any, view: View, step: Step, labels: Mapping[str, Any]) -> feed.FeedEntry:
+    since = "" if view.revisions(step)[0] is None else step.last_before.hash
+    query = {**labels, **{f"p-{name}": value for name, value in step.case.params.items()}}
+    query["commits"] = "-".join(filter(None, [since, step.commit.hash]))
+    link = f"index.html#{step.case.benchmark}?{urllib.parse.urlencode(query)}"
+    before, after = (quantity(x, step.case.unit) for x in (step.before, step.after))
+    size = f"{(step.ratio or 1) - 1:.2%}" if step.before else f"{before} to {after}"
+    commit = (
+        f'<a href="{html.escape(conf.show_commit_url + step.commit.hash)}">{step.commit.short}</a>'
+    )
+    where = f"after {since[:8]}, up to {commit}" if since else f"in commit {commit}"
+    content = f'<a href="{html.escape(link)}">{html.escape(size)} regression</a> {where}.<br>'
+    content += html.escape(f"New value: {after}, old value: {before}.")
+    run = next(point.run for point in step.series.readings if point.commit == step.commit)
+    updated = datetime.datetime.fromtimestamp(run / 1000, datetime.UTC) if run else step.commit.date
+    # A feed reader knows an entry again by the last two.
+    identity = [step.case.name, since, step.commit.hash], step.commit.date.astimezone()
+    return feed.FeedEntry(f"{size} {step.case.name}", updated, link, content, *identity)
+
+
+def write_regressions(
+    conf: Any,
+    views: Sequence[View],
+    benchmarks: Collection[Benchmark],
+    filters: Mapping[str, Sequence[str | None]],
+) -> None:
+    rows, entries = [], []
+    for view, benchmark in itertools.product(views, benchmarks):
+        telling = {key: x for key, x in view.labels.items() if sum(map(bool, filters[key])) > 1}
+        path = urllib.parse.quote(view.path(benchmark["name"]))  # A label may hold # or %.
+        for index, series in enumerate(view.series_of(benchmark)):
+            for stretch in series.stretches if series else ():
+                if not (series and (steps := list(_open_steps(view, series, stretch)))):
+                    continue
+                jumps = [[*view.revisions(step), step.before, best] for step, best in steps]
+                values = stretch[-1].value, min(level.value for level in stretch)
+                place = telling, index if series.params else None
+                rows.append([series.case.name, path, *place, *values, jumps])
+                entries += [_feed_entry(conf, view, step, telling) for step, _ in steps]
+    folder = Path(conf.html_dir)
+    util.write_json(str(folder / "regressions.json"), {"regressions": rows}, compact=True)
+    feed.write_atom(
+        str(folder / "regressions.xml"),
+        sorted(entries, key=lambda entry: entry.updated, reverse=True),
+        title=f"{conf.project} performance regressions",
+        author="Airspeed Velocity",
+        address=f"{conf.project}.asv",
+    )

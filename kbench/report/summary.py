@@ -1,0 +1,74 @@
+"""The summary that ends `kbench run`: what changed, at which commit, and what failed."""
+
+import collections
+from collections.abc import Iterable, Mapping, Sequence
+
+from ..history.entries import by_commit
+from ..history.regressions import Verdict
+from ..history.steps import Step
+from ..model.cases import cause_in
+from ..system import privacy
+from ..units import one_line
+from . import changes, entries
+
+MOST_LINES, MOST_FAILURES, CASES_OF_A_COMMIT, CAUSES_OF_A_COMMIT = 30, 8, 4, 2
+MOST_DOUBTS = 3
+
+
+def _at_most(lines: list[str], room: int) -> list[str]:
+    hidden = len(lines) - room + 1
+    return lines if len(lines) <= room else [*lines[: room - 1], f"  and {hidden} more lines"]
+
+
+def _failed(failures: Sequence[Mapping[str, Mapping[str, str]]]) -> list[str]:
+    lines = []
+    for of_one_environment in failures:
+        for commit, causes in of_one_environment.items():
+            by_cause = collections.defaultdict(list)
+            for name, cause in causes.items():
+                by_cause[privacy.without_secrets(cause_in(cause))].append(name)
+            for cause, (name, *others) in by_cause.items():
+                who = f"{name}{f' and {len(others)} more' if others else ''}: " if name else ""
+                lines.append(f"kbench: commit {(commit or '')[:8]}: {who}{one_line(cause, 160)}")
+    return _at_most(lines, MOST_FAILURES)
+
+
+def _changed(steps: Iterable[Step]) -> list[str]:
+    lines = []
+    for entry in sorted(
+        by_commit(steps), key=lambda x: not any(step.is_slower for step in x.steps)
+    ):
+        worse, commit = sum(step.is_slower for step in entry.steps), entry.commit
+        counts = f"{worse} worse, {len(entry.steps) - worse} better"
+        lines.append(f"{commit.short} {one_line(commit.subject, 72)}: {counts}")
+        worse_first = sorted(entry.steps, key=lambda step: not step.is_slower)
+        rows = list(map(changes.row, worse_first[:CASES_OF_A_COMMIT]))
+        lines += changes.TABLE.text(rows, heading=False, indent="  ")
+        causes = entry.causes[:CAUSES_OF_A_COMMIT]
+        lines += [f"  {one_line(f'{x.title}: {x.gist}', 160)}" for x in causes]
+    return lines
+
+
+def lines(
+    commits: Sequence[str],
+    failures: Sequence[Mapping[str, Mapping[str, str]]],
+    verdict: Verdict | None,
+    directions: Sequence[str] = (),
+) -> list[str]:
+    """`verdict` is None if the run stored nothing."""
+    failed = _failed(failures) or ["Nothing failed."]
+    if verdict is None:
+        return [*failed, "Nothing was stored."]
+    series = list(verdict.series)
+    steps = (step for step in verdict.steps if step.commit.hash in commits)
+    changed = _changed(step for step in steps if step.series.is_the_projects)
+    doubts = [doubt for doubt in verdict.doubts if doubt.commit.hash in commits]
+    unjudged = [f"Not judged: at {x.commit.short}, {entries.why_unjudged(x)}." for x in doubts]
+    breaks = sum(any(commit.hash in commits for commit in each.breaks()) for each in series)
+    broken = f"{breaks} series have a break here: values on its two sides are not comparable."
+    tail = [broken] if breaks else []
+    tail += [*_at_most(unjudged, MOST_DOUBTS), *failed, *directions]
+    nothing = "No change was found."
+    if not any(len(each.readings) > 1 for each in series):
+        nothing = "There is no other commit to compare with."
+    return [*_at_most(changed or [nothing], MOST_LINES - 1 - len(tail)), *tail]

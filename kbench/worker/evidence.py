@@ -1,0 +1,165 @@
+"""What a worker can tell of the case that it has run."""
+
+import contextlib
+import cProfile
+import dataclasses
+import hashlib
+import importlib
+import importlib.util
+import os
+import platform
+import sys
+import sysconfig
+import time
+from collections.abc import Iterator, Mapping, Sequence
+from importlib import metadata
+from pathlib import Path
+from types import CodeType
+from typing import Any
+
+from ..system import clocks
+from . import hlo, tracing
+
+PROFILES, PROFILE_SECONDS = 3, 0.06
+# asv_runner's and kbench's own frames are the same on both arms.
+MEASURING = ("kbench/", "asv_runner/")
+
+
+@dataclasses.dataclass(frozen=True)
+class Function:
+    """One Python function's part in one timed call. Its seconds include the built-ins it calls."""
+
+    line: int
+    code: str
+    calls: float
+    seconds: float
+    is_own: bool = False  # It is the project's or the suite's.
+
+
+@dataclasses.dataclass(frozen=True)
+class Evidence:
+    # By op: the implementation, and why it was taken.
+    choices: Mapping[str, tuple[str, str]] = dataclasses.field(default_factory=dict)
+    programs: Sequence[hlo.Program] = ()
+    compiled: frozenset[str] = frozenset()  # The names of the jitted functions.
+    retraced: Mapping[str, tracing.Traced] = dataclasses.field(default_factory=dict)
+    # By file and name.
+    functions: Mapping[tuple[str, str], Function] = dataclasses.field(default_factory=dict)
+    seconds: float = 0.0  # Of one call under the profiler.
+    lost: float = 0.0  # The part of those in which other work had the core.
+    # The digest of each shared library of the build that is loaded.
+    libraries: Mapping[str, str] = dataclasses.field(default_factory=dict)
+    packages: Mapping[str, str] = dataclasses.field(default_factory=dict)
+
+
+class Places:
+    """Names a file as the repository or the package does, so that two arms' names agree."""
+
+    def __init__(self, build: Path | None, project: str, *suites: Path) -> None:
+        self._suites = tuple(f"{folder}{os.sep}" for folder in suites)
+        own = (*self._suites, *([f"{build}{os.sep}"] if build else []))
+        installed = metadata.distributions(name=project, path=[str(build)]) if build else ()
+        self._of_the_project = {str(file) for each in installed for file in each.files or ()}
+        others = [*filter(os.path.isabs, sys.path), sysconfig.get_path("stdlib")]
+        self._roots = sorted([*own, *(x + os.sep for x in others)], key=len, reverse=True)
+
+    def short(self, path: str) -> str:
+        return path.removeprefix(next((x for x in self._roots if path.startswith(x)), ""))
+
+    def own_name(self, path: str) -> str | None:
+        """For a file of the project or the suite. A suite's folder may hold the environment."""
+        name = self.short(path)
+        is_suites = path.startswith(self._suites) and "site-packages" not in Path(path).parts
+        is_own = name in self._of_the_project or (is_suites and not name.startswith(MEASURING))
+        return name if is_own else None
+
+
+@contextlib.contextmanager
+def executables() -> Iterator[list[Any]]:
+    """All that XLA compiles meanwhile, whoever asks for it."""
+    found: list[Any] = []
+    if importlib.util.find_spec("jax") is None:
+        yield found
+        return
+    compiler: Any = importlib.import_module("jax._src.compiler")
+    compile_ = compiler.compile_or_get_cached
+
+    def keep(*args: Any, **options: Any) -> Any:
+        found.append(compile_(*args, **options))
+        return found[-1]
+
+    compiler.compile_or_get_cached = keep
+    try:
+        yield found
+    finally:
+        compiler.compile_or_get_cached = compile_
+
+
+def programs(compiled: Sequence[Any], places: Places) -> list[hlo.Program]:
+    """A program that was compiled twice counts once."""
+    found: list[hlo.Program] = []
+    for executable in compiled:
+        memory = executable.get_compiled_memory_stats()
+        text = "\n".join(module.to_string() for module in executable.hlo_modules())
+        operations = tuple(hlo.operations(text, places.short))
+        program = hlo.Program(operations, memory.temp_size_in_bytes, memory.alias_size_in_bytes)
+        found += [] if program in found else [program]
+    return found
+
+
+def _code_digest(code: CodeType) -> str:
+    constants = [x.co_name if isinstance(x, CodeType) else x for x in code.co_consts]
+    # The order of a set's text follows the hash seed.
+    constants = [sorted(map(repr, x)) if isinstance(x, frozenset) else x for x in constants]
+    return hashlib.sha256(repr((code.co_code, code.co_names, constants)).encode()).hexdigest()[:12]
+
+
+def _profile(sampler: Any, places: Places) -> Evidence:
+    calls, seconds, deadline = 0, 0.0, time.monotonic() + PROFILE_SECONDS
+    with clocks.Watch() as watch, cProfile.Profile() as profile:
+        while not calls or time.monotonic() < deadline:
+            started = time.perf_counter()
+            sampler.sample()
+            seconds += time.perf_counter() - started
+            calls += getattr(sampler, "calls", None) or 1
+    functions: dict[tuple[str, str], Function] = {}
+    for entry in profile.getstats():
+        if not isinstance(code := entry.code, CodeType):
+            continue
+        if (path := places.short(code.co_filename)).startswith(MEASURING):
+            continue
+        built_in = sum(x.inlinetime for x in entry.calls or () if isinstance(x.code, str))
+        before = functions.get((path, code.co_qualname), Function(0, "", 0, 0))
+        functions[path, code.co_qualname] = Function(
+            code.co_firstlineno,
+            max(before.code, _code_digest(code)),
+            before.calls + entry.callcount / calls,
+            before.seconds + (entry.inlinetime + built_in) / calls,
+            bool(places.own_name(code.co_filename)),
+        )
+    return Evidence(functions=functions, seconds=seconds / calls, lost=watch.lost * seconds / calls)
+
+
+def profile(sampler: Any, places: Places) -> Evidence:
+    """The least disturbed of a few: one call's seconds, and the functions' parts in it."""
+    if hasattr(sampler, "resume"):
+        sampler.resume(sampler.calls or 1, 0)  # So that every sample has as many calls.
+    best = min((_profile(sampler, places) for _ in range(PROFILES)), key=lambda each: each.seconds)
+    return dataclasses.replace(best, retraced=tracing.in_a_call(sampler, places.own_name))
+
+
+def loaded_libraries(build: Path | None) -> dict[str, str]:
+    """Where the system does not list what is loaded, all of them count."""
+    maps = Path("/proc/self/maps")
+    loaded = maps.read_bytes() if maps.exists() else None
+    return {
+        str(path.relative_to(build)): hashlib.sha256(path.read_bytes()).hexdigest()
+        for path in (build.rglob("*.so*") if build else ())
+        if build and (loaded is None or os.fsencode(path) in loaded)
+    }
+
+
+def packages() -> dict[str, str]:
+    """Other than the project, whose version may name its commit. A build's own come first."""
+    installed = [x for x in metadata.distributions() if not x.read_text("direct_url.json")]
+    return {x.name: x.version for x in reversed(installed)} | {"Python": platform.python_version()}

@@ -1,0 +1,124 @@
+"""Runs of the real engine on simulated readings."""
+
+import collections
+import math
+import random
+from pathlib import Path
+from unittest import mock
+
+from kbench.measure import case_run as history
+from kbench.measure.planning import Planner, StoredHistory
+from kbench.measure.plans import Conditions, Plan
+from kbench.measure.runner import Runner
+from kbench.model.arms import Arm
+from kbench.model.cases import Case
+from kbench.system.processes import Reply
+
+SECONDS_OF_A_PROCESS = 0.3
+
+
+def timed(name="time", **about):
+    return Case(name, about={"type": "time", "unit": "seconds", **about})
+
+
+def arm(commit, build=None):
+    return Arm("", "python", {}, str(commit), Path(str(build or commit)))
+
+
+class SimulatedExperiment:
+    """`read(case, side, number)` is one process's value in that block, or None if it fails."""
+
+    def __init__(self, read, sample_error, arms):
+        self._read, self._sample_error = read, sample_error
+        self.groups = {
+            case: {x: next(y for y in own if y.build == x.build) for x in own}
+            for case, own in arms.items()
+        }
+        self.rows = collections.defaultdict(dict)
+        self.seconds = collections.defaultdict(float)
+        self.endings, self.calls, self.calls_made, self.output = {}, {}, {}, {}
+
+    def twin(self, case):
+        return case
+
+    def ending(self, case, arm):
+        return self.endings.get((case, self.groups[case][arm]))
+
+    def readings(self, case):
+        return self.rows[case]
+
+    def inputs(self, case):
+        return []
+
+    def sample_variance(self, case):
+        return self._sample_error**2
+
+    def take_block(self, wanted, number):
+        for case, arms in wanted.items():
+            row = self.rows[case][number] = {}
+            for group in dict.fromkeys(x for at, x in self.groups[case].items() if at in arms):
+                self.seconds[case] += SECONDS_OF_A_PROCESS
+                if (value := self._read(case, group, number)) is None:
+                    self.endings[case, group] = Reply("failed", "it raised")
+                else:
+                    row[group], self.calls_made[case, group] = value, 400
+
+
+def measure(plans, read, sample_error=0.005, quick=False):
+    """The results, by case and side."""
+    terms = Conditions(Runner(None, quick=quick), 0, True, 0)
+    experiment = lambda _, arms, share: SimulatedExperiment(read, sample_error, arms)  # noqa: E731
+    with mock.patch.object(history, "Experiment", experiment):
+        return {k: x for _, found in history.measure(plans, terms) for k, x in found.items()}
+
+
+class Project:
+    """A linear history, whose commits are numbers. Its results are kept in memory."""
+
+    def __init__(self, cases):
+        self.cases, self.results = cases, collections.defaultdict(dict)
+        self.broken, self.same_build, self.built = set(), {}, set()
+
+    def _relatives(self, commit):
+        stored, at = sorted(self.results), int(commit)
+        return [str(x) for x in stored[::-1] if x < at], [str(x) for x in stored if x > at]
+
+    def _build(self, commit):
+        self.built.add(int(commit))
+        return None if int(commit) in self.broken else arm(commit, self.same_build.get(int(commit)))
+
+    def run(self, commits, read, **settings):
+        """As `asv run`. `read(case, commit, number)` is one process's value in that block."""
+        self.built, names = set(), list(map(str, commits))
+        result = lambda case, at: self.results[int(at)].get(case)  # noqa: E731
+        planner = Planner(StoredHistory(self._relatives, result, self._build), names)
+        arms = list(map(self._build, names))
+        plans = {x: planner.with_control(Plan(x, arms), names) for x in self.cases}
+        plans = list(planner.with_anchors(plans).values())
+        found = measure(plans, lambda case, at, n: read(case, int(at.commit), n), **settings)
+        for case, results in found.items():
+            for at, result in results.items():
+                self.results[int(at.commit)][case] = result
+
+    def readings(self, case):
+        results = (self.results[commit][case] for commit in sorted(self.results))
+        return [(result.value, result.record) for result in results]
+
+
+def nightly_runs(truth, noise, heavy_tails, seed):
+    """The stored series after one run for each commit, whose true times are `truth`.
+
+    The machine's speed moves by 25% between runs and by 5% between blocks. A process is off by
+    `noise`, or with `heavy_tails` one in ten is off by four times that. Its own samples show half.
+    """
+    rng, project = random.Random(seed), Project([timed()])
+    for commit in range(len(truth)):
+        load = rng.gauss(0, 0.25)
+        drifts = collections.defaultdict(lambda load=load: load + rng.gauss(0, 0.05))
+
+        def read(_, at, number, drifts=drifts):
+            spread = 4 * noise if heavy_tails and rng.random() < 0.1 else noise
+            return truth[at] * math.exp(drifts[number] + rng.gauss(0, spread))
+
+        project.run([commit], read, sample_error=noise / 2)
+    return project.readings(timed())

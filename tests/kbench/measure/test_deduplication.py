@@ -1,0 +1,213 @@
+"""Deduplication never hides a change. The builds are edited copies of the installed kernellib."""
+
+import contextlib
+import shutil
+import types
+
+import jax
+import pytest
+
+import kernellib
+from benchmarks.kernels import argreduce
+from kbench.measure.deduplication import content_digest, executed_code_digest
+from kbench.measure.experiment import Experiment
+from kbench.measure.runner import Runner
+from kbench.measure.workers import Suite, Workers
+from kbench.model.arms import Arm
+from kbench.model.cases import Case
+from tests.kbench.report.store import ARGMAX, ROOT, TIME, discover
+from tests.kbench.scratch import cases, git, installed_arm, library_of
+
+NATIVE, API = "ops/argreduce/native.py", "ops/argreduce/api.py"
+# The file, its text before and after (None: at its end), and whether native argmax is untouched.
+EDITS = {
+    "a comment": (API, "    request = Request(", "    # Why.\n    request = Request(", True),
+    "a docstring": (API, "What `jnp.argmax` gives", "Like `jnp.argmax`", True),
+    "another op": ("ops/rope/native.py", None, "raise SystemError\n", True),
+    "a function that is not called": ("__init__.py", None, "def _new():\n    return 1\n", True),
+    "the program": (NATIVE, "flip = 0 if largest", "flip = 1 if largest", False),
+    "Python on the way": (NATIVE, "    sign_bit =", "    sum(range(10**6))\n    sign_bit =", False),
+    "the kernel that Python picks": (
+        "backends/native/ffi.py",
+        'os.environ.get("KERNELLIB_ISA")',
+        'os.environ.get("KERNELLIB_ISA", "portable")',
+        False,
+    ),
+    "the native library": ("backends/_native.abi3.so", None, "\0", False),
+    "a data file": ("tuning.json", None, "{}", False),
+    "what importing does": ("__init__.py", None, "import os\nos.nice(1)\n", False),
+}
+
+
+def case_of(name, *params):
+    found = Case.all_of(discover()[name])
+    return next(x for x in found if all(f"'{param}" in x.name for param in params))
+
+
+@pytest.fixture(scope="module")
+def arms(tmp_path_factory):
+    arms = {}
+    folder = tmp_path_factory.mktemp("sides")
+    for name in ("base", *EDITS):
+        arms[name] = installed_arm(name, folder)
+        if name in EDITS:
+            file, old, new, _ = EDITS[name]
+            path = library_of(arms[name]) / file
+            text = path.read_bytes() if path.exists() else b""
+            assert old is None or old.encode() in text
+            path.write_bytes(
+                text.replace(old.encode(), new.encode()) if old else text + new.encode()
+            )
+    return arms
+
+
+@pytest.fixture(scope="module")
+def runner(tmp_path_factory):
+    places = {"benchmark_dir": ROOT / "benchmarks", "env_dir": tmp_path_factory.mktemp("env")}
+    conf = types.SimpleNamespace(launch_method="forkserver", **places)
+    with contextlib.closing(Workers(Suite.of(conf))) as workers:
+        yield Runner(workers.start)
+
+
+def test_a_compiled_call_is_shared_only_where_nothing_that_it_ran_has_changed(runner, arms):
+    native, default, xla = (
+        case_of(TIME, "vocabulary_f32", x) for x in ("native", "default", "xla")
+    )
+    experiment = Experiment(runner, dict.fromkeys((native, default, xla), tuple(arms.values())))
+    shared = {name: experiment.groups[native][arms[name]] is arms["base"] for name in EDITS}
+    assert shared == {name: edit[-1] for name, edit in EDITS.items()}
+    assert (experiment.twin(default), experiment.twin(xla)) == (native, xla)
+    assert experiment.groups[xla][arms["the native library"]] is arms["base"]
+    assert experiment.groups[xla][arms["a data file"]] is not arms["base"]
+
+
+def test_xla_is_shared_across_native_code_whatever_else_its_family_holds(runner, arms):
+    scratch = case_of(f"{ARGMAX}.track_scratch_bytes", "vocabulary_f32", "native")
+    xla = case_of(TIME, "vocabulary_f32", "xla")
+    assert scratch.index < xla.index
+    experiment = Experiment(
+        runner, dict.fromkeys((scratch, xla), (arms["base"], arms["the native library"]))
+    )
+    assert [len(set(experiment.groups[case].values())) for case in (scratch, xla)] == [2, 1]
+
+
+def test_a_baseline_is_one_group_though_it_shares_a_process_with_the_kernel(runner, arms):
+    ours, theirs = (
+        case_of(f"sparse.Eager.time_{x}to_completion", "matvec") for x in ("", "baseline_")
+    )
+    wanted = dict.fromkeys((ours, theirs), (arms["base"], arms["a comment"]))
+    experiment = Experiment(runner, wanted)
+    experiment.take_block(wanted, 0)
+    assert [len(experiment.readings(case)[0]) for case in (ours, theirs)] == [2, 1]
+
+
+def test_peaks_that_are_taken_at_once_each_have_a_process(runner, arms):
+    peaks = [case_of(f"{ARGMAX}.peakmem_process", "rows_f32", x) for x in ("xla", "native")]
+    wanted, started = dict.fromkeys(peaks, (arms["base"],)), []
+
+    def start(*args):
+        started.append(runner.start(*args))
+        assert not started[0].connection.closed
+        return started[-1]
+
+    experiment = Experiment(Runner(start), wanted, deduplicate=False)
+    experiment.take_block(wanted, 0)
+    assert len(started) == 2
+    assert all(experiment.readings(case)[0][arms["base"]] > 50 << 20 for case in peaks)
+
+
+def test_a_default_that_falls_back_is_measured_on_its_own(runner, arms):
+    fallen = installed_arm("fallen", arms["base"].build.parent)
+    (library_of(fallen) / NATIVE).unlink()
+    native, default = (case_of(TIME, "vocabulary_f32", x) for x in ("native", "default"))
+    wanted = dict.fromkeys((native, default), (arms["base"], fallen))
+    experiment = Experiment(runner, wanted)
+    experiment.take_block(wanted, 0)
+    assert experiment.ending(native, fallen).status == "skipped"
+    assert set(experiment.readings(default)[0]) == {arms["base"], fallen}
+
+
+@pytest.mark.parametrize(
+    ("name", "params", "groups"),
+    [
+        ("dispatch.DevicePut.time_to_completion", (), 1),
+        (TIME, ("vocabulary_f32", "baseline"), 1),
+        ("overhead.TinyCall.time_eager_to_completion", ("argmax",), 2),
+        ("overhead.Import.time_import", (), 2),
+    ],
+)
+def test_only_what_runs_without_the_library_is_one_group(runner, arms, name, params, groups):
+    wanted = {(case := case_of(name, *params)): [arms["base"], arms["a comment"]]}
+    experiment = Experiment(runner, wanted)
+    experiment.take_block(wanted, 0)
+    assert experiment.endings == {}
+    assert len(experiment.readings(case)[0]) == groups
+
+
+class WithMore(argreduce.Argmax):
+    def time_eager(self, workload, implementation):
+        return kernellib.argmax([1, 2])
+
+
+def test_a_subclasss_own_series_is_not_taken_for_the_compiled_call():
+    jax.devices()  # Or the benchmark would start JAX with one device, for all later tests.
+    params = next(iter(WithMore.workloads)), "native"
+    assert "kernellib_argreduce" in WithMore().lowered_program("time_to_completion", *params)
+    with pytest.raises(NotImplementedError):
+        WithMore().lowered_program("time_eager", *params)
+
+
+def test_a_function_that_could_run_unseen_counts(tmp_path):
+    def digest(number):
+        (build := tmp_path / str(number)).mkdir()
+        hook = f"def deep():\n    return {number}\ndef hook():\n    return deep()\n"
+        (build / "a.py").write_text(f"import atexit\n{hook}atexit.register(hook)\n")
+        return executed_code_digest(build, {"a.py": frozenset()})
+
+    assert digest(1) != digest(2)
+
+
+def test_a_build_is_its_files_but_not_its_readme_or_where_its_wheel_lay(tmp_path):
+    def digest(name, text):
+        (tmp_path / name).parent.mkdir(exist_ok=True)
+        (tmp_path / name).write_text(text)
+        return content_digest(tmp_path)
+
+    first = digest("a-1.dist-info/METADATA", "Version: 1\n\nAbout it.")
+    assert digest("a-1.dist-info/METADATA", "Version: 1\n\nMore.") == first
+    for added in ("direct_url.json", "INSTALLER", "uv_cache.json"):
+        assert digest(f"a-1.dist-info/{added}", "{}") == first
+    assert len({first, digest("a-1.dist-info/METADATA", "Version: 2"), digest("a/table", "1")}) == 3
+
+
+@pytest.mark.slow
+def test_real_asv_sees_a_change_in_a_cpp_header_alone_and_one_in_what_importing_does(scratch):
+    shutil.copytree(ROOT / "kernellib", scratch.path / "kernellib", dirs_exist_ok=True)
+    source = scratch.path / "kernellib/ops/argreduce/native.cc"
+    tunable = source.read_text().replace("return WithThreads(", "PAUSE; return WithThreads(")
+    source.write_text(f'#include <unistd.h>\n#include "tuning.h"\n{tunable}')
+    source.with_name("tuning.h").write_text("#define PAUSE\n")
+    good = scratch.commit("good")
+    source.with_name("tuning.h").write_text("#define PAUSE usleep(5000)\n")
+    in_cpp = scratch.commit("C++")
+    git(scratch.path, "checkout", good, "kernellib")
+    on_import = scratch.commit(
+        "import", 'import os\nos.environ["KERNELLIB_IMPLEMENTATION"] = "xla"'
+    )
+    scratch.run("asv", "run", "ALL", "-b", rf"{TIME}\('vocabulary_f32@.*'(native|default)'")
+
+    def seconds(commit, implementation):
+        times = cases(scratch.results(commit)[0], f"{ARGMAX}.time_to_completion")
+        return times["vocabulary_f32", implementation]
+
+    assert seconds(in_cpp, "native") > 3 * seconds(good, "native")
+    assert seconds(on_import, "default") > 3 * seconds(good, "default")
+
+
+def test_a_build_that_replaces_a_dependency_is_measured_on_its_own(tmp_path):
+    base, locked = (Arm(name, "python", {}, name, tmp_path / name) for name in ("base", "locked"))
+    (base.build / "toy-1.dist-info").mkdir(parents=True)
+    shutil.copytree(base.build, locked.build)
+    (locked.build / "numpy-2.0.dist-info").mkdir()
+    case = case_of("dispatch.DevicePut.time_to_completion")
+    assert Experiment(Runner(None), {case: [base, locked]}).groups[case][locked] is locked
