@@ -1,7 +1,7 @@
 # `make bench` and `make test` each set up all that they need, in $(VENV).
 
 # `jax`, with the plugin for this machine's accelerator.
-JAX = $(shell $(if $(filter file undefined,$(origin PYTHON)),python3,$(PYTHON)) -m kbench.system.hardware)
+JAX = $(shell $(if $(filter file undefined,$(origin PYTHON)),python3,$(PYTHON)) -m tools.jax_requirement)
 # Mosaic GPU needs a JAX that Python 3.11 cannot install.
 NEWER_PYTHONS = $(foreach x,3.12 3.13 3.14,$(shell python$x -c 'print("python$x")' 2>/dev/null))
 PYTHON ?= $(firstword $(if $(findstring cuda,$(JAX)),$(NEWER_PYTHONS)) python3)

@@ -8,7 +8,8 @@ import timeit
 
 from kbench.harness import Benchmark, Sampler, checked_call, data, measured_by, to_completion
 from kbench.harness.errors import MeasurementError
-from kbench.system.processes import Server
+from kbench.measure.children import Server
+from kbench.model.endings import Ending
 
 from .harness.library import require_kernellib
 from .workloads import by_parameter
@@ -53,7 +54,7 @@ class Import(Benchmark):
         require_kernellib()
         # Importing JAX takes seconds and is not ours, so it is done once, before the forks.
         self.server = Server(sys.executable, os.environ)
-        self.server.ask(self.timeout, "call", exec, "import jax, jax.numpy", {})
+        self.server.call(self.timeout, exec, "import jax, jax.numpy", {})
 
     def teardown(self) -> None:
         self.server.close()
@@ -61,9 +62,10 @@ class Import(Benchmark):
     def seconds(self) -> float:
         timer = functools.partial(timeit.Timer, "import kernellib")
         with contextlib.closing(self.server.fork(timer)) as child:
-            if not (reply := child.ask(self.timeout, "timeit", 1)).ok:
-                raise MeasurementError(reply.value)
-        return reply.value
+            seconds = child.ask(self.timeout, timeit.Timer.timeit, 1)
+        if isinstance(seconds, Ending):
+            raise MeasurementError(seconds.cause)
+        return seconds
 
     def time_import(self) -> Sampler:
         return measured_by(self.seconds)

@@ -13,7 +13,8 @@ import jax
 
 from kbench.harness import Sampler, Skip, devices, jax_internals
 from kbench.harness.errors import MeasurementError
-from kbench.system.processes import Child, Refusal
+from kbench.measure.children import Process
+from kbench.model.endings import Ending, Refusal
 
 LOOPBACK = "127.0.0.1"
 REPLY_SECONDS = 120
@@ -35,20 +36,21 @@ class Workers:
     def __init__(self, start: Callable[..., Callable[[], Any]], *each: tuple[Any, ...]) -> None:
         if jax_internals.backends_are_initialized():
             raise MeasurementError("JAX has started in this process, and cannot survive a fork")
-        self._children = [Child.forked(functools.partial(_start, start, args)) for args in each]
+        self._children = [Process.forked(functools.partial(_start, start, args)) for args in each]
         atexit.register(self.close)
 
     def ask(self) -> list[Any]:
         """Every child's answer, in the order of arrival. If one fails, all are closed."""
         waiting, answers = {child.connection: child for child in self._children}, []
         for child in self._children:
-            child.send("__call__")
+            child.deliver("__call__", ())
         while waiting:
             ready: list[Any] = wait(waiting, REPLY_SECONDS) or list(waiting)
-            if not (reply := waiting.pop(ready[0]).receive(0)).ok:
+            answer = waiting.pop(ready[0]).receive(0)
+            if isinstance(answer, Ending):
                 self.close()
-                raise (Skip if reply.status == "skipped" else MeasurementError)(reply.value)
-            answers.append(reply.value)
+                raise (MeasurementError if answer.is_a_failure else Skip)(answer.cause)
+            answers.append(answer)
         return answers
 
     def close(self) -> None:

@@ -1,55 +1,85 @@
-"""Numbers and names as people read them, in every table and page."""
+"""Numbers and names as people read them, in every table and page.
+
+The report's page runs the functions in FOR_THE_PAGE too, as JavaScript that is made from their
+source. So those keep to the little Python that report/page/translation.py knows.
+"""
 
 import decimal
 import math
 
-SCALES = {
-    "seconds": ((1, "s"), (1e-3, "ms"), (1e-6, "µs"), (1e-9, "ns")),
-    "bytes": ((1e9, "GB"), (1e6, "MB"), (1e3, "kB"), (1, "B")),
-}
+# A unit, the least value that takes a scale, that scale, and its name. 999.5 ms rounds to 1.00 s.
+SCALES = (
+    ("seconds", 0.9995, 1, "s"),
+    ("seconds", 0.9995 * 1e-3, 1e-3, "ms"),
+    ("seconds", 0.9995 * 1e-6, 1e-6, "µs"),
+    ("seconds", 0, 1e-9, "ns"),
+    ("bytes", 0.9995 * 1e9, 1e9, "GB"),
+    ("bytes", 0.9995 * 1e6, 1e6, "MB"),
+    ("bytes", 0.9995 * 1e3, 1e3, "kB"),
+    ("bytes", 0, 1, "B"),
+    ("ratio", 0, 1, ""),
+)
 
 
-def _decimals(value: float) -> int:
-    return max(0, 2 - math.floor(math.log10(abs(float(f"{value:.3g}")))))
+def exponent(value: float) -> int:
+    """Returns the power of ten of a value that is rounded to three digits."""
+    return math.floor(math.log10(abs(float(f"{value:.3g}"))))
 
 
-def _fixed(value: float, decimals: int) -> str:
-    """A tie rounds away from zero, as it does in the report's script."""
+def fixed(value: float, decimals: int) -> str:
+    """A tie rounds away from zero, as in JavaScript."""
     with decimal.localcontext(rounding=decimal.ROUND_HALF_UP):
         return f"{decimal.Decimal(value):,.{decimals}f}"
 
 
+def every_digit(value: float) -> str:
+    return f"{value:,.15g}"
+
+
+def decimals_of(value: float) -> int:
+    return max(0, 2 - exponent(value))
+
+
 def number(value: float | None) -> str:
-    """Three significant digits, and no exponent."""
+    """Returns three significant digits, and no exponent."""
     if value is None:
         return ""
     if value == 0 or math.isinf(value):
         return "∞" if value else "0"
-    return _fixed(value, _decimals(value))
+    return fixed(value, decimals_of(value))
 
 
 def ratios(ratio: float, *ends: float) -> list[str]:
-    """A ratio and the ends of its interval, to the same decimals. Near 1 there are three."""
-    decimals = max(_decimals(ratio or 1), 3 if ratio < 1.1 else 0)
-    return [_fixed(x, decimals) for x in (ratio, *ends)]
+    """Returns a ratio and its interval's ends, to the same decimals. Near 1 they get three."""
+    decimals = max(decimals_of(ratio or 1), 3 if ratio < 1.1 else 0)
+    return [fixed(value, decimals) for value in (ratio, *ends)]
+
+
+def scale_of(value: float, unit: str) -> tuple[float, str]:
+    for its_unit, least, scale, name in SCALES:
+        if its_unit == unit and abs(value) >= least:
+            return scale, name
+    return 1, unit
 
 
 def quantity(value: float | None, unit: str, exact: bool = False) -> str:
     """`exact` keeps every digit: rounding could make the two sides of a step look alike."""
     if value is None:
         return ""
-    scales = SCALES.get(unit, ((1, "" if unit == "ratio" else unit),))
-    scale, name = next((x for x in scales if abs(value) >= 0.9995 * x[0]), scales[-1])
+    scale, name = scale_of(value, unit)
     is_countable = unit not in ("seconds", "ratio") and "/" not in unit
     if exact or (scale == 1 and is_countable and value % 1 == 0):
-        return f"{value:,.15g} {'B' if unit == 'bytes' else unit}"
+        return f"{every_digit(value)} {'B' if unit == 'bytes' else unit}"
     return f"{number(value / scale)} {name}".strip()
 
 
 def counted(count: int, noun: str) -> str:
-    return f"{count:,} {noun}{'' if count == 1 else 's'}"
+    return f"{fixed(count, 0)} {noun}{'' if count == 1 else 's'}"
+
+
+FOR_THE_PAGE = decimals_of, number, ratios, scale_of, quantity, counted
 
 
 def one_line(text: str, longest: int | None = None) -> str:
-    """Without the control characters by which a user's text could rewrite a terminal."""
+    """Returns the text without the control characters by which it could rewrite a terminal."""
     return "".join(c if c.isprintable() else " " for c in text).strip()[:longest]

@@ -1,5 +1,6 @@
 """What every op must bring, and what the docs and the configurations have to agree on."""
 
+import ast
 import configparser
 import json
 import re
@@ -78,3 +79,16 @@ def test_an_op_leaves_nothing_out(op, exercised):
     for use in ("kernel", "overhead", "sharded"):
         assert op in exercised[use], f"workloads.toml has no entry with use = {use!r}"
     assert op in exercised["a large workload"], "no large workload of it moves 256 MB"
+
+
+def test_only_the_entry_and_the_workers_touch_the_processs_variables():
+    in_a_worker = "kbench.worker", "kbench.harness", "kbench.peers.worker"
+    start_a_worker = {"kbench.cluster.agent", "kbench.cluster.leases"}
+    touching = {
+        name
+        for name, path in SOURCES.items()
+        if name.startswith("kbench") and not name.startswith(in_a_worker)
+        for node in ast.walk(ast.parse(path.read_bytes()))
+        if isinstance(node, ast.Attribute) and ast.unparse(node) in ("os.environ", "os.getenv")
+    }
+    assert touching == {"kbench.commands.environ", *start_a_worker}

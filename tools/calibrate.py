@@ -21,6 +21,7 @@ from pathlib import Path
 from time import monotonic
 from typing import Any
 
+from kbench.commands import environ
 from kbench.commands.entry import find_config
 from kbench.errors import KbenchError
 from kbench.report.table import Column, Table
@@ -235,6 +236,7 @@ def main(argv: Sequence[str] | None = None) -> int:
     parser.add_argument("--runs", type=int, help="how often to run each scenario (default: once)")
     args = parser.parse_args(argv)
     safeguards.prepare_process()
+    environ.read()
     try:
         calibrate(args.folder.resolve(), args.phase, args.runs)
     except KeyboardInterrupt:

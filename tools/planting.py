@@ -7,7 +7,6 @@ from pathlib import Path
 
 from kbench.errors import KbenchError
 from kbench.system import git
-from kbench.system.settings import variables
 
 COMMITS, PLAN = 8, "calibration.toml"
 
@@ -93,12 +92,13 @@ class Planting:
             git.run(source, "init", "--quiet", str(clone))
         git.run(clone, "fetch", "--quiet", "--depth=1", str(source), commit)
         git.run(clone, "checkout", "--quiet", "--force", "-B", "calibration", commit)
-        with variables(**git.SNAPSHOT_IDENTITY):
-            for number in range(COMMITS):
-                unused = {"number": number, "values": list(range(7 * number))}
-                _append(clone / self.python_file, UNUSED_PYTHON.format(**unused))
-                _append(clone / self.native_file, UNUSED_NATIVE.format(**unused))
-                for place in self.plants.get(str(number), ()):
-                    self._slow_down(clone, place)
-                git.run(clone, "commit", "--no-gpg-sign", "-qanm", f"c{number}")
-                git.run(clone, "update-ref", f"refs/tags/c{number}", "HEAD")
+        for number in range(COMMITS):
+            unused = {"number": number, "values": list(range(7 * number))}
+            _append(clone / self.python_file, UNUSED_PYTHON.format(**unused))
+            _append(clone / self.native_file, UNUSED_NATIVE.format(**unused))
+            for place in self.plants.get(str(number), ()):
+                self._slow_down(clone, place)
+            git.run(
+                clone, "commit", "--no-gpg-sign", "-qanm", f"c{number}", **git.SNAPSHOT_IDENTITY
+            )
+            git.run(clone, "update-ref", f"refs/tags/c{number}", "HEAD")

@@ -17,7 +17,8 @@ import numpy as np
 
 from kbench.harness import Skip
 from kbench.harness.library import skipping_unsupported
-from kbench.system.processes import Server
+from kbench.measure.children import Server
+from kbench.model.endings import Ending
 
 from .figures import Compiler, Figures, Job, Outcome
 
@@ -59,11 +60,10 @@ def _until_a_crash(platform: str, jobs: Sequence[Job]) -> list[Outcome]:
         server = Server(sys.executable, worker_environment(platform, dumps), SUITE)
         with contextlib.closing(server):
             for job in jobs:
-                if not (
-                    reply := server.ask(SECONDS_FOR_A_JOB, "call", _try, platform, job, dumps)
-                ).ok:
-                    return [*outcomes, Outcome(failed=reply.value)]
-                outcomes.append(reply.value)
+                outcome = server.call(SECONDS_FOR_A_JOB, _try, platform, job, dumps)
+                if isinstance(outcome, Ending):
+                    return [*outcomes, Outcome(failed=outcome.cause)]
+                outcomes.append(outcome)
     return outcomes
 
 

@@ -19,19 +19,31 @@ from asv.commands.find import Find
 from asv.commands.publish import Publish
 from asv.commands.rm import Rm
 from asv.commands.run import Run
+from asv.commands.setup import Setup
 from asv.commands.show import Show
+from asv.config import Config
+from asv.environment import Environment
 from asv.machine import Machine
 from asv.plugins.uv import Uv
 from asv.plugins.virtualenv import Virtualenv
-from asv.results import Results
 
-from ..commands import guards
-from ..commands.asv import check, compare, continuous, find, profile, publish, remove, run, show
-from ..history.store import withholding
-from ..project import environment, machines
-from ..report import asv_values as values
+from ..commands.asv import (
+    check,
+    compare,
+    continuous,
+    find,
+    guard,
+    machine,
+    profile,
+    publish,
+    remove,
+    run,
+    show,
+)
+from ..project import environment
+from ..project.project import Project
+from ..report import asv_values
 from ..system import safeguards
-from .release import require_the_pinned_asv
 
 
 class Around(NamedTuple):
@@ -40,38 +52,60 @@ class Around(NamedTuple):
     wrapper: Callable[..., Any]
 
 
+class ForProject(NamedTuple):
+    """A replacement that is given the project, where asv passes its configuration."""
+
+    function: Callable[..., Any]
+
+    def __call__(self, conf: Config, *args: Any, **flags: Any) -> Any:
+        return self.function(Project.of(conf), *args, **flags)
+
+
 PATCHES: list[tuple[Any, str, Any]] = [
     # Whole commands.
-    (Run, "run", run.run),
-    (Continuous, "run", continuous.run),
-    (Find, "run", find.run),
-    (Profile, "run", profile.run),
-    (Check, "run", check.run),
-    (Rm, "run", remove.run),
-    (Publish, "run", publish.run),
-    (Compare, "print_table", compare.print_table),
+    (Run, "run_from_conf_args", ForProject(run.main)),
+    (Continuous, "run", ForProject(continuous.main)),
+    (Find, "run", ForProject(find.main)),
+    (Profile, "run", ForProject(profile.main)),
+    (Check, "run", ForProject(check.main)),
+    (Rm, "run", ForProject(remove.main)),
+    (Publish, "run", ForProject(publish.main)),
+    # Parts of commands.
+    (Compare, "print_table", ForProject(compare.print_table)),
+    (Setup, "run", Around(guard.on_a_testbed)),
+    (Show, "run", Around(show.by_exact_names)),
+    (Show, "_iter_results", Around(show.without_secrets)),
     (Show, "_print_benchmark", Around(show.print_benchmark)),
-    *((x, "run_from_conf_args", Around(guards.guarded)) for x in util.iter_subclasses(Command)),
+    # The entry of every command, which reads the project.
+    *(
+        (command, "run_from_conf_args", Around(guard.entered))
+        for command in util.iter_subclasses(Command)
+    ),
     # What results are filed under.
-    (Machine, "load", machines.load),
+    (Machine, "load", machine.load),
     (asv.environment, "iter_matrix", Around(environment.with_chosen_jax)),
-    (asv.environment, "_parse_matrix_entries", Around(environment.with_labels)),
     (asv.environment, "get_env_name", Around(environment.name_without_secrets)),
-    (Results, "load", Around(withholding.load)),
+    (Environment, "__init__", Around(environment.with_labels)),
     (Virtualenv, "tool_name", "plain-virtualenv"),  # Leaves its name to JaxVirtualenv.
     (Uv, "tool_name", "plain-uv"),
     # Two helpers that most commands use.
     (util, "write_json", Around(safeguards.write_atomically)),
-    (util, "human_value", Around(values.human_value)),
+    (util, "human_value", Around(asv_values.human_value)),
 ]
+
+
+def _around(wrapper: Callable[..., Any], original: Callable[..., Any]) -> Callable[..., Any]:
+    """Returns a plain function, which unlike a `partial` can be a method."""
+    return lambda *args, **flags: wrapper(original, *args, **flags)
 
 
 @functools.cache
 def apply() -> None:
-    require_the_pinned_asv()
-    safeguards.prepare_process()
     for owner, name, new in PATCHES:
         original = getattr(owner, name)
         if isinstance(new, Around):
-            new = functools.partial(new.wrapper, original)
-        setattr(owner, name, staticmethod(new) if inspect.ismethod(original) else new)
+            new = _around(new.wrapper, original)
+        is_of_the_class = inspect.ismethod(original) or isinstance(
+            vars(owner).get(name), staticmethod
+        )
+        setattr(owner, name, staticmethod(new) if is_of_the_class else new)

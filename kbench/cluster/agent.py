@@ -6,16 +6,20 @@ It lives as long as the client's run, so its fork servers serve many tasks.
 import dataclasses
 import os
 import tempfile
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from pathlib import Path
 from time import monotonic
-from typing import Any, NamedTuple, Protocol
+from typing import Any, NamedTuple
 
 from ..errors import KbenchError, MachineTrouble
-from ..measure.runner import Runner, Task
+from ..measure.host import Conditions, Host
+from ..measure.runner import Task
+from ..measure.suite import Suite
+from ..measure.workers import SuiteWorkers
+from ..model.endings import Refusal
+from ..project.settings import DATA_CACHE
 from ..system import safeguards
-from ..system.processes import Refusal
-from .messages import DATA_CACHE, AtTheWorker
+from .messages import AtTheWorker
 from .parcels import Parcel
 from .seats import Seat
 
@@ -23,22 +27,14 @@ from .seats import Seat
 UNFIT, LOST = "unfit", "lost"
 
 
-class Workers(Protocol):
-    import_seconds: float
-
-    def serving(self, runner: Runner) -> Runner: ...
-
-    def close(self) -> None: ...
-
-
-class Order(NamedTuple):
+class Assignment(NamedTuple):
     stage: int  # The tasks of one stage share their workers.
-    make_workers: Callable[[], Workers]
-    runner: Runner
-    task: Task
+    suite: Suite
+    conditions: Conditions
+    task: Task[Any]
 
 
-class Answer(NamedTuple):
+class Report(NamedTuple):
     items: bytes
     seconds: float
     set_up_seconds: float  # Of those, what only a worker's first task needs.
@@ -50,39 +46,41 @@ class _Agent:
         self._seat, self._folder = seat, Path(tempfile.gettempdir())
         os.environ.setdefault(DATA_CACHE, str(self._folder / "data"))
         self._messages = AtTheWorker(self._folder, dict(os.environ), seat.variables)
-        self._stage: tuple[int, Workers] | None = None
+        self._stage: tuple[int, SuiteWorkers] | None = None
 
-    def _workers(self, order: Order) -> Workers:
-        if self._stage and self._stage[0] != order.stage:
+    def _workers(self, assignment: Assignment) -> SuiteWorkers:
+        if self._stage and self._stage[0] != assignment.stage:
             self._stage[1].close()
             self._stage = None
-        self._stage = self._stage or (order.stage, order.make_workers())
+        self._stage = self._stage or (assignment.stage, SuiteWorkers(assignment.suite))
         return self._stage[1]
 
-    def answer(self, parcels: Sequence[tuple[Parcel, bytes]], message: bytes) -> Answer:
+    def answer(self, parcels: Sequence[tuple[Parcel, bytes]], message: bytes) -> Report:
         started = monotonic()
         safeguards.require_disk_space(self._folder)
         for parcel, packed in parcels:
             parcel.unpack(packed, self._folder)
-        workers = self._workers(order := self._messages.loads(message))
-        set_up = monotonic() - started - workers.import_seconds
-        runner = dataclasses.replace(
-            workers.serving(order.runner),
+        assignment: Assignment = self._messages.loads(message)
+        workers = self._workers(assignment)
+        set_up = monotonic() - started - workers.pool.import_seconds
+        conditions = dataclasses.replace(
+            assignment.conditions,
             share_of_host=self._seat.share_of_host,
-            whole_processes=order.runner.whole_processes or self._seat.offer.is_exclusive,
+            whole_processes=assignment.conditions.whole_processes or self._seat.offer.is_exclusive,
         )
-        items = self._messages.dumps(list(order.task.run(runner)))
+        items = self._messages.dumps(list(assignment.task.run(Host(workers, conditions))))
         safeguards.require_disk_space(self._folder)  # Or a failure may be no commit's fault.
-        return Answer(items, monotonic() - started, set_up + workers.import_seconds)
+        return Report(items, monotonic() - started, set_up + workers.pool.import_seconds)
 
 
 _agents: list[_Agent] = []
 
 
-def answer(seat: Seat, *request: Any) -> Answer:
-    _agents[:] = _agents or [_Agent(seat)]
+def answer(seat: Seat, parcels: Sequence[tuple[Parcel, bytes]], message: bytes) -> Report:
+    if not _agents:
+        _agents.append(_Agent(seat))
     try:
-        return _agents[0].answer(*request)
+        return _agents[0].answer(parcels, message)
     except KbenchError as error:
         raise Refusal(UNFIT if isinstance(error, MachineTrouble) else LOST, str(error)) from None
     except OSError as error:

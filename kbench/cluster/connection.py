@@ -2,7 +2,6 @@
 
 import contextlib
 import logging
-import os
 import sys
 import tempfile
 import urllib.parse
@@ -15,8 +14,10 @@ import dask.config
 import distributed
 
 from ..errors import KbenchError
+from ..measure.children import SERVER_SECONDS, Server
+from ..model.endings import Ending
+from ..project.settings import Settings
 from ..system import locks
-from ..system.processes import SERVER_SECONDS, Server
 
 CONNECT_SECONDS = 10
 LOCAL_SETTINGS: dict[str, Any] = {
@@ -106,18 +107,22 @@ def _start(count: int) -> tuple[str, Any]:
 
 
 @contextlib.contextmanager
-def to_new_cluster(count: int) -> Iterator[Any]:
+def to_new_cluster(count: int, settings: Settings) -> Iterator[Any]:
     """Its certificate is made for this run and kept in memory, which shuts other users out.
 
     It has a process of its own, since a nanny changes the variables of the one that it is in.
     """
     with tempfile.NamedTemporaryFile() as lock:  # The client holds the machine's, for all of them.
-        variables = {k: x for k, x in os.environ.items() if not k.startswith("DASK_")}
+        variables = {
+            name: value
+            for name, value in settings.variables.items()
+            if not name.startswith("DASK_")
+        }
         server = Server(sys.executable, variables | {locks.LOCK: lock.name})
         with contextlib.closing(server):
-            if not (reply := server.ask(SERVER_SECONDS, "call", _start, count)).ok:
-                raise KbenchError(
-                    f"the local cluster did not start: {reply.value.splitlines()[-1]}"
-                )
-            with to_scheduler(*reply.value) as client:
+            started = server.call(SERVER_SECONDS, _start, count)
+            if isinstance(started, Ending):
+                cause = started.cause.splitlines()[-1]
+                raise KbenchError(f"the local cluster did not start: {cause}")
+            with to_scheduler(*started) as client:
                 yield client

@@ -1,4 +1,4 @@
-"""The cluster that KBENCH_SCHEDULER or KBENCH_WORKERS names. With neither, Dask is not imported."""
+"""Joins the cluster that KBENCH_SCHEDULER or KBENCH_WORKERS names."""
 
 import contextlib
 import math
@@ -6,52 +6,42 @@ import os
 import sys
 from collections.abc import Iterator
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
-
-from asv.machine import Machine
+from typing import Any
 
 from ..errors import KbenchError
-from ..report.progress import notify, say
-from ..system import hardware, settings
+from ..measure.testbed import Testbed
+from ..project.log import say
+from ..project.project import PoolHardware, Project
+from ..project.settings import SCHEDULER, WAIT, WORKERS, Settings
+from ..system import hardware
 from ..units import counted
 from .replay import TaskLog
-
-if TYPE_CHECKING:
-    from .client import Dispatcher
 
 EXTRA = ("cryptography", "dask", "distributed")
 USUAL_WAIT_SECONDS = 60
 
-_joined: list["Dispatcher"] = []
+
+def log_path(project: Project) -> Path:
+    return project.env_dir.resolve().parent / "tasks.json"
 
 
-def current() -> "Dispatcher | None":
-    return _joined[0] if _joined else None
-
-
-def has_a_scheduler() -> bool:
-    return bool(os.environ.get(settings.SCHEDULER))
-
-
-def log_path(conf: Any) -> Path:
-    return Path(conf.env_dir).resolve().parent / "tasks.json"
-
-
-def _number(name: str, kind: type, usual: float) -> Any:
+def _number(settings: Settings, name: str, kind: type, usual: float) -> Any:
     with contextlib.suppress(ValueError):
-        if 0 < (value := kind(text) if (text := os.environ.get(name)) else usual) < math.inf:
+        value = kind(settings.get(name) or usual)
+        if 0 < value < math.inf:
             return value
     noun = "whole number" if kind is int else "number of seconds"
-    raise KbenchError(f"{name} is {os.environ[name]!r}; it must be a {noun} above 0")
+    raise KbenchError(f"{name} is {settings.get(name)!r}; it must be a {noun} above 0")
 
 
-def _local_workers() -> int:
-    if has_a_scheduler():
-        raise KbenchError(f"set {settings.SCHEDULER} or {settings.WORKERS}, not both")
+def _local_workers(settings: Settings) -> int:
+    if settings.get(SCHEDULER):
+        raise KbenchError(f"set {SCHEDULER} or {WORKERS}, not both")
     if sys.platform != "linux":
         raise KbenchError("workers need Linux, which can give each its own cores")
-    count = _number(settings.WORKERS, int, 1)
-    limits = {"core": len(os.sched_getaffinity(0)), "device": hardware.detect().count or count}
+    count: int = _number(settings, WORKERS, int, 1)
+    devices = hardware.detect(settings.variables).count
+    limits = {"core": len(os.sched_getaffinity(0)), "device": devices or count}
     for noun, most in limits.items():
         if count > most:
             raise KbenchError(f"{count} workers need a {noun} each, and this machine has {most}")
@@ -59,28 +49,21 @@ def _local_workers() -> int:
 
 
 @contextlib.contextmanager
-def joined(conf: Any) -> Iterator[None]:
-    """Meanwhile, the device and the machine that results are filed under are the pool's."""
-    address = os.environ.get(settings.SCHEDULER, "")
-    count = _local_workers() if os.environ.get(settings.WORKERS) else 0
-    if _joined or not (address or count):
-        yield
-        return
-    patience = _number(settings.WAIT, float, USUAL_WAIT_SECONDS)
+def joined(project: Project) -> Iterator[Testbed]:
+    """Yields a testbed whose results are filed under the pool's device and machine."""
+    settings = project.settings
+    count = _local_workers(settings) if settings.get(WORKERS) else 0
+    patience = _number(settings, WAIT, float, USUAL_WAIT_SECONDS)
     try:
         from . import client
     except ImportError as error:
-        if (package := str(error.name).partition(".")[0]) not in EXTRA:
+        package = str(error.name).partition(".")[0]
+        if package not in EXTRA:
             raise
         raise KbenchError(f"{package} is missing; install kernellib's extra [cluster]") from None
-    log = TaskLog(log_path(conf))
-    with client.connected(
-        address, count, Machine.get_defaults, patience, log, notify
-    ) as dispatcher:
-        pool = dispatcher.pool
-        say(f"The pool has {counted(len(pool.members), 'worker')}, each with {pool.kind}")
-        _joined.append(dispatcher)
-        try:
-            yield
-        finally:
-            _joined.clear()
+    with client.connected(project, count, patience, TaskLog(log_path(project))) as dispatcher:
+        kind, members = dispatcher.pool.kind, list(dispatcher.pool.members.values())
+        say(f"The pool has {counted(len(members), 'worker')}, each with {kind}")
+        machine = None if dispatcher.is_local else members[0].seat.offer.machine
+        pool = PoolHardware(kind.device, kind.share, str(kind), machine)
+        yield Testbed(project.with_pool(pool), dispatcher)

@@ -6,18 +6,22 @@ import os
 import sys
 import threading
 import weakref
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 
 from ..errors import KbenchError
+from ..measure.children import Server
+from ..model.endings import Ending
+from ..project.settings import Settings
 from ..system import locks, sweeper
-from ..system.processes import Reply, Server, kill
+from ..system.labels import LabelRules
+from ..system.processes import kill
 from . import agent, seats
 from .parcels import Parcel
 from .seats import Offer, Seat
 
 
 def _environ() -> dict[str, str]:
-    """Without what Dask's nanny sets for every worker, such as OMP_NUM_THREADS=1."""
+    """Returns its variables, without what Dask's nanny sets, such as OMP_NUM_THREADS=1."""
     import dask.config
 
     tables = (dask.config.get(f"distributed.nanny.{x}") for x in ("environ", "pre-spawn-environ"))
@@ -29,9 +33,9 @@ def _environ() -> dict[str, str]:
     }
 
 
-def offer(choices: Mapping[str, str], machine: Callable[[], Mapping[str, str]]) -> Offer:
-    """`choices` are the client's variables that name the project and choose the device."""
-    return seats.offer(_environ() | dict(choices), machine)
+def offer(choices: Mapping[str, str], rules: LabelRules) -> Offer:
+    """`choices` are the client's variables that choose the device."""
+    return seats.offer(_environ() | dict(choices), rules)
 
 
 class _Tenant:
@@ -44,21 +48,21 @@ class _Tenant:
         self._has_ended = False
 
     def _start(self) -> Server:
-        lock = self._stack.enter_context(locks.host_of_a_worker())
+        lock = self._stack.enter_context(locks.host_of_a_worker(Settings(_environ()).lock))
         folder = self._stack.enter_context(sweeper.leaving_nothing(lock, self._folder))
         server = Server(sys.executable, _environ() | {"TMPDIR": folder, sweeper.MARK: folder})
         return self._stack.enter_context(contextlib.closing(server))
 
-    def ask(self, *request: object) -> Reply:
+    def ask(self, parcels: Sequence[tuple[Parcel, bytes]], message: bytes) -> agent.Report | Ending:
         with self._busy:
             try:
                 self._server = self._server or self._start()
             except (KbenchError, OSError) as error:
-                return Reply(agent.UNFIT, str(error))
+                return Ending(agent.UNFIT, str(error))
             if not self._has_ended:
-                reply = self._server.ask(None, "call", agent.answer, self._seat, *request)
+                reply = self._server.call(None, agent.answer, self._seat, parcels, message)
             if self._has_ended or self._server.connection.closed:
-                return Reply(agent.LOST, "its measuring process was killed")
+                return Ending(agent.LOST, "its measuring process was killed")
             return reply
 
     def end(self) -> None:
@@ -95,7 +99,9 @@ class Lease:
         weakref.finalize(self, threading.Thread(target=_end, args=[name], daemon=True).start)
 
 
-def run(lease: str, parcels: Sequence[Parcel], packed: Sequence[bytes], message: bytes) -> Reply:
+def run(
+    lease: str, parcels: Sequence[Parcel], packed: Sequence[bytes], message: bytes
+) -> agent.Report | Ending:
     if not (tenant := _tenants.get(lease)):
-        return Reply(agent.LOST, "its lease has ended")
+        return Ending(agent.LOST, "its lease has ended")
     return tenant.ask(list(zip(parcels, packed, strict=True)), message)

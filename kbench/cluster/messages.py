@@ -6,21 +6,21 @@ absolute path moves under the worker's folder.
 
 import dataclasses
 import io
-import os
 import pickle
 from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import Any
 
 from ..model.arms import Arm
-from ..system import hardware, locks, privacy, settings, sweeper
+from ..project.settings import DATA_CACHE, SCHEDULER, WORKERS, Settings
+from ..system import hardware, locks, privacy, sweeper
+from ..system.labels import CACHE_FOLDER, NO_TUNING, LabelRules, tuning_folder, tuning_variable
 from ..system.processes import prepend
 from .parcels import mirrored
 
-DATA_CACHE = "KBENCH_DATA_CACHE"
 OF_THIS_MACHINE = (
     *("PATH", "TMPDIR", sweeper.MARK, locks.LOCK, DATA_CACHE),
-    *(settings.SCHEDULER, settings.WORKERS),
+    *(SCHEDULER, WORKERS),
 )
 
 
@@ -39,30 +39,29 @@ def _loads(message: bytes, find: Callable[[Any], Any]) -> Any:
     return Unpickler(io.BytesIO(message)).load()
 
 
-def travelling_variables(arm: Arm) -> dict[str, str | Path]:
-    """What defines the measurement. The rest of the client's shell, secrets and all, stays."""
+def travelling_variables(arm: Arm, shell: Settings, rules: LabelRules) -> dict[str, str | Path]:
+    """Returns those that define the measurement. The client's others, secrets and all, stay."""
     given = arm.variables
-    named = {*arm.declared, *settings.recorded(given), *hardware.CHOOSING, "PYTHONHASHSEED"}
-    found: dict[str, str | Path] = {
-        name: value
-        for name, value in given.items()
-        if name in named or name.startswith(("ASV", "KBENCH_")) or os.environ.get(name) != value
-        if name not in OF_THIS_MACHINE and not privacy.says_secret(name)
-    }
-    places = "ASV_ENV_DIR", "ASV_CONF_DIR", settings.CACHE_FOLDER
-    found |= {name: Path(given[name]).absolute() for name in places if given.get(name)}
-    if project := given.get(settings.PROJECT):
-        tables = settings.tuning_folder(project, given)
-        found[settings.tuning_variable(project)] = tables or settings.NO_TUNING
-    return found
+    named = {*arm.declared, *rules.recorded(given), *hardware.CHOOSING, "PYTHONHASHSEED"}
+    travelling: dict[str, str | Path] = {}
+    for name, value in given.items():
+        is_ours = name.startswith(("ASV", "KBENCH_")) or shell.variables.get(name) != value
+        may_leave = name not in OF_THIS_MACHINE and not privacy.says_secret(name)
+        if (is_ours or name in named) and may_leave:
+            travelling[name] = value
+    places = "ASV_ENV_DIR", "ASV_CONF_DIR", CACHE_FOLDER
+    travelling |= {name: Path(given[name]).absolute() for name in places if given.get(name)}
+    travelling[tuning_variable(rules.project)] = tuning_folder(rules.project, given) or NO_TUNING
+    return travelling
 
 
 class AtTheClient:
-    def __init__(self) -> None:
+    def __init__(self, shell: Settings, rules: LabelRules) -> None:
+        self._shell, self._rules = shell, rules
         self._numbers: dict[Arm, int] = {}
 
     def dumps(self, value: Any) -> tuple[bytes, list[Arm]]:
-        """With the arms that it mentions."""
+        """Returns the message, and the arms that it mentions."""
         mentioned: dict[Arm, Any] = {}
 
         def identify(part: Any) -> Any:
@@ -71,7 +70,7 @@ class AtTheClient:
             if part not in mentioned:
                 fields = {x.name: getattr(part, x.name) for x in dataclasses.fields(part)} | {
                     "python": Path(part.python),
-                    "variables": travelling_variables(part),
+                    "variables": travelling_variables(part, self._shell, self._rules),
                     "build_variables": {k: Path(x) for k, x in part.build_variables.items()},
                 }
                 mentioned[part] = self._numbers.setdefault(part, len(self._numbers)), fields

@@ -18,8 +18,8 @@ from importlib import metadata
 from pathlib import Path
 from typing import Any
 
-from ..measure.deduplication import digest
 from ..system import prefixes
+from ..system.digests import digest
 from ..system.prefixes import Prefix
 
 OF_JAX = re.compile(

@@ -2,13 +2,13 @@
 
 import argparse
 
-from ..commands import entry as project
+from ..commands import entry
 from ..commands.arguments import whole_number
 from ..errors import KbenchError
+from ..project.settings import Settings
 from ..report.table import Column, Table
 from ..units import counted, one_line
-from . import joining as clusters
-from . import replay
+from . import joining, replay
 
 TITLES = "workers", "seconds", "speed-up", "busy"
 TABLE = Table([Column(title, is_numeric=True) for title in TITLES])
@@ -20,9 +20,9 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add("--config", metavar="FILE", help="asv's configuration (default: the nearest)")
 
 
-def main(args: argparse.Namespace) -> int:
-    with project.opened(project.find_config(None, args.config)) as conf:
-        waves = replay.read(clusters.log_path(conf))
+def main(args: argparse.Namespace, settings: Settings) -> int:
+    with entry.opened(entry.find_config(None, args.config), settings) as project:
+        waves = replay.read(joining.log_path(project))
     tasks = sorted((task for wave in waves for task in wave.tasks), key=lambda task: task[1])
     if not tasks:
         raise KbenchError("the last run on a cluster recorded no task")

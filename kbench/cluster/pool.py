@@ -3,16 +3,18 @@
 import contextlib
 import dataclasses
 import itertools
-import os
 import platform
 import threading
 import time
 import uuid
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 from ..errors import KbenchError
-from ..system import hardware, settings
+from ..project.log import notify
+from ..project.project import Project
+from ..project.settings import WAIT
+from ..system import hardware
 from . import connection, leases, seats
 from .parcels import Parcel
 from .seats import Kind, Offer, Seat
@@ -33,20 +35,11 @@ class Member:
 
 
 class WorkerPool:
-    """`machine` describes the host that it is called on. `patience` is in seconds.
+    """`patience` is in seconds. With `is_complete`, all workers have joined already."""
 
-    With `is_complete`, all workers have joined already.
-    """
-
-    def __init__(
-        self,
-        client: Any,
-        machine: Callable[[], Mapping[str, str]],
-        patience: float,
-        notify: Callable[[str], None],
-        is_complete: bool,
-    ) -> None:
-        self.client, self._machine, self.patience, self.notify = client, machine, patience, notify
+    def __init__(self, client: Any, project: Project, patience: float, is_complete: bool) -> None:
+        self.client, self.patience = client, patience
+        self._settings, self._rules = project.settings, project.rules
         self.news = threading.Event()  # Set when a future is done.
         self.members: dict[str, Member] = {}
         self.offers: dict[str, Offer] = {}
@@ -68,13 +61,13 @@ class WorkerPool:
     def name(self, address: str, reason: str) -> None:
         if self._reasons.get(address) != reason:
             self._reasons[address] = reason
-            self.notify(f"The worker at {address} gets no task: {reason}")
+            notify(f"The worker at {address} gets no task: {reason}")
 
     def none_is_fit(self) -> KbenchError:
         if not self._reasons:
             return KbenchError(
                 f"the cluster had no worker for {self.patience:g} s; "
-                f"start one, or raise {settings.WAIT} to wait for a queue"
+                f"start one, or raise {WAIT} to wait for a queue"
             )
         address, reason = next(iter(self._reasons.items()))
         return KbenchError(f"no worker can take a task; of the one at {address}: {reason}")
@@ -88,7 +81,8 @@ class WorkerPool:
             return "it has another version of kbench"
         if offer.machine["arch"] != platform.machine():
             return f"it is {offer.machine['arch']}, and commits are built on {platform.machine()}"
-        theirs, ours = map(settings.shown, (offer.settings, seats.own_settings(os.environ)))
+        theirs = self._rules.shown(offer.settings)
+        ours = self._rules.shown(seats.own_settings(self._settings.variables, self._rules))
         other = seats.differences(theirs, ours, theirs)
         return other and f"it has the setting {other}"
 
@@ -104,11 +98,12 @@ class WorkerPool:
                 del known[address]
         if not (new := sorted(present - self.offers.keys() - self._unfit.keys())):
             return
-        names = settings.PROJECT, *hardware.CHOOSING
-        choices = {name: os.environ[name] for name in names if os.environ.get(name)}
+        choices = {
+            name: self._settings.get(name) for name in filter(self._settings.get, hardware.CHOOSING)
+        }
         with self.asking():
             found = self.client.run(
-                leases.offer, choices, self._machine, workers=new, on_error="return"
+                leases.offer, choices, self._rules, workers=new, on_error="return"
             )
         for address, offer in sorted(found.items()):
             if isinstance(offer, OSError) and not offer.filename:  # It died meanwhile.
@@ -129,7 +124,7 @@ class WorkerPool:
             if not seen and time.monotonic() > began + self.patience:
                 break
             if not (seen or attempt):
-                self.notify(f"Waiting up to {self.patience:g} s for a worker")
+                notify(f"Waiting up to {self.patience:g} s for a worker")
             time.sleep(POLL_SECONDS / 4)
         if not self.offers:
             raise self.none_is_fit()

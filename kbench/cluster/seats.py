@@ -5,12 +5,15 @@ import dataclasses
 import functools
 import os
 import platform
-from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import NamedTuple
 
-from ..measure.deduplication import digest
-from ..system import cuda_driver, hardware, settings
+from asv.machine import Machine
+
+from ..system import cuda_driver, hardware
+from ..system.digests import digest
+from ..system.labels import BUILD_SETTINGS, NO_TUNING, LabelRules, tuning_variable
 from ..system.processes import KBENCH
 from ..units import counted
 from . import parcels
@@ -97,11 +100,11 @@ def kbench_digest() -> str:
     return digest(path.read_bytes() for path in sorted(KBENCH.rglob("*.py")))
 
 
-def own_settings(environ: Mapping[str, str]) -> dict[str, str]:
-    """Those that can move a worker's numbers. Builds and tuning tables come from the client."""
-    no_tables = {settings.tuning_variable(environ.get(settings.PROJECT, "")): settings.NO_TUNING}
-    found = settings.recorded({**environ, **no_tables})
-    return {k: x for k, x in found.items() if k not in (*settings.BUILD_SETTINGS, VISIBLE["tpu"])}
+def own_settings(environ: Mapping[str, str], rules: LabelRules) -> dict[str, str]:
+    """Returns those that can move a worker's numbers. Builds and tables are sent."""
+    recorded = rules.recorded({**environ, tuning_variable(rules.project): NO_TUNING})
+    of_the_client = *BUILD_SETTINGS, VISIBLE["tpu"]
+    return {name: value for name, value in recorded.items() if name not in of_the_client}
 
 
 def allowed_cores() -> list[int]:
@@ -127,18 +130,18 @@ def _cards(device: hardware.Device, environ: Mapping[str, str]) -> list[Card]:
     return list(map(Card, cuda_driver.ask(environ).uuids or masks, masks, models))
 
 
-def offer(environ: Mapping[str, str], machine: Callable[[], Mapping[str, str]]) -> Offer:
+def offer(environ: Mapping[str, str], rules: LabelRules) -> Offer:
     device = hardware.detect(environ)
     return Offer(
         BOOT_ID.read_text(),
-        machine(),
+        Machine.get_defaults(),
         allowed_cores(),
         device,
         _cards(device, environ),
         device.platform == "gpu" and cuda_driver.ask(environ).is_exclusive,
         platform.python_version(),
         parcels.jax_versions(),
-        own_settings(environ),
+        own_settings(environ, rules),
         kbench_digest(),
     )
 

@@ -1,21 +1,19 @@
 """`kbench accept`: stops listing what one commit made slower, failing, lost or unjudged."""
 
 import argparse
-import contextlib
 import re
-import sys
 from collections.abc import Iterator, Sequence
 
 from ..errors import KbenchError
-from ..history import acceptance
+from ..history import acceptance, loading
 from ..history.regressions import Verdict
 from ..history.series import Commit, Series
-from ..measure.discovery import with_exact_names
+from ..project.selection import with_exact_names
+from ..project.settings import Settings
 from ..report import changes, entries
-from ..report.site import index as site
 from ..system import git
 from ..units import counted, one_line
-from . import entry as project
+from . import entry
 from .arguments import add_cases
 
 
@@ -29,21 +27,23 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def _open(verdict: Verdict) -> Iterator[tuple[Commit, Sequence[Series], str]]:
-    """Each with its series, which are two where `default` took the same implementation."""
-    for entry in verdict.slowdowns:
-        for step in entry.steps:
-            yield entry.commit, [x.series for x in (step, step.twin) if x], changes.size(step)
+    """Yields each open case with its series: two, where `default` took its implementation."""
+    for slowdown in verdict.slowdowns:
+        for step in slowdown.steps:
+            yield slowdown.commit, [x.series for x in (step, step.twin) if x], changes.size(step)
     for outage in verdict.outages:
         yield from ((outage.commit, [x], entries.STATES[outage.status]) for x in outage.series)
     for doubt in verdict.doubts:
         yield from ((doubt.commit, [x], f"not judged: {doubt.kind}") for x in doubt.series)
 
 
-def main(args: argparse.Namespace) -> int:
-    config, patterns = project.find_config(None, args.config), with_exact_names(args.bench or [""])
-    with contextlib.redirect_stdout(sys.stderr), project.opened(config) as conf:
-        wanted = git.resolve(site.first_branch(conf)[0], args.commit)
-        found = [x for x in _open(site.verdict(conf, {wanted})) if x[0].hash == wanted]
+def main(args: argparse.Namespace, settings: Settings) -> int:
+    patterns = with_exact_names(args.bench or [""])
+    with entry.opened_quietly(args.config, settings) as project:
+        wanted = git.resolve(project.checkout, args.commit)
+        found = [
+            item for item in _open(loading.verdict(project, {wanted})) if item[0].hash == wanted
+        ]
         if not found:
             raise KbenchError(f"nothing is open at {wanted[:8]}; see `kbench regressions`")
         remarks: dict[str, str] = {}
@@ -52,11 +52,12 @@ def main(args: argparse.Namespace) -> int:
                 remarks |= {x.case.name: remarks.get(x.case.name, remark) for x in series}
         if not remarks:
             raise KbenchError(f"-b matches none of the cases that are open at {wanted[:8]}")
-        acceptance.record(commit := found[0][0], remarks)
+        commit, _, _ = found[0]
+        acceptance.record(commit, remarks)
     left = len({series[0].case.name for _, series, _ in found} - remarks.keys())
     print(f"Accepted at {commit.short} {one_line(commit.subject)}:")
     print(*(f"  {one_line(f'{name}  {remark}')}" for name, remark in remarks.items()), sep="\n")
     if left:
         print(f"Still open there: {counted(left, 'case')}.")
-    print(f"Commit {config.with_name(acceptance.FILE.name)}, and publish again.")
+    print(f"Commit {project.home / acceptance.FILE}, and publish again.")
     return 0

@@ -7,7 +7,7 @@ import os
 import re
 from pathlib import Path
 
-from ..system import settings
+from ..project.settings import SCHEDULER, WORKERS, Settings
 
 
 def _regex(text: str) -> str:
@@ -78,7 +78,7 @@ def add_cluster(parser: argparse.ArgumentParser) -> None:
     )
 
 
-def with_cluster(args: argparse.Namespace) -> contextlib.AbstractContextManager[None]:
+def with_cluster(args: argparse.Namespace, settings: Settings) -> Settings:
     """The flags stand for the variables that plain asv takes, and win over them."""
-    flags = {settings.SCHEDULER: args.scheduler or "", settings.WORKERS: str(args.workers or "")}
-    return settings.variables(**flags) if any(flags.values()) else contextlib.nullcontext()
+    flags = {SCHEDULER: args.scheduler or "", WORKERS: str(args.workers or "")}
+    return settings.with_variables(flags) if any(flags.values()) else settings

@@ -4,26 +4,28 @@ import argparse
 import contextlib
 import functools
 from collections.abc import Iterator, Sequence
-from pathlib import Path
-from typing import Any
 
 from ..errors import NothingMatches
 from ..history.blame.search import Search
 from ..history.blame.timeline import Timeline
 from ..history.blame.timelines import Commits, Releases, releases_between
-from ..measure import choice, deduplication
-from ..measure import testbed as runners
-from ..measure.causes import inquiry
+from ..measure import choice
+from ..measure.causes.inquiry import Inquiry
 from ..measure.comparison import left_out
 from ..measure.experiment import Experiment
+from ..measure.grouping import Grouping
+from ..measure.host import Host
 from ..measure.runner import Runner, Task
+from ..measure.testbed import Testbed
 from ..model.arms import Arm
 from ..model.cases import Case
 from ..model.verdicts import Status
-from ..report import progress
+from ..project.environment import platform_of
+from ..project.log import say
+from ..project.settings import Settings
 from ..report.blame import BlameReport
 from ..system import git, safeguards
-from . import entry as project
+from . import entry
 from .arguments import add_cluster, add_selection, fraction, positive, with_cluster, writable_file
 
 BUDGET_SECONDS = 270
@@ -63,78 +65,93 @@ def _comparable(cases: Sequence[Case], platform: str, args: argparse.Namespace) 
     return [case for case in cases if not left_out(case, platform, patterns)]
 
 
-def _over_commits(conf: Any, args: argparse.Namespace) -> tuple[Commits, list[Case], int]:
+def _over_commits(testbed: Testbed, args: argparse.Namespace) -> tuple[Commits, list[Case], int]:
     """Returns the commits, the cases to search, and the size of the suite."""
-    timeline = Commits(conf, args.environment, args.good, args.bad)
-    built = [arm.commit for at in (len(timeline.names) - 1, 0) if (arm := timeline.arm(at))]
+    timeline = Commits(testbed.project, args.environment, args.good, args.bad)
+    ends = timeline.arm(len(timeline.names) - 1), timeline.arm(0)
+    built = [arm.commit for arm in ends if arm]
     commits = built or timeline.names[::-1]
-    found, suite_cases = choice.discover(conf, timeline.env, commits, args.bench)
-    return timeline, _comparable(found, project.platform_of(timeline.env), args), suite_cases
+    found, suite_cases = choice.discover(testbed, timeline.env, commits, args.bench)
+    return timeline, _comparable(found, platform_of(timeline.env), args), suite_cases
 
 
-def _run_without_the_project(cases: Sequence[Case], bare: Arm, runner: Runner) -> Iterator[Case]:
-    experiment = Experiment(runner, dict.fromkeys(cases, (bare,)))
+def _run_without_the_project(cases: Sequence[Case], bare: Arm, host: Host) -> Iterator[Case]:
+    experiment = Experiment(host, Grouping(host, dict.fromkeys(cases, (bare,))))
     experiment.take_block(dict.fromkeys(cases, (bare,)), 0)
     return (case for case in cases if not experiment.ending(case, bare))
 
 
 def _over_releases(
-    conf: Any, args: argparse.Namespace, runner: Runner
+    testbed: Testbed, args: argparse.Namespace, runner: Runner
 ) -> tuple[list[tuple[Timeline, list[Case]]], int]:
     """Returns the cases to search on each timeline, and the size of the suite.
 
     The project is built only if the suite, or one of the cases, needs it.
     """
-    environments = releases_between(conf, args.environment, args.good, args.bad)
-    env, commit = environments[args.bad], git.working_tree(Path(conf.repo).resolve())
-    alone = Releases(conf, environments, None)
+    project = testbed.project
+    environments = releases_between(project, args.environment, args.good, args.bad)
+    env, commit = environments[args.bad], git.working_tree(project.repo)
+    alone = Releases(project, environments, None)
     bare = alone.arm(len(environments) - 1)
     assert bare
-    unbuilt = choice.discover_in(conf, runner, bare, args.bench)
-    found, suite_cases = unbuilt or choice.discover(conf, env, [commit], args.bench)
-    cases = _comparable(found, project.platform_of(env), args)
+    unbuilt = choice.discover_in(project, runner, bare, args.bench)
+    found, suite_cases = unbuilt or choice.discover(testbed, env, [commit], args.bench)
+    cases = _comparable(found, platform_of(env), args)
     tries = (
         Task(functools.partial(_run_without_the_project, batch, bare), batch)
         for batch in runner.batches(cases)
     )
-    jax_only = [case for _, case in runner.each(tries) if isinstance(case, Case)]
+    jax_only = [case for _, case in runner.results(tries) if isinstance(case, Case)]
     others = [case for case in cases if case not in jax_only]
-    return [(alone, jax_only), (Releases(conf, environments, commit), others)], suite_cases
+    return [(alone, jax_only), (Releases(project, environments, commit), others)], suite_cases
 
 
-def _blame(conf: Any, args: argparse.Namespace) -> BlameReport:
-    deduplicate, searches = deduplication.is_on(), list[Search]()
+def _searches(testbed: Testbed, args: argparse.Namespace) -> tuple[list[Search], int]:
+    """Returns the finished search of each timeline, and the size of the suite."""
+    project, searches = testbed.project, list[Search]()
+    _ = project.settings.deduplicate  # A wrong value is refused before anything is built.
     with contextlib.ExitStack() as stack:
-        runner = stack.enter_context(runners.opened(conf, project.platform()))
-        explain = functools.partial(inquiry.causes, runner, Path(conf.repo))
+        runner = stack.enter_context(testbed.runner(project.device().platform))
         if args.jax:
-            parts, suite_cases = _over_releases(conf, args, runner)
+            parts, suite_cases = _over_releases(testbed, args, runner)
         else:
-            commits, cases, suite_cases = _over_commits(conf, args)
+            commits, cases, suite_cases = _over_commits(testbed, args)
             stack.callback(commits.builder.prune)
             parts = [(commits, cases)]
-        for timeline, cases in (part for part in parts if part[1]):
-            search = Search(timeline, runner, args.threshold, explain, deduplicate, progress.say)
-            search.confirmations = searches[-1].confirmations if searches else 0
-            search.run(cases, args.budget - sum(each.seconds for each in searches))
+        inquiry = Inquiry(runner, project.repo, project.rules)
+        seconds_left, confirmations = args.budget, 0
+        for timeline, cases in parts:
+            if not cases:
+                continue
+            search = Search(
+                timeline, runner, args.threshold, inquiry, project.settings, confirmations
+            )
+            for line in search.run(cases, seconds_left):
+                say(line)
             searches.append(search)
+            seconds_left, confirmations = seconds_left - search.seconds, search.confirmations
+    return searches, suite_cases
+
+
+def _blame(testbed: Testbed, args: argparse.Namespace) -> BlameReport:
+    searches, suite_cases = _searches(testbed, args)
     report = BlameReport(searches, suite_cases)
-    if any(places for search in searches for places in search.failures.values()):
-        safeguards.require_disk_space(Path(conf.env_dir))  # Then no commit is to blame.
+    of_each_case = [by_place for search in searches for by_place in search.endings.values()]
+    endings = [ending for by_place in of_each_case for ending in by_place.values()]
+    if any(ending.is_a_failure for ending in endings):
+        safeguards.require_disk_space(testbed.project.env_dir)  # Then no commit is to blame.
     has_compared = any(len(ran) > 1 for search in searches for ran in search.ran.values())
     if not (has_compared or report.findings):
-        endings = (
-            x for search in searches for own in search.endings.values() for x in own.values()
-        )
-        why = f": {first.strip().splitlines()[-1]}" if (first := next(endings, "")) else ""
-        raise NothingMatches(f"no case ran at two points from {args.good} to {args.bad}{why}")
+        last_words = endings[0].cause.strip().splitlines()[-1:] if endings else []
+        trouble = f"no case ran at two points from {args.good} to {args.bad}"
+        raise NothingMatches(": ".join([trouble, *last_words]))
     return report
 
 
-def main(args: argparse.Namespace) -> int:
+def main(args: argparse.Namespace, settings: Settings) -> int:
     try:
-        with with_cluster(args), project.measuring(args.config) as conf:
-            report = _blame(conf, args)
+        with entry.measuring(args.config, with_cluster(args, settings)) as testbed:
+            report = _blame(testbed, args)
     except NothingMatches as error:
         safeguards.say(f"kbench: {error}")
         return Status.NOT_JUDGED
@@ -142,5 +159,5 @@ def main(args: argparse.Namespace) -> int:
         safeguards.write_text(args.json, report.json())
     if args.markdown:
         safeguards.write_text(args.markdown, report.markdown())
-    print(report.text())
+    print(report.text(settings.prints_in_colour))
     return report.status

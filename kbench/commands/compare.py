@@ -1,51 +1,34 @@
 """The command line of `kbench compare`, and its exit codes."""
 
 import argparse
-import contextlib
 import dataclasses
-import re
-import shlex
-from pathlib import Path
+from collections.abc import Sequence
 from time import monotonic
-from typing import Any
 
-from ..errors import KbenchError, NothingMatches
-from ..measure import choice, deduplication
-from ..measure import testbed as runners
-from ..measure.causes import inquiry
+from ..errors import NothingMatches
+from ..measure import choice
+from ..measure.causes.inquiry import Inquiry
 from ..measure.comparison import Comparison, left_out
+from ..measure.options import Options
+from ..measure.testbed import Testbed
 from ..model.arms import Arm
+from ..model.cases import Case
+from ..model.changes import Change
 from ..model.verdicts import Status
-from ..project import building, environment, recipes, suite_edits
-from ..project.adapted import Adapted
-from ..report import progress
+from ..project import suite_edits
+from ..project.environment import platform_of
+from ..project.log import say
+from ..project.project import Project
+from ..project.settings import Settings
 from ..report.compare import CompareReport
 from ..stats.design import gate
-from ..system import git, privacy, safeguards, settings
-from . import entry as project
+from ..system import safeguards
+from . import entry
 from .arguments import add_cluster, add_selection, fraction, positive, with_cluster, writable_file
+from .compared_arms import DoesNotBuild, Side, build_both
 
 BISECT_SKIPS = 125  # Also the status of a commit that does not build.
 LEAST_BUDGET_SECONDS, BUDGET_SECONDS_FOR_A_CASE = 170, 5
-
-
-def _settings(text: str) -> dict[str, str]:
-    """NAME=VALUE words. As in XLA_FLAGS, a word that starts no assignment continues the last."""
-    found: dict[str, str] = {}
-    try:
-        words = shlex.split(text)
-    except ValueError as error:
-        raise KbenchError(f"cannot read the setting {text!r}: {error}") from None
-    for word in words:
-        if assignment := re.fullmatch(r"([A-Za-z_]\w*)=(.*)", word, re.DOTALL):
-            found[name := assignment[1]] = assignment[2]
-        elif found:
-            found[name] += f" {word}"
-        else:
-            raise KbenchError(f"--settings takes NAME=VALUE, or '' for no change, and got {text!r}")
-    if own := [name for name in found if name.startswith(("KBENCH_", "ASV_"))]:
-        raise KbenchError(f"{own[0]} is a setting of the whole run, so A and B cannot differ in it")
-    return found
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -94,98 +77,75 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     )
 
 
-class DoesNotBuild(Exception):
-    pass
-
-
-def _build(conf: Any, title: str, env: Any, commit: str) -> tuple[Arm, Any]:
-    if not env.can_install_project():
-        raise KbenchError(f"asv cannot install a commit into {env.name}; name a virtualenv")
-    builder = building.Builder(conf, env)
-    if (arm := builder.arm(commit, title)) is None:
-        raise DoesNotBuild(f"{title} does not build")
-    builder.prune()
-    return arm, env
-
-
-def _under(conf: Any, spec: str | None, title: str, changes: dict[str, str]) -> tuple[Arm, Any]:
-    if any(map(privacy.says_secret, changes)):  # The title goes into the reports.
-        shown = settings.without_secret_values(changes)
-        title = " ".join(f"{name}={value}" for name, value in shown.items())
-    with settings.variables(**changes):
-        commit = git.working_tree(Path(conf.repo).resolve())
-        env = building.environment(environment.overridden(conf, changes), spec)
-        recipes.give_settings(env, changes)  # Any of them may be read by the build.
-        return _build(conf, title or "no change", env, commit)
-
-
-def _arms(conf: Any, args: argparse.Namespace) -> list[tuple[Arm, Any]]:
-    """A and B, each with its environment. Both are parsed before either is built."""
-    repo, both = Path(conf.repo).resolve(), (args.a, args.b)
-    if args.settings:
-        if args.b is None:
-            raise KbenchError("--settings needs two, such as `--settings '' OMP_NUM_THREADS=1`")
-        changes = list(zip(both, map(_settings, both), strict=True))
-        return [_under(conf, args.environment, *each) for each in changes]
-    if args.jax:
-        if args.b is None:
-            raise KbenchError("--jax needs two releases, such as `--jax 0.10.2 0.12.1`")
-        commit = git.working_tree(repo)
-        pairs = zip(both, building.jax_environments(conf, args.environment, both), strict=True)
-        return [_build(conf, f"JAX {x}, Python {env.python}", env, commit) for x, env in pairs]
-    env = building.environment(conf, args.environment)
-    commits = [git.working_tree(repo) if x is None else git.resolve(repo, x) for x in both]
-    return [
-        _build(conf, git.title(repo, commit) if named else "the working tree", env, commit)
-        for named, commit in zip(both, commits, strict=True)
-    ]
-
-
-def _suite_edits(conf: Any, args: argparse.Namespace, a: Arm, b: Arm) -> dict[str, list[str]]:
+def _suite_edits(
+    project: Project, args: argparse.Namespace, a: Arm, b: Arm
+) -> dict[str, list[str]]:
     """Returns, for each arm that is a commit, the suite's files that differ from those run."""
     if args.settings or args.jax:
         return {}
-    repo = Path(conf.repo).resolve()
-    places = [Path(conf.benchmark_dir), *Adapted.of(conf).places(conf.project)]
+    repo = project.repo
+    places = project.layout.places
     commits = {"A": a.commit, "B": b.commit} if args.b else {"A": a.commit}
     return {name: suite_edits.since(repo, commit, places) for name, commit in commits.items()}
 
 
-def _naming_the_settings(args: argparse.Namespace) -> contextlib.AbstractContextManager[None]:
-    """Returns a context in which a cause may show the values that the arms' titles show."""
-    given = [*_settings(args.a), *_settings(args.b)] if args.settings else []
-    return settings.variables(**{settings.DECLARED: " ".join([*settings.declared(), *given])})
-
-
-def _compare(conf: Any, args: argparse.Namespace) -> CompareReport:
-    deduplicate = deduplication.is_on()
-    (a, _), (b, env) = _arms(conf, args)
-    platform = project.platform_of(env)
-    found, suite_cases = choice.discover(conf, env, [b.commit, a.commit], args.bench)
-    edits = _suite_edits(conf, args, a, b)
-    patterns = (args.bench or []) if a.runtime == b.runtime else None
-    skipped = {case: x for case in found if (x := left_out(case, platform, patterns))}
-    cases = [case for case in found if case not in skipped]
+def _measure(
+    testbed: Testbed, a: Side, b: Side, cases: Sequence[Case], args: argparse.Namespace
+) -> list[Change]:
+    """Returns each case's change, with its causes or its reason as a report may show them."""
+    project, settings = (
+        testbed.project,
+        b.project.settings.with_variables(a.project.compared_settings),
+    )
     budget = args.budget or max(LEAST_BUDGET_SECONDS, BUDGET_SECONDS_FOR_A_CASE * len(cases))
+    comparison = Comparison([a.arm, b.arm], gate(args.threshold, len(cases)), settings.deduplicate)
+    # A cause may show the values that the arms' titles show.
+    named = *project.rules.declared, *a.project.compared_settings, *b.project.compared_settings
+    rules = dataclasses.replace(project.rules, declared=named)
 
-    def report(how_far: str, seconds_left: float) -> None:
-        progress.say(f"{how_far}, at most {seconds_left:.0f} s left")
-
-    started = monotonic()
-    with runners.opened(conf, platform) as runner:
-        runner.whole_processes |= args.whole_processes
-        comparison = Comparison([a, b], gate(args.threshold, len(cases)), deduplicate)
-        changes = comparison.run(runner, cases, budget, report)
+    changes = []
+    with testbed.runner(
+        platform_of(b.env), Options(whole_processes=args.whole_processes)
+    ) as runner:
+        for event in comparison.run(runner, cases, budget):
+            if isinstance(event, Change):
+                changes.append(event)
+            else:
+                say(f"{event.how_far}, at most {event.most_seconds_left:.0f} s left")
         slower = [change.case for change in changes if change.is_slower]
-        with _naming_the_settings(args):
-            causes = inquiry.causes(runner, Path(conf.repo), slower, a, b)
-    changes = [dataclasses.replace(change, causes=causes.get(change.case)) for change in changes]
+        causes = Inquiry(runner, project.repo, rules).causes(slower, a.arm, b.arm)
     if any(change.verdict == "failed" for change in changes):
-        safeguards.require_disk_space(Path(conf.env_dir))  # Then the commit is not to blame.
-    seconds = round(monotonic() - started, 1)
-    changes += skipped.values()
+        safeguards.require_disk_space(project.env_dir)  # Then the commit is not to blame.
+
+    def reportable(change: Change) -> Change:
+        reason = settings.publishable(b.project.settings.publishable(change.reason))
+        return dataclasses.replace(change, reason=reason, causes=causes.get(change.case))
+
+    return list(map(reportable, changes))
+
+
+def _compare(testbed: Testbed, args: argparse.Namespace) -> CompareReport:
+    project = testbed.project
+    _ = project.settings.deduplicate  # A wrong value is refused before anything is built.
+    a, b = build_both(project, args)
+    of_b = dataclasses.replace(testbed, project=b.project)
+    chosen, suite_cases = choice.discover(of_b, b.env, [b.arm.commit, a.arm.commit], args.bench)
+    edits = _suite_edits(project, args, a.arm, b.arm)
+
+    # Between two environments or settings, even plain JAX may differ.
+    patterns = (args.bench or []) if a.arm.runtime == b.arm.runtime else None
+    skipped = {case: left_out(case, platform_of(b.env), patterns) for case in chosen}
+    started = monotonic()
+    changes = _measure(testbed, a, b, [case for case in chosen if not skipped[case]], args)
     return CompareReport(
-        a.title, b.title, args.threshold, seconds, changes, suite_cases, args.allow_lost, edits
+        a.arm.title,
+        b.arm.title,
+        args.threshold,
+        seconds=round(monotonic() - started, 1),
+        changes=[*changes, *filter(None, skipped.values())],
+        suite_cases=suite_cases,
+        allow_lost=args.allow_lost,
+        suite_edits=edits,
     )
 
 
@@ -197,21 +157,27 @@ def exit_status(report: CompareReport, bisect: bool) -> int:
     return Status.CLEAR if report.status is Status.CLEAR and not is_unsure else BISECT_SKIPS
 
 
-def main(args: argparse.Namespace) -> int:
+def compared(args: argparse.Namespace, settings: Settings) -> tuple[int, list[str]]:
+    """Runs the command. Returns its exit status, and why it has no report, if it has none."""
     try:
-        with with_cluster(args), project.measuring(args.config) as conf:
-            report = _compare(conf, args)
+        with entry.measuring(args.config, with_cluster(args, settings)) as testbed:
+            report = _compare(testbed, args)
     except DoesNotBuild as error:
         safeguards.say(f"kbench: {error}")
-        return BISECT_SKIPS
+        return BISECT_SKIPS, [error.with_its_cause, str(error)]
     except NothingMatches as error:
         if args.bisect:
             raise
         safeguards.say(f"kbench: {error}")
-        return Status.NOT_JUDGED
+        return Status.NOT_JUDGED, [str(error)]
     if args.json:
         safeguards.write_text(args.json, report.json())
     if args.markdown:
         safeguards.write_text(args.markdown, report.markdown())
-    print(report.text())
-    return exit_status(report, args.bisect)
+    print(report.text(settings.prints_in_colour))
+    return exit_status(report, args.bisect), []
+
+
+def main(args: argparse.Namespace, settings: Settings) -> int:
+    status, _ = compared(args, settings)
+    return status

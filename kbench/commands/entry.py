@@ -1,29 +1,24 @@
-"""An asv project, as kbench's own commands use it."""
+"""How a command gets its project, and the machine or the cluster to itself."""
 
-import argparse
 import contextlib
 import sys
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from pathlib import Path
-from typing import Any
 
-import asv.commands
 from asv import util
-from asv.commands.run import Run
 from asv.config import Config
 from asv.console import log
-from asv.environment import get_environments
 from asv.plugin_manager import plugin_manager
 
-from ..asv_hooks import patches
+from .. import features
 from ..errors import KbenchError
-from ..project import config_file, environment
-from ..project.environment import platform_of as platform_of
-from ..report.site.index import repository
-from ..system import git
-from ..system.safeguards import say
-from . import guards
-from .asv.options import Options, choose_commits
+from ..measure.testbed import Testbed
+from ..project import config_file
+from ..project.log import notify
+from ..project.project import Project
+from ..project.settings import Settings
+from ..system import git, locks, safeguards
+from . import environ
 
 CONFIG = "asv.conf.json"
 CLONES = Path(".kbench")
@@ -53,63 +48,64 @@ def speak(verbose: bool = False) -> None:
 
 
 @contextlib.contextmanager
-def opened(config: Path) -> Iterator[Config]:
-    """asv's configuration, in its folder and with its plugins. asv's errors become kbench's."""
+def opened(path: Path, settings: Settings) -> Iterator[Project]:
+    """Yields the project, in its folder and with its plugins. asv's errors become kbench's."""
     git.require_git()
     speak()
     try:
-        with contextlib.chdir(config.parent):
-            patches.apply()
-            conf = Config.from_json(config_file.settings(config))
-            for plugin in conf.plugins:
+        with contextlib.chdir(path.parent):
+            config = Config.from_json(config_file.settings(path))
+            for plugin in config.plugins:
                 if plugin.startswith("kbench.") and LOADER not in sys.modules:
                     raise KbenchError(
                         f'this asv cannot find "{plugin}", and its commands would run without it; '
-                        f'write ".{plugin}" in {config}'
+                        f'write ".{plugin}" in {path}'
                     )
                 plugin_manager.import_plugin(plugin)
-            guards.adopt(conf)
-            yield conf
+            yield Project.read(config, settings)
     except util.UserError as error:
-        if str(error) == "Interrupted.":
-            raise KeyboardInterrupt from None
         raise KbenchError(str(error)) from None
     finally:
         log.flush()
 
 
 @contextlib.contextmanager
-def measuring(given: str | None) -> Iterator[Config]:
-    """`opened`, for a command that has the machine to itself and prints only its result."""
-    config = find_config(None, given)
+def opened_quietly(given: str | None, settings: Settings) -> Iterator[Project]:
+    """Yields the same, for a command that prints only its result. asv's log goes beside that."""
+    path = find_config(None, given)
+    with contextlib.redirect_stdout(sys.stderr), opened(path, settings) as project:
+        yield project
+
+
+@contextlib.contextmanager
+def testbed_of(project: Project, notify: locks.Notify) -> Iterator[Testbed]:
+    """Yields what a command builds and measures with, once it has the machine to itself."""
+    with locks.folder_to_ourselves(project.env_dir, notify):
+        safeguards.require_disk_space(project.env_dir)
+        if project.settings.names_a_cluster:
+            with features.load("cluster.joining").joined(project) as testbed:
+                yield testbed
+        else:
+            yield Testbed(project)
+
+
+@contextlib.contextmanager
+def alone_with(project: Project) -> Iterator[Testbed]:
+    """Yields the testbed of one of asv's commands."""
     with (
-        guards.machine(say),
-        contextlib.redirect_stdout(sys.stderr),
-        opened(config) as conf,
-        guards.measuring(conf, say),
+        environ.machine_to_ourselves(project.settings, notify) as settings,
+        testbed_of(project.with_settings(settings), notify) as testbed,
     ):
-        yield conf
+        yield testbed
 
 
-def run_flags(flags: Sequence[str]) -> argparse.Namespace:
-    return asv.commands.make_argparser()[0].parse_args(["run", *flags])
-
-
-def commits_to_run(conf: Config, args: argparse.Namespace) -> list[str]:
-    options = Options(args.range, args.steps, args.date_period)
-    return choose_commits(conf, repository(conf, [] if args.dry_run else conf.branches), options)
-
-
-def run(conf: Config, args: argparse.Namespace, began: int) -> dict[str, Any]:
-    """`asv run`, less what the run that began at that time has stored. Returns what it found."""
-    found: dict[str, Any] = {}
-    Run.run_from_conf_args(conf, args, resumes=began, _returns=found)
-    return found
-
-
-def environment_names(conf: Config, spec: list[str] | None) -> list[str]:
-    return [env.name for env in get_environments(conf, spec, verbose=False)]
-
-
-def platform() -> str:
-    return environment.device().platform
+@contextlib.contextmanager
+def measuring(given: str | None, settings: Settings) -> Iterator[Testbed]:
+    """Yields the testbed of one of kbench's commands that prints only its result."""
+    find_config(None, given)  # A slip is refused before any wait for the machine.
+    with (
+        environ.machine_to_ourselves(settings, safeguards.say) as settings,
+        opened_quietly(given, settings) as project,
+        testbed_of(project, safeguards.say) as testbed,
+    ):
+        yield testbed

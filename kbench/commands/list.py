@@ -1,15 +1,13 @@
 """`kbench list`: the cases that this machine can run, by the names that -b takes."""
 
 import argparse
-import contextlib
-import sys
-from pathlib import Path
 
 from ..measure import choice
-from ..project import building
-from ..report.progress import notify
-from ..system import git, locks
-from . import entry as project
+from ..measure.testbed import Testbed
+from ..project.environment import first_environment, platform_of
+from ..project.settings import Settings
+from ..system import git, locks, safeguards
+from . import entry, environ
 from .arguments import add_selection
 
 
@@ -18,18 +16,17 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add_selection(parser)
 
 
-def main(args: argparse.Namespace) -> int:
+def main(args: argparse.Namespace, settings: Settings) -> int:
     with (
-        contextlib.redirect_stdout(sys.stderr),
-        project.opened(project.find_config(None, args.config)) as conf,
-        locks.machine_to_ourselves(notify),
-        locks.folder_to_ourselves(conf.env_dir, notify),
+        environ.machine_to_ourselves(settings, safeguards.say) as settings,
+        entry.opened_quietly(args.config, settings) as project,
+        locks.folder_to_ourselves(project.env_dir, safeguards.say),
     ):
-        env = building.environment(conf, args.environment)
+        env = first_environment(project, args.environment)
         # The suite is the same beside every commit, so one that is built already will do.
-        commit = env.installed_commit_hash or git.resolve(Path(conf.repo), "HEAD")
-        cases = choice.discover(conf, env, [commit], args.bench).cases
+        commit = env.installed_commit_hash or git.resolve(project.repo, "HEAD")
+        cases = choice.discover(Testbed(project), env, [commit], args.bench).cases
     for case in cases:
-        if not case.missing_hardware(project.platform_of(env)):
+        if not case.missing_hardware(platform_of(env)):
             print(case.name)
     return 0

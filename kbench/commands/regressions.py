@@ -1,15 +1,13 @@
 """`kbench regressions`: what is open in the stored results. It measures nothing."""
 
 import argparse
-import contextlib
-import sys
-from pathlib import Path
 
+from ..history import loading
+from ..project.log import notify
+from ..project.settings import Settings
 from ..report import regressions as output
-from ..report.progress import notify
-from ..report.site import index as site
 from ..system import git, safeguards
-from . import entry as project
+from . import entry
 from .arguments import writable_file
 
 
@@ -21,11 +19,10 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add("--config", metavar="FILE", help="asv's configuration (default: the nearest)")
 
 
-def main(args: argparse.Namespace) -> int:
-    config = project.find_config(None, args.config)
-    with contextlib.redirect_stdout(sys.stderr), project.opened(config) as conf:
-        only = set(git.commits(Path(conf.repo), args.range, notify)) if args.range else None
-        verdict = site.verdict(conf, only)
+def main(args: argparse.Namespace, settings: Settings) -> int:
+    with entry.opened_quietly(args.config, settings) as project:
+        only = set(git.commits(project.repo, args.range, notify)) if args.range else None
+        verdict = loading.verdict(project, only)
     if args.json:
         safeguards.write_text(args.json, output.as_json(verdict))
     print(*output.lines(verdict), sep="\n")

@@ -3,7 +3,8 @@
 import argparse
 from pathlib import Path
 
-from . import entry as project
+from ..project.settings import Settings
+from . import entry
 from .asv import publish
 
 
@@ -19,10 +20,10 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     )
 
 
-def main(args: argparse.Namespace) -> int:
+def main(args: argparse.Namespace, settings: Settings) -> int:
     html_dir = args.html_dir and str(Path(args.html_dir).resolve())
-    with project.opened(project.find_config(None, args.config)) as conf:
-        conf.html_dir = html_dir or conf.html_dir
-        published = publish.write(conf, args.range)
+    with entry.opened(entry.find_config(None, args.config), settings) as project:
+        elsewhere = project.configured(html_dir=html_dir) if html_dir else project
+        published = publish.write(elsewhere, args.range)
     print("", *published.directions(), sep="\n")
     return 0

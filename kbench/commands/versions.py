@@ -4,6 +4,7 @@ import argparse
 from pathlib import Path
 
 from ..harness import manifest, suite, version_check, versioning
+from ..project.settings import Settings
 from ..system import safeguards
 
 
@@ -21,7 +22,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add("--raise", dest="names", metavar="NAME", nargs="+", help="give these a new version")
 
 
-def main(args: argparse.Namespace) -> int:
+def main(args: argparse.Namespace, settings: Settings) -> int:
     package, path = suite.bind(args.suite.resolve()), args.suite / versioning.FILE
     if not (args.keep or args.names):
         complaint = version_check.complaint(package)

@@ -9,7 +9,6 @@ from pathlib import Path
 
 from ..errors import KbenchError
 from ..system import git
-from ..system.settings import variables
 
 MOST_REFUSALS = 3
 
@@ -55,8 +54,12 @@ class Branch:
 
     def _in(self, folder: Path, *args: str) -> str:
         store = git.run(self.repo, "rev-parse", "--absolute-git-dir")
-        with variables(GIT_DIR=store, GIT_WORK_TREE=str(folder), GIT_INDEX_FILE=f"{folder}.index"):
-            return git.run(folder, *args)
+        places = {
+            "GIT_DIR": store,
+            "GIT_WORK_TREE": str(folder),
+            "GIT_INDEX_FILE": f"{folder}.index",
+        }
+        return git.run(folder, *args, **places)
 
     def update(self, edit: Callable[[Path, str], None], subject: str, date: int) -> None:
         """Pushes what `edit(folder, tip)` makes of the files, anew if another machine was first."""
@@ -70,10 +73,10 @@ class Branch:
                 if not self._in(folder, *changes):
                     return
                 tree = self._in(folder, "write-tree")
-            author = git.SNAPSHOT_IDENTITY | {"GIT_AUTHOR_DATE": f"@{date} +0000"}
-            with variables(**author | {"GIT_COMMITTER_DATE": ""}):
-                parent = ("-p", tip) if tip else ()
-                commit = git.run(self.repo, "commit-tree", *parent, "-m", subject, tree)
+            dates = {"GIT_AUTHOR_DATE": f"@{date} +0000", "GIT_COMMITTER_DATE": ""}
+            parent = ("-p", tip) if tip else ()
+            arguments = "commit-tree", *parent, "-m", subject, tree
+            commit = git.run(self.repo, *arguments, **git.SNAPSHOT_IDENTITY | dates)
             try:
                 git.run(self.repo, "push", "--quiet", "origin", f"{commit}:refs/heads/{self.name}")
                 return

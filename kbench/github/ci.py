@@ -4,8 +4,9 @@ import argparse
 from pathlib import Path
 
 from ..errors import KbenchError
+from ..project.settings import Settings
 from . import history, pull_request, site
-from . import job as github
+from .job import Job
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -36,20 +37,21 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.set_defaults(others=[])
 
 
-def main(args: argparse.Namespace) -> int:
-    github.variable("GITHUB_ACTIONS")  # These steps push, and move the checkout.
+def main(args: argparse.Namespace, settings: Settings) -> int:
+    job = Job(settings)
+    job.variable("GITHUB_ACTIONS")  # These steps push, and move the checkout.
     if args.step == "judge":
-        return pull_request.judge(args.folder, args.others)
+        return pull_request.judge(job, args.folder, args.others)
     if args.others:
         raise KbenchError(f"unrecognized arguments: {' '.join(args.others)}")
     if args.step == "measure":
-        return history.measure()
+        return history.measure(job)
     if args.step == "restore":
-        history.restore()
+        history.restore(job)
     elif args.step == "store":
         history.store(args.folder)
     elif args.step == "publish":
-        site.publish(args.folder)
+        site.publish(job, args.folder)
     else:
-        pull_request.comment(args.folder)
+        pull_request.comment(job, args.folder)
     return 0

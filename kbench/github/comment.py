@@ -6,8 +6,8 @@ from typing import Any
 
 from ..model.cases import Case
 from ..model.changes import Change
-from ..model.results import Cause
 from ..model.verdicts import Status
+from ..model.worded_causes import Worded
 from ..report.compare import JSON_VERSION, CompareReport
 from ..report.table import as_code
 
@@ -53,7 +53,7 @@ def _change(result: dict[str, Any]) -> Change:
         is_shared=bool(result["shared"]),
         ended_at=_text(result["at"]),
         reason=_text(result["cause"]),
-        causes=[Cause(_text(x["kind"]), _text(x["text"])) for x in result["causes"]],
+        causes=[Worded(_text(x["kind"]), _text(x["text"])) for x in result["causes"]],
     )
 
 

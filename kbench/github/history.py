@@ -11,13 +11,13 @@ import sys
 import time
 from pathlib import Path
 
-from ..commands import entry as project
+from ..commands import entry
 from ..errors import KbenchError
 from ..system import git, safeguards
 from ..units import counted
 from . import hosted
-from . import job as github
 from .branches import Branch
+from .job import Job
 
 RESULTS = "asv-results"
 # Travels with the results, and says whose they are. asv reads only files that end in .json.
@@ -25,12 +25,12 @@ LABEL = ".kbench-run"
 COMMITS_AT_ONCE, COMMITS_ON_OWN_RUNNER, COMMITS_ON_HOSTED_RUNNER = 20, 60, 20
 
 
-def _is_hosted() -> bool:
-    return github.variable("RUNNER_ENVIRONMENT") == "github-hosted"
+def _is_hosted(job: Job) -> bool:
+    return job.variable("RUNNER_ENVIRONMENT") == "github-hosted"
 
 
-def _machine() -> str:
-    return hosted.name() if _is_hosted() else f"ci-{github.variable('KBENCH_DEVICE')}"
+def _machine(job: Job) -> str:
+    return hosted.name() if _is_hosted(job) else f"ci-{job.variable('KBENCH_DEVICE')}"
 
 
 def _copy(source: Path, target: Path) -> None:
@@ -38,33 +38,33 @@ def _copy(source: Path, target: Path) -> None:
     safeguards.write_atomically(lambda name: shutil.copyfile(source, name), target)
 
 
-def restore() -> None:
+def restore(job: Job) -> None:
     """A runner may also hold results that it could not hand on, and those stay."""
-    with project.opened(project.find_config(None, None)) as conf:
-        results = Path(conf.results_dir).resolve()
-    branch, machine = Branch(Path.cwd(), RESULTS), _machine()
+    with entry.opened(entry.find_config(None, None), job.settings) as project:
+        results = project.results_dir.resolve()
+    branch, machine = Branch(Path.cwd(), RESULTS), _machine(job)
     dates = branch.dates(tip := branch.as_fetched())  # This job has no credentials to fetch with.
     with branch.checked_out(tip) as stored:
         for path in stored.glob(f"{machine}/*.json"):
             own = results / (name := f"{machine}/{path.name}")
             if not own.exists() or own.stat().st_mtime < dates[name]:
                 _copy(path, own)
-    if _is_hosted():
+    if _is_hosted(job):
         hosted.describe_as_before(results)
     results.mkdir(parents=True, exist_ok=True)
     commit = git.resolve(Path(), "HEAD")
     label = {"machine": machine, "commit": commit, "began": int(time.time())}
     safeguards.write_text(results / LABEL, json.dumps(label))
-    github.append("GITHUB_OUTPUT", f"results={results}")
+    job.append("GITHUB_OUTPUT", f"results={results}")
     print(f"This machine is {machine}.")
 
 
-def measure() -> int:
+def measure(job: Job) -> int:
     """Newest first, so that a time-out costs only the oldest commits."""
-    most = COMMITS_ON_HOSTED_RUNNER if _is_hosted() else COMMITS_ON_OWN_RUNNER
+    most = COMMITS_ON_HOSTED_RUNNER if _is_hosted(job) else COMMITS_ON_OWN_RUNNER
     commits = git.run(Path(), "rev-list", "--first-parent", f"--max-count={most}", "HEAD").split()
     command = [sys.executable, "-P", "-m", "asv", "run", "HASHFILE:-", "--skip-existing"]
-    command += ["--machine", _machine(), "--config", str(project.find_config(None, None))]
+    command += ["--machine", _machine(job), "--config", str(entry.find_config(None, None))]
     statuses = [
         subprocess.run(command, input=" ".join(commits[i:][:COMMITS_AT_ONCE]), text=True).returncode
         for i in range(0, len(commits), COMMITS_AT_ONCE)

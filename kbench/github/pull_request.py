@@ -1,17 +1,17 @@
 """`judge` runs a pull request's code and can write nothing. `comment` writes, and runs none."""
 
+import argparse
 import json
 import re
-import subprocess
-import sys
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
+from ..commands import compare
 from ..errors import KbenchError
 from ..system import git, safeguards
-from . import job as github
 from .comment import Outcome
+from .job import Job
 
 REPORT, TABLE, NOTES = "compare.json", "compare.md", "notes.json"
 AUTHOR = "github-actions[bot]"
@@ -19,23 +19,26 @@ MARK = re.compile(r"<!-- kbench (\S+) (\d+) (\d+) -->")
 LARGEST_FILE = 32 << 20
 
 
-def judge(folder: Path, flags: Sequence[str]) -> int:
-    target = github.variable("GITHUB_BASE_REF")
+def judge(job: Job, folder: Path, flags: Sequence[str]) -> int:
+    target = job.variable("GITHUB_BASE_REF")
     tip = git.resolve(Path(), f"refs/remotes/origin/{target}")
-    command = [sys.executable, "-P", "-m", "kbench", "compare", *flags]
-    command += ["--json", str(folder / REPORT), "--markdown", str(folder / TABLE)]
-    command += [git.run(Path(), "merge-base", tip, "HEAD"), "HEAD"]
     folder.mkdir(parents=True, exist_ok=True)
-    errors = []
-    with subprocess.Popen(command, stderr=subprocess.PIPE, text=True, errors="replace") as compare:
-        for line in compare.stderr or ():
-            safeguards.say(line.rstrip("\n"))
-            if found := re.search(r"^kbench: (.*)|(\w{8} does not build: .*); see ", line):
-                errors.append(found[1] or found[2])
-    safeguards.write_text(folder / NOTES, json.dumps({"target": target, "errors": errors}))
+    parser = argparse.ArgumentParser(prog="kbench compare", allow_abbrev=False)
+    compare.add_arguments(parser)
+    files = "--json", str(folder / REPORT), "--markdown", str(folder / TABLE)
+    args = parser.parse_args([*flags, *files, git.run(Path(), "merge-base", tip, "HEAD"), "HEAD"])
+    errors: list[str] = []
+    try:
+        status, errors = compare.compared(args, job.settings)
+    except KbenchError as error:
+        errors = [str(error)]
+        raise
+    finally:
+        notes = {"target": target, "errors": list(map(job.settings.publishable, errors))}
+        safeguards.write_text(folder / NOTES, json.dumps(notes))
     if (folder / TABLE).exists():
-        github.append("GITHUB_STEP_SUMMARY", (folder / TABLE).read_text("utf-8"))
-    return compare.returncode
+        job.append("GITHUB_STEP_SUMMARY", (folder / TABLE).read_text("utf-8"))
+    return status
 
 
 def _untrusted(path: Path) -> dict[str, Any]:
@@ -46,14 +49,14 @@ def _untrusted(path: Path) -> dict[str, Any]:
     return found if isinstance(found, dict) else {}
 
 
-def _pull_requests(run: dict[str, Any], target: object) -> list[int]:
+def _pull_requests(job: Job, run: dict[str, Any], target: object) -> list[int]:
     """Those whose head the run judged, by GitHub's word. The event lists none from a fork."""
     if not (source := run["head_repository"]):  # The fork is deleted.
         return []
     head = f"{source['owner']['login']}:{run['head_branch']}"
     found = [
         pull
-        for pull in github.listed("pulls", state="open", head=head)
+        for pull in job.listed("pulls", state="open", head=head)
         if pull["head"]["sha"] == run["head_sha"]
         if (pull["head"]["repo"] or {}).get("id") == source["id"]
     ]
@@ -61,26 +64,26 @@ def _pull_requests(run: dict[str, Any], target: object) -> list[int]:
     return [x["number"] for x in found if target in (None, x["base"]["ref"]) or not found[1:]]
 
 
-def _keep_one_comment(number: int, order: tuple[str, int, int], text: str) -> str:
+def _keep_one_comment(job: Job, number: int, order: tuple[str, int, int], text: str) -> str:
     body = {"body": "<!-- kbench {} {} {} -->\n".format(*order) + text}
-    for each in github.listed(comments := f"issues/{number}/comments"):
+    for each in job.listed(comments := f"issues/{number}/comments"):
         if (each["user"] or {}).get("login") == AUTHOR and (mark := MARK.match(each["body"])):
             if (mark[1], int(mark[2]), int(mark[3])) > order:
                 return "Kept a later run's comment"
-            github.call("PATCH", f"issues/comments/{each['id']}", body)
+            job.call("PATCH", f"issues/comments/{each['id']}", body)
             return "Updated the comment"
-    github.call("POST", comments, body)
+    job.call("POST", comments, body)
     return "Commented"
 
 
-def comment(folder: Path) -> None:
-    if (run := github.event().get("workflow_run") or {}).get("event") != "pull_request":
+def comment(job: Job, folder: Path) -> None:
+    if (run := job.event().get("workflow_run") or {}).get("event") != "pull_request":
         raise KbenchError("this event is not the end of a pull request's run")
     notes = _untrusted(folder / NOTES)
     outcome = Outcome(run["conclusion"], _untrusted(folder / REPORT), notes.get("errors"))
     text = outcome.markdown(run["head_sha"], run["html_url"])
     order = run["run_started_at"], run["id"], run["run_attempt"]  # A re-run starts anew.
-    if not (numbers := _pull_requests(run, notes.get("target"))):
+    if not (numbers := _pull_requests(job, run, notes.get("target"))):
         print(f"No open pull request ends at {run['head_sha'][:8]} any more.")
     for number in numbers:
-        print(f"{_keep_one_comment(number, order, text)} on #{number}.")
+        print(f"{_keep_one_comment(job, number, order, text)} on #{number}.")

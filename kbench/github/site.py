@@ -6,13 +6,13 @@ import shutil
 import time
 from pathlib import Path
 
-from ..commands import entry as project
+from ..commands import entry
 from ..commands.asv import publish as asv_publish
 from ..errors import KbenchError
 from ..system import git
-from . import job as github
 from .branches import Branch
 from .history import RESULTS
+from .job import Job, NotFound
 
 SITE = "gh-pages"
 
@@ -23,33 +23,34 @@ def folder_name(text: str) -> str:
     return text
 
 
-def _build(html_dir: Path) -> None:
+def _build(job: Job, html_dir: Path) -> None:
     results = Branch(Path.cwd(), RESULTS)
     with results.checked_out(results.fetch()) as stored:
         # Another device may have stored a later commit than this job checked out.
         git.run(Path(), "pull", "--quiet", "--ff-only")
-        with project.opened(project.find_config(None, None)) as conf:
-            for name in filter(None, conf.branches):  # A checkout has only one branch of its own.
+        with entry.opened(entry.find_config(None, None), job.settings) as project:
+            for name in filter(
+                None, project.branches
+            ):  # A checkout has only one branch of its own.
                 is_own = git.run(Path(), "for-each-ref", f"refs/heads/{name}") or name == "HEAD"
                 if not is_own and (tip := Branch(Path(), name).as_fetched()):
                     git.run(Path(), "branch", "--", name, tip)
-            for path in Path(conf.results_dir).glob("*/*.json"):  # Committed with the project.
+            for path in project.results_dir.glob("*/*.json"):  # Committed with the project.
                 if not (copy := stored / path.parent.name / path.name).exists():
                     copy.parent.mkdir(exist_ok=True)
                     shutil.copyfile(path, copy)
-            conf.results_dir, conf.html_dir = str(stored), str(html_dir)
-            asv_publish.write(conf)
+            asv_publish.write(project.configured(results_dir=str(stored), html_dir=str(html_dir)))
 
 
-def _serve() -> None:
+def _serve(job: Job) -> None:
     """A push with a workflow's token starts no build of Pages, so this asks for one."""
     try:
-        pages = github.call("GET", "pages")
-    except github.NotFound:
+        pages = job.call("GET", "pages")
+    except NotFound:
         pages = {}
     source = pages.get("source") or {}
     if pages.get("build_type") != "workflow" and source == {"branch": SITE, "path": "/"}:
-        github.call("POST", "pages/builds")
+        job.call("POST", "pages/builds")
         print(f"GitHub is building {pages['html_url']}")
     else:
         print(
@@ -57,12 +58,12 @@ def _serve() -> None:
         )
 
 
-def publish(folder: str) -> None:
+def publish(job: Job, folder: str) -> None:
     """The results are read after the site's branch, so a stale site's push is refused."""
 
     def build(site: Path, tip: str) -> None:
         try:
-            _build(site / folder)
+            _build(job, site / folder)
         except KbenchError as error:
             cause = str(error).replace(f"{site.parent}/", "")
             advice = "; give `kbench ci publish` a --folder" if "overwrite" in cause else ""
@@ -71,4 +72,4 @@ def publish(folder: str) -> None:
             (site / ".nojekyll").touch()
 
     Branch(Path.cwd(), SITE).update(build, "Publish the benchmarks", int(time.time()))
-    _serve()
+    _serve(job)

@@ -5,11 +5,11 @@ import inspect
 import re
 import textwrap
 from collections.abc import Callable
-from typing import Any, ClassVar
+from typing import Any, ClassVar, cast
 
 import jax
 
-from ..measure.blocks import USUAL_REPEAT
+from ..model.sampling import USUAL_REPEAT
 from . import devices, timing, versioning
 from .errors import Skip
 from .library import skipping_unsupported
@@ -80,7 +80,7 @@ class Benchmark:
         """Runs `setup` if needed, and returns the result of the `time_*` method."""
         self.prepare(*params)
         with skipping_unsupported():
-            return inspect.unwrap(getattr(type(self), series))(self, *params)
+            return cast(timing.Sampler, inspect.unwrap(getattr(type(self), series))(self, *params))
 
     def timed_sampler(self, series: str, *params: Any) -> timing.Sampler:
         """The sampler that a `time_*` method returns, or else one that times its body."""

@@ -9,7 +9,7 @@ import tempfile
 import zlib
 from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
-from typing import Any
+from typing import Any, cast
 
 import jax
 import numpy as np
@@ -110,12 +110,12 @@ def on_device(
     put = jax.device_put if borrow else _put
     fresh = [_put(x.copy()) for x in host[: workload.donated]]
     rest = shared[workload.donated :] or [put(x) for x in host[workload.donated :]]
-    return jax.block_until_ready([*fresh, *rest])
+    return list(jax.block_until_ready([*fresh, *rest]))
 
 
 def _put(x: np.ndarray) -> jax.Array:
     """Always copies. A CPU would alias an aligned array, whose huge pages change the timing."""
     array = jax.device_put(x)
     if jax.default_backend() == "cpu" and array.unsafe_buffer_pointer() == x.ctypes.data:
-        return jax.device_put(array, may_alias=False)
-    return array
+        return cast(jax.Array, jax.device_put(array, may_alias=False))
+    return cast(jax.Array, array)

@@ -34,7 +34,7 @@ def seconds_on_the_gpu(profile: Any) -> float:
     if not events:
         raise MeasurementError("the profile shows no work on the GPU; is CUPTI allowed to run?")
     ends = (event.start_ns + event.duration_ns for event in events)
-    return (max(ends) - min(event.start_ns for event in events)) / 1e9
+    return float((max(ends) - min(event.start_ns for event in events)) / 1e9)
 
 
 def seconds_in_programs(profile: Any) -> float:

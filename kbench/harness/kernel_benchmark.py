@@ -4,7 +4,7 @@ import abc
 import functools
 import inspect
 from collections.abc import Callable
-from typing import Any
+from typing import Any, cast
 
 import jax
 
@@ -100,7 +100,10 @@ class KernelBenchmark(Benchmark, abc.ABC):
         self.implementation = implementation
 
     def lower(self) -> jax.stages.Lowered:
-        return self.workload.jitted(self.implementation).lower(*self.workload.arguments())
+        return cast(
+            jax.stages.Lowered,
+            self.workload.jitted(self.implementation).lower(*self.workload.arguments()),
+        )
 
     @functools.cached_property
     def _lowered_text(self) -> str:

@@ -6,12 +6,13 @@ to a gigabyte or a teraflop, so it means the same on every device.
 
 import functools
 from collections.abc import Callable
-from typing import Any
+from typing import Any, cast
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 
+from ..model.sampling import CallSampler
 from . import device_time, devices
 from .benchmark import Benchmark, series
 from .errors import Skip
@@ -29,10 +30,10 @@ def buffer_bytes() -> int:
     return CPU_BYTES if devices.platform() == "cpu" else ACCELERATOR_BYTES
 
 
-class _Scaled:
+class _Scaled(CallSampler):
     def __init__(self, sampler: Sampler, factor: float) -> None:
         self._sampler, self._factor = sampler, factor
-        self.is_by_the_wall = getattr(sampler, "is_by_the_wall", False)
+        self.is_by_the_wall = isinstance(sampler, CallSampler) and sampler.is_by_the_wall
 
     def sample(self) -> float:
         return self._sampler.sample() * self._factor
@@ -79,7 +80,7 @@ class Xla(Benchmark):
 
         def update() -> jax.Array:
             self.buffer = negate(self.buffer)
-            return self.buffer
+            return cast(jax.Array, self.buffer)
 
         return per(1e9, 2 * self.buffer.nbytes, clock(update))
 
@@ -134,7 +135,7 @@ class Blas(Benchmark):
     every_run = is_limit = True
     repeat = (3, 10, 0.05)
 
-    def device_count(self) -> int:  # type: ignore[override]
+    def device_count(self) -> int:
         return 0
 
     def setup(self) -> None:

@@ -7,20 +7,19 @@ sample, and refuses a sample in which XLA compiled.
 import contextlib
 import gc
 import itertools
-import math
 from collections.abc import Callable, Iterator
 from time import perf_counter
 from typing import Any, Protocol, runtime_checkable
 
 import jax
 
+from ..model.sampling import SAMPLE_SECONDS, CallSampler, MeasuredBy, calls_to_fill_a_sample
 from . import jax_internals
 from .errors import MeasurementError
 
 # Part of every benchmark's version, so raising it ends all history: see model.results.METHOD.
 METHOD_VERSION = 1
 
-SAMPLE_SECONDS = 0.003
 MOST_WARM_UP_COMPILES = 2
 
 Check = Callable[[Any], None] | None
@@ -57,8 +56,10 @@ def _without_gc() -> Iterator[None]:
             gc.enable()
 
 
-class SteadyState:
+class SteadyState(CallSampler):
     """Samples `run(calls)`, which makes that many calls and returns the seconds that count."""
+
+    spans_calls = True
 
     def __init__(
         self, run: Callable[[int], float], most_calls: int = 10_000, is_by_the_wall: bool = True
@@ -88,8 +89,7 @@ class SteadyState:
             self._run(min(warm_up, self._most_calls))
 
     def _grown(self, calls: int, seconds: float) -> int:
-        growth = min(8.0, 1.3 * SAMPLE_SECONDS / max(seconds, 1e-9))
-        return min(self._most_calls, math.ceil(calls * growth))
+        return min(self._most_calls, calls_to_fill_a_sample(calls, seconds))
 
     def _calibrate(self) -> float:
         """Grows the batch until it fills a sample. That last batch is the first sample."""
@@ -181,7 +181,7 @@ def dispatch_only(
     return SteadyState(run, most_calls)
 
 
-class Compilation:
+class Compilation(CallSampler):
     """Samples `build()` from empty caches. `result` is what it last returned."""
 
     is_by_the_wall = True
@@ -208,14 +208,6 @@ def compilation(fn: Callable[..., Any], *args: Any, **jit_options: Any) -> Compi
     return Compilation(lambda: jax.jit(fn, **jit_options).lower(*args).compile())
 
 
-class _MeasuredBy:
-    def __init__(self, sample: Callable[[], float]) -> None:
-        self._sample = sample
-
-    def sample(self) -> float:
-        return self._sample()
-
-
 def measured_by(sample: Callable[[], float]) -> Sampler:
     """For work that is timed elsewhere, such as in another process: `sample` gives its seconds."""
-    return _MeasuredBy(sample)
+    return MeasuredBy(sample)

@@ -152,6 +152,6 @@ def version(cls: type, name: str, ignore: Callable[[str], bool], series: str = "
     entry = listed.get(name)
     stated = entry["version"] if isinstance(entry, dict) else entry
     if stated := stated.get(series) if isinstance(stated, dict) else stated:
-        return stated
+        return str(stated)
     code = fingerprint(cls, ignore)
-    return listed.get(f"{code} {series}") or listed.get(code, code)
+    return str(listed.get(f"{code} {series}") or listed.get(code, code))

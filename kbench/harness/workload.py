@@ -7,7 +7,7 @@ import itertools
 import math
 from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
-from typing import Annotated, Any, ClassVar, Literal, dataclass_transform
+from typing import Annotated, Any, ClassVar, Literal, cast, dataclass_transform
 
 import jax
 import jax.numpy as jnp
@@ -214,7 +214,7 @@ class Workload(abc.ABC):
     def function(self, implementation: str | None, **options: Any) -> Callable[..., Any]:
         """The call for one of `implementations` or `baselines`, or for the default."""
         if implementation in self.baselines:
-            return getattr(self, implementation)
+            return cast(Callable[..., Any], getattr(self, implementation))
         named = None if implementation == DEFAULT else implementation
         return functools.partial(self.kernel, implementation=named, **options)
 
@@ -285,8 +285,11 @@ def _first_mismatch(
 def normal(rng: np.random.Generator, spec: Spec) -> np.ndarray:
     values = rng.standard_normal(spec.shape, np.float32)
     if spec.dtype == jnp.int4:
-        return (values * 3).clip(-8, 7).round().astype(spec.dtype)
-    return (values * 20 if jnp.issubdtype(spec.dtype, jnp.integer) else values).astype(spec.dtype)
+        return cast(np.ndarray, (values * 3).clip(-8, 7).round().astype(spec.dtype))
+    return cast(
+        np.ndarray,
+        (values * 20 if jnp.issubdtype(spec.dtype, jnp.integer) else values).astype(spec.dtype),
+    )
 
 
 def require_within_limits(name: str, shape: Sequence[int]) -> None:
@@ -302,4 +305,4 @@ def nbytes(spec: Any) -> int:
 
 def rounding(dtype: str) -> float:
     """The relative error of storing a right value in `dtype`: one unit in the last place."""
-    return float(jnp.finfo(dtype).eps)
+    return float(jnp.finfo(dtype).eps)  # type: ignore[no-untyped-call]

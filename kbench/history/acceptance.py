@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from ..errors import KbenchError
+from ..project.project import Project
 from ..system import git, safeguards
 from ..units import one_line
 from .series import Commit, Series
@@ -55,14 +56,14 @@ class Acceptance:
     An entry covers its own commit alone. asv's setting covers every commit up to the one it names.
     """
 
-    def __init__(self, conf: Any, repo: Path, branch: str) -> None:
+    def __init__(self, project: Project, repo: Path, branch: str) -> None:
         self.problems: list[str] = []
         self._commits: dict[str, list[str]] = {}
         for entry in _read()[1]:
             for case in entry["cases"]:
                 self._commits.setdefault(case, []).append(entry["commit"].lower())
         self._branch, self._rules = branch, list[tuple[re.Pattern[str], set[str] | None]]()
-        for regex, revision in conf.regressions_first_commits.items():
+        for regex, revision in project.asv.regressions_first_commits.items():
             try:
                 pattern = re.compile(regex)
                 self._rules.append((pattern, revision and self._ancestors(repo, revision)))

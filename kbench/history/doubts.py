@@ -44,17 +44,18 @@ def is_cleared(a: float, of_a: Record, b: float, of_b: Record, threshold: float)
 
 
 def _is_ruled_out(before: Point, after: Point, series: Series) -> bool:
-    old, new = before.case, after.case
-    if not (old.value and new.value and old.record and new.record):
+    old, new = before.result, after.result
+    if not (old.number and new.number and old.record and new.record):
         return False
     return is_cleared(old.value, old.record, new.value, new.record, series.threshold)
 
 
 def _stays_close(before: Point, after: Point, series: Series) -> bool:
     """For a tracked value that varies, and has quartiles at most in the place of an error."""
-    low = before.case.stats.get("q_25", before.case.value or 0)
-    high = after.case.stats.get("q_75", after.case.value or 0)
-    return high <= low + abs(low) * largest_doubt(series.threshold)
+    old, new = before.result, after.result
+    low = old.value if not old.spread or old.spread.q_25 is None else old.spread.q_25
+    high = new.value if not new.spread or new.spread.q_75 is None else new.spread.q_75
+    return bool(high <= low + abs(low) * largest_doubt(series.threshold))
 
 
 def _results_to_trust(threshold: float) -> int:
@@ -79,13 +80,13 @@ def _pairs(series: Series, stretch: Sequence[Level]) -> Iterator[tuple[Commit, C
         for old, new in itertools.pairwise(stretch)
         if new.value > old.value
     }
-    record = points[-1].case.record
+    record = points[-1].result.record
     for count, (before, after) in enumerate(itertools.pairwise(points), 1):
         if after.commit in rises:
             kind = rises[after.commit]
         elif series.is_exact:
             kind = ""
-        elif not series.case.is_noisy or (before.case.value or 0) <= 0:
+        elif not series.case.is_noisy or (before.result.number or 0) <= 0:
             kind = "" if _stays_close(before, after, series) else UNSURE
         elif record and record.is_paired:
             later = points[count : count + LATER_RESULTS]
@@ -116,7 +117,7 @@ def unjudged_commits(series: Series) -> Iterator[tuple[Commit, str]]:
 def first_missing(series: Series, newest: Commit) -> Commit | None:
     """Returns the commit from which a series that ran has no result, if that is up to `newest`."""
     last = series.points[-1]
-    if last.commit >= newest or last.case.status:  # A failure is listed as such.
+    if last.commit >= newest or last.result.status:  # A failure is listed as such.
         return None
     environment = series.environment
     later = (x for x in environment.commits if last.commit < x <= newest)
@@ -129,4 +130,4 @@ def is_compared_at(series: Series, commit: Commit) -> bool:
     if not own:
         return False
     earlier = (point for point in reversed(series.readings) if point.commit < commit)
-    return any(origin(x.case.record) == origin(own.case.record) for x in earlier)
+    return any(origin(x.result.record) == origin(own.result.record) for x in earlier)

@@ -7,7 +7,6 @@ import shlex
 from collections.abc import Iterable
 
 from ..model.cases import KINDS
-from ..report.causes import Group, by_source
 from .series import Commit, Environment
 from .steps import Step, counted_once
 
@@ -73,15 +72,6 @@ class Entry:
             if step.case.kind != self.leads[0].case.kind:
                 found.setdefault(step.case.kind, []).append(step)
         return found
-
-    @functools.cached_property
-    def causes(self) -> list[Group]:
-        """Of the nearest steps. The likeliest is first."""
-        return by_source([*self.leads, *(x for x in self.nearest if x not in self.leads)])
-
-    @property
-    def all_causes(self) -> list[Group]:
-        return [*self.causes, *by_source([x for x in self.steps if x.span > self.parts[0].span])]
 
     @property
     def blame(self) -> str:

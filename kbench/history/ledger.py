@@ -6,22 +6,27 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
+from asv.environment import Environment as AsvEnvironment
 from asv.repo import get_repo
 
-from ..commands.asv.options import Options
+from ..measure.options import Options
+from ..measure.planning import StoredHistory
 from ..model.cases import Case
 from ..model.results import ANOTHER_SUITE, Record, Result
 from ..project.fingerprints import SuiteSources
-from ..report.progress import notify
+from ..project.log import notify
+from ..project.project import Project
 from ..system import git
 from .store.writing import ResultFile
 
 
-class Ledger:
-    def __init__(self, conf: Any, env: Any, machine: Mapping[str, Any], options: Options) -> None:
-        self._repo, self._options = get_repo(conf), options
-        self._folder = Path(conf.results_dir, machine["machine"])
-        self._open = functools.partial(ResultFile, conf.results_dir, machine, env)
+class Ledger(StoredHistory):
+    def __init__(
+        self, project: Project, env: AsvEnvironment, machine: Mapping[str, Any], options: Options
+    ) -> None:
+        self._repo, self._options = get_repo(project.asv), options
+        self._folder = project.results_dir / machine["machine"]
+        self._open = functools.partial(ResultFile, project, machine, env)
         self._date = functools.cache(self._repo.get_date)
         self._files: dict[str, ResultFile] = {}
         can_name_its_commit = env.can_install_project() or options.set_commit_hash
@@ -55,7 +60,6 @@ class Ledger:
         file.save(self._date(commit), is_finished)
 
     def relatives(self, commit: str) -> tuple[list[str], list[str]]:
-        """Returns the ancestors and the descendants that have results, each nearest first."""
         path = Path(self._repo._path)
         ancestors = git.run(path, "rev-list", "--first-parent", commit).split()[1:]
         later = git.run(path, "rev-list", "--reverse", "--ancestry-path", "--all", f"^{commit}")
@@ -65,12 +69,11 @@ class Ledger:
         return [other for other in ancestors if other[:8] in stored], descendants
 
     def comparable(self, sources: SuiteSources, case: Case, commit: str) -> Result | None:
-        """Returns a commit's stored number, with a fingerprint even if its release stored none."""
         file = self.file(commit)
         if other := file.of_another_version(case):
             return Result(other.value, record=Record(0, "", suite=ANOTHER_SUITE))
         stored = file.get(case)
-        if not (stored and isinstance(stored.value, int | float)):
+        if not stored or stored.number is None:
             return None
         started_at = file.results.started_at.get(case.benchmark) or 0
         record = stored.record or Record(started_at, "", method=1)

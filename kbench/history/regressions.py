@@ -4,19 +4,19 @@ import dataclasses
 import functools
 import itertools
 from collections.abc import Collection, Iterator, Mapping
-from pathlib import Path
-from typing import Any
 
-from ..model.cases import Case, is_quotient
+from ..model.cases import Benchmark, Case, is_quotient
 from ..model.results import origin
+from ..model.roofline import Counts
 from ..model.verdicts import Status
-from . import counts, doubts, steps
+from ..project.project import Project
+from . import doubts, steps
 from .acceptance import Acceptance
 from .doubts import Doubt
 from .entries import Entry, Part, by_commit
 from .series import Commit, Environment, Series, collect, commits_of, is_limit
 from .steps import Step
-from .store.reading import Benchmark, Stored
+from .store.reading import Stored
 
 
 @dataclasses.dataclass(frozen=True)
@@ -72,7 +72,7 @@ class Verdict:
     def outages(self) -> list[Outage]:
         found: dict[tuple[Commit, str], list[Series]] = {}
         for each in self.series:
-            status, points = next(itertools.groupby(each.points[::-1], lambda x: x.case.status))
+            status, points = next(itertools.groupby(each.points[::-1], lambda x: x.result.status))
             if status and not each.is_quotient:
                 since = list(points)[-1].commit
                 if self._is_wanted(since) and not self.acceptance.covers(each, since):
@@ -167,8 +167,8 @@ class Verdict:
         for series in (each for each in self.compared if each.is_timed):
             newest = self.newest(series.environment)
             place = max(i for i, point in enumerate(series.readings) if point.commit == newest)
-            now = series.readings[place].case.record
-            earlier = (point.case.record for point in reversed(series.readings[:place]))
+            now = series.readings[place].result.record
+            earlier = (point.result.record for point in reversed(series.readings[:place]))
             before = next((x for x in earlier if origin(x) == origin(now)), None)
             if before and now and before.group == now.group:
                 found.append(0.0)
@@ -178,22 +178,21 @@ class Verdict:
 
 
 def judge(
-    conf: Any,
+    project: Project,
     stored: Stored,
-    repo: Path,
-    branch: str,
-    known: counts.Counts | None = None,
+    known: Counts | None = None,
     only: Collection[str] | None = None,
 ) -> tuple[Verdict, list[str]]:
-    """The verdict on that branch, and a line on whatever is left out."""
-    commits, acceptance = commits_of(repo, branch), Acceptance(conf, repo, branch)
-    environments = collect(conf, stored, branch, commits, known or {})
+    """Returns the verdict on the first branch, and a line on whatever is left out."""
+    branch, repo = project.first_branch(), project.checkout
+    commits, acceptance = commits_of(repo, branch), Acceptance(project, repo, branch)
+    environments = collect(project, stored, branch, commits, known or {})
     wanted = [commit for commit in commits.values() if only is None or commit.hash in only]
     short_hashes = {commit.short for commit in wanted}
     damaged = [name for name, commit in stored.damaged.items() if commit in short_hashes]
     verdict = Verdict(environments, acceptance, only, stored.benchmarks, damaged)
     if only and wanted and not any(wanted[-1] in each.commits for each in environments):
         verdict.unmeasured = wanted[-1]
-    strays = sorted({x.commit_hash[:8] for x in stored.results if x.commit_hash not in commits})
+    strays = sorted({file.commit[:8] for file in stored.files if file.commit not in commits})
     note = f"Left out the results of commits that are not on {branch}: {', '.join(strays)}"
     return verdict, [*acceptance.problems, *([note] if strays else [])]

@@ -5,19 +5,19 @@ import datetime
 import functools
 import re
 import urllib.parse
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from pathlib import Path
-from typing import Any
 
-from ..model.cases import Case, case_name, is_baseline, is_quotient
-from ..model.results import NO_BUILD, origin
-from ..model.roofline import GBPS, LIMITS, TFLOPS, rate_unit
+from ..model.cases import Benchmark, Case, case_name, is_baseline, is_quotient
+from ..model.results import NO_BUILD, Result, origin
+from ..model.roofline import GBPS, LIMITS, TFLOPS, Count, Counts, rate_unit
+from ..project.project import Project
 from ..stats import levels
 from ..stats.change_points import Level
 from ..stats.levels import Reading
 from ..system import git
-from .counts import Count, Counts
-from .store.reading import UNFINISHED, Benchmark, Stored, StoredCase
+from .store.columns import Params
+from .store.reading import Stored, StoredFile
 
 # Labels that every environment's name has. Others are added where they tell two apart.
 NAMING_LABELS = ("machine", "device", "device model", "jax")
@@ -41,8 +41,9 @@ class Commit:
 @dataclasses.dataclass(frozen=True)
 class Point:
     commit: Commit
-    case: StoredCase
-    count: Count | None
+    result: Result
+    count: Count | None = None
+    rate_unit: str | None = None  # Of a machine limit.
 
     @property
     def tflops(self) -> float | None:
@@ -55,15 +56,15 @@ class Point:
     @property
     def raw(self) -> float | None:
         """The value before a control scaled it. Scaling would falsify a rate."""
-        record = self.case.record
-        return record.raw if record and record.raw else self.case.value
+        record = self.result.record
+        return record.raw if record and record.raw else self.result.number
 
     @property
     def run(self) -> int | None:
-        return self.case.record.run if self.case.record else None
+        return self.result.record.run if self.result.record else None
 
     def _limit(self, unit: str) -> float | None:
-        return self._per_second(1) if rate_unit(self.case.benchmark) == unit else None
+        return self._per_second(1) if self.rate_unit == unit else None
 
     def _per_second(self, work: float) -> float | None:
         seconds = self.raw
@@ -71,7 +72,7 @@ class Point:
 
 
 def _as_readings(points: list[Point]) -> list[Reading]:
-    return [(point.case.value or 0, point.case.record) for point in points]
+    return [(point.result.number or 0, point.result.record) for point in points]
 
 
 @dataclasses.dataclass(eq=False)
@@ -88,7 +89,7 @@ class Series:
 
     @property
     def name(self) -> str:
-        return self.benchmark["name"]
+        return str(self.benchmark["name"])
 
     @property
     def title(self) -> str:
@@ -116,6 +117,10 @@ class Series:
     def label(self) -> str:
         """What it measures of its topic, such as "compile time"."""
         return self.title.rpartition(": ")[2].removeprefix(f"{self.owner}.")
+
+    @functools.cached_property
+    def params_in_a_line(self) -> str:
+        return " ".join(f"{name}={value}" for name, value in self.readable_params.items())
 
     @property
     def readable_params(self) -> dict[str, str]:
@@ -145,11 +150,11 @@ class Series:
 
     @property
     def is_timed(self) -> bool:
-        return self.benchmark["type"] == "time"
+        return bool(self.benchmark["type"] == "time")
 
     @property
     def is_of_a_kernel(self) -> bool:
-        return self.benchmark["param_names"] == KERNEL_AXES
+        return bool(self.benchmark["param_names"] == KERNEL_AXES)
 
     @property
     def is_limit(self) -> bool:
@@ -168,22 +173,22 @@ class Series:
     @functools.cached_property
     def measured(self) -> list[Point]:
         """The points that have a value."""
-        return [point for point in self.points if point.case.value is not None]
+        return [point for point in self.points if point.result.number is not None]
 
     @functools.cached_property
     def is_exact(self) -> bool:
         """Whether it is a count that gave one value each time that a commit was read again."""
         if self.case.is_noisy:
             return False
-        read = [point.case for point in self.measured if point.case.record]
-        return not self.threshold or (bool(read) and not any(case.varies for case in read))
+        read = [point.result for point in self.measured if point.result.record]
+        return not self.threshold or (bool(read) and not any(result.varies for result in read))
 
     def is_seen_more_closely(self, before: Commit, after: Commit) -> bool:
         """Whether some scale has both commits, and one between them too."""
         scales: dict[str, set[Commit]] = {}
         for point in self.readings if self.bridges else ():
             if before <= point.commit <= after:
-                scales.setdefault(origin(point.case.record), set()).add(point.commit)
+                scales.setdefault(origin(point.result.record), set()).add(point.commit)
         return any({before, after} < commits for commits in scales.values())
 
     @property
@@ -195,7 +200,7 @@ class Series:
         """The measured points and the bridges, in order. A level's places index these."""
         if not self.bridges:
             return self.measured
-        stored = {(point.commit, origin(point.case.record)) for point in self.measured}
+        stored = {(point.commit, origin(point.result.record)) for point in self.measured}
         bridges = [point for key, point in self.bridges.items() if key not in stored]
         return sorted([*bridges, *self.measured], key=lambda point: point.commit)
 
@@ -223,7 +228,7 @@ class Series:
 
     @functools.cached_property
     def _values(self) -> dict[Commit, float | None]:
-        return {point.commit: point.case.value for point in self.measured}
+        return {point.commit: point.result.number for point in self.measured}
 
     def sibling(self, implementation: str, method: str | None = None) -> "Series | None":
         params = {**self.case.params, "implementation": repr(implementation)}
@@ -256,7 +261,7 @@ class Environment:
 
 def is_limit(case: Case) -> bool:
     """A list of benchmarks that a release stored lacks the attribute, and has these names."""
-    return case.harness.get("is_limit", case.benchmark in LIMITS)
+    return bool(case.harness.get("is_limit", case.benchmark in LIMITS))
 
 
 def description(benchmark: Benchmark, of_its_class: bool = False) -> str:
@@ -303,39 +308,58 @@ def _name(environments: list[Environment]) -> None:
         environment.name = " · ".join(filter(None, parts))
 
 
+def _add_file(
+    environment: Environment,
+    file: StoredFile,
+    stored: Stored,
+    commits: Mapping[str, Commit],
+    counts: Counts,
+    threshold: Callable[[Benchmark, Params], float],
+) -> None:
+    commit = commits[file.commit]
+    if environment.commits[-1:] != [commit]:
+        environment.commits.append(commit)
+    if file.is_unfinished:
+        environment.unfinished.add(commit)
+    for name, params, result in stored.cases(file):
+        if (name, params) not in environment.series:
+            benchmark = stored.benchmarks[name]
+            series = Series(benchmark, params, environment, threshold(benchmark, params))
+            environment.series[name, params] = series
+        series = environment.series[name, params]
+        count = counts.get((name, result.version or "", params[0])) if params else None
+        point = Point(commit, result, count, rate_unit(name))
+        if result.is_unbuilt:
+            series.gaps.append(point)
+            environment.unbuilt[commit] = result.cause.removeprefix(NO_BUILD).lstrip(": ")
+        else:
+            series.points.append(point)
+        for other, again in result.bridges():
+            if other in commits:
+                series.bridges[commits[other], origin(again.record)] = Point(commits[other], again)
+
+
 def collect(
-    conf: Any, stored: Stored, branch: str, commits: Mapping[str, Commit], counts: Counts
+    project: Project, stored: Stored, branch: str, commits: Mapping[str, Commit], counts: Counts
 ) -> list[Environment]:
-    """The results of those commits, by environment. The one measured latest comes first."""
-    keys = sorted({key for results in stored.results for key in results.params})
-    environments: dict[tuple[Any, ...], Environment] = {}
-    on_branch = [each for each in stored.measured if each[0].commit_hash in commits]
-    for results, cases in sorted(on_branch, key=lambda each: commits[each[0].commit_hash]):
-        labels = {key: results.params.get(key) for key in keys}
-        environment = environments.setdefault(tuple(labels.values()), Environment(labels))
-        commit = commits[results.commit_hash]
-        environment.commits += [] if environment.commits[-1:] == [commit] else [commit]
-        if UNFINISHED in results.duration:
-            environment.unfinished.add(commit)
-        for case in cases:
-            if (series := environment.series.get((case.benchmark, case.params))) is None:
-                benchmark = stored.benchmarks[case.benchmark]
-                name = f"{case_name(case.benchmark, case.params)}@{branch}"
-                threshold = levels.threshold(conf.regressions_thresholds, name, benchmark["unit"])
-                series = Series(benchmark, case.params, environment, threshold)
-                environment.series[case.benchmark, case.params] = series
-            key = case.benchmark, results.benchmark_version[case.benchmark], *case.params[:1]
-            point = Point(commit, case, counts.get(key))  # type: ignore[arg-type]
-            (series.gaps if case.status == "unbuilt" else series.points).append(point)
-            for at, again in case.bridges():
-                if at in commits:
-                    series.bridges[commits[at], origin(again.record)] = Point(
-                        commits[at], again, None
-                    )
-            if case.status == "unbuilt":
-                environment.unbuilt[commit] = case.cause.removeprefix(NO_BUILD).lstrip(": ")
-    for each in environments.values():
-        each.series = {key: series for key, series in each.series.items() if series.points}
-    found = sorted(environments.values(), key=lambda each: -each.commits[-1].position)
-    _name(found)
-    return found
+    """Returns the results of those commits, by environment, the latest measured first."""
+
+    def threshold(benchmark: Benchmark, params: Params) -> float:
+        name = f"{case_name(benchmark['name'], params)}@{branch}"
+        return levels.threshold(project.thresholds, name, benchmark["unit"])
+
+    keys = sorted({key for file in stored.files for key in file.asvs.params})
+    by_labels: dict[tuple[str | None, ...], Environment] = {}
+    on_the_branch = [file for file in stored.files if file.commit in commits]
+    for file in sorted(on_the_branch, key=lambda file: commits[file.commit]):
+        labels = {key: file.asvs.params.get(key) for key in keys}
+        environment = by_labels.setdefault(tuple(labels.values()), Environment(labels))
+        _add_file(environment, file, stored, commits, counts, threshold)
+
+    environments = sorted(by_labels.values(), key=lambda each: -each.commits[-1].position)
+    for environment in environments:
+        environment.series = {
+            key: series for key, series in environment.series.items() if series.points
+        }
+    _name(environments)
+    return environments

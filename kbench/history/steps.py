@@ -43,7 +43,12 @@ class Step(Change):
 def between(series: Series, old: Level, new: Level) -> Step:
     """Its figures are those of `asv compare` wherever the two results alone show the step."""
     last, first = series.readings[new.last_before or 0], series.readings[new.places[0]]
-    a, of_a, b, of_b = last.case.value, last.case.record, first.case.value, first.case.record
+    a, of_a, b, of_b = (
+        last.result.number,
+        last.result.record,
+        first.result.number,
+        first.result.record,
+    )
     is_gradual, is_rise = new.last_before != old.places[-1], new.value > old.value
     before, after, margin = old.value, new.value, 0.0 if not series.threshold else None
     if a and b and of_a and of_b and of_b.is_paired and not is_gradual and (b > a) == is_rise:
@@ -60,7 +65,7 @@ def between(series: Series, old: Level, new: Level) -> Step:
         low=0.0 if math.isinf(reach) else ratio / reach,
         high=reach if math.isinf(reach) else ratio * reach,
         is_of_medians=margin is None,
-        causes=first.case.step_causes,
+        causes=first.result.causes,
         series=series,
         last_before=last.commit,
         commit=first.commit,

@@ -1,23 +1,25 @@
-"""Measures one batch of cases over a stretch of history."""
+"""One case over a stretch of history: when it has had enough blocks, and what its results are."""
 
+import collections
 import dataclasses
 import itertools
 import math
 import statistics
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Hashable, Iterable, Iterator, Mapping, Sequence
 from typing import Any
 
 from ..model.arms import Arm
 from ..model.cases import Case
+from ..model.endings import SKIPPED, Ending
 from ..model.results import METHOD, Bridge, Record, Result
 from ..stats import block_model
 from ..stats.design import HISTORY, PEAKS
 from ..stats.estimates import KNOWN_DF, PEAK_ERROR
-from ..system.processes import Reply
 from . import joining
 from .continuity import Continuity
 from .experiment import Experiment
-from .plans import Anchor, Conditions, Plan
+from .host import Conditions
+from .plans import Anchor, Plan, Terms
 
 # For a tracked value that does not repeat.
 UNSTEADY_BLOCKS = 5
@@ -25,19 +27,25 @@ UNSTEADY_BLOCKS = 5
 MOST_BLOCKS_ON_A_DEVICE = 12
 
 
+def _is_a_number(value: object) -> bool:
+    return isinstance(value, int | float)
+
+
 class CaseRun:
     """What an experiment knows so far of one planned case."""
 
-    def __init__(self, plan: Plan, experiment: Experiment, conditions: Conditions) -> None:
-        self.plan, self._case, self._experiment, self._conditions = (
-            plan,
-            plan.case,
-            experiment,
-            conditions,
-        )
+    def __init__(
+        self, plan: Plan, experiment: Experiment, terms: Terms, conditions: Conditions
+    ) -> None:
+        self.plan, self._case, self._experiment = plan, plan.case, experiment
+        self._terms, self._conditions = terms, conditions
         self.measured, *self._divisors = plan.operands or [plan.case]
         self._design = PEAKS if plan.case.about["type"] == "peakmemory" else HISTORY
-        self._continuity = Continuity(plan, experiment, conditions, self._readings)
+        # A quick time is no evidence anyway, and is spared the process that would watch it.
+        is_a_quick_time = conditions.quick and plan.case.is_noisy
+        is_watched = not (plan.case.harness or is_a_quick_time)
+        suite_data = terms.suite_data if is_watched else None
+        self._continuity = Continuity(plan, experiment, suite_data, self._readings)
 
     @property
     def _groups(self) -> dict[Arm, Arm]:
@@ -47,34 +55,39 @@ class CaseRun:
     def _anchor(self) -> Anchor | None:
         """The plan's anchor, as long as it and the control both run."""
         anchor, control = self.plan.anchor, self.plan.control
-        runs = anchor and control and not (self._ending(anchor.arm) or self._ending(control))
-        return anchor if runs else None
+        if not (anchor and control) or self._ending(anchor.arm) or self._ending(control):
+            return None
+        return anchor
 
-    def _ending(self, arm: Arm) -> Reply | None:
-        endings = (self._experiment.ending(x, arm) for x in (self.measured, *self._divisors))
+    def _ending(self, arm: Arm) -> Ending | None:
+        endings = (self._experiment.ending(case, arm) for case in (self.measured, *self._divisors))
         return next(filter(None, endings), None)
 
+    def _by_block(self, case: Case, arm: Arm) -> dict[int, Any]:
+        group = self._experiment.groups[case][arm]
+        rows = self._experiment.readings(case)
+        return {number: row[group] for number, row in rows.items() if group in row}
+
     def _rows(self) -> list[dict[Arm, Any]]:
+        """Returns each block's readings, by group. Those of a quotient are divided already."""
         groups = self._experiment.groups[self.measured]
         arms = self.plan.all_arms if self._anchor else self.plan.arms
-        standing = {groups[arm]: arm for arm in arms if not self._ending(arm)}
+        running = {groups[arm]: arm for arm in arms if not self._ending(arm)}
         rows = {
-            number: {group: row[group] for group in standing if group in row}
+            number: {group: row[group] for group in running if group in row}
             for number, row in self._experiment.readings(self.measured).items()
         }
-        for divisor, (group, arm) in itertools.product(self._divisors, standing.items()):
-            own = self._experiment.groups[divisor][arm]
-            under = {
-                n: row[own] for n, row in self._experiment.readings(divisor).items() if own in row
-            }
-            for number in (number for number, row in rows.items() if group in row):
-                rows[number][group] /= under.get(number) or statistics.median(under.values())
+        for divisor, (group, arm) in itertools.product(self._divisors, running.items()):
+            divisors = self._by_block(divisor, arm)
+            for number, row in rows.items():
+                if group in row:  # A divisor that all arms share is missing from later blocks.
+                    row[group] /= divisors.get(number) or statistics.median(divisors.values())
         return [row for row in rows.values() if row]
 
     def _is_noisy(self) -> bool:
         """A tracked time that is not above zero has no logarithm, and is kept as it is."""
-        values = (x for row in self._rows() for x in row.values())
-        return self._case.is_noisy and all(isinstance(x, int | float) and x > 0 for x in values)
+        values = (value for row in self._rows() for value in row.values())
+        return self._case.is_noisy and all(_is_a_number(value) and value > 0 for value in values)
 
     def _fit(self) -> block_model.Fit[Arm]:
         fit = block_model.fit(self._rows(), self._experiment.sample_variance(self.measured))
@@ -89,9 +102,10 @@ class CaseRun:
 
     def _is_the_controls(self) -> bool:
         """Whether every commit runs the control's program, so that its stored result serves."""
-        (group, *others) = set(self._groups.values()) or [None]
-        if not (group and self.plan.control) or others or self._case.harness.get("every_run"):
+        groups = set(self._groups.values())
+        if len(groups) != 1 or not self.plan.control or self._case.harness.get("every_run"):
             return False
+        (group,) = groups
         record = self.plan.stored[self.plan.control].record
         if not (record and record.method == METHOD and not record.quick):
             return False
@@ -103,20 +117,21 @@ class CaseRun:
         return self.plan.control in self._continuity.still_valid()
 
     def wanted(self, blocks: int) -> dict[Case, set[Arm]]:
-        """The arms that need another block, when `blocks` have been taken."""
-        arms = self._in_doubt(blocks)
+        """Returns the arms that need another block, when `blocks` have been taken."""
+        arms = self._unsure(blocks)
+        if not arms:
+            return {}
         if self._anchor and self.plan.control in arms:
             arms.add(self._anchor.arm)
-        # A divisor that all arms share cannot decide between them.
-        needed = (
-            x
-            for x in self._divisors
-            if blocks < HISTORY.least_blocks
-            or len({self._experiment.groups[x][s] for s in arms}) > 1
-        )
-        return dict.fromkeys((self.measured, *needed), arms) if arms else {}
+        wanted = {self.measured: arms}
+        for divisor in self._divisors:
+            # A divisor that all arms share cannot decide between them.
+            groups = {self._experiment.groups[divisor][arm] for arm in arms}
+            if len(groups) > 1 or blocks < HISTORY.least_blocks:
+                wanted[divisor] = arms
+        return wanted
 
-    def _in_doubt(self, blocks: int) -> set[Arm]:
+    def _unsure(self, blocks: int) -> set[Arm]:
         groups = {arm: group for arm, group in self._groups.items() if not self._ending(arm)}
         if self._is_the_controls() or blocks >= self._most_blocks():
             return set()
@@ -124,20 +139,21 @@ class CaseRun:
             return set(groups)
         if not self._is_noisy():
             return set()
-        fit = self._fit()
-        pairs = (pair for pair in itertools.pairwise(groups) if len({*map(groups.get, pair)}) > 1)
-        return {
-            x for a, b in pairs if not self._is_finished(fit, groups[a], groups[b]) for x in (a, b)
-        }
+        fit, unsure = self._fit(), set[Arm]()
+        for earlier, later in itertools.pairwise(groups):
+            a, b = groups[earlier], groups[later]
+            if a is not b and not self._is_finished(fit, a, b):
+                unsure |= {earlier, later}
+        return unsure
 
     def _asked_blocks(self) -> int:
-        return max(self._conditions.least_blocks, int(self._case.about.get("rounds", 0)))
+        return max(self._terms.least_blocks, int(self._case.about.get("rounds", 0)))
 
     def _most_blocks(self) -> int:
-        runner = self._conditions.runner
-        usual = MOST_BLOCKS_ON_A_DEVICE if runner.is_slow_to_start else self._design.most_blocks
-        most = 1 if runner.quick else max(usual, self._asked_blocks())
-        return min(most, self._case.about.get("most_sets", most))
+        is_on_a_device = self._conditions.is_slow_to_start
+        usual = MOST_BLOCKS_ON_A_DEVICE if is_on_a_device else self._design.most_blocks
+        most = 1 if self._conditions.quick else max(usual, self._asked_blocks())
+        return min(most, int(self._case.about.get("most_sets", most)))
 
     def _least_blocks(self) -> int:
         if self._is_noisy():
@@ -148,37 +164,49 @@ class CaseRun:
             return UNSTEADY_BLOCKS
         if any(map(self._continuity.has_another_count, self.plan.stored)):
             return 2
-        return 2 if rows and len(set(map(repr, rows[0].values()))) > 1 else 1
+        distinct = {repr(value) for row in rows for value in row.values()}
+        return 2 if len(distinct) > 1 else 1
 
     def _is_finished(self, fit: block_model.Fit[Arm], a: Arm, b: Arm) -> bool:
         seconds = self._experiment.seconds[self._experiment.twin(self.measured)]
         return self._design.is_finished(fit.compare(a, b), seconds / len(fit.levels))
 
+    def _noisy_results(self, valid: Mapping[Arm, Result]) -> dict[Arm, Result]:
+        """Returns each group's level, on the scale of the stored results that are `valid`."""
+        fit, groups = self._fit(), self._experiment.groups[self.measured]
+        controls = {
+            groups[arm]: stored for arm, stored in valid.items() if groups[arm] in fit.levels
+        }
+        is_paired = not self._conditions.quick and any(arm.build for arm in self.plan.arms)
+        anchor = self._anchor and (groups[self._anchor.arm], self._anchor.result)
+        return joining.joined(fit, controls, self._terms.began, is_paired, self._design, anchor)
+
+    def _counted_results(self) -> dict[Arm, Result]:
+        """Returns each group's value as it was read, for a case that needs no scale."""
+        readings: dict[Arm, list[Any]] = {}
+        for row in self._rows():
+            for group, value in row.items():
+                readings.setdefault(group, []).append(value)
+        results = {}
+        for group, values in readings.items():
+            if all(map(_is_a_number, values)):
+                record = Record(self._terms.began, joining.new_name())
+                results[group] = Result(statistics.median_low(values), values, record=record)
+            else:
+                results[group] = Result(values[0])
+        return results
+
     def _by_group(self) -> dict[Arm, Result]:
-        rows, groups, plan, run = self._rows(), self._groups, self.plan, self._conditions.run
-        found, valid = {}, self._continuity.still_valid()
-        if self._is_noisy():
-            fit = self._fit()
-            controls = {groups[s]: x for s, x in valid.items() if groups[s] in fit.levels}
-            paired = not self._conditions.runner.quick and any(arm.build for arm in plan.arms)
-            anchor = self._anchor
-            timed = anchor and (self._experiment.groups[self.measured][anchor.arm], anchor.result)
-            found = joining.joined(fit, controls, run, paired, self._design, timed)
-        else:
-            for group in dict.fromkeys(group for row in rows for group in row):
-                values = [row[group] for row in rows if group in row]
-                found[group] = Result(values[0])
-                if all(isinstance(value, int | float) for value in values):
-                    record = Record(run, joining.new_name())
-                    found[group] = Result(statistics.median_low(values), values, record=record)
-        if plan.control and plan.control in valid and not self._ending(plan.control):
-            # The control's group keeps the control's result, with what was read of it now.
-            group, stored = groups[plan.control], plan.stored[plan.control]
-            if group not in found:
-                found[group] = stored
-            elif (now := found[group].record) and now.is_paired:
-                found[group] = joining.with_record(stored, raw=now.raw, run=run)
-        return found
+        control, valid = self.plan.control, self._continuity.still_valid()
+        results = self._noisy_results(valid) if self._is_noisy() else self._counted_results()
+        if not (control and control in valid) or self._ending(control):
+            return results
+        # The control's group keeps the control's result, with what was read of it now.
+        group, stored = self._groups[control], valid[control]
+        now = results.setdefault(group, stored)
+        if now is not stored and now.record and now.record.is_paired:
+            results[group] = stored.with_record(raw=now.record.raw, run=self._terms.began)
+        return results
 
     def _with_anchor(self, result: Result) -> Result:
         """Records which commit later runs are to time as their anchor."""
@@ -187,13 +215,13 @@ class CaseRun:
             return result
         if not record.anchor:  # The series begins here.
             newest = next(arm for arm in reversed(plan.arms) if not self._ending(arm))
-            return joining.with_record(result, anchor=newest.commit)
+            return result.with_record(anchor=newest.commit)
         if self._anchor:
-            return joining.with_record(result, anchor=self._anchor.arm.commit)
+            return result.with_record(anchor=self._anchor.arm.commit)
         if plan.control and (plan.anchor or plan.anchor_is_lost):
             old = plan.stored[plan.control].record or record
             links = record.links - old.links
-            return joining.with_record(result, anchor=plan.control.commit, links=links)
+            return result.with_record(anchor=plan.control.commit, links=links)
         return result
 
     def _bridges(self, by_group: Mapping[Arm, Result]) -> Iterator[Bridge]:
@@ -208,68 +236,65 @@ class CaseRun:
         if not (record := result.record):
             return result
         was_compared = record.freedom or record.control or bridges or not record.is_paired
-        result = joining.with_record(
-            result,
-            quick=self._conditions.runner.quick,
+        result = result.with_record(
+            quick=self._conditions.quick,
             suite=self._continuity.suite,
             edition="" if record.is_paired else edition,
             bridges=tuple(bridges) or record.bridges,
         )
         return dataclasses.replace(result, is_cut_off=bool(self.plan.control and not was_compared))
 
+    def _without_a_value(self, arm: Arm, ending: Ending) -> Result:
+        if ending.status != SKIPPED:
+            return Result(None, cause=ending.cause)
+        earlier = self.plan.arms[: self.plan.arms.index(arm)]
+        has_run_before = not all(map(self._ending, earlier))
+        return Result(math.nan, cause=ending.cause, is_lost=has_run_before)
+
     def results(self) -> dict[Arm, Result]:
-        groups, by_group, found = self._groups, self._by_group(), {}
+        """Returns the result of each commit that the run is to store."""
+        experiment, groups, by_group = self._experiment, self._groups, self._by_group()
         edition, valid = self._continuity.edition(), self._continuity.still_valid()
         bridges = list(self._bridges(by_group))
-        only_compared = self.plan.control, *self.plan.neighbours
-        for arm in (arm for arm in self.plan.arms if arm not in only_compared):
-            job = self._experiment.twin(self.measured), groups[arm]
+        group_sizes = collections.Counter(groups.values())
+        results = {}
+        for arm in self.plan.stored_arms:
+            job = experiment.twin(self.measured), groups[arm]
             if ending := self._ending(arm):
-                skipped = ending.status == "skipped"
-                earlier = self.plan.arms[: self.plan.arms.index(arm)]
-                lost = skipped and not all(map(self._ending, earlier))
-                result = Result(math.nan if skipped else None, cause=ending.value, is_lost=lost)
+                result = self._without_a_value(arm, ending)
             else:
-                shared = list(groups.values()).count(groups[arm]) > 1
-                result = joining.with_record(
-                    self._with_anchor(by_group[groups[arm]]), shared=shared
-                )
-                if made := self._experiment.calls_made.get(job, 0):  # Else a control's count stays.
-                    result = joining.with_record(result, calls=made)
+                result = self._with_anchor(by_group[groups[arm]])
+                result = result.with_record(shared=group_sizes[groups[arm]] > 1)
+                if calls_made := experiment.calls_made.get(job):  # Else a control's count stays.
+                    result = result.with_record(calls=calls_made)
                 if arm in valid:
                     result = joining.appended(valid[arm], result)
                 result = self._provenance(result, edition, bridges)
-            calls, output = (
-                self._experiment.calls.get(job, result.calls),
-                self._experiment.output.get(job, ""),
-            )
-            found[arm] = dataclasses.replace(result, calls=calls, output=output)
-        return found
+            calls, output = experiment.calls.get(job, result.calls), experiment.output.get(job, "")
+            results[arm] = dataclasses.replace(result, calls=calls, output=output)
+        return results
 
 
-Found = dict[Case, dict[Arm, Result]]
+class UntilJudged:
+    """The stopping rule of a run: a case goes on while two neighbouring commits are unsure."""
 
+    def __init__(self, runs: Iterable[CaseRun]) -> None:
+        self._waiting: dict[Hashable, list[CaseRun]] = {}
+        self._finished: list[list[CaseRun]] = []
+        for run in runs:
+            self._waiting.setdefault(run.plan.case.family, []).append(run)
 
-def measure(plans: Sequence[Plan], conditions: Conditions) -> Iterator[tuple[Experiment, Found]]:
-    """Takes blocks until every case is finished, and yields each family as soon as it is."""
-    arms: dict[Case, dict[Arm, None]] = {}
-    for plan in plans:
-        for case in plan.operands or [plan.case]:
-            arms.setdefault(case, {}).update(dict.fromkeys(plan.all_arms))
-    experiment = Experiment(
-        conditions.runner, {case: list(own) for case, own in arms.items()}, conditions.deduplicate
-    )
-    waiting: dict[Any, list[CaseRun]] = {}
-    for plan in plans:
-        waiting.setdefault(plan.case.family, []).append(CaseRun(plan, experiment, conditions))
-    for number in itertools.count():
+    def wanted(self, blocks: int) -> dict[Case, set[Arm]]:
         wanted: dict[Case, set[Arm]] = {}
-        for family, every in list(waiting.items()):
-            wishes = [x for each in every for x in each.wanted(number).items()]
-            for case, own in wishes:
-                wanted.setdefault(case, set()).update(own)
+        for family, runs in list(self._waiting.items()):
+            wishes = [wish for run in runs for wish in run.wanted(blocks).items()]
+            for case, arms in wishes:
+                wanted.setdefault(case, set()).update(arms)
             if not wishes:
-                yield experiment, {each.plan.case: each.results() for each in waiting.pop(family)}
-        if not wanted:
-            return
-        experiment.take_block(wanted, number)
+                self._finished.append(self._waiting.pop(family))
+        return wanted
+
+    def newly_finished(self) -> list[list[CaseRun]]:
+        """Returns the families that have had all their blocks since this was last asked."""
+        finished, self._finished = self._finished, []
+        return finished

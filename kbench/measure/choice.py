@@ -2,13 +2,19 @@
 
 import math
 from collections.abc import Sequence
-from typing import Any, NamedTuple
+from typing import NamedTuple
+
+from asv.environment import Environment as AsvEnvironment
 
 from ..errors import NothingMatches
 from ..model.arms import Arm
 from ..model.cases import Case
-from . import discovery as suite
+from ..model.endings import Ending
+from ..project.project import Project
+from ..project.selection import Selection
+from . import discovery
 from .runner import Runner
+from .testbed import Testbed
 
 
 class Choice(NamedTuple):
@@ -16,22 +22,24 @@ class Choice(NamedTuple):
     suite_cases: int
 
 
-def _of(selection: suite.Selection) -> Choice:
+def _of(selection: Selection) -> Choice:
     if not (cases := selection.cases()):
         patterns = " or ".join(map(repr, selection.patterns or [""]))
         raise NothingMatches(f"no benchmark matches {patterns}")
-    benchmarks = selection._all_benchmarks.values()
+    benchmarks = selection.of_the_suite.values()
     return Choice(cases, sum(math.prod(map(len, about["params"])) for about in benchmarks))
 
 
-def discover(conf: Any, env: Any, commits: Sequence[str], patterns: Sequence[str] | None) -> Choice:
+def discover(
+    testbed: Testbed, env: AsvEnvironment, commits: Sequence[str], patterns: Sequence[str] | None
+) -> Choice:
     """Returns the choice from the suite, as it imports beside the first commit that lets it."""
-    return _of(suite.discover(conf, [env], commits, patterns))
+    return _of(discovery.discover(testbed, [env], commits, patterns))
 
 
 def discover_in(
-    conf: Any, runner: Runner, arm: Arm, patterns: Sequence[str] | None
+    project: Project, runner: Runner, arm: Arm, patterns: Sequence[str] | None
 ) -> Choice | None:
     """Returns the same with nothing built, or None if the suite does not import there."""
-    reply = suite.listed(conf, runner, arm)
-    return _of(suite.Selection(conf, reply.value, patterns)) if reply.ok else None
+    benchmarks = discovery.listed(project, runner, arm)
+    return None if isinstance(benchmarks, Ending) else _of(Selection(project, benchmarks, patterns))

@@ -6,39 +6,40 @@ from typing import Any
 
 from ..model.arms import Arm
 from ..model.results import Fingerprint, Record, Result
+from ..project.suite_data import SuiteData
 from . import joining
 from .experiment import Experiment
-from .plans import Conditions, Plan
+from .plans import Plan
 
 
 class Continuity:
-    """`readings(arm)` returns what this run has read of that arm so far."""
+    """`readings(arm)` returns what this run has read of that arm so far.
+
+    With `suite_data`, the case is watched for the files that it reads.
+    """
 
     def __init__(
         self,
         plan: Plan,
         experiment: Experiment,
-        conditions: Conditions,
+        suite_data: SuiteData | None,
         readings: Callable[[Arm], list[Any]],
     ) -> None:
         self._plan, self._experiment, self._readings = plan, experiment, readings
-        # A quick time is no evidence anyway, and is spared the process that would watch it.
-        is_a_quick_time = conditions.runner.quick and plan.case.is_noisy
-        is_watched = not (plan.case.harness or is_a_quick_time)
-        self._digest_of_data = conditions.digest_of_data if is_watched else None
+        self._suite_data = suite_data
 
     @functools.cached_property
     def suite(self) -> Fingerprint | None:
         """The plan's, with the files that an ordinary case is seen to read."""
         suite = self._plan.suite
-        if not (suite and self._digest_of_data):
+        if not (suite and self._suite_data):
             return suite
         paths = self._experiment.inputs(self._plan.case)
-        return suite if paths is None else suite.having_opened(self._digest_of_data(paths))
+        return suite if paths is None else suite.having_opened(self._suite_data.digest(paths))
 
     @property
     def failed_when_watched(self) -> bool:
-        return bool(self._digest_of_data and self.suite and self.suite.opened is None)
+        return bool(self._suite_data and self.suite and self.suite.opened is None)
 
     def _has_our_suite(self, record: Record | None) -> bool:
         return not (self.suite and record and record.suite) or self.suite.continues(record.suite)

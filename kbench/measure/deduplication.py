@@ -2,66 +2,18 @@
 
 import ast
 import functools
-import hashlib
-import os
-from collections.abc import Collection, Iterable, Iterator, Mapping
+from collections.abc import Collection
 from pathlib import Path
 from typing import Any
 
-from ..errors import KbenchError
-from ..system.prefixes import files_in
-
-# The metadata that come from a wheel. An installer adds more, with paths and times in them.
-OF_THE_WHEEL = ("METADATA", "WHEEL", "entry_points.txt")
-
-# What a case ran of a build: for each Python file, the first lines of the functions it entered.
-ExecutedCode = Mapping[str, frozenset[int]]
-
-
-def is_on() -> bool:
-    switch = os.environ.get("KBENCH_REMEASURE", "")
-    if switch not in ("", "0", "1"):
-        raise KbenchError(f"KBENCH_REMEASURE is {switch!r}; it must be 0 or 1")
-    return switch != "1"
-
-
-def digest(parts: Iterable[Any]) -> str:
-    return hashlib.sha256(repr(list(parts)).encode()).hexdigest()[:20]
-
-
-@functools.lru_cache(4096)
-def _digest_of_contents(path: Path, changed: int) -> str:
-    with path.open("rb") as file:
-        return hashlib.file_digest(file, "sha256").hexdigest()
-
-
-def file_digest(path: Path) -> str:
-    """Many cases may read one large file, so it is read again only when it has changed."""
-    return _digest_of_contents(path, path.stat().st_ctime_ns)
-
-
-def _contents(build: Path, leave_out: Collection[str] = ()) -> Iterator[tuple[str, str]]:
-    for name in sorted(files_in(build)):
-        path = build / name
-        is_metadata = path.parent.suffix == ".dist-info"
-        if "__pycache__" in name or path.suffix in leave_out:
-            continue
-        if is_metadata and path.name not in OF_THE_WHEEL:
-            continue
-        content = os.fsencode(os.readlink(path)) if path.is_symlink() else path.read_bytes()
-        if is_metadata and path.name == "METADATA":  # The README follows its fields.
-            content = content.partition(b"\n\n")[0]
-        yield name, hashlib.sha256(content).hexdigest()
-
-
-def content_digest(build: Path) -> str:
-    return digest(_contents(build))
+from ..system.digests import digest, installed_contents
+from ..worker.protocol import ExecutedCode
 
 
 @functools.lru_cache(256)
 def all_but_python(build: Path, native: bool) -> str:
     """Of the files that could be read unseen. Shared libraries count only if one is loaded."""
-    return digest(_contents(build, [".py"] if native else [".py", ".so"]))
+    return digest(installed_contents(build, [".py"] if native else [".py", ".so"]))
 
 
 @functools.lru_cache(256)

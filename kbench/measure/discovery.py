@@ -1,150 +1,139 @@
-"""Lists the suite's benchmarks, and chooses among their cases."""
+"""Asks a worker for the suite's benchmarks."""
 
-import collections
 import contextlib
 import functools
 import itertools
 import re
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterator, Sequence
 from pathlib import Path
-from typing import Any
 
 from asv import util
 from asv.benchmarks import Benchmarks
 from asv.console import log
+from asv.environment import Environment as AsvEnvironment
 from asv.repo import NoSuchNameError, get_repo
 
-from ..errors import KbenchError
+from ..errors import KbenchError, cause_in
+from ..model.adapters import GOOGLE, PYTEST
 from ..model.arms import Arm
-from ..model.cases import Case, cause_in
-from ..project import environment, suite_sources
-from ..project.adapted import GOOGLE, PYTEST, Adapted
+from ..model.cases import Benchmark
+from ..model.endings import Ending
+from ..project.adapted import Adapted
 from ..project.building import Builder
-from ..system import privacy
-from ..system.processes import SERVER_SECONDS, Reply
-from . import testbed as runners
+from ..project.environment import platform_of
+from ..project.project import Project
+from ..project.selection import Selection
+from ..worker.protocol import AdaptedRequests, SuiteRequests
+from .children import SERVER_SECONDS
+from .host import Host
 from .runner import GivenUp, Runner, Task
+from .testbed import Testbed
 
 COMPLAINS = "complains"
 
 
-def with_exact_names(patterns: Iterable[str]) -> list[str]:
-    """Lets a case's name, as `kbench list` prints it, select that case despite its parentheses."""
-    return [*patterns, *(f"^{re.escape(x.strip('^$'))}$" for x in patterns if "(" in x)]
-
-
-class Selection(Benchmarks):
-    """asv's list of benchmarks, with the cases that the patterns of -b choose."""
-
-    def __init__(self, conf: Any, found: Any, patterns: Sequence[str] | None) -> None:
-        super().__init__(conf, found, with_exact_names(patterns or ()))
-        self.patterns = patterns or ()
-
-    def cases(self) -> list[Case]:
-        """A peak would start an accelerator anew, so there it needs a pattern with `peak`."""
-        on_cpu = environment.device().platform == "cpu"
-        with_peaks = on_cpu or any("peak" in pattern for pattern in self.patterns)
-        suite = Path(self.benchmark_dir).absolute()
-        own = [name for name, about in self.items() if "adapter" not in about]
-        for name in suite_sources.benchmarks_that_read_the_commit(suite, own):
-            self[name]["reads_its_commit"] = True
-        return [
-            case
-            for name, about in sorted(self.items())
-            for case in Case.all_of(about)
-            if case.index in (self.benchmark_selection[name] or [0])
-            if with_peaks or not (case.harness and case.is_a_peak)
-        ]
-
-
-def _candidates(conf: Any, commits: Sequence[str]) -> Iterator[str]:
-    """In asv's order: the first commit, the tips of the branches, and the other commits."""
+def _candidates(project: Project, commits: Sequence[str]) -> Iterator[str]:
+    """Yields in asv's order: the first commit, the tips of the branches and the others."""
     yield from commits[:1]
-    for branch in conf.branches:
+    for branch in project.branches:
         with contextlib.suppress(NoSuchNameError):
-            yield get_repo(conf).get_hash_from_name(branch)
+            yield get_repo(project.asv).get_hash_from_name(branch)
     yield from commits[1:]
 
 
-def _listing(arm: Arm, adapted: Adapted, check: bool, runner: Runner) -> Iterator[Reply]:
-    """A script may configure JAX as it starts, so each gets a process of its own."""
-    requests: list[tuple[Any, ...]] = [("discover",)]
-    requests += (("discover_adapted", GOOGLE, [file]) for file in adapted.files.get(GOOGLE, ()))
+def _of_asv(arm: Arm, check: bool, host: Host) -> list[Benchmark] | Ending:
+    with host.worker(arm, []) as worker:
+        benchmarks = worker.ask(SERVER_SECONDS, SuiteRequests.discover)
+        if isinstance(benchmarks, Ending) or not (check and benchmarks):
+            return benchmarks
+        if worker.ask(SERVER_SECONDS, SuiteRequests.check) is not True:
+            return Ending(COMPLAINS, f"{worker.output()}Benchmark suite check failed.")
+        return benchmarks
+
+
+def _listing(
+    arm: Arm, adapted: Adapted, check: bool, host: Host
+) -> Iterator[list[Benchmark] | Ending]:
+    """The task that lists the suite, in parts. It ends with the first part that fails."""
+    # A script may configure JAX as it starts, so each gets a process of its own.
+    parts: list[tuple[str, Sequence[Path]]] = [
+        (GOOGLE, [file]) for file in adapted.files.get(GOOGLE, ())
+    ]
     if PYTEST in adapted.files:
-        requests.append(("discover_adapted", PYTEST, adapted.files[PYTEST]))
-    found = []
-    for request in requests:
-        with contextlib.closing(runner.start(arm, 0, [])) as child:
-            reply = child.ask(SERVER_SECONDS, *request)
-            is_checked = check and request == ("discover",) and reply.ok and reply.value
-            if is_checked and child.ask(SERVER_SECONDS, "check").value is not True:
-                reply = Reply(COMPLAINS, f"{child.output()}Benchmark suite check failed.")
-        if not reply.ok:
-            yield reply
+        parts.append((PYTEST, adapted.files[PYTEST]))
+    answer = _of_asv(arm, check, host)
+    yield answer
+    for adapter, files in parts:
+        if isinstance(answer, Ending):
             return
-        found += reply.value
-    yield Reply("ok", found)
+        with host.worker(arm, []) as worker:
+            answer = worker.ask(SERVER_SECONDS, AdaptedRequests.discover_adapted, adapter, files)
+        yield answer
 
 
-def listed(conf: Any, runner: Runner, arm: Arm, check: bool = False) -> Reply:
-    """The benchmarks, as asv lists them. With `check`, it raises what `asv check` complains of."""
-    ((_, reply),) = runner.each([Task(functools.partial(_listing, arm, Adapted.of(conf), check))])
-    if isinstance(reply, GivenUp):
-        raise KbenchError(f"the suite could not be listed: {reply.cause}")
-    if reply.status == COMPLAINS:
-        raise KbenchError(reply.value)
-    return reply
+def listed(
+    project: Project, runner: Runner, arm: Arm, check: bool = False
+) -> list[Benchmark] | Ending:
+    """Returns the benchmarks. With `check`, it raises what `asv check` complains of."""
+    task = Task(functools.partial(_listing, arm, project.layout.adapted, check))
+    benchmarks = []
+    for _, part in list(runner.results([task])):
+        if isinstance(part, GivenUp):
+            raise KbenchError(f"the suite could not be listed: {part.cause}")
+        if isinstance(part, Ending):
+            if part.status == COMPLAINS:
+                raise KbenchError(part.cause)
+            return part
+        benchmarks += part
+    return benchmarks
+
+
+def _say_why_not(project: Project, ending: Ending) -> None:
+    cause = cause_in(ending.cause)
+    if cause.startswith("ManifestError: "):  # No commit can mend it.
+        raise KbenchError(cause.removeprefix("ManifestError: "))
+    log.error(project.settings.loggable(ending.cause))
+    if missing := re.search(r"No module named '(\w+)'", ending.cause):
+        log.error(f'If the suite needs {missing[1]}, add it to "req" in asv.conf.json\'s matrix')
 
 
 def discover(
-    conf: Any,
-    environments: Sequence[Any],
+    testbed: Testbed,
+    environments: Sequence[AsvEnvironment],
     commits: Sequence[str],
     patterns: Sequence[str] | None,
     check: bool = False,
 ) -> Selection:
-    """The suite, as it imports beside the first of the commits that builds and lets it."""
-    Benchmarks.check_tree(conf.benchmark_dir, require_init_py=not Adapted.of(conf).files)
+    """Returns the suite, as it imports beside the first of the commits that builds and lets it."""
+    project = testbed.project
+    needs_a_package = not project.layout.adapted.files
+    Benchmarks.check_tree(project.asv.benchmark_dir, require_init_py=needs_a_package)
     log.info("Discovering benchmarks")
-    for env, commit in itertools.product(environments, dict.fromkeys(_candidates(conf, commits))):
-        if not (arm := Builder(conf, env).arm(commit)):
+    candidates = dict.fromkeys(_candidates(project, commits))
+    for env, commit in itertools.product(environments, candidates):
+        arm = Builder(project, env).arm(commit)
+        if not arm:
             continue
-        with runners.opened(conf, environment.platform_of(env)) as runner:
-            reply = listed(conf, runner, arm, check)
-        if reply.ok:
-            # An environment with a compiler and no device runs the static series alone.
-            is_static = "KBENCH_STATIC" in env.env_vars
-            found = [x for x in reply.value if "compiler" in x or not is_static]
-            return Selection(conf, found, patterns)
-        if (cause := cause_in(reply.value)).startswith("ManifestError: "):
-            raise KbenchError(cause.removeprefix("ManifestError: "))  # No commit can mend it.
-        log.error(privacy.without_secrets(reply.value))
-        if missing := re.search(r"No module named '(\w+)'", reply.value):
-            log.error(
-                f'If the suite needs {missing[1]}, add it to "req" in asv.conf.json\'s matrix'
-            )
+        with testbed.runner(platform_of(env)) as runner:
+            benchmarks = listed(project, runner, arm, check)
+        if isinstance(benchmarks, Ending):
+            _say_why_not(project, benchmarks)
+            continue
+        if "KBENCH_STATIC" in env.env_vars:  # It has a compiler and no device.
+            benchmarks = [about for about in benchmarks if "compiler" in about]
+        return Selection(project, benchmarks, patterns)
     raise util.UserError("Failed to build the project and import the benchmark suite.")
 
 
-def discover_one(conf: Any, env: Any, commits: Sequence[str], pattern: str) -> Selection:
-    """For a command that takes a single benchmark. Its exact name wins over other matches."""
-    found = discover(conf, [env], commits, [pattern])
-    if pattern in found:
-        return Selection(conf, found._all_benchmarks.values(), [rf"^{re.escape(pattern)}(\(|$)"])
-    if len(found) != 1:
-        trouble = "matches more than one benchmark" if found else "benchmark not found"
+def discover_one(
+    testbed: Testbed, env: AsvEnvironment, commits: Sequence[str], pattern: str
+) -> Selection:
+    """Returns the one benchmark that matches. Its exact name wins over other matches."""
+    matching = discover(testbed, [env], commits, [pattern])
+    if pattern in matching:
+        exact = rf"^{re.escape(pattern)}(\(|$)"
+        return Selection(testbed.project, matching.of_the_suite.values(), [exact])
+    if len(matching) != 1:
+        trouble = "matches more than one benchmark" if matching else "benchmark not found"
         raise util.UserError(f"'{pattern}' {trouble}")
-    return found
-
-
-def set_timeouts(benchmarks: Benchmarks, attributes: Mapping[str, Any], usual: float) -> None:
-    """As asv does. A harness class always has a timeout, so there `-a timeout` replaces it."""
-    given, of_caches = attributes.get("timeout"), collections.defaultdict(list)
-    for about in benchmarks.values():
-        own = None if given and "harness" in about else about.get("timeout")
-        about["timeout"] = own or given or usual
-        of_caches[about.get("setup_cache_key")].append(about)
-    for users in (users for key, users in of_caches.items() if key):
-        longest = max(x.get("setup_cache_timeout") or x["timeout"] for x in users)
-        for about in users:
-            about["setup_cache_timeout"] = longest
+    return matching

@@ -1,9 +1,6 @@
-"""An experiment: a batch of cases on several arms, with each distinct program measured once."""
+"""An experiment: the readings of a batch of cases, on the arms that deduplication has left."""
 
 import collections
-import dataclasses
-import functools
-import itertools
 import statistics
 from collections.abc import Collection, Mapping, Sequence
 from pathlib import Path
@@ -12,246 +9,188 @@ from typing import Any
 
 from ..model.arms import Arm
 from ..model.cases import Case
-from ..system.processes import Reply
-from ..worker.base import NEEDS_THE_BUILD
-from . import deduplication, inputs
-from .blocks import Block, Job
-from .runner import Runner
+from ..model.endings import NEEDS_THE_BUILD, Ending
+from ..worker.protocol import SuiteRequests
+from .blocks import Block
+from .grouping import Grouping
+from .host import Host
+from .turns import Job
 
 
-def _order(case: Case) -> int | None:
-    return case.harness.get("order")
+def _place_in_its_class(case: Case) -> int | None:
+    """Returns its place among the methods that its class runs `together`, if it is one."""
+    place: int | None = case.harness.get("order")
+    return place
 
 
-def _installed(arm: Arm) -> tuple[Any, ...]:
-    return arm.runtime, arm.build
-
-
-def _brings_dependencies(arm: Arm) -> bool:
-    return bool(arm.built_packages and deduplication.brings_dependencies(arm.built_packages))
+def _running_order(case: Case) -> tuple[Any, ...]:
+    return case.family, _place_in_its_class(case) or 0, case.benchmark, case.index
 
 
 class Experiment:
-    """`groups[case][arm]` is the arm that is measured in `arm`'s place.
+    """A `Batch` of cases. It takes a case again if a failure may not be that case's own."""
 
-    A compiled call is grouped by its lowered program and its executed code. Any other harness case
-    is first tried with the project withheld: if that works, all arms of an environment are one
-    group. Everything else is grouped by its build, unless it reads the commit's checkout.
-    """
-
-    def __init__(
-        self, runner: Runner, arms: Mapping[Case, Sequence[Arm]], deduplicate: bool = True
-    ) -> None:
-        self._runner, self._arms = runner, arms
-        self._alone = {
-            case
-            for case in arms
-            if not (case.can_join_a_batch if runner.is_slow_to_start else _order(case) is not None)
-        }
+    def __init__(self, host: Host, grouping: Grouping) -> None:
+        self._host, self._grouping = host, grouping
+        self._arms, self.groups = grouping.arms, grouping.groups
+        self._is_slow_to_start = host.conditions.is_slow_to_start
+        # Cases that share their processes with no other case.
+        self._run_alone = {case for case in self._arms if not self._can_share_a_process(case)}
         # Ordinary cases that failed only while another commit's process was alive.
-        self._solitary: set[Case] = set()
+        self._one_commit_at_a_time: set[Case] = set()
         self._failed_in_company: dict[Case, set[Arm]] = {}
-        self._startup_seconds = 0.0
-        self._twins: dict[Case, Case] = {}
         self._peak_bytes: float | None = None
-        self._bare = functools.cache(Arm.without_project)
-        self.groups: dict[Case, dict[Arm, Arm]] = {}
+
         # What each group read, by the number of the block.
-        self.rows: dict[Case, dict[int, dict[Arm, Any]]] = {case: {} for case in arms}
+        self._rows: dict[Case, dict[int, dict[Arm, Any]]] = {case: {} for case in self._arms}
         self._sample_errors: dict[Case, list[float]] = collections.defaultdict(list)
-        self.endings: dict[Job, Reply] = {}
+        self.endings: dict[Job, Ending] = {}
         self.output: dict[Job, str] = {}
         self.calls: dict[Job, int] = {}
         self.calls_made: dict[Job, int] = {}
         self.seconds: dict[Case, float] = collections.defaultdict(float)
-        self._inputs: dict[Case, list[Path]] = {}
-        compiled = []
-        for case, own in arms.items():
-            if not deduplicate or case.reads_its_commit or any(arm.build is None for arm in own):
-                self.groups[case] = {arm: arm for arm in own}
-            elif case.harness.get("compiled") and not case.is_baseline:
-                compiled.append(case)
-            elif not case.harness and self._reads_the_checkout(case):
-                self.groups[case] = {arm: arm for arm in own}
-            elif case.harness and not any(map(_brings_dependencies, own)):
-                first = self._group(case, {arm: arm.runtime for arm in own})
-                self.groups[case] = {arm: self._bare(first[arm]) for arm in own}
-            else:
-                self._group_by_build(case)
-        self._group_by_program(compiled)
 
-    def _watch(self, case: Case, arm: Arm) -> list[Path]:
-        if (paths := inputs.read_by(self._runner, case, arm)) is not None:
-            self._inputs[case] = paths
-        return paths or []
+    def _can_share_a_process(self, case: Case) -> bool:
+        if self._is_slow_to_start:
+            return case.can_join_a_batch
+        return _place_in_its_class(case) is not None
 
-    def _reads_the_checkout(self, case: Case) -> bool:
-        """It is watched only if that would decide whether two commits share a result."""
-        last = {_installed(arm): arm for arm in self._arms[case]}
-        sharing = [arm for arm in self._arms[case] if last[_installed(arm)] is not arm]
-        if not sharing:
-            return False
-        watched = last[_installed(sharing[-1])]
-        return inputs.reach_the_checkout(self._watch(case, watched), watched)
+    def has(self, member: Case) -> bool:
+        return member in self._arms
+
+    def twin(self, case: Case) -> Case:
+        return self._grouping.twin(case)
+
+    def ending(self, case: Case, arm: Arm) -> Ending | None:
+        return self.endings.get((self.twin(case), self.groups[case][arm]))
+
+    def readings(self, case: Case) -> dict[int, dict[Arm, Any]]:
+        """Returns, by block, the reading of each group that has not ended since."""
+        case = self.twin(case)
+        return {
+            number: {arm: value for arm, value in row.items() if (case, arm) not in self.endings}
+            for number, row in self._rows[case].items()
+        }
+
+    def sample_variance(self, case: Case) -> float:
+        """Returns the part of a reading's variance, in logarithms, that its own samples show."""
+        squares = [error**2 for error in self._sample_errors[self.twin(case)]]
+        return statistics.fmean(squares or [0.0])
 
     def inputs(self, case: Case) -> list[Path] | None:
         """Returns what an ordinary case reads at the newest commit that has not ended it."""
         running = [arm for arm in self._arms[case] if not self.ending(case, arm)]
-        if running and case not in self._inputs:
-            self._watch(case, running[-1])
-        return self._inputs.get(case)
-
-    def _group(self, case: Case, keys: Mapping[Arm, Any]) -> dict[Arm, Arm]:
-        first: dict[Any, Arm] = {}
-        self.groups[case] = {arm: first.setdefault(key, arm) for arm, key in keys.items()}
-        return self.groups[case]
-
-    def _group_by_build(self, case: Case) -> dict[Arm, Arm]:
-        return self._group(case, {arm: _installed(arm) for arm in self._arms[case]})
-
-    def _group_by_program(self, cases: Sequence[Case]) -> None:
-        # XLA's first, before any loads native code.
-        cases = sorted(cases, key=lambda x: (x.params.get("implementation") != "'xla'", x.index))
-        asked = [(case.benchmark, case.index) for case in cases]
-        distinct = list({_installed(x): x for case in cases for x in self._arms[case]}.values())
-        width = 1 if self._runner.whole_processes else 4
-        found: dict[tuple[Any, Case], tuple[str, ...]] = {}
-        for start in range(0, len(distinct), width):
-            children = {x: self._runner.start(x, 0, cases) for x in distinct[start:][:width]}
-            try:
-                for child in children.values():
-                    child.send("programs", asked)
-                for arm, child in children.items():
-                    if (reply := child.receive(cases[0].timeout)).ok and arm.build and arm.packages:
-                        executed_code, programs = reply.value
-                        ran = deduplication.executed_code_digest(arm.packages, executed_code)
-                        for case, (program, native) in zip(cases, programs, strict=True):
-                            if program:
-                                files = deduplication.all_but_python(arm.build, native)
-                                found[_installed(arm), case] = ran, files, program
-            finally:
-                for child in children.values():
-                    child.close()
-        firsts: dict[Any, Case] = {}
-        for case in cases:
-            keys: dict[Arm, Any] = {}
-            for arm in self._arms[case]:
-                keys[arm] = arm.runtime, found.get((_installed(arm), case), (arm.build, case))
-            self._group(case, keys)
-            if (twin := firsts.setdefault((case.benchmark, *keys.items()), case)) != case:
-                self._twins[case] = twin
-
-    def twin(self, case: Case) -> Case:
-        """The case that is measured for `case`: itself, or one with its program in every arm."""
-        return self._twins.get(case, case)
-
-    def ending(self, case: Case, arm: Arm) -> Reply | None:
-        return self.endings.get((self.twin(case), self.groups[case][arm]))
-
-    def readings(self, case: Case) -> dict[int, dict[Arm, Any]]:
-        """By block, the reading of each group that has not failed or been skipped since."""
-        case = self.twin(case)
-        return {
-            number: {arm: x for arm, x in row.items() if (case, arm) not in self.endings}
-            for number, row in self.rows[case].items()
-        }
-
-    def sample_variance(self, case: Case) -> float:
-        """The part of a reading's variance, in logarithms, that its own samples show."""
-        return statistics.fmean([x * x for x in self._sample_errors[self.twin(case)]] or [0.0])
-
-    def take_block(self, wanted: Mapping[Case, Collection[Arm]], number: int) -> float:
-        """One more replicate of each case, for the groups of those arms.
-
-        Returns the seconds of it in which an accelerator was starting.
-        """
-        self._startup_seconds = 0.0
-        arms: dict[Case, set[Arm]] = collections.defaultdict(set)
-        for case, own in wanted.items():
-            # Each choice of arms needs its own processes, which an accelerator is slow to start.
-            is_widened = own and self._runner.is_slow_to_start
-            arms[self.twin(case)].update(self._arms[case] if is_widened else own)
-        waiting = sorted(arms, key=lambda c: (c.family, _order(c) or 0, c.benchmark, c.index))
-        while waiting:
-            # Each peak has its own processes, and on a CPU none disturbs another.
-            peaks = [x for x in waiting if x.is_a_peak and not self._runner.is_slow_to_start]
-            together = [case for case in waiting if case not in self._alone] or peaks or waiting[:1]
-            waiting = list(itertools.filterfalse(set(together).__contains__, waiting))
-            jobs = [
-                (case, group)
-                for case in together
-                for group in dict.fromkeys(
-                    group for arm, group in self.groups[case].items() if arm in arms[case]
-                )
-                if (case, group) not in self.endings
-            ]
-            waiting += self._take(jobs, number) if jobs else []
-        return self._startup_seconds
-
-    def _take(self, jobs: Sequence[Job], number: int) -> list[Case]:
-        """Returns the cases that have to be taken again."""
-        runner = self._runner
-        if jobs[0][0] in self._solitary:
-            runner = dataclasses.replace(runner, whole_processes=True)
-        started, taken = monotonic(), Block(runner, jobs, number)
-        taken.take([arm for own in self._arms.values() for arm in own], self._peak_bytes)
-        self._peak_bytes = taken.peak_bytes
-        self._startup_seconds += taken.startup_seconds
-        seconds = monotonic() - started - taken.startup_seconds
-        occupancy = collections.Counter(taken.slots.values())
-        # Without the build, a case also fails if it reads a file that the project installs.
-        needy = {
-            case
-            for (case, arm), reply in taken.endings.items()
-            if arm not in self._arms[case]
-            if reply.status == NEEDS_THE_BUILD
-            or (reply.status == "failed" and occupancy[taken.slots[case, arm]] == 1)
-        }
-        # A failure in a shared process may be another case's doing. Of those that one death has
-        # ended, only the first is suspected of it.
-        failed = [
-            (case, reply)
-            for (case, arm), reply in taken.endings.items()
-            if reply.status == "failed" and occupancy[taken.slots[case, arm]] > 1
-        ]
-        crowded = {case for case, _ in failed}
-        self._alone |= set({id(reply): case for case, reply in reversed(failed)}.values()) - needy
-        for case in needy:
-            self._group_by_build(case)
-            self.rows[case].clear()
-        again = needy | crowded | self._to_try_in_solitude(runner, jobs, taken)
-        for case, count in collections.Counter(case for case, _ in jobs).items():
-            if case not in again:
-                self.rows[case][number] = {}
-                self.seconds[case] += seconds * count / len(jobs)
-        for (case, arm), value in taken.values.items():
-            if case not in again:
-                self.rows[case][number][arm] = value
-                self._sample_errors[case].append(taken.errors.get((case, arm), 0.0))
-        self.endings |= {job: reply for job, reply in taken.endings.items() if job[0] not in again}
-        self.output = taken.output | self.output
-        self.calls |= taken.calls
-        for job, count in taken.calls_made.items():
-            self.calls_made[job] = min(count, self.calls_made.get(job, count))
-        return list(dict.fromkeys(case for case, _ in jobs if case in again))
-
-    def _to_try_in_solitude(self, runner: Runner, jobs: Sequence[Job], taken: Block) -> set[Case]:
-        """Under asv no two commits run at once, so a module may hold a port or the whole device."""
-        case = jobs[0][0]
-        failed = {arm for (_, arm), reply in taken.endings.items() if reply.status == "failed"}
-        if self._failed_in_company.pop(case, None) == failed:  # The others were not the cause.
-            self._solitary.remove(case)
-        if case.harness or runner.whole_processes or not (failed and jobs[1:]):
-            return set()
-        self._solitary.add(case)
-        self._failed_in_company[case] = failed
-        return {case}
+        return self._grouping.inputs(case, running[-1] if running else None)
 
     def profile(self, case: Case, arm: Arm) -> bytes | None:
-        """cProfile's data for what the case times, from a process of its own."""
-        child = self._runner.start(self.groups[case][arm], 0, [case])
-        try:
-            reply = child.ask(case.timeout, "profile", case.benchmark, case.index)
-        finally:
-            child.close()
-        return reply.value if reply.ok else None
+        """Returns cProfile's data for what the case times, from a process of its own."""
+        with self._host.worker(self.groups[case][arm], [case]) as worker:
+            profile = worker.ask(case.timeout, SuiteRequests.profile, case.key)
+        return None if isinstance(profile, Ending) else profile
+
+    def take_block(self, wanted: Mapping[Case, Collection[Arm]], number: int) -> float:
+        arms: dict[Case, set[Arm]] = collections.defaultdict(set)
+        for case, its_arms in wanted.items():
+            # Each choice of arms needs its own processes, which an accelerator is slow to start.
+            takes_all = its_arms and self._is_slow_to_start
+            arms[self.twin(case)].update(self._arms[case] if takes_all else its_arms)
+
+        startup_seconds = 0.0
+        waiting = sorted(arms, key=_running_order)
+        while waiting:
+            together = self._next_together(waiting)
+            waiting = [case for case in waiting if case not in together]
+            jobs = [job for case in together for job in self._jobs(case, arms[case])]
+            if jobs:
+                block, again = self._take(jobs, number)
+                startup_seconds += block.startup_seconds
+                waiting += again
+        return startup_seconds
+
+    def _next_together(self, waiting: Sequence[Case]) -> list[Case]:
+        sharing = [case for case in waiting if case not in self._run_alone]
+        # Each peak has its own processes, and on a CPU none disturbs another.
+        peaks = [case for case in waiting if case.is_a_peak and not self._is_slow_to_start]
+        return sharing or peaks or [waiting[0]]
+
+    def _jobs(self, case: Case, arms: Collection[Arm]) -> list[Job]:
+        groups = dict.fromkeys(group for arm, group in self.groups[case].items() if arm in arms)
+        return [(case, group) for group in groups if (case, group) not in self.endings]
+
+    def _take(self, jobs: Sequence[Job], number: int) -> tuple[Block, list[Case]]:
+        """Returns the block, and the cases of it that have to be taken again."""
+        cases = list(dict.fromkeys(case for case, _ in jobs))
+        host = self._host
+        if cases[0] in self._one_commit_at_a_time:
+            host = host.one_process_at_a_time()
+        block, started = Block(host, jobs, number), monotonic()
+        block.take([arm for arms in self._arms.values() for arm in arms], self._peak_bytes)
+        seconds = monotonic() - started - block.startup_seconds
+        self._peak_bytes = block.peak_bytes
+
+        need_their_build = self._regroup_those_that_need_their_build(block)
+        again = need_their_build | self._part_those_that_failed_together(block, need_their_build)
+        if self._failed_beside_another_commit(block, jobs, host):
+            again.add(cases[0])
+        self._keep(block, [job for job in jobs if job[0] not in again], number, seconds / len(jobs))
+        return block, [case for case in cases if case in again]
+
+    def _regroup_those_that_need_their_build(self, block: Block) -> set[Case]:
+        """Returns the cases that were tried with the project withheld, and cannot do without."""
+        cases = set()
+        for job, ending in block.endings.items():
+            case, arm = job
+            was_withheld = arm not in self._arms[case]
+            # Without the build, a case also fails if it reads a file that the project installs.
+            failed_alone = ending.is_a_failure and not block.shared_its_process(job)
+            if was_withheld and (ending.status == NEEDS_THE_BUILD or failed_alone):
+                cases.add(case)
+        for case in cases:
+            self._grouping.group_by_build(case)
+            self._rows[case].clear()
+        return cases
+
+    def _part_those_that_failed_together(
+        self, block: Block, need_their_build: Collection[Case]
+    ) -> set[Case]:
+        """Returns the cases that failed in a shared process, which may be another case's doing."""
+        cases_ended_by: dict[Ending, list[Case]] = {}
+        for job, ending in block.endings.items():
+            if ending.is_a_failure and block.shared_its_process(job):
+                cases_ended_by.setdefault(ending, []).append(job[0])
+        # A crash ends all the cases of its process, and only the first of them is suspected of it.
+        for suspect, *_ in cases_ended_by.values():
+            if suspect not in need_their_build:
+                self._run_alone.add(suspect)
+        return {case for cases in cases_ended_by.values() for case in cases}
+
+    def _failed_beside_another_commit(self, block: Block, jobs: Sequence[Job], host: Host) -> bool:
+        """Returns whether an ordinary case is to be tried again, one commit at a time.
+
+        Under asv no two commits run at once, so a module may hold a port or the whole device.
+        """
+        case, _ = jobs[0]
+        failed = {arm for (_, arm), ending in block.endings.items() if ending.is_a_failure}
+        if self._failed_in_company.pop(case, None) == failed:  # The others were not the cause.
+            self._one_commit_at_a_time.remove(case)
+        had_company = len(jobs) > 1 and not host.conditions.whole_processes
+        if case.harness or not (failed and had_company):
+            return False
+        self._one_commit_at_a_time.add(case)
+        self._failed_in_company[case] = failed
+        return True
+
+    def _keep(self, block: Block, jobs: Sequence[Job], number: int, seconds_of_each: float) -> None:
+        for job in jobs:
+            case, arm = job
+            row = self._rows[case].setdefault(number, {})
+            self.seconds[case] += seconds_of_each
+            if job in block.values:
+                row[arm] = block.values[job]
+                self._sample_errors[case].append(block.errors.get(job, 0.0))
+            if job in block.endings:
+                self.endings[job] = block.endings[job]
+        self.output = block.output | self.output
+        self.calls |= block.calls
+        for job, count in block.calls_made.items():
+            self.calls_made[job] = min(count, self.calls_made.get(job, count))

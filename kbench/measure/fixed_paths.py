@@ -10,8 +10,8 @@ from typing import NamedTuple
 
 from ..model.arms import Arm
 from ..model.cases import Case
-from ..system import settings
-from ..system.processes import Child
+from ..system.labels import SHARE
+from .children import Process
 
 
 def commit_of(arm: Arm) -> Hashable:
@@ -21,13 +21,13 @@ def commit_of(arm: Arm) -> Hashable:
 
 def _writer(case: Case) -> str:
     """An adapted case keeps its fixtures between turns. An ordinary one keeps only its imports."""
-    return case.name if "adapter" in case.about else case.benchmark.rpartition(".")[0]
+    return case.name if case.is_adapted else case.benchmark.rpartition(".")[0]
 
 
 class _Worker(NamedTuple):
     commit: Hashable
     cases: Sequence[Case]
-    child: Child
+    child: Process
 
 
 class FixedPaths:
@@ -37,7 +37,7 @@ class FixedPaths:
         self._last_written_by: dict[Path, Hashable] = {}
         self._workers: list[_Worker] = []
 
-    def note_worker(self, arm: Arm, cases: Sequence[Case], child: Child) -> None:
+    def note_worker(self, arm: Arm, cases: Sequence[Case], child: Process) -> None:
         self._workers = [worker for worker in self._workers if not worker.child.connection.closed]
         self._workers.append(_Worker(commit_of(arm), cases, child))
 
@@ -74,7 +74,7 @@ class FixedPaths:
     def objection(self, arm: Arm, cases: Sequence[Case]) -> str | None:
         """Returns why a worker for the cases cannot start now, or None if it can."""
         contested, rivals = self._paths(cases), "the other workers of this host"
-        if not arm.variables.get(settings.SHARE):
+        if not arm.variables.get(SHARE):
             contested &= self._paths(self._cases_of_other_commits(arm))
             rivals = "other commits"
         if not contested:

@@ -1,4 +1,18 @@
-"""Puts a run's levels on the scale of the results that are already stored."""
+"""Puts a run's levels on the scale of the results that are already stored.
+
+A run reads each arm's level L, in logarithms, with the machine's drift of that day in it. The
+control has a stored value S as well, so log S - L(control) is the drift to take off all the arms:
+
+    value(arm) = exp(L(arm) + scale),  where scale = log S - L(control).
+
+The scale has the errors of both readings of the control, and whatever S had inherited itself. So a
+record carries the sum of those variances, which grows with each link of a chain of controls. Two
+results differ in it by the variance of the links between them (`estimates.variance_between`).
+
+An anchor is an older commit that gives a second estimate of the same scale, by a shorter chain.
+The scale is then a weighted mean of the two (`anchor_weight`), whose error does not pass on to
+later runs, since those time the anchor again. That part of the variance is `transient`.
+"""
 
 import dataclasses
 import math
@@ -21,13 +35,8 @@ def new_name() -> str:
     return uuid.uuid4().hex[:10]
 
 
-def with_record(result: Result, **changes: object) -> Result:
-    record = result.record and dataclasses.replace(result.record, **changes)  # type: ignore[arg-type]
-    return dataclasses.replace(result, record=record)
-
-
 def anchor_weight(control: float, stored: float, anchor: float) -> float:
-    """The anchor's share in a run's scale. The control has the rest.
+    """Returns the anchor's share in a run's scale. The control has the rest.
 
     The arguments are variances: of this run's reading of the control, of the ratio that is stored
     between the two, and of this run's reading of the anchor.
@@ -45,16 +54,34 @@ def _anchored(
     base: Record, scale: float, fit: Fit[Arm], control: Record, arm: Arm, anchor: Result
 ) -> tuple[Record, float]:
     """Moves the scale that the control gave towards the one that the anchor, at `arm`, gives."""
-    old = anchor.record or control
-    near, stored, far = base.control_error**2, variance_between(old, control), fit.errors[arm] ** 2
-    weight = anchor_weight(near, stored, far)
-    limit = LARGEST_DISAGREEMENT * math.sqrt(near + stored + far)
+    of_the_anchor = anchor.record or control
+    control_variance = base.control_error**2
+    stored_variance = variance_between(of_the_anchor, control)
+    anchor_variance = fit.errors[arm] ** 2
+    weight = anchor_weight(control_variance, stored_variance, anchor_variance)
+
     disagreement = math.log(anchor.value) - fit.levels[arm] - scale
-    transient = (1 - weight) ** 2 * (near + stored) + weight**2 * far
-    carried = old.carried + old.error**2 + transient
-    return (
-        dataclasses.replace(base, carried=carried, transient=transient),
-        scale + weight * max(-limit, min(limit, disagreement)),
+    limit = LARGEST_DISAGREEMENT * math.sqrt(control_variance + stored_variance + anchor_variance)
+    scale += weight * max(-limit, min(limit, disagreement))
+
+    # Seen from the anchor, the control's scale has the errors of the chain between the two.
+    by_the_control = control_variance + stored_variance
+    transient = (1 - weight) ** 2 * by_the_control + weight**2 * anchor_variance
+    carried = of_the_anchor.carried + of_the_anchor.error**2 + transient
+    return dataclasses.replace(base, carried=carried, transient=transient), scale
+
+
+def _linked(base: Record, control: Record, control_error: float) -> Record:
+    """Returns `base` as one more link of the control's chain."""
+    return dataclasses.replace(
+        base,
+        origin=control.origin,
+        control=control.group,
+        control_error=control_error,
+        carried=control.carried + control.error**2 + control_error**2,
+        carried_freedom=control.carried_freedom + base.freedom,
+        anchor=control.anchor,
+        links=control.links + 1,
     )
 
 
@@ -66,30 +93,27 @@ def joined(
     design: Design,
     anchor: tuple[Arm, Result] | None = None,
 ) -> dict[Arm, Result]:
-    """A result for each arm of `fit`, scaled to what is stored for the controls and the anchor."""
-    alone = len(fit.levels) == 1  # Then its level is the scale, and has no error on it.
-    errors, freedom = (dict.fromkeys(fit.errors, 0.0), 0) if alone else (fit.errors, fit.df)
-    base, scale = Record(run, "", new_name(), freedom=freedom), 0.0
-    if not (paired and (fit.df or (alone and controls))):
+    """Returns a result for each arm of `fit`, on the scale of the controls and the anchor."""
+    is_alone = len(fit.levels) == 1  # Then its level is the scale, and has no error on it.
+    errors = dict.fromkeys(fit.errors, 0.0) if is_alone else fit.errors
+    base = Record(run, group="", origin=new_name(), freedom=0 if is_alone else fit.df)
+    scale = 0.0
+    has_known_errors = fit.df or (is_alone and controls)
+    if not (paired and has_known_errors):
         base = dataclasses.replace(base, origin=UNPAIRED)
     elif controls:
-        scale = statistics.fmean(math.log(x.value) - fit.levels[at] for at, x in controls.items())
-        control = next(iter(controls))
-        old = controls[control].record or base
-        base = dataclasses.replace(
-            base,
-            origin=old.origin,
-            control=old.group,
-            control_error=errors[control],
-            carried=old.carried + old.error**2 + errors[control] ** 2,
-            carried_freedom=old.carried_freedom + freedom,
-            anchor=old.anchor,
-            links=old.links + 1,
-        )
+        drifts = [math.log(stored.value) - fit.levels[arm] for arm, stored in controls.items()]
+        scale = statistics.fmean(drifts)
+        control, stored = next(iter(controls.items()))
+        of_the_control = stored.record or base
+        base = _linked(base, of_the_control, errors[control])
         if anchor and anchor[0] not in controls:
-            base, scale = _anchored(base, scale, fit, old, *anchor)
-    order, found = list(fit.levels), {}
-    for arm, neighbour in zip(order, [*order[:2][-1:], *order], strict=False):
+            base, scale = _anchored(base, scale, fit, of_the_control, *anchor)
+
+    arms, results = list(fit.levels), {}
+    for place, arm in enumerate(arms):
+        # The first arm has no earlier neighbour, and is compared with the next.
+        neighbour = arms[place - 1] if place else arms[min(1, len(arms) - 1)]
         detectable = design.minimum_detectable_effect(fit.compare(neighbour, arm))
         record = dataclasses.replace(
             base,
@@ -98,20 +122,24 @@ def joined(
             resolution=detectable if base.is_paired else None,
             error=errors[arm],
         )
-        samples = [math.exp(x + scale) for x in fit.samples[arm]]
-        found[arm] = Result(math.exp(fit.levels[arm] + scale), samples, record=record)
-    return found
+        samples = [math.exp(sample + scale) for sample in fit.samples[arm]]
+        results[arm] = Result(math.exp(fit.levels[arm] + scale), samples, record=record)
+    return results
 
 
 def appended(old: Result, new: Result) -> Result:
-    """For `--append-samples`. The new result is on the old one's scale."""
+    """Returns the two as one, for `--append-samples`. The new one is on the old one's scale."""
     if not (old.samples and new.samples and old.record and new.record):
         return new
     samples = old.samples + new.samples
     weight = len(old.samples) / len(samples)
     record = dataclasses.replace(
         old.record,
-        **{key: getattr(new.record, key) for key in ("run", "raw", "group", "resolution", "calls")},
+        run=new.record.run,
+        raw=new.record.raw,
+        group=new.record.group,
+        resolution=new.record.resolution,
+        calls=new.record.calls,
         error=math.hypot(weight * old.record.error, (1 - weight) * new.record.error),
         freedom=old.record.freedom + new.record.freedom,
     )

@@ -1,14 +1,14 @@
 """What a run is to measure of each case, and against which stored results."""
 
 import dataclasses
-from collections.abc import Callable, Mapping, Sequence
-from pathlib import Path
-from typing import NamedTuple
+from collections.abc import Mapping, Sequence
+from typing import Any, NamedTuple
 
 from ..model.arms import Arm
-from ..model.cases import Case
+from ..model.cases import Benchmark, Case
 from ..model.results import Fingerprint, Record, Result
-from .runner import Runner
+from ..project.suite_data import SuiteData
+from .options import Options
 
 
 class Anchor(NamedTuple):
@@ -33,7 +33,13 @@ class Plan:
     suite: Fingerprint | None = None  # Without what the case will be seen to read.
     # Stored commits that cannot be controls. They are measured again, to judge across the break.
     neighbours: Sequence[Arm] = ()
+    commits: Sequence[str] = ()  # Those that get a result, whether or not they build.
     nearest: Record | None = None  # Of the nearest stored result, whether or not it is measured.
+
+    @property
+    def stored_arms(self) -> list[Arm]:
+        """Those whose results the run stores. The others are only compared with."""
+        return [arm for arm in self.arms if arm not in (self.control, *self.neighbours)]
 
     @property
     def all_arms(self) -> list[Arm]:
@@ -45,12 +51,24 @@ class Plan:
 
 
 @dataclasses.dataclass(frozen=True)
-class Conditions:
+class Terms:
     """What all the cases of a run have in common."""
 
-    runner: Runner
-    run: int
-    deduplicate: bool
-    least_blocks: int
-    # Gives a digest of the suite's data among the files that a case read. None: none is watched.
-    digest_of_data: Callable[[Sequence[Path]], str] | None = None
+    began: int  # In milliseconds. Each result records it.
+    deduplicate: bool = True
+    least_blocks: int = 0
+    suite_data: SuiteData | None = None  # None: no case is watched for what it reads.
+    thresholds: Mapping[str, Any] | None = None  # Of the steps to explain, if any are.
+    with_profiles: bool = False
+
+
+@dataclasses.dataclass(frozen=True)
+class Order:
+    """What one stretch of a run is to measure, in one environment."""
+
+    commits: Sequence[str]  # Oldest first. Some case is wanted at each.
+    wanted: Mapping[Case, Sequence[str]]
+    benchmarks: Mapping[str, Benchmark]  # All of the suite's, among which are a quotient's two.
+    platform: str
+    options: Options
+    is_stored: bool  # Otherwise its results are only printed.

@@ -8,8 +8,8 @@ from pathlib import Path
 from time import monotonic
 
 from ..model.arms import Arm
-from ..system.processes import SERVER_SECONDS, Child, Server
-from ..worker.base import Worker
+from ..worker.protocol import Birth, Requests
+from .children import SERVER_SECONDS, Pending, Process, Server
 
 # The forks of one server share its address layout, so its bias cancels within a block. One layout
 # may still suit one build, so the blocks rotate over several servers.
@@ -18,7 +18,7 @@ SERVERS = 4
 # Runs in a server, and imports what its forks need, but for the packages that it is given. It
 # returns the packages that are then loaded, or None if the server can no longer fork.
 Preload = Callable[[Sequence[str]], set[str] | None]
-MakeWorker = Callable[[Arm, Path, int | None], Worker]
+MakeWorker = Callable[[Birth], Requests]
 
 
 class Pool:
@@ -28,7 +28,7 @@ class Pool:
         self._preload = preload
         self._servers: dict[tuple[str, int], Server] = {}
         self._spawners: dict[str, Server] = {}
-        self._importing: set[Server] = set()
+        self._importing: dict[Server, Pending[set[str] | None]] = {}
         self._preloaded: set[str] = set()
         self._assembled: set[Path] = set()
         self.import_seconds = 0.0  # For which it has waited for its servers.
@@ -45,22 +45,23 @@ class Pool:
     def launch(self, arm: Arm, number: int) -> None:
         """Lets the server of that block begin to import, so that several can do so at once."""
         key = arm.runtime, number % SERVERS
-        if not self._preload or (key in self._servers and not self._servers[key].connection.closed):
+        is_running = key in self._servers and not self._servers[key].connection.closed
+        if is_running or not self._preload:
             return
         bare = dataclasses.replace(arm.without_project(), commit="")
         self._assemble(bare)
         server = self._servers[key] = Server(bare.own_python, self._variables(bare, number))
-        server.send("call", self._preload, bare.withheld)
-        self._importing.add(server)
+        self._importing[server] = server.start_call(self._preload, bare.withheld)
 
     def _wait_for_imports(self) -> None:
-        """For all servers, since none may be at work beside a timing."""
+        """Waits for all servers, since none may be at work beside a timing."""
         while self._importing:
-            server = self._importing.pop()
-            started, reply = monotonic(), server.receive(SERVER_SECONDS)
+            server, importing = self._importing.popitem()
+            started = monotonic()
+            packages = importing.result(SERVER_SECONDS)
             self.import_seconds += monotonic() - started
-            if reply.ok and reply.value:
-                self._preloaded |= reply.value
+            if isinstance(packages, set):
+                self._preloaded |= packages
             else:  # The suite has started threads, or crashed. A new interpreter shows which case.
                 self._preload = None
                 server.close()
@@ -78,21 +79,23 @@ class Pool:
             self.launch(arm, number)
         self._wait_for_imports()
 
-    def start_worker(self, make: MakeWorker, arm: Arm, number: int, fork: bool = True) -> Child:
-        """A worker for the block of that number. With `fork` it is one, if that is safe."""
+    def start_worker(self, make: MakeWorker, arm: Arm, number: int, fork: bool = True) -> Process:
+        """Returns a worker for that block. With `fork` it is one, if that is safe."""
         self._assemble(arm)
         if fork:
             self.launch(arm, number)
         self._wait_for_imports()
         # A build may hold its own version of a package that the servers have imported.
-        own = arm.without_project().withheld if arm.build else ()
-        if fork and self._preload and self._preloaded.isdisjoint(own):
+        installed = arm.without_project().withheld if arm.build else ()
+        if fork and self._preload and self._preloaded.isdisjoint(installed):
             server = self._servers[arm.runtime, number % SERVERS]
-            return server.fork(functools.partial(make, arm, server.folder, number // SERVERS))
+            return server.fork(
+                functools.partial(make, Birth(arm, server.folder, number // SERVERS))
+            )
         if arm.runtime not in self._spawners:
             self._spawners[arm.runtime] = Server(arm.python, arm.variables)
         server = self._spawners[arm.runtime]
-        start = functools.partial(make, arm, server.folder, None)
+        start = functools.partial(make, Birth(arm, server.folder, None))
         return server.spawn(arm.own_python, self._variables(arm, number), start)
 
     def _close_servers(self) -> None:

@@ -1,98 +1,133 @@
-"""The task of `asv run`: a batch of cases at all its commits, with evidence of their steps."""
+"""A run over a stretch of history, from its builds to its results."""
 
-import collections
 import dataclasses
-import itertools
-import math
-from collections.abc import Callable, Iterator, Mapping, Sequence
-from pathlib import Path
-from typing import Any
+import functools
+from collections.abc import Generator, Iterable, Iterator, Mapping, Sequence
 
 from ..model.arms import Arm
 from ..model.cases import Case
 from ..model.results import Result
-from ..stats import levels
-from . import pool
-from .case_run import Found, measure
-from .causes import inquiry
-from .plans import Conditions, Plan
-from .runner import Runner
+from ..project.builds import Builds
+from ..project.fingerprints import SuiteSources
+from ..project.project import Project
+from ..project.suite_data import SuiteData
+from .case_run import CaseRun, UntilJudged
+from .causes.largest_steps import Witness
+from .events import Abandoned, Built, Event, Measured, Planned
+from .experiment import Experiment
+from .grouping import Grouping
+from .host import Host
+from .loop import take_blocks
+from .planning import Planner, StoredHistory
+from .plans import Order, Plan, Terms
+from .pool import SERVERS
+from .runner import GivenUp, Task
+from .testbed import Testbed
 
-# For each commit. Evidence starts an accelerator twice.
-MOST_EXPLAINED_ON_A_DEVICE = 4
-
-
-@dataclasses.dataclass(frozen=True)
-class Family:
-    """What was found for one family of cases."""
-
-    results: Found
-    seconds: Mapping[Case, float]
-    steps: Sequence[inquiry.Findings]
-
-
-def _bridged(plan: Plan, results: Mapping[Arm, Result]) -> dict[Arm, Result]:
-    """Returns what was read again of the commits across a break."""
-    arms = {arm.commit: arm for arm in plan.arms}
-    return {
-        arms[bridge.commit]: Result(bridge.value, record=result.record.across(bridge))
-        for result in results.values()
-        if result.record
-        for bridge in result.record.bridges
-        if bridge.commit in arms
-    }
+# For an environment that cannot install commits, whose results nothing pairs. asv's own interval
+# is all that they have, and it needs three values.
+UNPAIRED_BLOCKS = 3
 
 
-@dataclasses.dataclass
-class BatchMeasurer:
-    run: int
-    deduplicate: bool
-    least_blocks: int
-    thresholds: Mapping[str, Any] | None  # Of the steps to explain. None: no cause is sought.
-    with_profiles: bool
-    digest_of_data: Callable[[Sequence[Path]], str] | None = None
-    explained: collections.Counter[str] = dataclasses.field(default_factory=collections.Counter)
+def run(
+    order: Order, builds: Builds, stored: StoredHistory, testbed: Testbed
+) -> Generator[Event, None, None]:
+    project = testbed.project
 
-    def __call__(self, plans: Sequence[Plan], runner: Runner) -> Iterator[Family]:
-        by_case = {plan.case: plan for plan in plans}
-        if arm := next((arm for plan in plans for arm in plan.arms), None):
-            runner.launch(arm, list(by_case), 1 if runner.quick else pool.SERVERS)
-        conditions = Conditions(
-            runner, self.run, self.deduplicate, self.least_blocks, self.digest_of_data
-        )
-        for experiment, found in measure(plans, conditions):
-            steps: list[inquiry.Findings] = []
-            for arm, (case, before) in self._largest_steps(by_case, found).items():
-                self.explained[arm.commit] += 1
-                has_had_enough = self.explained[arm.commit] > MOST_EXPLAINED_ON_A_DEVICE
-                if not (runner.is_slow_to_start and has_had_enough):
-                    steps += inquiry.findings(case, before, arm, runner)
-            for case, results in found.items() if self.with_profiles else ():
-                for arm, result in results.items():
-                    if result.record and not by_case[case].operands:
-                        profile = experiment.profile(case, arm)
-                        results[arm] = dataclasses.replace(result, profile=profile)
-            yield Family(found, {case: experiment.seconds[case] for case in found}, steps)
+    # Build. The newest commit comes first, since discovering the suite has built that one.
+    for commit in reversed(order.commits):
+        builds.arm(commit)
+        yield Built(commit, builds.seconds[commit], builds.failure(commit))
 
-    def _largest_steps(
-        self, plans: Mapping[Case, Plan], found: Found
-    ) -> dict[Arm, tuple[Case, Arm]]:
-        """For each commit at which the family got worse: the case to explain, and from where.
+    # Plan: choose the stored commits that are timed again, to give the new results their scale.
+    sources = SuiteSources.of(project, builds.ownership(), builds.recipe)
+    plans = Planner(stored, builds, sources, order.commits).plans(order)
+    yield Planned(plans, list(filter(None, map(builds.arm, order.commits))))
+    if not plans:
+        return
 
-        A time has the most evidence, so it comes before a count.
-        """
-        every = []
-        for case, results in found.items():
-            if (plan := plans[case]).operands or self.thresholds is None:
+    terms = _terms(project, order, builds)
+    timed_cases = max(1, sum(case.is_timed for case in plans))
+    with testbed.runner(order.platform, order.options, timed_cases) as runner:
+        # Deduplicate, take blocks and judge. Each batch does so on one host, in `measure_batch`.
+        tasks = []
+        for cases in runner.batches(plans):
+            of_the_batch = [plans[case] for case in cases]
+            tasks.append(Task(functools.partial(measure_batch, of_the_batch, terms), cases))
+        for task, family in runner.results(runner.in_order(tasks)):
+            if isinstance(family, GivenUp):
+                yield Abandoned(task.cases, family.cause)
                 continue
-            known = {**plan.stored, **_bridged(plan, results), **results}
-            arms = [arm for arm in plan.arms if arm.build and arm in known and known[arm].record]
-            readings = [(known[arm].value, known[arm].record) for arm in arms]
-            least = levels.threshold(self.thresholds, f"{case.name}@", case.unit)
-            is_steady = all(len(set(known[arm].samples or ())) <= 1 for arm in arms)
-            for stretch in levels.stretches(readings, least, is_steady and not case.is_noisy):
-                for old, new in itertools.pairwise(stretch):
-                    if new.value > old.value and (arm := arms[new.places[0]]) in results:
-                        rank = case.is_timed, new.value / old.value if old.value else math.inf
-                        every.append((rank, arm, case, arms[new.last_before or 0]))
-        return {arm: (case, before) for _, arm, case, before in sorted(every, key=lambda x: x[0])}
+
+            # Explain. The evidence comes with the results, and its causes need the repository.
+            for findings in family.evidence:
+                results = family.results[findings.case]
+                causes = findings.causes(project.checkout, project.rules)
+                results[findings.b] = dataclasses.replace(results[findings.b], causes=causes)
+            yield dataclasses.replace(family, evidence=(), workers=runner.workers)
+
+
+def measure_batch(plans: Sequence[Plan], terms: Terms, host: Host) -> Iterator[Measured]:
+    """Yields each family of the batch as soon as it has had its blocks."""
+    _launch_servers(plans, host)
+
+    # Deduplicate.
+    experiment = Experiment(host, Grouping(host, _arms_by_case(plans), terms.deduplicate))
+
+    # Take blocks.
+    rule = UntilJudged(CaseRun(plan, experiment, terms, host.conditions) for plan in plans)
+    witness = Witness(host, terms.thresholds)
+    for _ in take_blocks([experiment], rule):
+        for family in rule.newly_finished():
+            # Judge.
+            results = {case_run.plan.case: case_run.results() for case_run in family}
+            its_plans = [case_run.plan for case_run in family]
+
+            # Collect what explains the steps.
+            evidence = witness.of_family(its_plans, results)
+            if terms.with_profiles:
+                _add_profiles(experiment, its_plans, results)
+            yield Measured(results, {case: experiment.seconds[case] for case in results}, evidence)
+
+
+def _terms(project: Project, order: Order, builds: Builds) -> Terms:
+    options = order.options
+    usual_blocks = 0 if builds.can_install else UNPAIRED_BLOCKS
+    seeks_causes = order.is_stored and not options.quick
+    top = project.repo if project.home.is_relative_to(project.repo) else project.home
+    return Terms(
+        began=options.began,
+        deduplicate=project.settings.deduplicate,
+        least_blocks=int(options.attributes.get("rounds", usual_blocks)),
+        suite_data=SuiteData(top, builds.ownership()),
+        thresholds=project.thresholds if seeks_causes else None,
+        with_profiles=options.profile,
+    )
+
+
+def _launch_servers(plans: Sequence[Plan], host: Host) -> None:
+    arms = [arm for plan in plans for arm in plan.arms]
+    if arms:
+        blocks = 1 if host.conditions.quick else SERVERS
+        host.workers.launch_servers(arms[0], [plan.case for plan in plans], blocks)
+
+
+def _arms_by_case(plans: Iterable[Plan]) -> dict[Case, list[Arm]]:
+    """Returns the arms of each case that runs. A quotient runs as the two that it divides."""
+    arms: dict[Case, list[Arm]] = {}
+    for plan in plans:
+        for case in plan.operands or [plan.case]:
+            known = arms.setdefault(case, [])
+            known += [arm for arm in plan.all_arms if arm not in known]
+    return arms
+
+
+def _add_profiles(
+    experiment: Experiment, plans: Iterable[Plan], results: Mapping[Case, dict[Arm, Result]]
+) -> None:
+    for plan in plans:
+        of_the_case = results[plan.case]
+        for arm, result in of_the_case.items():
+            if result.record and not plan.operands:
+                profile = experiment.profile(plan.case, arm)
+                of_the_case[arm] = dataclasses.replace(result, profile=profile)

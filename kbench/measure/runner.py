@@ -1,35 +1,34 @@
-"""How blocks are run, and where: in this process's pool, or as tasks on a cluster."""
+"""Divides cases into batches, and runs the task of each: here, or on a cluster."""
 
+import abc
 import dataclasses
-import os
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from typing import Any, Generic, NamedTuple, Protocol, TypeVar
+from typing import Generic, NamedTuple, TypeVar
 
-from ..model.arms import Arm
 from ..model.cases import Case, case_name, families
-from ..system.processes import Child
+from .host import Conditions, Host
 
 # On an accelerator each task starts the device anew, so a worker gets few. Two even out its load.
 DEVICE_TASKS_OF_A_WORKER = 2
 
-Start = Callable[[Arm, int, Sequence[Case]], Child]
 Item = TypeVar("Item")
 
 
 @dataclasses.dataclass(frozen=True, eq=False)
 class Task(Generic[Item]):
-    """Work that stays on one machine. `run` is given that machine's runner, and may be pickled."""
+    """Work that stays on one machine. `run` is given that machine, and may be pickled."""
 
-    run: Callable[["Runner"], Iterable[Item]]
+    run: Callable[[Host], Iterable[Item]]
     cases: Sequence[Case] = ()
 
     @property
     def name(self) -> str:
-        first, *others = families(self.cases) or [[]]
-        if not first:
+        if not self.cases:
             return "the discovery of the suite"
-        family = case_name(first[0].family[0], first[0].family[1:]) if first[1:] else first[0].name
-        return f"{family} and {len(others)} more" if others else family
+        first, *others = families(self.cases)
+        owner, *params = first[0].family
+        name = case_name(owner, params) if len(first) > 1 else first[0].name
+        return f"{name} and {len(others)} more" if others else name
 
 
 class GivenUp(NamedTuple):
@@ -38,63 +37,63 @@ class GivenUp(NamedTuple):
     cause: str
 
 
-class Cluster(Protocol):
+class Begun:
+    """Comes before the items of a task."""
+
+
+class Runner(abc.ABC):
+    conditions: Conditions
+
     @property
-    def size(self) -> int:
-        """The workers that take tasks."""
-
-    def last_seconds(self, task: Task) -> float:
-        """What a task of that name took when it last ran. Infinite if it has not."""
-
-    def each(self, runner: "Runner", tasks: Iterable[Task]) -> Iterator[tuple[Task, Any]]: ...
-
-
-def nothing(*_: Any) -> None:
-    """A hook's default. A lambda could not be sent to a worker."""
-
-
-@dataclasses.dataclass
-class Runner:
-    """`start(arm, number, cases)` gives a worker for that block. With a cluster, only tasks may."""
-
-    start: Start
-    whole_processes: bool = False  # Only one may be alive at a time.
-    quick: bool = False
-    # An accelerator takes seconds to start, so there one process serves many families.
-    is_slow_to_start: bool = False
-    timed_cases: int = 1  # In the whole run. The more there are, the shorter their first blocks.
-    # Called with an arm, some cases and a number of blocks, so that fork servers start together.
-    launch: Callable[[Arm, Sequence[Case], int], None] = nothing
-    # Called with the arms and the number of a block, before a block whose time is budgeted.
-    prepare: Callable[[Sequence[Arm], int], None] = nothing
-    share_of_host: float = 1.0
-    cluster: Cluster | None = None
-
-    @classmethod
-    def on(cls, platform: str, start: Any, quick: bool = False) -> "Runner":
-        return cls(start, admits_one_process(platform), quick, platform != "cpu")
+    def workers(self) -> int | None:
+        """How many of a cluster's workers take tasks. None: there is no cluster."""
+        return None
 
     @property
     def width(self) -> int:
         """How many tasks run at once."""
-        return max(1, self.cluster.size) if self.cluster else 1
+        return self.workers or 1
+
+    @abc.abstractmethod
+    def follow(
+        self, tasks: Iterable[Task[Item]]
+    ) -> Iterator[tuple[Task[Item], Begun | Item | GivenUp]]:
+        """Yields the tasks' items as they come. It takes a task only when that can begin."""
+
+    def results(self, tasks: Iterable[Task[Item]]) -> Iterator[tuple[Task[Item], Item | GivenUp]]:
+        """Yields the same, without saying when each task begins."""
+        for task, item in self.follow(tasks):
+            if not isinstance(item, Begun):
+                yield task, item
+
+    def in_order(self, tasks: Sequence[Task[Item]]) -> Sequence[Task[Item]]:
+        """Returns the tasks in the order that ends them soonest."""
+        return tasks
 
     def batches(self, cases: Iterable[Case]) -> list[list[Case]]:
-        """The cases that are measured together."""
-        joined, others = list[Case](), list[Case]()
+        """Returns the cases that are measured together: a family, or on an accelerator many."""
+        joined, apart = list[Case](), list[Case]()
         for case in cases:
-            (joined if self.is_slow_to_start and case.can_join_a_batch else others).append(case)
-        count = DEVICE_TASKS_OF_A_WORKER * self.width if self.cluster else 1
-        dealt = (families(joined)[first::count] for first in range(count))
-        batches = ([case for family in own for case in family] for own in dealt)
-        return [*filter(None, batches), *families(others)]
-
-    def each(self, tasks: Iterable[Task[Item]]) -> Iterator[tuple[Task[Item], Item | GivenUp]]:
-        """The tasks' items, as they come. A task is taken from `tasks` only when it can begin."""
-        if self.cluster:
-            return self.cluster.each(self, tasks)
-        return ((task, item) for task in tasks for item in task.run(self))
+            can_join = self.conditions.is_slow_to_start and case.can_join_a_batch
+            (joined if can_join else apart).append(case)
+        count = 1 if self.workers is None else DEVICE_TASKS_OF_A_WORKER * self.width
+        dealt: list[list[Case]] = [[] for _ in range(count)]
+        for number, family in enumerate(families(joined)):
+            dealt[number % count] += family
+        return [*filter(None, dealt), *families(apart)]
 
 
-def admits_one_process(platform: str) -> bool:
-    return platform == "tpu" or os.environ.get("KBENCH_WHOLE_PROCESSES") == "1"
+class LocalRunner(Runner):
+    def __init__(self, host: Host) -> None:
+        self.host, self.conditions = host, host.conditions
+
+    def follow(self, tasks: Iterable[Task[Item]]) -> Iterator[tuple[Task[Item], Begun | Item]]:
+        for task in tasks:
+            yield task, Begun()
+            for item in task.run(self.host):
+                yield task, item
+
+
+def weight(case: Case) -> float:
+    """Returns a guess at a case's share of the time. What JAX alone runs is measured only once."""
+    return 3.0 if case.harness.get("compiled") or not case.harness else 1.0

@@ -1,1 +1,1 @@
-"""Plain data: cases, results and changes. It imports nothing else of kbench."""
+"""Plain data, which every layer above shares: cases, arms, results, changes and causes."""

@@ -5,7 +5,7 @@ import functools
 from collections.abc import Mapping
 from pathlib import Path
 
-from ..measure.deduplication import digest
+from ..system.digests import digest
 from ..system.ownership import packages_in
 from ..system.prefixes import Prefix
 

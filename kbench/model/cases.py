@@ -6,13 +6,32 @@ import itertools
 import math
 import re
 from collections.abc import Iterable, Mapping
-from typing import Any
+from typing import Any, cast
 
 # Whatever their type, series in these units do not repeat exactly.
 NOISY_UNITS = ("seconds", "ratio")
 DEFAULT_TIMEOUT_SECONDS = 300
 # What a series measures, in the order in which changes are reported.
 KINDS = RUN_TIME, COMPILE_TIME, MEMORY, COUNT = "run time", "compile time", "memory", "count"
+
+
+# In a benchmark's text: the ways to the commit's checkout, and to its hash.
+OF_THE_COMMIT = re.compile(r"ASV_(ENV_DIR|COMMIT|BUILD_)|sys\.(exec_)?prefix")
+
+# A benchmark's attributes, as asv lists them.
+Benchmark = dict[str, Any]
+
+
+@dataclasses.dataclass(frozen=True)
+class CaseKey:
+    """Names a case to a worker, which has the suite and so needs no more."""
+
+    benchmark: str
+    index: int
+
+    @property
+    def method(self) -> str:
+        return self.benchmark.rpartition(".")[2]
 
 
 def case_name(benchmark: str, params: Iterable[str]) -> str:
@@ -36,13 +55,6 @@ def is_baseline(benchmark: Mapping[str, Any], implementation: str | None) -> boo
     return ours is not None and implementation not in (*ours, None)
 
 
-def cause_in(text: str) -> str:
-    """The line of a traceback, or of a process's last words, that says what went wrong."""
-    lines = text.strip().splitlines() or [""]
-    errors = [line for line in lines if re.match(r"[\w.]*(Error|Exception)\b|the process ", line)]
-    return re.sub(r"^(\w+\.)+(?=\w+:)", "", (errors or lines)[-1])
-
-
 @dataclasses.dataclass(frozen=True)
 class Case:
     benchmark: str
@@ -60,16 +72,25 @@ class Case:
         ]
 
     @property
+    def key(self) -> CaseKey:
+        return CaseKey(self.benchmark, self.index)
+
+    @property
+    def is_adapted(self) -> bool:
+        """Whether it was written for google_benchmark or for pytest-benchmark."""
+        return "adapter" in self.about
+
+    @property
     def name(self) -> str:
         return case_name(self.benchmark, self.params.values())
 
     @property
     def unit(self) -> str:
-        return self.about["unit"]
+        return str(self.about["unit"])
 
     @property
     def is_timed(self) -> bool:
-        return self.about["type"] == "time"
+        return bool(self.about["type"] == "time")
 
     @property
     def kind(self) -> str:
@@ -94,7 +115,7 @@ class Case:
     @property
     def harness(self) -> Mapping[str, Any]:
         """What kbench.harness tells the engine of a series. Empty for an ordinary asv class."""
-        return self.about.get("harness", {})
+        return cast(Mapping[str, Any], self.about.get("harness", {}))
 
     @property
     def family(self) -> tuple[str, ...]:

@@ -3,9 +3,12 @@
 import dataclasses
 import math
 from collections.abc import Sequence
+from typing import TYPE_CHECKING
 
 from .cases import Case
-from .results import Cause
+
+if TYPE_CHECKING:  # `kbench tune` has changes and no causes, and so runs without msgspec.
+    from .causes import Cause
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
@@ -26,8 +29,8 @@ class Change:
     is_of_medians: bool = False  # `before` and `after` are medians of several commits' results.
     # Where a case without a ratio ended (A, B or both), and why.
     ended_at: str = ""
-    reason: str = ""
-    causes: list[Cause] | None = None  # Of a slowdown. None: there is no evidence.
+    reason: str = ""  # Whoever makes a report of it takes any secret out first.
+    causes: "list[Cause] | None" = None  # Of a slowdown. None: there is no evidence.
 
     @property
     def is_slower(self) -> bool:

@@ -2,11 +2,12 @@
 
 import dataclasses
 import enum
-import functools
 import math
-import typing
-from collections.abc import Mapping
-from typing import Any
+from collections.abc import Iterator
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from .causes import Cause
 
 # Results of another method are no control, so raising this gives every series a marked break.
 METHOD = 3
@@ -49,7 +50,7 @@ class Bridge:
     """A neighbouring commit across a break, as measured again on this side of it."""
 
     commit: str
-    value: float
+    value: int | float
     group: str
     error: float = 0.0
 
@@ -76,7 +77,7 @@ class Record:
     # The commit that later runs time again, and how many controls lie between it and this result.
     anchor: str = ""
     links: int = 0
-    # The part of `carried` that later runs do not inherit, as they time the anchor again.
+    # The part of `carried` that ends with this run, since later runs time the anchor again.
     transient: float = 0.0
     # The timed calls that one process made, or 0 if unknown. No rarer cost can have been seen.
     calls: int = 0
@@ -86,73 +87,86 @@ class Record:
     edition: str = ""
     bridges: tuple[Bridge, ...] = ()
 
-    @classmethod
-    def of(cls, stats: Mapping[str, Any] | None) -> "Record | None":
-        """None for a result from before there were records."""
-        stored = (stats or {}).get("record")
-        if not stored:
-            return None
-        suite = Fingerprint(**stored["suite"]) if "suite" in stored else None
-        bridges = tuple(Bridge(**bridge) for bridge in stored.get("bridges", ()))
-        return cls(**stored | {"suite": suite, "bridges": bridges})
-
-    def stored(self) -> dict[str, Any]:
-        fields = dataclasses.asdict(self)
-        for name in ("quick", "suite", "edition", "bridges"):  # Most results need no room for them.
-            if not fields[name]:
-                del fields[name]
-        return {k: float(f"{x:.5g}") if isinstance(x, float) else x for k, x in fields.items()}
-
-    @property
-    def is_sound(self) -> bool:
-        return all(map(_has_its_types, filter(None, [self, self.suite, *self.bridges])))
-
     def across(self, bridge: Bridge) -> "Record":
         """Returns the record of a bridge's value, which this result's run measured."""
         return dataclasses.replace(self, group=bridge.group, error=bridge.error, bridges=())
+
+    @property
+    def inherited(self) -> float:
+        """The part of `carried` that later runs take over."""
+        return self.carried - self.transient
 
     @property
     def is_paired(self) -> bool:
         return self.origin not in ("", UNPAIRED)
 
 
-@functools.cache
-def _types(cls: type) -> dict[str, Any]:
-    hints = typing.get_type_hints(cls)
-    wider = {float: int | float, tuple[Bridge, ...]: tuple}  # A count is a whole number.
-    return {name: wider.get(hint, hint) for name, hint in hints.items()}
+@dataclasses.dataclass(frozen=True, slots=True)
+class Spread:
+    """asv's statistics of a result's samples, under its own names."""
+
+    q_25: int | float | None = None
+    q_75: int | float | None = None
+    ci_99_a: int | float | None = None
+    ci_99_b: int | float | None = None
+    repeat: int | None = None  # How many samples there are.
 
 
-def _has_its_types(value: Any) -> bool:
-    cls: type = type(value)
-    return all(isinstance(getattr(value, name), kind) for name, kind in _types(cls).items())
-
-
-@dataclasses.dataclass(frozen=True)
-class Cause:
-    """One thing that differs across a step."""
-
-    # implementation, jit, retrace, program, memory, collectives, native, python or environment
-    kind: str
-    text: str
-
-
-@dataclasses.dataclass(frozen=True)
+@dataclasses.dataclass(frozen=True, slots=True)
 class Result:
+    """One case at one commit, whether it was just measured or is read from a file."""
+
     value: Any  # None: failed. NaN: skipped.
     samples: list[float] | None = None
     calls: int = 1  # In one sample.
     record: Record | None = None
     cause: str = ""  # Of a failure or a skip.
     is_lost: bool = False  # Skipped, although an earlier commit ran it.
+    causes: "list[Cause] | None" = None  # Of the step up to it. None: they were not sought.
+
+    # Only a run knows these.
     output: str = ""
     profile: bytes | None = None
-    causes: list[Cause] | None = None  # Of the step up to it. None: they were not sought.
     is_cut_off: bool = False  # Its control did not run, so it is compared with no other commit.
+
+    # Only a file has these.
+    spread: Spread | None = None
+    version: str | None = None  # Of its benchmark.
+    is_unbuilt: bool = False  # It failed because its commit does not build.
 
     @property
     def is_skipped(self) -> bool:
         return isinstance(self.value, float) and math.isnan(self.value)
+
+    @property
+    def number(self) -> float | None:
+        """Its value, if that is a finite number. A `track_` benchmark may return anything."""
+        is_a_number = type(self.value) in (int, float) and math.isfinite(self.value)
+        return self.value if is_a_number else None
+
+    @property
+    def status(self) -> str:
+        """It is failed, unbuilt or lost, or else empty."""
+        if self.value is None:
+            return "unbuilt" if self.is_unbuilt else "failed"
+        return "lost" if self.is_lost else ""
+
+    @property
+    def varies(self) -> bool:
+        return len(set(self.samples or ())) > 1
+
+    def with_record(self, **changes: Any) -> "Result":
+        if not self.record:
+            return self
+        return dataclasses.replace(self, record=dataclasses.replace(self.record, **changes))
+
+    def bridges(self) -> Iterator[tuple[str, "Result"]]:
+        """Yields each commit across a break that this result's run measured, and what it read."""
+        if not self.record:
+            return
+        for bridge in self.record.bridges:
+            record = self.record.across(bridge)
+            yield bridge.commit, Result(bridge.value, record=record, version=self.version)
 
 
 def origin(record: Record | None) -> str:

@@ -3,6 +3,7 @@
 import dataclasses
 import math
 from collections.abc import Iterable, Mapping
+from typing import NamedTuple
 
 
 def _of_xla(*names: str) -> tuple[str, ...]:
@@ -50,3 +51,26 @@ class Roofs:
         """With the limit that binds."""
         memory, arithmetic = bytes_moved / 1e9 / self.gbps, flops / 1e12 / self.tflops(dtype)
         return max((memory, "memory"), (arithmetic, "arithmetic"))
+
+
+@dataclasses.dataclass(frozen=True)
+class Count:
+    benchmark: str
+    version: str
+    workload: str  # The repr of its parameter, which changes with any of its values.
+    flops: int
+    bytes_moved: int
+    dtype: str
+
+
+# By benchmark, version and workload: a result of any other cannot find a count.
+Counts = dict[tuple[str, str, str], Count]
+
+
+# By class and workload.
+Shapes = dict[tuple[str, str], str]
+
+
+class Facts(NamedTuple):
+    counts: Counts
+    shapes: Shapes

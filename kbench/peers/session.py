@@ -3,65 +3,73 @@
 import argparse
 import contextlib
 import functools
-import importlib
-import importlib.util
 import os
 import sys
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
-from typing import Any
+from typing import Any, Concatenate
 
-from ..errors import KbenchError
+from ..commands import environ
+from ..errors import KbenchError, cause_in
 from ..harness import suite
+from ..measure.children import Answer, Arguments, Child
+from ..measure.host import Workers
 from ..measure.pool import Pool
 from ..model.arms import Arm
-from ..model.cases import cause_in
-from ..system import hardware, locks, safeguards
-from ..system.processes import Child, Reply, packages_for_forks
-from .worker.workloads import WorkloadWorker
+from ..model.cases import Case
+from ..model.endings import Ending
+from ..project.settings import Settings
+from ..system import hardware, safeguards
+from .protocol import Wanted, WorkloadRequests
+from .worker.workloads import WorkloadWorker, preload
 
 SECONDS_OF_A_REQUEST = 300
+# The requests whose effect a new worker needs too.
+LASTING: Sequence[object] = (
+    WorkloadRequests.load,
+    WorkloadRequests.admit,
+    WorkloadRequests.admit_peers,
+)
 
 
-def _preload(withheld: Sequence[str]) -> set[str] | None:
-    """To unpickle this, the server has imported JAX and the worker."""
-    if importlib.util.find_spec("torch"):
-        importlib.import_module("torch")
-    return packages_for_forks()
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    add = parser.add_argument
+    add("-b", "--bench", metavar="REGEX", action="append", help="only workloads whose name matches")
+    add("--suite", metavar="DIR", type=Path, help="the suite (default: the nearest benchmarks/)")
 
 
-class Session:
+class Session(Workers):
     """Asks one worker at a time.
 
     A contender that fails costs the worker, since a device may not recover from it. The next one
     is given the workload and the contenders that had been admitted.
     """
 
-    def __init__(self, pool: Pool, args: argparse.Namespace) -> None:
-        chosen = argparse.Namespace(
-            bench=args.bench, suite=(args.suite or suite.nearest()).resolve()
-        )
-        self._pool, self._make = (
-            pool,
-            functools.partial(WorkloadWorker, args=chosen, folder=Path.cwd()),
-        )
+    def __init__(self, pool: Pool, wanted: Wanted, settings: Settings) -> None:
+        self._pool = pool
+        self._make = functools.partial(WorkloadWorker, wanted, Path.cwd())
         paths = os.pathsep.join(map(os.path.abspath, sys.path))  # The library may not be installed.
-        self.variables = os.environ | hardware.insist() | {"PYTHONPATH": paths}
+        self.variables = {
+            **settings.variables,
+            **hardware.insist(settings.variables),
+            "PYTHONPATH": paths,
+        }
         self._child: Child | None = None
         self._block = 0
-        self._done: list[tuple[Any, ...]] = []
+        self._to_repeat: list[tuple[Callable[..., Any], tuple[Any, ...]]] = []
 
     def arm(self, title: str = "") -> Arm:
         return Arm(title, sys.executable, dict(self.variables))
 
-    def start(self, arm: Arm, number: int, cases: Any = ()) -> Child:
+    def start(self, arm: Arm, number: int, cases: Sequence[Case] = ()) -> Child:
         child = self._pool.start_worker(self._make, arm, number)
-        if not (reply := child.ask(SECONDS_OF_A_REQUEST, "startup")).ok:
+        started = child.ask(SECONDS_OF_A_REQUEST, WorkloadRequests.startup_seconds)
+        if isinstance(started, Ending):
             child.close()
-            error, _, cause = cause_in(reply.value).partition(": ")
+            error, _, cause = cause_in(started.cause).partition(": ")
             if error in ("KbenchError", "ManifestError", "MeasurementError"):
                 raise KbenchError(cause)
-            raise KbenchError(f"JAX or the suite did not start: {cause_in(reply.value)}")
+            raise KbenchError(f"JAX or the suite did not start: {cause_in(started.cause)}")
         return child
 
     def renew(self, block: int = 0) -> None:
@@ -70,31 +78,50 @@ class Session:
             self._child.close()
         self._child, self._block = None, block
 
-    def ask(self, seconds: float | None, *request: Any) -> Reply:
-        """The reply says why, if the worker raised, crashed or hung."""
-        if request[0] == "load":
-            self._done.clear()
+    def ask(
+        self,
+        seconds: float | None,
+        request: Callable[Concatenate[Any, Arguments], Answer],
+        *args: Arguments.args,
+        **keywords: Arguments.kwargs,
+    ) -> Answer | Ending:
+        """Returns the answer, or why there is none if the worker raised, crashed or hung."""
+        if request is WorkloadRequests.load:
+            self._to_repeat.clear()
         if self._child is None:
             self._child = self.start(self.arm(), self._block)
-            for earlier in self._done:
-                self._child.ask(seconds, *earlier)
-        if (reply := self._child.ask(seconds, *request)).status == "failed":
+            for earlier, its_args in self._to_repeat:
+                self._child.ask(seconds, earlier, *its_args)
+        answer = self._child.ask(seconds, request, *args, **keywords)
+        if not isinstance(answer, Ending):
+            if request in LASTING:
+                self._to_repeat.append((request, args))
+        elif answer.is_a_failure:
             self.renew()
-        elif reply.ok and request[0].startswith(("load", "admit")):
-            self._done.append(request)
-        return reply
+        return answer
 
-    def need(self, *request: Any) -> Any:
-        if not (reply := self.ask(SECONDS_OF_A_REQUEST, *request)).ok:
-            raise KbenchError(cause_in(reply.value).removeprefix("KbenchError: "))
-        return reply.value
+    def need(
+        self,
+        request: Callable[Concatenate[Any, Arguments], Answer],
+        *args: Arguments.args,
+        **keywords: Arguments.kwargs,
+    ) -> Answer:
+        """Returns the answer, without which the command cannot go on."""
+        answer = self.ask(SECONDS_OF_A_REQUEST, request, *args, **keywords)
+        if isinstance(answer, Ending):
+            raise KbenchError(cause_in(answer.cause).removeprefix("KbenchError: "))
+        return answer
 
 
 @contextlib.contextmanager
-def opened(args: argparse.Namespace) -> Iterator[Session]:
-    """With the machine to itself."""
-    with locks.machine_to_ourselves(safeguards.say), contextlib.closing(Pool(_preload)) as pool:
-        session = Session(pool, args)
+def opened(args: argparse.Namespace, settings: Settings) -> Iterator[Session]:
+    """Yields a session that has the machine to itself."""
+    with (
+        environ.machine_to_ourselves(settings, safeguards.say) as settings,
+        contextlib.closing(Pool(preload)) as pool,
+    ):
+        wanted = Wanted((args.suite or suite.nearest()).resolve(), args.bench)
+        session = Session(pool, wanted, settings)
         try:
             yield session
         finally:

@@ -7,8 +7,8 @@ from typing import Any
 from ..model.verdicts import Status
 from ..report.table import Column, Table, as_code
 from ..units import counted, number, quantity
-from .worker.contenders import is_peer
-from .worker.sweep import ALLOWED_SECONDS, LEAST_SPEEDUP
+from .protocol import is_peer
+from .targets import ALLOWED_SECONDS, LEAST_SPEEDUP
 
 
 def _table(*columns: tuple[str, int]) -> Table:
@@ -33,7 +33,7 @@ def _speedup(result: Mapping[str, Any]) -> list[str]:
 
 
 def _verdict(target: Mapping[str, Any]) -> str:
-    return target["verdict"] if target["met"] else target["verdict"].upper()
+    return str(target["verdict"] if target["met"] else target["verdict"].upper())
 
 
 def _duration(seconds: float) -> str:

@@ -3,22 +3,28 @@
 A block is one fresh process that samples all the contenders of a workload in turn.
 """
 
+import dataclasses
 import math
 import statistics
 from collections.abc import Iterator, Mapping, Sequence
-from typing import Any
+from typing import Any, Generic
 
 from ..harness.peers import JAX, Target
+from ..harness.workload import BASELINE
+from ..measure.loop import Member
 from ..model.verdicts import Status
 from ..stats import design
 from ..stats.estimates import Estimate, of_pairs
-from .worker.contenders import is_peer
-from .worker.interleaving import paired_ratio
+from .protocol import OURS, Samples, is_peer
 
 DISPATCH = "one jitted dispatch"
+# A swept shape may be this fast beside plain JAX, or else this much slower.
+LEAST_SPEEDUP, ALLOWED_SECONDS = 0.9, 5e-6
 MET, MISSED, UNDECIDED = "met", "missed", "undecided"
 
-Samples = Mapping[str, list[float]]  # Of one block: each contender's seconds, by round.
+
+def paired_ratio(numerators: list[float], denominators: list[float]) -> float:
+    return statistics.median(a / b for a, b in zip(numerators, denominators, strict=True))
 
 
 def pooled(blocks: Sequence[Samples]) -> dict[str, list[float]]:
@@ -77,6 +83,25 @@ def judge_all(
         yield judge(blocks, rival, target.ours or project, target.least)
 
 
-def need_another_block(blocks: int, judged: Sequence[Mapping[str, Any]]) -> bool:
-    is_undecided = any(each["verdict"] == UNDECIDED for each in judged)
-    return blocks < (design.TARGETS.most_blocks if is_undecided else design.TARGETS.least_blocks)
+@dataclasses.dataclass(frozen=True)
+class UntilDecided(Generic[Member]):
+    """The stopping rule of the speed targets. `judged` has each member's verdicts so far."""
+
+    judged: Mapping[Member, Sequence[Mapping[str, Any]]]
+
+    def wanted(self, blocks: int) -> dict[Member, None]:
+        if blocks < design.TARGETS.least_blocks:
+            return dict.fromkeys(self.judged)
+        if blocks >= design.TARGETS.most_blocks:
+            return {}
+        return {
+            member: None
+            for member, targets in self.judged.items()
+            if any(target["verdict"] == UNDECIDED for target in targets)
+        }
+
+
+def judge_swept(blocks: Sequence[Samples]) -> dict[str, Any]:
+    ours, theirs = (statistics.median(pooled(blocks)[name]) for name in (OURS, BASELINE))
+    least = min(LEAST_SPEEDUP, theirs / (theirs + ALLOWED_SECONDS))
+    return {"seconds": ours, **judge(blocks, BASELINE, OURS, least)}

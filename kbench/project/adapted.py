@@ -9,14 +9,13 @@ from pathlib import Path
 from typing import Any
 
 from ..errors import KbenchError
+from ..model.adapters import ASKS_BY_NAME, GOOGLE, PYTEST
 from ..system import ignored, ownership
 
 KEY, PYTEST_ARGS, SETTINGS = "kbench", "pytest_args", "settings"
-GOOGLE, PYTEST = "google_benchmark", "pytest_benchmark"
 # What an environment needs for each. The package google-benchmark brings absl.
 PACKAGES = {GOOGLE: ("greenlet", "absl-py"), PYTEST: ("greenlet", "pytest", "pytest-benchmark")}
 KEYS = (*PACKAGES, PYTEST_ARGS, SETTINGS, ignored.KEY)
-ASKS_BY_NAME = re.compile(r"""getfixturevalue\(\s*(argname\s*=\s*)?["']benchmark""")
 SIGNS = {
     GOOGLE: re.compile(r"(?ms)^\s*(import|from) google_benchmark\b.*\bregister\b"),
     PYTEST: re.compile(
@@ -37,9 +36,8 @@ class Adapted:
     send_ignored: Sequence[Path] = ()  # A cluster's workers get these, though git ignores them.
 
     @classmethod
-    def of(cls, conf: Any) -> "Adapted":
-        """asv works in the folder of its configuration."""
-        given = getattr(conf, KEY, {})
+    def of(cls, given: Any) -> "Adapted":
+        """Reads the table under KEY. asv works in the folder of its configuration."""
         known = ", ".join(KEYS)
         if not isinstance(given, dict):
             raise KbenchError(f'"{KEY}" in asv.conf.json must be a table, with some of {known}')
@@ -69,14 +67,14 @@ class Adapted:
         return sorted(found)
 
     def with_what_they_import(self) -> list[Path]:
-        """The top folder of each file, and pytest's settings above it."""
-        found = set[Path]()
-        for path in self.every_file:
-            above = Path(os.path.commonpath([path.parent, self.home]))
-            top = above / path.relative_to(above).parts[0]
-            found.update(above.glob("*.py") if top == path else [top])
-            found.update(x for name in PYTEST_SETTINGS if (x := above / name).is_file())
-        return sorted(found)
+        """Returns the top folder of each file, and pytest's settings above it."""
+        paths = set[Path]()
+        for file in self.every_file:
+            above = Path(os.path.commonpath([file.parent, self.home]))
+            top = above / file.relative_to(above).parts[0]
+            paths.update(above.glob("*.py") if top == file else [top])
+            paths.update(filter(Path.is_file, (above / name for name in PYTEST_SETTINGS)))
+        return sorted(paths)
 
 
 def _paths(pattern: str) -> list[Path]:

@@ -1,25 +1,29 @@
 """How an environment checks a commit out, builds it and installs it, and how that may fail."""
 
 import contextlib
-import functools
 import itertools
-import os
 import re
 import shutil
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from asv import util
+from asv.config import Config
 from asv.console import log
+from asv.plugins.git import Git
 
 from ..errors import KbenchError
-from ..system import git, privacy, safeguards
+from ..system import git, safeguards
 from ..system.processes import ending
 from . import requirements
+from .project import Project
+from .settings import Settings
 
 SHORTAGE = re.compile(
     "No space left|Disk quota exceeded|Cannot allocate memory|out of memory|Killed signal"
 )
+COMPILER_ERROR = re.compile(r":\d+: (fatal )?error: |undefined reference|^ERROR: Cannot install")
+PYTHON_ERROR = re.compile(r"[\w.]+(Error|Exception)\b")
 LONGEST_CAUSE = 200
 
 if TYPE_CHECKING:
@@ -28,19 +32,20 @@ else:
     _Base = object  # asv would take a subclass of its own for one more kind of environment.
 
 
-def build_cause(output: str) -> str:
-    """A shortage, the compiler's first error, Python's last, or else the last line."""
-    lines = [line.strip() for line in privacy.without_secrets(output).strip().splitlines()]
+def build_cause(output: str, settings: Settings) -> str:
+    """Returns a shortage, the compiler's first error, Python's last, or else the last line."""
+    lines = [line.strip() for line in settings.loggable(output).strip().splitlines()]
     shortages = filter(SHORTAGE.search, lines)
-    compilers = (
-        x
-        for x in lines
-        if re.search(r":\d+: (fatal )?error: |undefined reference|^ERROR: Cannot install", x)
-    )
-    pythons = (x for x in lines[::-1] if re.match(r"[\w.]+(Error|Exception)\b", x))
+    of_the_compiler = filter(COMPILER_ERROR.search, lines)
+    of_python = filter(PYTHON_ERROR.match, reversed(lines))
     # pip sums up after the last line of a back end's own output.
-    own = (a for a, b in itertools.pairwise(lines) if b == "[end of output]")
-    return next(itertools.chain(shortages, compilers, pythons, own, lines[-1:]), "")[:LONGEST_CAUSE]
+    of_the_back_end = (
+        line for line, after in itertools.pairwise(lines) if after == "[end of output]"
+    )
+    likeliest_first = itertools.chain(
+        shortages, of_the_compiler, of_python, of_the_back_end, lines[-1:]
+    )
+    return next(likeliest_first, "")[:LONGEST_CAUSE]
 
 
 class BuildFailure(util.ProcessError):
@@ -51,26 +56,26 @@ class BuildFailure(util.ProcessError):
 class BuildSteps(_Base):
     """Goes before one of asv's environment classes."""
 
-    @functools.cached_property
-    def unbuilt(self) -> dict[str, str]:
-        """Why each commit that has failed to build did so."""
-        return {}
+    def __init__(self, config: Config, *args: Any) -> None:
+        self.settings = Project.of(config).settings
+        self.unbuilt: dict[str, str] = {}  # Why each commit that has failed to build did so.
+        super().__init__(config, *args)  # type: ignore[no-untyped-call]
 
     def run_executable(self, executable: str, args: list[str], **kwargs: Any) -> Any:
         """asv would print all the output of a command that fails."""
-        return super().run_executable(executable, args, **{"display_error": False} | kwargs)
+        return super().run_executable(executable, args, **{"display_error": False} | kwargs)  # type: ignore[no-untyped-call]
 
     def _setup(self) -> None:
         try:
-            super()._setup()
+            super()._setup()  # type: ignore[no-untyped-call]
         except util.ProcessError as error:
-            cause = build_cause(f"{error.stdout}\n{error.stderr}")
+            cause = build_cause(f"{error.stdout}\n{error.stderr}", self.settings)
             raise KbenchError(f"could not make the environment {self.name}: {cause}") from None
 
     def find_executable(self, executable: str) -> str:
         """asv looks only in the environment, where `uv` seldom is."""
         with contextlib.suppress(OSError):
-            return super().find_executable(executable)
+            return str(super().find_executable(executable))  # type: ignore[no-untyped-call]
         if executable in ("pip", "python"):  # asv asks for these to tell a damaged environment.
             raise FileNotFoundError(executable)
         if not (found := shutil.which(executable)):
@@ -80,24 +85,26 @@ class BuildSteps(_Base):
             )
         return found
 
-    def checkout_project(self, repo: Any, commit: str) -> None:
+    def checkout_project(self, repo: Git, commit: str) -> None:
         """asv would fetch submodules anew, and take a relative URL to be relative to a folder."""
         if not git.check_out_with_own_submodules(Path(repo._path), commit, Path(self._build_root)):
-            return super().checkout_project(repo, commit)
-        self._set_commit_hash(commit)
+            super().checkout_project(repo, commit)  # type: ignore[no-untyped-call]
+            return
+        self._set_commit_hash(commit)  # type: ignore[no-untyped-call]
 
-    def install_project(self, conf: Any, repo: Any, commit: str) -> None:
+    def install_project(self, config: Config, repo: Git, commit: str) -> None:
         """Gives a failure in one line, and never lays the machine's trouble on the commit."""
         if commit in self.unbuilt:
-            raise BuildFailure([commit], 1, "", self.unbuilt[commit])
+            raise BuildFailure([commit], 1, "", self.unbuilt[commit])  # type: ignore[no-untyped-call]
         was_cached = self._cache.get_cache_dir(commit) is not None
         try:
-            return super().install_project(conf, repo, commit)
+            super().install_project(config, repo, commit)  # type: ignore[no-untyped-call]
+            return
         except util.ProcessError as error:
             failure = error
         if was_cached:  # The wheel may be damaged.
             self._cache._remove_cache_dir(commit)
-            return self.install_project(conf, repo, commit)
+            return self.install_project(config, repo, commit)
         safeguards.require_disk_space(Path(self._path))
         output = f"{failure.stdout}\n{failure.stderr}"
         saved = Path(self._path, "failed-builds", f"{commit[:8]}.log")
@@ -105,11 +112,11 @@ class BuildSteps(_Base):
         safeguards.write_text(saved, output)
         stopped = failure.retcode < 0 and failure.retcode != util.TIMEOUT_RETCODE
         if stopped or Path(failure.args[0]).name == "git" or SHORTAGE.search(output):
-            cause = ending(failure.retcode) if stopped else build_cause(output)
+            cause = ending(failure.retcode) if stopped else build_cause(output, self.settings)
             raise KbenchError(f"this machine could not build {commit[:8]}: {cause}; see {saved}")
-        self.unbuilt[commit] = build_cause(output) or str(failure)
+        self.unbuilt[commit] = build_cause(output, self.settings) or str(failure)
         log.error(f"{commit[:8]} does not build: {self.unbuilt[commit]}; see {saved}")
-        raise BuildFailure([commit], 1, "", self.unbuilt[commit])
+        raise BuildFailure([commit], 1, "", self.unbuilt[commit])  # type: ignore[no-untyped-call]
 
     def _interpolate_and_run_commands(
         self, commands: Any, default_cwd: str, extra_env: dict[str, str] | None = None
@@ -120,5 +127,5 @@ class BuildSteps(_Base):
         if commands is self._install_command:
             (pins := Path(self._path, "pins.txt")).write_text(requirements.pins(self.requirements))
             for name in ("PIP_CONSTRAINT", "UV_CONSTRAINT"):
-                variables[name] = " ".join([pins.as_uri(), *os.environ.get(name, "").split()])
-        super()._interpolate_and_run_commands(commands, default_cwd, variables)
+                variables[name] = " ".join([pins.as_uri(), *self.settings.get(name).split()])
+        super()._interpolate_and_run_commands(commands, default_cwd, variables)  # type: ignore[no-untyped-call]

@@ -13,20 +13,20 @@ from typing import Any
 
 from asv import util
 from asv.console import log
-from asv.environment import get_environments
+from asv.environment import Environment as AsvEnvironment
 from asv.repo import get_repo
 
 from ..errors import KbenchError
-from ..measure.deduplication import content_digest, digest
 from ..model.arms import Arm
+from ..model.results import NO_BUILD
 from ..system import dependencies, safeguards
+from ..system.digests import content_digest, digest
 from ..system.prefixes import CHECKOUT, Prefix, dependency_files, files_in, recorded_files
 from ..system.processes import KBENCH
-from ..system.settings import variables
 from . import recipes, requirements
-from .adapted import Adapted
 from .build_steps import build_cause
 from .environment import worker_variables
+from .project import Project
 
 # Of the stored builds. Those of another layout are made again.
 LAYOUT = 3
@@ -43,34 +43,6 @@ print(json.dumps([sys.executable, sysconfig.get_path("platlib"), dict(os.environ
 """
 
 
-def environment(conf: Any, spec: str | None) -> Any:
-    """The first that asv would use."""
-    found = next(get_environments(conf, [spec] if spec else None, verbose=False), None)
-    if found is None:
-        raise KbenchError(f"asv has no environment {spec or 'that this machine can make'}")
-    return found
-
-
-def jax_environments(conf: Any, spec: str | None, releases: Sequence[str]) -> list[Any]:
-    """One for each release, on the same Python, so that JAX is all that differs."""
-
-    def each(spec: str | None) -> list[Any]:
-        found = []
-        for release in releases:
-            if len(release.replace(",", " ").split()) != 1:
-                raise KbenchError(f"--jax needs two releases, such as 0.10.2, and got {release!r}")
-            with variables(KBENCH_JAX=release):
-                try:
-                    found.append(environment(conf, spec))
-                except KbenchError as error:
-                    raise KbenchError(str(error).replace("KBENCH_JAX has", "--jax has")) from None
-        return found
-
-    found = each(spec)
-    pythons = sorted({env.python for env in found}, key=lambda x: list(map(int, x.split("."))))
-    return found if len(pythons) == 1 else each(f"{conf.environment_type}:{pythons[-1]}")
-
-
 class Builder:
     """Keeps the builds of one environment.
 
@@ -78,8 +50,8 @@ class Builder:
     and commit to its build. `commits/HASH` is the environment in which that commit runs.
     """
 
-    def __init__(self, conf: Any, env: Any) -> None:
-        self._conf, self.env = conf, env
+    def __init__(self, project: Project, env: AsvEnvironment) -> None:
+        self.project, self.env = project, env
         version = re.search(r"(\d+)\.(\d+)", env.python) if env.can_install_project() else None
         if version and tuple(map(int, version.groups())) < (3, 11):
             raise KbenchError(
@@ -87,31 +59,33 @@ class Builder:
                 f'{env.python}; change "pythons"'
             )
         env.create()
-        described = env.run(["-c", DESCRIBE], env=os.environ | env.env_vars, dots=False)
+        described = env.run(
+            ["-c", DESCRIBE], env={**project.settings.variables, **env.env_vars}, dots=False
+        )
         self._python, self._packages, values = json.loads(described.splitlines()[-1])
         of_a_build = "ASV_BUILD_", "ASV_COMMIT"
         inherited = {k: x for k, x in values.items() if not k.startswith(of_a_build)}
         self._variables = worker_variables(env, inherited)
-        self._variables["PYTHONPATH"] = os.environ.get("ASV_PYTHONPATH", "")
+        self._variables["PYTHONPATH"] = project.settings.get("ASV_PYTHONPATH")
         # The running kbench and the working tree's suite take the place of the commit's.
-        self._replaced = {"asv", KBENCH.name, Path(conf.benchmark_dir).resolve().name}
+        self._replaced = {"asv", KBENCH.name, project.suite_dir.resolve().name}
         self._root = Path(env._path)
         self._folder = self._root / "builds"
         self._install_for_adapters()
-        self.recipe = recipes.Recipe.of(env)
+        self.recipe = recipes.Recipe.of(project, env)
         self._links = self._folder / "commits" / digest([LAYOUT, *self.recipe.parts])
         if env.can_install_project():
             env._cache._path = str(self.recipe.wheels_in(self._root))
 
     def _install_for_adapters(self) -> None:
         """Not through the matrix, since that names the environment and so every series."""
-        wanted, places = Adapted.of(self._conf).packages, [self._packages]
+        wanted, places = self.project.layout.adapted.packages, [self._packages]
         missing = [x for x in wanted if not any(metadata.distributions(name=x, path=places))]
         if missing and self.env.can_install_project():
             try:
                 self.env.run(["-m", "pip", "install", *missing], dots=False)
             except util.ProcessError as error:
-                cause = build_cause(f"{error.stdout}\n{error.stderr}")
+                cause = build_cause(f"{error.stdout}\n{error.stderr}", self.project.settings)
                 raise KbenchError(f"could not install {' '.join(missing)}: {cause}") from None
 
     def _prefix(self, place: str, project: str) -> Prefix:
@@ -122,11 +96,11 @@ class Builder:
         return Arm(title, self._python, self._variables, declared=(*self.env.env_vars,), **fields)
 
     def arm(self, commit: str, title: str = "") -> Arm | None:
-        """None if the commit does not build."""
+        """Returns the commit's arm, or None if it does not build."""
         if not self.env.can_install_project():
             return self._arm(title, commit=commit)
         link, place = self._links / commit, self.recipe.place_of(commit)
-        prefix = self._prefix(place, self._conf.project)
+        prefix = self._prefix(place, self.project.name)
         checkout = prefix.path / CHECKOUT
         if link.exists() and content_digest(link.resolve()) != link.resolve().name:
             shutil.rmtree(link.resolve())  # It is damaged, which is not the commit's doing.
@@ -140,14 +114,19 @@ class Builder:
         build = link.resolve()
         project = requirements.installed_project(prefix.project, str(build / prefix.packages))
         prefix = self._prefix(place, project.name if project else prefix.project)
-        named = {"ASV_BUILD_DIR": str(checkout / self._conf.repo_subdir)}
+        named = {"ASV_BUILD_DIR": str(checkout / self.project.asv.repo_subdir)}
         if wheels := self.env._cache.get_cache_dir(commit):
             named["ASV_BUILD_CACHE_DIR"] = wheels
         return self._arm(title, commit=commit, build=build, prefix=prefix, build_variables=named)
 
+    def failure(self, commit: str) -> str:
+        """Returns why a commit did not build, as a result's cause says it."""
+        cause = getattr(self.env, "unbuilt", {}).get(commit)
+        return f"{NO_BUILD}: {cause}" if cause else NO_BUILD
+
     def _dependencies(self, packages: PurePath) -> dependencies.Dependencies:
-        installed = requirements.installed_project(self._conf.project, self._packages)
-        project = installed.name if installed else self._conf.project
+        installed = requirements.installed_project(self.project.name, self._packages)
+        project = installed.name if installed else self.project.name
         return dependencies.Dependencies(self._root, packages, project)
 
     def _restore_dependencies(self, packages: PurePath) -> None:
@@ -160,13 +139,14 @@ class Builder:
         self._restore_dependencies(prefix.packages)  # The last install may have been killed.
         # asv notes which commit is installed, but not how it was built.
         self.env._set_installed_commit_hash(None)
-        with contextlib.suppress(util.ProcessError), recipes.under_its_settings(self.env):
-            self.env.install_project(self._conf, get_repo(self._conf), commit)
+        with contextlib.suppress(util.ProcessError):
+            self.env.install_project(self.project.asv, get_repo(self.project.asv), commit)
         is_built = self.env.installed_commit_hash == commit
         if self.recipe.variables:
             self.env._set_installed_commit_hash(None)
-        own = self._dependencies(prefix.packages).changed()
-        if is_built and (moved := requirements.moved_pins(own, self.env.requirements)):
+        replaced = self._dependencies(prefix.packages).changed()
+        moved = requirements.moved_pins(replaced, self.env.requirements)
+        if is_built and moved:
             cause, is_built = f"its install command has replaced the matrix's {moved}", False
             getattr(self.env, "unbuilt", {})[commit] = cause
             log.error(f"{commit[:8]} does not build: {cause}")
@@ -174,29 +154,29 @@ class Builder:
             self._links.mkdir(parents=True, exist_ok=True)
             link.unlink(missing_ok=True)
             self._keep_checkout(commit, prefix.path / CHECKOUT)
-            link.symlink_to(self._keep_build(prefix.packages, [*filter(None, own.values())]))
+            link.symlink_to(self._keep_build(prefix.packages, [*filter(None, replaced.values())]))
         self._restore_dependencies(prefix.packages)
-        return is_built
+        return bool(is_built)
 
     def without_project(self) -> Arm:
-        """Nothing is built, and the project may not be imported."""
-        installed = requirements.installed_project(self._conf.project, self._packages)
+        """Returns an arm for which nothing is built, and that may not import the project."""
+        installed = requirements.installed_project(self.project.name, self._packages)
         files = (installed.files if installed else None) or ()
-        names = {self._conf.project.replace("-", "_"), *(x.parts[0].split(".")[0] for x in files)}
+        names = {self.project.name.replace("-", "_"), *(x.parts[0].split(".")[0] for x in files)}
         withheld = tuple(sorted(filter(str.isidentifier, names - self._replaced)))
-        prefix = self._prefix("0" * 16, installed.name if installed else self._conf.project)
+        prefix = self._prefix("0" * 16, installed.name if installed else self.project.name)
         return self._arm("", withheld=withheld, prefix=prefix)
 
     def _keep_checkout(self, commit: str, target: Path) -> None:
         """With whatever the build left in it. git replaces files, so hard links are enough."""
         if not (source := self._root / CHECKOUT).exists():
-            self.env.checkout_project(get_repo(self._conf), commit)
+            self.env.checkout_project(get_repo(self.project.asv), commit)
         shutil.rmtree(target, ignore_errors=True)
         shutil.copytree(source, target, symlinks=True, copy_function=os.link)
 
     def _keep_build(self, packages: PurePath, replaced: Sequence[metadata.Distribution]) -> Path:
         """Copies every file that no shared dependency owns, whichever command installed it."""
-        project = self._conf.project
+        project = self.project.name
         installed = requirements.installed_project(project, self._packages)
         origin = json.loads((installed and installed.read_text("direct_url.json")) or "{}")
         if not (installed and installed.files) or origin.get("dir_info", {}).get("editable"):
@@ -223,7 +203,7 @@ class Builder:
     def prune(self) -> None:
         """Keeps as many of the latest used builds as asv keeps wheels."""
         builds = [path for path in self._folder.glob("*") if path.name != "commits"]
-        _keep_latest(builds, max(2, getattr(self._conf, "build_cache_size", 0)))
+        _keep_latest(builds, max(2, getattr(self.project.asv, "build_cache_size", 0)))
         _keep_latest([*self._root.glob("commits/*")], KEPT_COMMITS)
         _keep_latest([*self._root.glob(f"{recipes.OTHER_WHEELS}/*")], KEPT_RECIPES)
 

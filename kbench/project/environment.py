@@ -1,62 +1,49 @@
 """asv's virtualenv environments, with the right JAX in them and labels that say what ran."""
 
-import copy
 import functools
-import itertools
-import os
 import re
 import subprocess
-from collections.abc import Callable, Iterator, Mapping
-from typing import Any
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
+from typing import Any, cast
 
+from asv.config import Config
 from asv.console import log
+from asv.environment import Environment as AsvEnvironment
+from asv.environment import get_environments
 from asv.plugins.uv import Uv
 from asv.plugins.virtualenv import Virtualenv
 
-from ..cluster import joining as clusters
 from ..errors import KbenchError
-from ..system import cuda_driver, hardware, settings
+from ..system import hardware
+from ..system.labels import BUILD_SETTINGS, SHARE, is_jax, without_secret_values
 from . import requirements
 from .build_steps import BuildSteps
+from .project import PREALLOCATE, Project
+from .settings import Settings
 
 OLDEST_JAX = (0, 7, 0)
 FIRST_JAX_WITHOUT_PYTHON_311 = (0, 11, 0)
 NEWER_PYTHONS = ("3.12", "3.13", "3.14")
-# Set for a suite that has results from plain asv. Its CPU series go on under their old names.
-UNLABELLED = "KBENCH_UNLABELLED_HISTORY"
 VERSION = re.compile(r"\d+\.\d+\.\d+(\.\d+|\.dev\d{8})?")
 NIGHTLY_INDEX = "https://us-python.pkg.dev/ml-oss-artifacts-published/jax/simple/"
-PREALLOCATE = "XLA_PYTHON_CLIENT_PREALLOCATE"
-OF_VARIABLES = ("env", "env_nobuild")  # The kinds of entry in asv's matrix.
 
 PYTHON, JAX = ("python", None), ("req", "jax")
 Entries = dict[tuple[str, str | None], str]
-
-
-def device(matrix: Mapping[str, str] | None = None) -> hardware.Device:
-    """Under the variables of an entry of asv's matrix, which come before the shell's."""
-    variables = {**os.environ, **(matrix or {})}
-    if not (cluster := clusters.current()):
-        return hardware.detect(variables)
-    of_the_pool = cluster.pool.kind.device
-    if (chosen := hardware.chosen_platform(variables)) not in ("", "cpu", of_the_pool.platform):
-        raise KbenchError(f"{chosen} was asked for, and the pool has {cluster.pool.kind}")
-    return hardware.Device("cpu") if chosen == "cpu" else of_the_pool
 
 
 def _release(version: str) -> tuple[int, ...]:
     return tuple(map(int, re.findall(r"\d+", version)[:3]))
 
 
-def index_for(*versions: str) -> list[str]:
-    """pip's flags to find these versions of JAX. Its nightly builds are not on PyPI."""
+def index_for(settings: Settings, *versions: str) -> list[str]:
+    """Returns pip's flags to find these versions of JAX. Its nightly builds are not on PyPI."""
     if not any(".dev" in version for version in versions):
         return []
-    return ["--extra-index-url", os.environ.get("KBENCH_NIGHTLY_INDEX") or NIGHTLY_INDEX]
+    return ["--extra-index-url", settings.get("KBENCH_NIGHTLY_INDEX") or NIGHTLY_INDEX]
 
 
-def chosen_jax_versions() -> list[str]:
-    versions = os.environ.get("KBENCH_JAX", "").replace(",", " ").split()
+def chosen_jax_versions(settings: Settings) -> list[str]:
+    versions = settings.get("KBENCH_JAX").replace(",", " ").split()
     for version in versions:
         if not VERSION.fullmatch(version):
             raise KbenchError(
@@ -80,37 +67,57 @@ def _python_for(jax: str, python: str) -> str:
     raise KbenchError(f"JAX {jax} needs Python 3.12 or newer; put python3.12 on the PATH")
 
 
-def with_chosen_jax(iter_matrix: Callable[..., Iterator[Entries]], *args: Any) -> list[Entries]:
-    """asv's matrix, with the releases in KBENCH_JAX in place of the pinned one."""
-    versions, matrix = chosen_jax_versions(), []
-    for entries in iter_matrix(*args):
+def with_chosen_jax(
+    asvs: Callable[..., Iterator[Entries]],
+    environment_type: str,
+    pythons: Sequence[str],
+    config: Config,
+    *args: Any,
+) -> list[Entries]:
+    """Returns asv's matrix, with the releases in KBENCH_JAX in the place of the pinned one."""
+    versions, matrix = chosen_jax_versions(Project.of(config).settings), []
+    for entries in asvs(environment_type, pythons, config, *args):
         packages = (key for key in entries if key[0] == "req")
-        jax = next((key for key in packages if settings.is_jax(str(key[1]))), JAX)
+        jax = next((key for key in packages if is_jax(str(key[1]))), JAX)
         variants = [
             entries | {jax: version, PYTHON: _python_for(version, entries[PYTHON])}
             for version in versions
         ]
-        matrix += [each for each in variants or [entries] if each not in matrix]
+        matrix += [variant for variant in variants or [entries] if variant not in matrix]
     return matrix
 
 
-def with_labels(parse_entries: Callable[[Entries], Any], entries: Entries) -> Any:
-    """asv's reading of one matrix entry, plus the device and the settings of this run."""
-    python, packages, variables = parse_entries(entries)
-    matrix = {name: value for (_, name), value in variables.items()}
-    found = device(matrix)
-    labels = settings.labels(found, {**os.environ, **matrix}, matrix)
-    if found.platform == "cpu" and os.environ.get(UNLABELLED):
+def _labels(
+    project: Project, packages: Collection[str], matrix: Mapping[str, str]
+) -> dict[str, str]:
+    device = project.device(matrix)
+    labels = project.rules.labels(device, {**project.settings.variables, **matrix}, matrix)
+    if device.platform == "cpu" and project.has_unlabelled_history:
         del labels["KBENCH_DEVICE"]
-    if found.jax_extra and any(map(settings.is_jax, packages)):
-        labels["KBENCH_JAX_EXTRA"] = found.jax_extra
-    if (cluster := clusters.current()) and cluster.pool.kind.share:
-        labels[settings.SHARE] = cluster.pool.kind.share
-    of_the_build = *settings.BUILD_SETTINGS, "KBENCH_JAX_EXTRA"
-    for name, value in labels.items():
+    if device.jax_extra and any(map(is_jax, packages)):
+        labels["KBENCH_JAX_EXTRA"] = device.jax_extra
+    if project.pool and project.pool.share:
+        labels[SHARE] = project.pool.share
+    return labels
+
+
+def with_labels(
+    asvs: Callable[..., None],
+    env: AsvEnvironment,
+    config: Config,
+    python: str,
+    packages: Mapping[str, str],
+    variables: Mapping[tuple[str, str], str],
+) -> None:
+    """Makes an environment as asv does, with the device and the settings among its variables."""
+    project, labelled = Project.of(config), dict(variables)
+    matrix = {name: value for (_, name), value in variables.items()}
+    for name, value in _labels(project, packages, matrix).items():
+        is_of_the_build = name in (*BUILD_SETTINGS, "KBENCH_JAX_EXTRA")
         if name not in matrix:
-            variables["build" if name in of_the_build else "nobuild", name] = value
-    return python, packages, variables
+            labelled["build" if is_of_the_build else "nobuild", name] = value
+    asvs(env, config, python, packages, labelled)
+    env._global_env_vars.update(project.compared_settings)  # All of its commands get these.
 
 
 def name_without_secrets(
@@ -122,46 +129,16 @@ def name_without_secrets(
     build: bool = False,
 ) -> str:
     """An environment's name goes into logs and into the names of result files."""
-    shown = settings.without_secret_values({name: x for (_, name), x in tagged.items()})
+    shown = without_secret_values({name: value for (_, name), value in tagged.items()})
     return asvs(tool, python, packages, {key: shown[key[1]] for key in tagged}, build)
 
 
-def matrix_variables(conf: Any) -> list[dict[str, Any]]:
-    """Returns each table of variables in asv's matrix, and in the entries that it includes."""
-    tables = (entry.get(kind) for entry in (conf.matrix, *conf.include) for kind in OF_VARIABLES)
-    return [table for table in tables if isinstance(table, dict)]
+def platform_of(env: AsvEnvironment) -> str:
+    return str(env.env_vars.get("KBENCH_DEVICE", "cpu"))
 
 
-def overridden(conf: Any, changes: Mapping[str, str]) -> Any:
-    """A copy of asv's configuration, whose matrix has these values for the variables it sets."""
-    changed = copy.copy(conf)
-    changed.matrix = copy.deepcopy(conf.matrix)
-    for entries in (changed.matrix.get(kind, {}) for kind in OF_VARIABLES):
-        entries.update({name: [changes[name]] for name in entries.keys() & changes.keys()})
-    return changed
-
-
-def _preallocates(conf: Any) -> bool:
-    """Whether the user has JAX take most of a card at once."""
-    given = [place.get(PREALLOCATE) for place in (os.environ, *matrix_variables(conf))]
-    values = itertools.chain.from_iterable(x if isinstance(x, list) else [x] for x in given)
-    return any(x not in (None, "", "0", "false", "False") for x in values)
-
-
-def choose_whole_processes(conf: Any) -> None:
-    """On a GPU with no room for a second process, a sound commit's cases would fail."""
-    platform = device().platform
-    is_exclusive = platform == "gpu" and cuda_driver.ask(os.environ).is_exclusive
-    if is_exclusive or (platform in ("gpu", "rocm") and _preallocates(conf)):
-        os.environ["KBENCH_WHOLE_PROCESSES"] = os.environ.get("KBENCH_WHOLE_PROCESSES") or "1"
-
-
-def platform_of(env: Any) -> str:
-    return env.env_vars.get("KBENCH_DEVICE", "cpu")
-
-
-def worker_variables(env: Any, inherited: Mapping[str, str]) -> dict[str, str]:
-    """What a measuring process gets, from what asv would give a benchmark in that environment."""
+def worker_variables(env: AsvEnvironment, inherited: Mapping[str, str]) -> dict[str, str]:
+    """Returns what a measuring process gets, from what asv would give a benchmark there."""
     platform, jax = platform_of(env), requirements.jax_version(env.requirements)
     labelled = hardware.Device(platform, env.env_vars.get("KBENCH_DEVICE_MODEL", ""))
     variables = {**labelled.variables, **inherited, **hardware.confining(platform, inherited)}
@@ -183,9 +160,11 @@ class JaxVirtualenv(BuildSteps, Virtualenv):
     def _install_requirements(self) -> None:
         extra = self.build_env_vars.get("KBENCH_JAX_EXTRA")
         wanted = requirements.of_environment(self.requirements, self._base_requirements, extra)
-        if index := index_for(jax := requirements.jax_version(self.requirements)):
+        jax = requirements.jax_version(self.requirements)
+        index = index_for(self.settings, jax)
+        if index:
             wanted.append(f"jaxlib=={jax}")  # A nightly JAX would take the last release's.
-        output, _, code = self._run_pip(
+        output, _, code = self._run_pip(  # type: ignore[no-untyped-call]
             ["install", *index, *wanted],
             valid_return_codes=None,
             return_stderr=True,
@@ -201,3 +180,33 @@ class JaxVirtualenv(BuildSteps, Virtualenv):
 
 class UvEnvironment(BuildSteps, Uv):
     tool_name = "uv"
+
+
+def first_environment(project: Project, spec: str | None) -> AsvEnvironment:
+    """Returns the first that asv would use."""
+    env = next(get_environments(project.asv, [spec] if spec else None, verbose=False), None)
+    if env is None:
+        raise KbenchError(f"asv has no environment {spec or 'that this machine can make'}")
+    return cast(AsvEnvironment, env)
+
+
+def _with_jax(project: Project, spec: str | None, release: str) -> AsvEnvironment:
+    if len(release.replace(",", " ").split()) != 1:
+        raise KbenchError(f"--jax needs two releases, such as 0.10.2, and got {release!r}")
+    settings = project.settings.with_variables({"KBENCH_JAX": release})
+    try:
+        return first_environment(project.with_settings(settings), spec)
+    except KbenchError as error:
+        raise KbenchError(str(error).replace("KBENCH_JAX has", "--jax has")) from None
+
+
+def jax_environments(
+    project: Project, spec: str | None, releases: Sequence[str]
+) -> list[AsvEnvironment]:
+    """Returns one for each release, on the same Python, so that JAX is all that differs."""
+    environments = [_with_jax(project, spec, release) for release in releases]
+    pythons = {env.python for env in environments}
+    if len(pythons) == 1:
+        return environments
+    newest = f"{project.asv.environment_type}:{max(pythons, key=_release)}"
+    return [_with_jax(project, newest, release) for release in releases]

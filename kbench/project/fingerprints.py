@@ -11,12 +11,13 @@ from collections.abc import Collection, Iterable, Iterator, Sequence
 from pathlib import Path, PurePath
 
 from ..errors import KbenchError
-from ..measure import inputs
-from ..measure.deduplication import digest, file_digest
 from ..model.cases import Case
 from ..model.results import Fingerprint
 from ..system import git
+from ..system.digests import digest, file_digest
 from ..system.ownership import KBENCH, Ownership
+from . import suite_data as suite_data
+from .project import Project
 from .source_parts import Part, parts
 
 # Code that uses one of these may reach a definition without naming it.
@@ -60,6 +61,11 @@ class SuiteSources:
         self._imported = functools.cache(self._find_imported)
         self._reached: dict[str, _Reached] = {}
         self._changed_since = functools.cache(self._find_changed_since)
+
+    @classmethod
+    def of(cls, project: Project, ownership: Ownership, recipe: str) -> "SuiteSources":
+        layout = project.layout
+        return cls(layout.root, project.home, ownership, recipe, layout.adapted.pytest_args)
 
     def _is_ours(self, path: Path) -> bool:
         ownership = self._ownership
@@ -126,7 +132,7 @@ class SuiteSources:
             return [
                 x
                 for x in paths
-                if not x.is_relative_to(self._root) and inputs.may_be_data(x, self._home)
+                if not x.is_relative_to(self._root) and suite_data.may_be_data(x, self._home)
             ]
         return []
 
@@ -151,7 +157,7 @@ class SuiteSources:
         modules: dict[Path, list[Part]] = {file: self._parts(file, ignored) for file in files}
         defined = {name for part in modules[files[0]] for names in part.needs for name in names}
         takes_all = not (own_names and own_names[0] in defined)  # It was generated, or renamed.
-        if takes_all and "adapter" not in case.about:
+        if takes_all and not case.is_adapted:
             modules |= {x: self._parts(x, ignored) for x in sorted(self._root.rglob("*.py"))}
         used = set(own_names)
         kept: set[tuple[Path, int]] = set()
@@ -192,11 +198,11 @@ class SuiteSources:
         """Returns all of the case's fingerprint that can be known without running it."""
         reached = self._of(case)
         values = case.about.get("values", ())[case.index : case.index + 1]
-        flags = self._pytest_args if "adapter" in case.about else ()
+        flags = self._pytest_args if case.is_adapted else ()
         data = [*filter(None, values), *flags, *map(file_digest, reached.data)]
         return Fingerprint(
-            code=reached.code[: inputs.DIGITS],
-            data=digest(data)[: inputs.DIGITS] if data else "",
+            code=reached.code[: suite_data.DIGITS],
+            data=digest(data)[: suite_data.DIGITS] if data else "",
             confirmed=case.harness.get("confirmed", ""),
             recipe=self._recipe,
         )

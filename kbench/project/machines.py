@@ -7,7 +7,6 @@ file into every result.
 """
 
 import hashlib
-import os
 import re
 from collections.abc import Mapping
 from pathlib import Path
@@ -16,7 +15,8 @@ from typing import Any
 from asv import util
 from asv.machine import Machine, MachineCollection
 
-from ..report.progress import notify
+from .log import notify
+from .settings import Settings
 
 # It outlives a change of host name. Without it, hosts are told apart by their hardware alone.
 MACHINE_ID = Path("/etc/machine-id")
@@ -39,7 +39,7 @@ def _read(path: Path, version: int) -> dict[str, Any]:
 
 
 class _Registry:
-    def __init__(self, path: str | None) -> None:
+    def __init__(self, path: str | None, settings: Settings) -> None:
         self._path = Path(path or MachineCollection.get_machine_file_path())
         self._hosts_path = self._path.with_suffix(".hosts.json")
         self.entries = _read(self._path, MachineCollection.api_version)
@@ -52,17 +52,17 @@ class _Registry:
         self._hostname = Machine.get_unique_machine_name()
         identity = MACHINE_ID.read_text() if MACHINE_ID.exists() else ""
         # A cluster's nodes often boot from one image, and so have one ID.
-        self._host = _digest(self.ours + identity + os.environ.get("SLURMD_NODENAME", ""))
+        self._host = _digest(self.ours + identity + settings.get("SLURMD_NODENAME"))
         self._as_named = _digest(self._host + self._hostname)
 
     def fits(self, name: str) -> bool:
-        return self.hardware.get(name, self.ours) == self.ours
+        return bool(self.hardware.get(name, self.ours) == self.ours)
 
     def usual_name(self) -> str:
         hostname = self._hostname
         for name in (self._names.get(self._as_named), hostname, self._names.get(self._host)):
             if name and name in self.entries and self.fits(name):
-                return name
+                return str(name)
         if len(self.entries) == 1 and not self._names:  # Plain asv wrote it, on a host unknown.
             ((name, entry),) = self.entries.items()
             if self.hardware.get(name, _hardware(entry)) == self.ours:
@@ -70,7 +70,7 @@ class _Registry:
         return f"{hostname}-{_digest(self.ours)[:6]}" if hostname in self.entries else hostname
 
     def save(self, machine: Machine, as_usual: bool, described: bool) -> None:
-        name = machine.machine
+        name = vars(machine)["machine"]
         MachineCollection.save(name, vars(machine), _path=str(self._path))
         names = dict(self._names)
         if as_usual and name == self._hostname:  # Any other host that took it for its own erred.
@@ -84,6 +84,7 @@ class _Registry:
 
 
 def load(
+    settings: Settings,
     interactive: bool = False,
     force_interactive: bool = False,
     _path: str | None = None,
@@ -91,8 +92,8 @@ def load(
     use_defaults: bool = False,
     **details: str,
 ) -> Machine:
-    """In the place of `Machine.load`. Only `asv machine` asks questions, or gives `details`."""
-    registry, machine = _Registry(_path), Machine()
+    """Returns this host's machine. Only `asv machine` asks questions, or gives `details`."""
+    registry, machine = _Registry(_path, settings), Machine()
     name = machine_name or details.get("machine") or registry.usual_name()
     if machine_name and not registry.fits(name):
         raise util.UserError(
@@ -113,7 +114,7 @@ def load(
     return machine
 
 
-def of_a_pool(detected: Entry, name: str | None, results_dir: str) -> Machine:
+def of_a_pool(detected: Entry, name: str | None, results_dir: Path) -> Machine:
     """A cluster's hosts come and go, so its results are filed under their hardware."""
     words = re.findall(r"[A-Za-z0-9]+", re.sub(r"\(\w+\)", "", detected["cpu"] or detected["arch"]))
     name = name or "-".join(["pool", *words, f"x{detected['num_cpu']}"])

@@ -3,17 +3,17 @@
 asv files a wheel under its commit alone, so it would install one that was built with other flags.
 """
 
-import contextlib
 import dataclasses
-import os
 import shutil
-from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
-from ..measure.deduplication import digest
-from ..system import settings
+from asv.environment import Environment as AsvEnvironment
+
+from ..system.digests import digest
 from ..system.known_settings import KNOWN
+from ..system.labels import OF_A_LIBRARY, LabelRules
+from .project import Project
 
 OF_THE_TOOLCHAIN = frozenset(
     """
@@ -26,23 +26,12 @@ OF_THE_TOOLCHAIN = frozenset(
 ASVS_WHEELS, COMMANDS_FILE, OTHER_WHEELS = "asv-build-cache", "built-with.txt", "other-wheels"
 
 
-def give_settings(env: Any, changes: Mapping[str, str]) -> None:
-    """Makes every build in this environment object run under an arm's `--settings`."""
-    env.kbench_settings = dict(changes)
-
-
-def under_its_settings(env: Any) -> contextlib.AbstractContextManager[None]:
-    """Returns a build's context. With no settings it touches nothing, as threads may build."""
-    changes = getattr(env, "kbench_settings", {})
-    return settings.variables(**changes) if changes else contextlib.nullcontext()
-
-
-def _may_reach_a_build(name: str) -> bool:
+def _may_reach_a_build(name: str, rules: LabelRules) -> bool:
     """The shell's settings of JAX and the maths libraries do not. The project's own may."""
     if name in OF_THE_TOOLCHAIN:
         return True
-    is_a_librarys = name in KNOWN or bool(settings.OF_A_LIBRARY.fullmatch(name))
-    return settings.is_recorded(name, os.environ) and not is_a_librarys
+    is_a_librarys = name in KNOWN or bool(OF_A_LIBRARY.fullmatch(name))
+    return rules.is_recorded(name) and not is_a_librarys
 
 
 @dataclasses.dataclass(frozen=True)
@@ -53,10 +42,16 @@ class Recipe:
     variables: dict[str, str]  # Beyond those that the environment is named for.
 
     @classmethod
-    def of(cls, env: Any) -> "Recipe":
-        of_the_shell = {k: x for k, x in os.environ.items() if x and _may_reach_a_build(k)}
-        variables = of_the_shell | getattr(env, "kbench_settings", {})
-        unnamed = {name: x for name, x in variables.items() if name not in env.build_env_vars}
+    def of(cls, project: Project, env: AsvEnvironment) -> "Recipe":
+        of_the_shell = {
+            name: value
+            for name, value in project.settings.variables.items()
+            if value and _may_reach_a_build(name, project.rules)
+        }
+        variables = {**of_the_shell, **project.compared_settings}
+        unnamed = {
+            name: value for name, value in variables.items() if name not in env.build_env_vars
+        }
         return cls(env._get_install_checksum(), unnamed)
 
     @property

@@ -9,8 +9,8 @@ from pathlib import Path
 from packaging.requirements import Requirement
 from packaging.utils import canonicalize_name
 
+from ..system.labels import is_jax
 from ..system.processes import KBENCH
-from ..system.settings import is_jax
 
 PINNED = dict(re.findall(r"^(\w+)==(.*)", (KBENCH / "requirements.txt").read_text(), re.MULTILINE))
 BUILD_TOOLS = ("setuptools>=70.1", "wheel")

@@ -4,9 +4,9 @@ import re
 from collections.abc import Iterable
 from pathlib import Path
 
-# The ways to the commit's checkout, and to its hash.
-OF_THE_COMMIT = re.compile(r"ASV_(ENV_DIR|COMMIT|BUILD_)|sys\.(exec_)?prefix")
-# And those to what the commit installs, other than importing it.
+from ..model.cases import OF_THE_COMMIT
+
+# The ways to the commit, and to what it installs, other than importing that.
 OF_THE_ENVIRONMENT = re.compile(
     rf"{OF_THE_COMMIT.pattern}|sys\.executable|\b(PATH|sysconfig|subprocess|pkg_resources)\b"
     r"|\bwhich\(|\bimportlib.*\bmetadata\b"

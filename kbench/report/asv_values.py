@@ -21,4 +21,4 @@ def human_value(asvs: Callable[..., str], value: Any, unit: str, err: float | No
 def readable(benchmark: str, value: Any, unit: str, err: float | None = None) -> str:
     if (rate := rate_unit(benchmark)) and value and value > 0:
         value, unit, err = 1 / value, rate, err and err / value**2
-    return util.human_value(value, unit, err=err)
+    return str(util.human_value(value, unit, err=err))

@@ -119,10 +119,14 @@ class BlameReport:
             return f"{summary} {evidence.clear_sentence(self.evidence)}"
         return f"Not judged: {summary}" if self.status is Status.NOT_JUDGED else summary
 
-    def text(self) -> str:
+    def text(self, in_colour: bool = False) -> str:
         lines = []
         for finding in self.findings:
-            lines += [_heading(finding), *changes.TABLE.text(_rows(finding), indent="  "), ""]
+            lines += [
+                _heading(finding),
+                *changes.TABLE.text(_rows(finding), indent="  ", in_colour=in_colour),
+                "",
+            ]
         return "\n".join([*lines, *map(one_line, self._notes()), self._summary()])
 
     def markdown(self) -> str:

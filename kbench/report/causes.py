@@ -1,20 +1,28 @@
-"""Groups the causes of many cases by the line of source that they point to."""
+"""Causes in words: those of one case, and those of many grouped by their line of source."""
 
 import dataclasses
-import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 
+from ..history.entries import Entry
 from ..history.steps import Step
-from ..measure.causes.differences import SEPARATOR, is_another_jax
-from ..model.results import Cause
+from ..model.causes import SEPARATOR, Cause, Remark
 
-OPERATION = re.compile(r"(?P<text>(?:\d+ x )?(?P<name>\S+) .*?)(?: at (?P<source>.+:\d+))?")
-FUNCTION = re.compile(r"(?P<name>.+?) \((?P<source>.+:\d+)\) gained .*")
-OF_JIT = re.compile(r"(?P<name>.+?) \((?P<source>.+:\d+)\) (is traced|has lost).*")
-VERBS = {"retrace": "retraces", "jit": "lost the jit of"}
-NATIVE = re.compile(r".* is built from changed sources: (?P<source>.+)")
-# Results of format 2 hold only the first few operations of a cause.
-CUT_SHORT = re.compile(r"and (\d+) more")
+NOTHING_FOUND = "no cause was found: the programs, native code, Python calls and packages agree"
+NOT_SEEN = "the case did not run again, so no cause was sought"
+MOST_ITEMS = 4
+
+
+def shortened(text: str) -> str:
+    items = text.split(SEPARATOR)
+    if len(items) > MOST_ITEMS + 1:
+        items[MOST_ITEMS:] = [f"and {len(items) - MOST_ITEMS} more"]
+    return SEPARATOR.join(items)
+
+
+def in_words(causes: list[Cause] | None) -> list[str]:
+    if not causes:
+        return [NOT_SEEN if causes is None else NOTHING_FOUND]
+    return [f"{cause.kind}: {shortened(cause.text)}" for cause in causes]
 
 
 @dataclasses.dataclass
@@ -29,45 +37,42 @@ class Group:
 
     @property
     def gist(self) -> str:
-        return "; ".join(f"{x} {', '.join(names)}".strip() for x, names in self.gists.items())
+        return "; ".join(f"{verb} {', '.join(names)}".strip() for verb, names in self.gists.items())
 
-
-def _findings(cause: Cause) -> Iterator[tuple[str | None, str, str, str]]:
-    """Each as its source, a verb and a name for the gist, and its whole text."""
-    if cause.kind in ("program", "collectives"):
-        verb, _, listed = cause.text.partition(": ")
-        for item in listed.split(SEPARATOR):
-            if CUT_SHORT.fullmatch(item):
-                yield None, verb, "others", f"{verb}: {item.removeprefix('and ')}, not stored"
-            elif found := OPERATION.fullmatch(item):
-                # The line of an operation that is gone is one of the earlier commit.
-                is_added = verb == "added"
-                source, text = (found["source"], found["text"]) if is_added else (None, item)
-                yield source, verb, found["name"], f"{verb}: {text}"
-    elif cause.kind == "python" and (found := FUNCTION.fullmatch(cause.text)):
-        yield found["source"], "more time in", found["name"], cause.text
-    elif cause.kind in VERBS and (found := OF_JIT.fullmatch(cause.text)):
-        yield found["source"], VERBS[cause.kind], found["name"], cause.text
-    elif cause.kind == "native" and (found := NATIVE.fullmatch(cause.text)):
-        yield found["source"], "changed native code", "", cause.text
-    else:
-        yield None, cause.text, "", cause.text
+    def add(self, step: Step, remark: Remark) -> None:
+        if not self.cases or self.cases[-1][0] is not step:
+            self.cases.append((step, []))
+        self.cases[-1][1].append(remark.text)
+        # A remark with no name has a case's own figures in its verb, so the first case's serve.
+        if remark.name or len(self.cases) == 1:
+            names = self.gists.setdefault(remark.verb, [])
+            if remark.name and remark.name not in names:
+                names.append(remark.name)
 
 
 def by_source(steps: Sequence[Step]) -> list[Group]:
-    """Another implementation or JAX comes first. Sources follow, in the order of their steps."""
+    """Returns the groups. Another implementation or JAX comes first, and then the sources."""
     groups: dict[str, Group] = {}
-    leading = {"implementation"}
+    leading = set()
     for step in steps:
         for cause in step.causes or (step.twin and step.twin.causes) or ():
-            leading |= {cause.kind} if is_another_jax(cause) else set()
-            for source, verb, name, text in _findings(cause):
-                title = source or cause.kind
-                group = groups.setdefault(title, Group(title, is_source=bool(source)))
-                if not group.cases or group.cases[-1][0] is not step:
-                    group.cases.append((step, []))
-                group.cases[-1][1].append(text)
-                if name or len(group.cases) == 1:
-                    names = group.gists.setdefault(verb, [])
-                    names += [name] if name and name not in names else []
-    return sorted(groups.values(), key=lambda x: (x.title not in leading, not x.is_source))
+            if cause.comes_first:
+                leading.add(cause.kind)
+            for remark in cause.remarks():
+                title = remark.source or cause.kind
+                groups.setdefault(title, Group(title, bool(remark.source))).add(step, remark)
+    return sorted(
+        groups.values(), key=lambda group: (group.title not in leading, not group.is_source)
+    )
+
+
+def nearest(entry: Entry) -> list[Group]:
+    """Returns the causes of an entry's nearest steps. The likeliest is first."""
+    leads = entry.leads
+    return by_source([*leads, *(step for step in entry.nearest if step not in leads)])
+
+
+def every(entry: Entry) -> list[Group]:
+    """Returns those, and then the causes of the steps that span more commits."""
+    longer = [step for step in entry.steps if step.span > entry.parts[0].span]
+    return [*nearest(entry), *by_source(longer)]

@@ -5,12 +5,12 @@ import re
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
-from ..measure.causes import inquiry
-from ..model.cases import cause_in
+from ..errors import cause_in
+from ..model.causes import as_json
 from ..model.changes import Change
 from ..model.roofline import rate_unit
-from ..system import privacy
 from ..units import one_line, quantity, ratios
+from .causes import in_words
 from .table import Column, Marked, Quoted, Row, Table
 
 COLUMNS = Column("verdict"), *(Column(x, is_numeric=True) for x in ("B/A", "interval", "A", "B"))
@@ -73,13 +73,13 @@ def size(change: Change) -> str:
 def reason(change: Change) -> str:
     """Returns why a case has no ratio, or an empty string if it has one."""
     if change.ended_at:
-        cause = privacy.publishable(cause_in(change.reason))
+        cause = cause_in(change.reason)
         return f"at {change.ended_at}: {one_line(cause, LONGEST_REASON)}"
     return "not reached in time" if change.ratio is None else ""
 
 
 def causes(change: Change) -> list[str]:
-    return inquiry.in_words(change.causes) if change.is_slower else []
+    return in_words(change.causes) if change.is_slower else []
 
 
 def cells(change: Change) -> Row:
@@ -115,8 +115,8 @@ def document(change: Change, *keys: str) -> dict[str, Any]:
         "pairs": list(map(finite, change.pairs)),
         "shared": change.is_shared,
         "at": change.ended_at or None,
-        "cause": privacy.publishable(change.reason) if change.ended_at else None,
-        "causes": list(map(vars, change.causes or ())),
+        "cause": change.reason if change.ended_at else None,
+        "causes": list(map(as_json, change.causes or ())),
     }
     case = {"benchmark": change.case.benchmark, "params": change.case.plain_params()}
     return case | {key: fields[key] for key in keys or fields}

@@ -105,9 +105,15 @@ class CompareReport:
         sentences.append("Both arms use the working tree's, so those edits are not compared.")
         return [" ".join(sentences), ""]
 
-    def text(self) -> str:
+    def text(self, in_colour: bool = False) -> str:
         arms, rows = [f"A: {one_line(self.a)}", f"B: {one_line(self.b)}"], self._rows()
-        lines = [*arms, "", *changes.TABLE.text(rows), "", *self._about_the_suite(one_line)]
+        lines = [
+            *arms,
+            "",
+            *changes.TABLE.text(rows, in_colour=in_colour),
+            "",
+            *self._about_the_suite(one_line),
+        ]
         return "\n".join([*lines, self._summary(len(rows))])
 
     def markdown(self) -> str:

@@ -11,11 +11,10 @@ from ..history.entries import Entry, Part
 from ..history.regressions import Outage, Verdict
 from ..history.series import Commit
 from ..history.steps import Step
-from ..measure.causes import inquiry
 from ..model.cases import RUN_TIME
 from ..model.verdicts import Status
 from ..units import counted
-from . import changes
+from . import causes, changes
 
 MOST_NAMED = 3
 STATES = {"failed": "failing", "lost": "lost"}
@@ -60,11 +59,11 @@ def others(entry: Entry) -> list[str]:
 
 
 def cause(entry: Entry) -> str:
-    """The likeliest one."""
-    if entry.causes:
-        return f"{inquiry.shortened(entry.causes[0].title)}: {entry.causes[0].gist}"
+    """Returns the likeliest one."""
+    if groups := causes.nearest(entry):
+        return f"{causes.shortened(groups[0].title)}: {groups[0].gist}"
     was_sought = any(step.causes is not None for step in entry.nearest)
-    return inquiry.NOTHING_FOUND if was_sought else "no cause is stored"
+    return causes.NOTHING_FOUND if was_sought else "no cause is stored"
 
 
 def doubt(part: Part) -> str:

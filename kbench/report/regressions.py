@@ -9,7 +9,7 @@ from ..history.entries import Entry
 from ..history.regressions import Verdict
 from ..history.series import DEFAULT
 from ..units import one_line
-from . import changes, entries
+from . import causes, changes, entries
 from .table import Quoted
 
 JSON_VERSION = 1
@@ -26,7 +26,8 @@ def _slowdown(entry: Entry) -> Iterator[str]:
         yield f"{' '.join(filter(None, [topic, size, interval]))}  {detail}"
     yield f"  Commit: {entry.commit.short} {entry.commit.subject}"
     yield f"  Cause: {entries.cause(entry)}"
-    if others := entry.all_causes[bool(entry.causes) :]:
+    already_named = 1 if causes.nearest(entry) else 0
+    if others := causes.every(entry)[already_named:]:
         yield "  Other differences:"
         yield from _some([f"{x.title}: {x.gist}" for x in others], entries.MOST_NAMED)
     yield from (f"  {line}" for line in entries.others(entry))
@@ -60,7 +61,7 @@ def _lines(verdict: Verdict) -> Iterator[str]:
         for environment in dict.fromkeys(x.environment for x in outage.series):
             own = (x for x in outage.series if x.environment is environment)
             yield f"  On {environment.name}."
-            yield from _some([f"{x.case.name}: {x.points[-1].case.cause}" for x in own])
+            yield from _some([f"{x.case.name}: {x.points[-1].result.cause}" for x in own])
         yield from (f"  To accept it: {entries.accepting(outage.commit)}", "")
     for entry in verdict.slowdowns:
         yield from _slowdown(entry)
@@ -107,7 +108,7 @@ def as_json(verdict: Verdict) -> str:
             where = {"at": outage.commit.hash, "environment": series.environment.name}
             about = {"accept": entries.accepting(outage.commit)}
             found[outage.status].append(
-                where | case | about | {"cause": series.points[-1].case.cause}
+                where | case | about | {"cause": series.points[-1].result.cause}
             )
     for commit, environments in verdict.broken.items():
         found["unbuilt"] += [{"at": commit.hash, "environment": x.name} for x in environments]

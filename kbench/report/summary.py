@@ -1,15 +1,16 @@
 """The summary that ends `kbench run`: what changed, at which commit, and what failed."""
 
 import collections
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Sequence
 
+from ..errors import cause_in
 from ..history.entries import by_commit
+from ..history.recording import Troubles
 from ..history.regressions import Verdict
 from ..history.steps import Step
-from ..model.cases import cause_in
-from ..system import privacy
+from ..project.settings import Settings
 from ..units import one_line
-from . import changes, entries
+from . import causes, changes, entries
 
 MOST_LINES, MOST_FAILURES, CASES_OF_A_COMMIT, CAUSES_OF_A_COMMIT = 30, 8, 4, 2
 MOST_DOUBTS = 3
@@ -20,20 +21,20 @@ def _at_most(lines: list[str], room: int) -> list[str]:
     return lines if len(lines) <= room else [*lines[: room - 1], f"  and {hidden} more lines"]
 
 
-def _failed(failures: Sequence[Mapping[str, Mapping[str, str]]]) -> list[str]:
+def _failed(failures: Sequence[Troubles], settings: Settings) -> list[str]:
     lines = []
     for of_one_environment in failures:
-        for commit, causes in of_one_environment.items():
+        for commit, by_case in of_one_environment.items():
             by_cause = collections.defaultdict(list)
-            for name, cause in causes.items():
-                by_cause[privacy.without_secrets(cause_in(cause))].append(name)
+            for name, cause in by_case.items():
+                by_cause[settings.loggable(cause_in(cause))].append(name)
             for cause, (name, *others) in by_cause.items():
                 who = f"{name}{f' and {len(others)} more' if others else ''}: " if name else ""
                 lines.append(f"kbench: commit {(commit or '')[:8]}: {who}{one_line(cause, 160)}")
     return _at_most(lines, MOST_FAILURES)
 
 
-def _changed(steps: Iterable[Step]) -> list[str]:
+def _changed(steps: Iterable[Step], in_colour: bool) -> list[str]:
     lines = []
     for entry in sorted(
         by_commit(steps), key=lambda x: not any(step.is_slower for step in x.steps)
@@ -43,29 +44,31 @@ def _changed(steps: Iterable[Step]) -> list[str]:
         lines.append(f"{commit.short} {one_line(commit.subject, 72)}: {counts}")
         worse_first = sorted(entry.steps, key=lambda step: not step.is_slower)
         rows = list(map(changes.row, worse_first[:CASES_OF_A_COMMIT]))
-        lines += changes.TABLE.text(rows, heading=False, indent="  ")
-        causes = entry.causes[:CAUSES_OF_A_COMMIT]
-        lines += [f"  {one_line(f'{x.title}: {x.gist}', 160)}" for x in causes]
+        lines += changes.TABLE.text(rows, heading=False, indent="  ", in_colour=in_colour)
+        for group in causes.nearest(entry)[:CAUSES_OF_A_COMMIT]:
+            lines.append(f"  {one_line(f'{group.title}: {group.gist}', 160)}")
     return lines
 
 
 def lines(
     commits: Sequence[str],
-    failures: Sequence[Mapping[str, Mapping[str, str]]],
+    failures: Sequence[Troubles],
+    settings: Settings,
     verdict: Verdict | None,
     directions: Sequence[str] = (),
 ) -> list[str]:
     """`verdict` is None if the run stored nothing."""
-    failed = _failed(failures) or ["Nothing failed."]
+    failed = _failed(failures, settings) or ["Nothing failed."]
     if verdict is None:
         return [*failed, "Nothing was stored."]
     series = list(verdict.series)
     steps = (step for step in verdict.steps if step.commit.hash in commits)
-    changed = _changed(step for step in steps if step.series.is_the_projects)
+    ours = [step for step in steps if step.series.is_the_projects]
+    changed = _changed(ours, settings.prints_in_colour)
     doubts = [doubt for doubt in verdict.doubts if doubt.commit.hash in commits]
     unjudged = [f"Not judged: at {x.commit.short}, {entries.why_unjudged(x)}." for x in doubts]
     breaks = sum(any(commit.hash in commits for commit in each.breaks()) for each in series)
-    broken = f"{breaks} series have a break here: values on its two sides are not comparable."
+    broken = f"{breaks} series have a break here. Their values before it are on another scale."
     tail = [broken] if breaks else []
     tail += [*_at_most(unjudged, MOST_DOUBTS), *failed, *directions]
     nothing = "No change was found."

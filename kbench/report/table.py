@@ -2,9 +2,7 @@
 
 import dataclasses
 import html
-import os
 import re
-import sys
 from collections.abc import Sequence
 from typing import NamedTuple
 
@@ -94,8 +92,7 @@ def _html(cell: Cell, column: Column) -> str:
 
 
 def _coloured(cell: Cell, text: str) -> str:
-    is_wanted = sys.stdout.isatty() and not os.environ.get("NO_COLOR")
-    if isinstance(cell, Marked) and cell.colour and is_wanted:
+    if isinstance(cell, Marked) and cell.colour:
         return f"\x1b[{int(cell.is_bold)};{ANSI_COLOURS[cell.colour]}m{text}\x1b[0m"
     return text
 
@@ -104,18 +101,23 @@ def _coloured(cell: Cell, text: str) -> str:
 class Table:
     columns: Sequence[Column]
 
-    def text(self, rows: Sequence[Row], heading: bool = True, indent: str = "") -> list[str]:
-        every = [[column.title for column in self.columns]] * heading + list(map(list, rows))
-        widths = [max(map(len, map(_plain, cells))) for cells in zip(*every, strict=True)]
+    def text(
+        self, rows: Sequence[Row], heading: bool = True, indent: str = "", in_colour: bool = False
+    ) -> list[str]:
+        titles: list[Row] = [[column.title for column in self.columns]] if heading else []
+        every = [*titles, *rows]
+        widths = [max(len(_plain(cell)) for cell in cells) for cells in zip(*every, strict=True)]
+        margin = indent + " " * (sum(widths[:-1]) + 2 * len(widths))
         lines = []
         for row in every:
-            pads = (str.rjust if column.is_numeric else str.ljust for column in self.columns)
-            cells = zip(row, pads, widths, strict=True)
-            padded = (_coloured(cell, pad(_plain(cell), width)) for cell, pad, width in cells)
+            padded = []
+            for cell, column, width in zip(row, self.columns, widths, strict=True):
+                text = _plain(cell).rjust(width) if column.is_numeric else _plain(cell).ljust(width)
+                padded.append(_coloured(cell, text) if in_colour else text)
             lines.append(f"{indent}{'  '.join(padded)}".rstrip())
-            margin = indent + " " * (sum(widths[:-1]) + 2 * len(widths))
-            notes = (note for cell in row if isinstance(cell, Quoted) for note in cell.notes)
-            lines += [margin + one_line(note) for note in notes]
+            for cell in row:
+                if isinstance(cell, Quoted):
+                    lines += [margin + one_line(note) for note in cell.notes]
         return lines
 
     def html(self, rows: Sequence[Row]) -> str:

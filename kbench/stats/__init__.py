@@ -1,1 +1,1 @@
-"""Statistics: pure functions of numbers."""
+"""Statistics: the design of the measurements, and pure functions of their numbers."""

@@ -86,7 +86,7 @@ class StoredErrors(Protocol):
     @property
     def control_error(self) -> float: ...
     @property
-    def carried(self) -> float: ...
+    def inherited(self) -> float: ...
     @property
     def carried_freedom(self) -> int: ...
     @property
@@ -94,24 +94,31 @@ class StoredErrors(Protocol):
 
 
 def variance_between(a: StoredErrors, b: StoredErrors) -> float:
-    """The variance of two stored results' log ratio, with that of the controls between them."""
+    """Returns the variance of two stored results' log ratio, with that of the controls between."""
     if a.group == b.group:
         return 0.0
-    own = a.error**2 + b.error**2
-    if (a.control, a.carried) == (b.control, b.carried):  # One run gave both the same scale.
-        return own
-    inherited = abs((a.carried - a.transient) - (b.carried - b.transient))
-    return own + inherited + a.transient + b.transient
+    of_the_two = a.error**2 + b.error**2
+    if a.control == b.control and a.inherited == b.inherited and a.transient == b.transient:
+        return of_the_two  # One run gave both the same scale.
+    return of_the_two + abs(a.inherited - b.inherited) + a.transient + b.transient
+
+
+def error_between(a: StoredErrors, b: StoredErrors) -> tuple[float, int]:
+    """Returns the standard error of their log ratio, and its degrees of freedom."""
+    old, new = (b, a) if a.control == b.group else (a, b)
+    if new.control == old.group:  # They were measured together, so the older run's error cancels.
+        return math.sqrt(new.control_error**2 + new.error**2), new.freedom
+    of_the_controls = abs(new.carried_freedom - old.carried_freedom)
+    return math.sqrt(variance_between(old, new)), of_the_controls + max(old.freedom, new.freedom)
+
+
+# The report's page runs these too, as units.py explains.
+FOR_THE_PAGE = variance_between, error_between
 
 
 def of_stored(a: float, of_a: StoredErrors, b: float, of_b: StoredErrors) -> Estimate:
-    """From two results that are on one scale."""
+    """Returns the estimate from two results that are on one scale."""
     if of_a.group == of_b.group:
         return Estimate(0.0, 0.0, 0, 0)
-    old, new = (of_b, of_a) if of_a.control == of_b.group else (of_a, of_b)
-    if new.control == old.group:  # They were measured together, so the older run's error cancels.
-        variance, df = new.control_error**2 + new.error**2, new.freedom
-    else:
-        variance = variance_between(old, new)
-        df = abs(new.carried_freedom - old.carried_freedom) + max(old.freedom, new.freedom)
-    return Estimate(math.log(b / a), math.sqrt(variance), df, 0)
+    error, df = error_between(of_a, of_b)
+    return Estimate(math.log(b / a), error, df, 0)

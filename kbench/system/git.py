@@ -10,7 +10,6 @@ from collections.abc import Callable
 from pathlib import Path
 
 from ..errors import KbenchError
-from .settings import variables
 
 # With a fixed author and date, the same files give the same commit, whose build asv has cached.
 SNAPSHOT_IDENTITY = {
@@ -26,10 +25,16 @@ def require_git() -> str:
     return found
 
 
-def run(repo: Path, *args: str) -> str:
-    command = [require_git(), "-C", str(repo), *args]
+def command(repo: Path, *args: str, **variables: str) -> list[str]:
+    """Returns the words that run git there, with these variables beside the inherited ones."""
+    assignments = [f"{name}={value}" for name, value in variables.items()]
+    prefix = ["/usr/bin/env", *assignments] if assignments else []
+    return [*prefix, require_git(), "-C", str(repo), *args]
+
+
+def run(repo: Path, *args: str, **variables: str) -> str:
     # As bytes, since text mode would take a carriage return in a subject for the end of a line.
-    done = subprocess.run(command, capture_output=True)
+    done = subprocess.run(command(repo, *args, **variables), capture_output=True)
     output, errors = (stream.decode(errors="replace") for stream in (done.stdout, done.stderr))
     if done.returncode:
         lines = errors.strip().splitlines() or [f"exit status {done.returncode}"]
@@ -109,20 +114,19 @@ def commit_address(repo: Path) -> str | None:
 
 
 def working_tree(repo: Path) -> str:
-    """A commit, on no branch, of all that git does not ignore. The user's index is not touched."""
+    """Returns a commit, on no branch, of all that git does not ignore. The index is untouched."""
     head = resolve(repo, "HEAD")
     index = repo / run(repo, "rev-parse", "--git-path", "index")
-    with (
-        tempfile.TemporaryDirectory() as folder,
-        variables(GIT_INDEX_FILE=f"{folder}/index", **SNAPSHOT_IDENTITY),
-    ):
+    with tempfile.TemporaryDirectory() as folder:
+        own_index = f"{folder}/index"
         if index.exists():
-            shutil.copy2(index, f"{folder}/index")
-        run(repo, "add", "--all")
-        tree = run(repo, "write-tree")
-        if tree == run(repo, "rev-parse", "HEAD^{tree}"):
-            return head
-        return run(repo, "commit-tree", "--no-gpg-sign", "-p", head, "-m", "The working tree", tree)
+            shutil.copy2(index, own_index)
+        run(repo, "add", "--all", GIT_INDEX_FILE=own_index)
+        tree = run(repo, "write-tree", GIT_INDEX_FILE=own_index)
+    if tree == run(repo, "rev-parse", "HEAD^{tree}"):
+        return head
+    flags = "--no-gpg-sign", "-p", head, "-m", "The working tree"
+    return run(repo, "commit-tree", *flags, tree, **SNAPSHOT_IDENTITY)
 
 
 def _add_submodules(checkout: Path, modules: Path) -> None:

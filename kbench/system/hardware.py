@@ -4,9 +4,7 @@ It needs only the standard library, since the Makefile runs it to choose JAX's p
 """
 
 import dataclasses
-import os
 import re
-import sys
 from collections.abc import Mapping
 from pathlib import Path
 
@@ -140,7 +138,7 @@ def models(platform: str, environ: Mapping[str, str], root: Path = Path("/")) ->
     return _tpus(root) if platform == "tpu" else _amd_gpus(root)
 
 
-def detect(environ: Mapping[str, str] = os.environ, root: Path = Path("/")) -> Device:
+def detect(environ: Mapping[str, str], root: Path = Path("/")) -> Device:
     """The device to measure: KBENCH_DEVICE's, else JAX_PLATFORMS', else any accelerator."""
     platform, extra = _platform(environ, root), environ.get("KBENCH_JAX_EXTRA", "")
     if not re.fullmatch(r"[\w-]*", extra):
@@ -170,17 +168,10 @@ def confining(platform: str, environ: Mapping[str, str]) -> dict[str, str]:
     return wanted
 
 
-def insist(environ: Mapping[str, str] = os.environ, root: Path = Path("/")) -> dict[str, str]:
+def insist(environ: Mapping[str, str], root: Path = Path("/")) -> dict[str, str]:
     """For a command that takes JAX as it is installed: the variables with which it fails, and
     does not measure the CPU, if JAX cannot reach this machine's accelerator."""
     if (platform := _platform(environ, root)) == "cpu":
         return {}
     wanted = Device(platform, counted(_tpus(root))).variables | {"KBENCH_DEVICE": platform}
     return {name: environ.get(name) or value for name, value in wanted.items()}
-
-
-if __name__ == "__main__":
-    try:
-        print(f"jax[{extra}]" if (extra := detect().jax_extra) else "jax")
-    except KbenchError as error:
-        sys.exit(f"kbench: {error}")

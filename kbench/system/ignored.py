@@ -6,9 +6,8 @@ import subprocess
 from collections.abc import Collection, Iterable, Iterator
 from pathlib import Path
 
-from ..errors import KbenchError
-from ..model.cases import cause_in
-from .git import require_git
+from ..errors import KbenchError, cause_in
+from . import git
 
 # The key under "kbench" in asv.conf.json that names those which may be sent all the same.
 KEY = "send_ignored"
@@ -17,11 +16,9 @@ REMEDY = f'name it under "kbench": {{"{KEY}": [...]}} in asv.conf.json'
 
 def _ignored_names(folder: Path, names: Iterable[str]) -> set[str]:
     """Returns those of the folder's entries that git ignores: none, outside a repository."""
-    command = [require_git(), "-C", str(folder), "check-ignore", "-z", "--stdin"]
+    command = git.command(folder, "check-ignore", "-z", "--stdin", LC_ALL="C")
     asked = os.fsencode("".join(f"./{name}\0" for name in names))
-    done = subprocess.run(
-        command, input=asked, capture_output=True, env=os.environ | {"LC_ALL": "C"}
-    )
+    done = subprocess.run(command, input=asked, capture_output=True)
     complaint = done.stderr.decode(errors="replace").strip()
     if done.returncode not in (0, 1) and "not a git repository" not in complaint:
         raise KbenchError(f"cannot tell what git ignores in {folder}: {complaint}")

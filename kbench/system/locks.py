@@ -4,13 +4,11 @@ import contextlib
 import fcntl
 import os
 import stat
-import tempfile
 from collections.abc import Callable, Iterator
 from pathlib import Path
 
 from ..errors import KbenchError
 from . import sweeper
-from .settings import variables
 
 # Not in $TMPDIR, which differs between the users and the CI jobs of one machine.
 DEFAULT_LOCK = "/tmp/kbench.lock"
@@ -19,8 +17,6 @@ REMEDY = f"name another file with {LOCK}"
 FOLDER_LOCK = ".kbench.lock"
 
 Notify = Callable[[str], None]
-
-_held: set[Path] = set()
 
 
 def _open(path: Path) -> int:
@@ -57,46 +53,31 @@ def _locked(
                 fcntl.flock(lock, mode)
         except OSError as error:
             raise KbenchError(f"cannot lock {path}: {error.strerror}; {remedy}") from None
-        _held.add(path)
-        stack.callback(_held.discard, path)
         yield lock
 
 
-def _of_the_machine() -> Path:
-    return Path(os.environ.get(LOCK) or DEFAULT_LOCK)
-
-
-def host_of_a_worker() -> contextlib.AbstractContextManager[int]:
+def host_of_a_worker(path: Path) -> contextlib.AbstractContextManager[int]:
     """Workers and their client may share a host with each other, but not with another run."""
 
     def refuse(reason: str) -> None:
         raise KbenchError(reason)
 
     busy = "another benchmark run has its host"
-    return _locked(_of_the_machine(), busy, REMEDY, refuse, shared=True)
+    return _locked(path, busy, REMEDY, refuse, shared=True)
 
 
 @contextlib.contextmanager
-def machine_to_ourselves(notify: Notify, shared: bool = False) -> Iterator[None]:
+def machine_to_ourselves(path: Path, notify: Notify, shared: bool = False) -> Iterator[str]:
     """Waits for any other run on this machine, and lets none begin until this one is swept up.
 
-    With `shared`, a cluster's workers and clients may still run here.
+    It yields the run's temporary folder. With `shared`, a cluster's workers may still run here.
     """
-    path, usual = _of_the_machine(), tempfile.tempdir
-    if path in _held:
-        yield
-        return
     waiting = "Waiting for another benchmark run on this machine to finish"
     with (
         _locked(path, waiting, REMEDY, notify, shared) as lock,
         sweeper.leaving_nothing(lock) as folder,
-        variables(TMPDIR=folder, **{sweeper.MARK: folder}),
     ):
-        tempfile.tempdir = folder
-        try:
-            yield
-        finally:
-            tempfile.tempdir = usual
+        yield folder
 
 
 @contextlib.contextmanager
@@ -106,9 +87,6 @@ def folder_to_ourselves(folder: str | Path, notify: Notify) -> Iterator[None]:
     Take the machine first: two runs that took them in opposite orders would wait for ever.
     """
     path = Path(folder).resolve() / FOLDER_LOCK
-    if path in _held:
-        yield
-        return
     path.parent.mkdir(parents=True, exist_ok=True)
     waiting = f"Waiting for another benchmark run in {path.parent} to finish"
     with _locked(path, waiting, "work in a folder that has file locks", notify):

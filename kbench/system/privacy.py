@@ -68,7 +68,7 @@ def _hidden_if_secret(assignment: re.Match[str]) -> str:
     return f"{name}{sign}{HIDDEN}" if is_to_hide else assignment[0]
 
 
-def without_secrets(text: str, environ: Mapping[str, str] = os.environ) -> str:
+def without_secrets(text: str, environ: Mapping[str, str]) -> str:
     """Returns the text as a log may show it."""
     text = _without_values(text, {name: environ[name] for name in filter(says_secret, environ)})
     text = USER_OF_A_URL.sub(HIDDEN, text)
@@ -76,7 +76,7 @@ def without_secrets(text: str, environ: Mapping[str, str] = os.environ) -> str:
     return ASSIGNMENT.sub(_hidden_if_secret, text)
 
 
-def publishable(message: str, environ: Mapping[str, str] = os.environ) -> str:
+def publishable(message: str, environ: Mapping[str, str]) -> str:
     """Returns an error's message without secrets, folders or the values of unknown variables."""
     message = without_secrets(message, environ)
     unknown = {

@@ -17,19 +17,11 @@ from ..errors import KbenchError, MachineTrouble
 
 LEAST_FREE_BYTES = 500 << 20
 FULL_DISK = (errno.ENOSPC, errno.EDQUOT)
-# What `git rev-parse --local-env-vars` lists, less those that only carry configuration.
-OF_A_GIT_HOOK = (
-    *("GIT_DIR", "GIT_WORK_TREE", "GIT_IMPLICIT_WORK_TREE", "GIT_COMMON_DIR", "GIT_INDEX_FILE"),
-    *("GIT_OBJECT_DIRECTORY", "GIT_ALTERNATE_OBJECT_DIRECTORIES", "GIT_QUARANTINE_PATH"),
-    *("GIT_GRAFT_FILE", "GIT_SHALLOW_FILE", "GIT_REPLACE_REF_BASE", "GIT_PREFIX", "GIT_CONFIG"),
-)
 
 
 def prepare_process() -> None:
-    """What every command needs before it does anything."""
-    # With these set, asv's checkouts would be made in the user's own index and tree.
-    for name in OF_A_GIT_HOOK:
-        os.environ.pop(name, None)
+    """Lets any text be printed, and has a signal unwind the command as an interrupt does."""
+
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")
     for number in (signal.SIGTERM, signal.SIGHUP):

@@ -23,10 +23,10 @@ ROUNDS, SECONDS_OF_A_ROUND = 100, 0.05
 def leaving_nothing(lock: int, parent: str | None = None) -> Iterator[str]:
     """Yields a folder for TMPDIR and MARK. The descriptor `lock` stays open until all is swept."""
     folder = tempfile.mkdtemp(prefix="kbench-", dir=parent)
-    command = [sys.executable, "-I", "-S", __file__, folder]
-    unmarked = {k: x for k, x in os.environ.items() if k != MARK}  # No other sweeper may end it.
+    unmarked = "/usr/bin/env", "-u", MARK  # No other sweeper may end it.
+    command = [*unmarked, sys.executable, "-I", "-S", __file__, folder]
     with subprocess.Popen(
-        command, stdin=subprocess.PIPE, env=unmarked, pass_fds=[lock], start_new_session=True
+        command, stdin=subprocess.PIPE, pass_fds=[lock], start_new_session=True
     ) as sweeper:
         yield folder
         sweeper.communicate(b".")  # A fork of the run may still hold the pipe open.

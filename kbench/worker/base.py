@@ -1,4 +1,4 @@
-"""A measuring process. It runs in an arm's environment, so it needs only the standard library."""
+"""What every measuring process does. It needs only the standard library."""
 
 import atexit
 import contextlib
@@ -12,13 +12,15 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
-from ..model.arms import Arm
+from ..model.cases import CaseKey
+from ..model.sampling import CallSampler, MeasuredBy, Repeat
+from ..stats.rounds import repeated
 from ..system import clocks
-from ..system.rounds import repeated
+from .protocol import Birth, Opened, Requests, Sampled, Turn
 
-# The status with which a worker refuses a case that it cannot run while the project is withheld.
-NEEDS_THE_BUILD = "needs the build"
-MOST_WARM_UPS, WARM_UP_SECONDS, FEW_FAULTS = 16, 0.2, 32
+MOST_WARM_UPS, WARM_UP_SECONDS = 16, 0.2
+# malloc has settled when this many samples in a row have had so few page faults.
+SETTLED_SAMPLES, FEW_FAULTS = 3, 32
 
 
 @contextlib.contextmanager
@@ -49,96 +51,86 @@ def threads_in_place(round_: int) -> Iterator[None]:
 
 
 def heap_padding(seed: int) -> list[bytes]:
-    """Allocations that shift all later ones while they live. Seed 0 gives none.
+    """Returns allocations that shift all later ones while they live. Seed 0 gives none.
 
     Forks of one server and one build place their buffers alike, so a lucky place would repeat from
     block to block and pass for a change.
     """
     chance = random.Random(seed)
-    return [bytes(int(2 ** chance.uniform(9, 16))) for _ in range(seed and chance.randrange(256))]
+    count = chance.randrange(256) if seed else 0
+    return [bytes(int(2 ** chance.uniform(9, 16))) for _ in range(count)]
 
 
-def _warm_up(sampler: Any) -> float | None:
-    """The shortest of a few samples, or None if the sampler needs none."""
-    if getattr(sampler, "is_warm", False):
+def _page_faults() -> int:
+    return resource.getrusage(resource.RUSAGE_SELF).ru_minflt
+
+
+def _warm_up(sampler: CallSampler) -> float | None:
+    """Returns the shortest of a few samples, or None if the sampler needs none."""
+    if sampler.is_warm:
         return None
-    if not hasattr(sampler, "resume"):
+    if not sampler.spans_calls:
         return sampler.sample()
     # Until malloc has settled in each of the threads, calls pay for fresh memory.
     samples, settled = [], 0
     for _ in repeated(1, MOST_WARM_UPS, WARM_UP_SECONDS):
-        faults = resource.getrusage(resource.RUSAGE_SELF).ru_minflt
+        faults_before = _page_faults()
         samples.append(sampler.sample())
-        faults = resource.getrusage(resource.RUSAGE_SELF).ru_minflt - faults
-        if (settled := settled + 1 if faults < FEW_FAULTS else 0) == 3:
+        settled = settled + 1 if _page_faults() - faults_before < FEW_FAULTS else 0
+        if settled == SETTLED_SAMPLES:
             break
     return min(samples)
 
 
-class Worker:
-    """The object that answers requests in a measuring process.
+class Worker(Requests):
+    """Answers requests in a measuring process. A subclass finds the cases of its kind of suite."""
 
-    A subclass finds the cases of one kind of suite, and answers `open` and `read`. A case is named
-    by its benchmark and the index of its parameters.
-
-    `lap` counts the blocks that have forked from this worker's server. None: it is not a fork.
-    """
-
-    def __init__(self, arm: Arm, scratch: Path, lap: int | None) -> None:
-        self._padding, self._is_a_fork = heap_padding(lap or 0), lap is not None
-        self._arm = arm
-        self._samplers: dict[tuple[str, int], Any] = {}
+    def __init__(self, birth: Birth, quick: bool = False) -> None:
+        self._padding = heap_padding(birth.lap or 0)
+        self._is_a_fork = birth.lap is not None
+        self._arm, self._quick = birth.arm, quick
+        self._samplers: dict[CaseKey, CallSampler] = {}
         self._cpu_seconds = 0.0
-        os.chdir(tempfile.mkdtemp(dir=scratch))
+        os.chdir(tempfile.mkdtemp(dir=birth.scratch))
         # Only the commit's own variables, since the server's imports may have set others.
-        os.environ.update(arm.own_variables.items() - arm.variables.items())
-        if arm.prefix:
-            arm.prefix.enter()
+        os.environ.update(self._arm.own_variables.items() - self._arm.variables.items())
+        if self._arm.prefix:
+            self._arm.prefix.enter()
 
-    def startup(self) -> float:
-        """The seconds that JAX took to start its device."""
-        return getattr(sys.modules.get("kbench.harness.devices"), "startup_seconds", 0.0)
+    def _keep_open(self, case: CaseKey, sampler: Any, repeat: int | Repeat | None) -> Opened:
+        """Warms a sampler up. A benchmark's own may have nothing but `sample()`."""
+        if not isinstance(sampler, CallSampler):
+            sampler = MeasuredBy(sampler.sample)
+        self._samplers[case] = sampler
+        return Opened(1.0 if self._quick else _warm_up(sampler), repeat)
+
+    def take_sample(self, case: CaseKey, turn: Turn) -> Sampled:
+        sampler = self._samplers[case]
+        with threads_in_place(turn.round_number):
+            sampler.resume(turn.calls, turn.warm_up)
+        with clocks.Watch() as watch:
+            seconds = float(sampler.sample())
+        return Sampled(seconds, sampler.calls, watch.lost if sampler.is_by_the_wall else 0.0)
+
+    def cpu_used(self) -> float:
+        before, self._cpu_seconds = self._cpu_seconds, clocks.cpu_seconds()
+        return self._cpu_seconds - before
+
+    def startup_seconds(self) -> float:
+        devices = sys.modules.get("kbench.harness.devices")  # Only a harness case imports it.
+        return float(devices.startup_seconds) if devices else 0.0
 
     def _end_cases(self) -> None:
         """Runs the `teardown` of any case that is open."""
 
     def release(self) -> None:
-        """Ends the cases that are open, and frees what they hold."""
         self._end_cases()
         self._samplers.clear()
         gc.collect()
 
     def tear_down(self) -> int:
-        """Returns the most memory that this process has held, in bytes."""
         self._end_cases()
         if not self._is_a_fork:  # It is about to be killed, where asv's process would exit.
             atexit._run_exitfuncs()
         peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss
         return peak if sys.platform == "darwin" else 1024 * peak
-
-    def cpu_used(self) -> float:
-        """Since this was last asked."""
-        before, self._cpu_seconds = self._cpu_seconds, clocks.cpu_seconds()
-        return self._cpu_seconds - before
-
-    def opened(self, name: str, index: int, sampler: Any, repeat: Any) -> dict[str, Any]:
-        """Takes a first sample, which only warms up, and gives the answer to `open`."""
-        self._samplers[name, index] = sampler
-        return {
-            "seconds": 1.0 if os.environ.get("KBENCH_QUICK") else _warm_up(sampler),
-            "repeat": repeat,
-        }
-
-    def take_sample(
-        self, name: str, index: int, calls: int, warm_up: int, round_: int
-    ) -> dict[str, Any]:
-        """If the sampler allows, it spans `calls` calls, after `warm_up` untimed ones."""
-        sampler = self._samplers[name, index]
-        with threads_in_place(round_):
-            if hasattr(sampler, "resume"):
-                sampler.resume(calls, warm_up)
-        with clocks.Watch() as watch:
-            seconds = float(sampler.sample())
-        # Any other clock, such as a device's, did not count what this process lost.
-        lost = watch.lost if getattr(sampler, "is_by_the_wall", False) else 0.0
-        return {"seconds": seconds, "calls": getattr(sampler, "calls", 1), "lost": lost}

@@ -1,4 +1,4 @@
-"""What a worker can tell of the case that it has run."""
+"""Collects the evidence of a case that has run in this process."""
 
 import contextlib
 import cProfile
@@ -11,45 +11,20 @@ import platform
 import sys
 import sysconfig
 import time
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Sequence
 from importlib import metadata
 from pathlib import Path
 from types import CodeType
 from typing import Any
 
+from ..model.evidence import Evidence, Function, Program
+from ..model.sampling import CallSampler
 from ..system import clocks
 from . import hlo, tracing
 
 PROFILES, PROFILE_SECONDS = 3, 0.06
 # asv_runner's and kbench's own frames are the same on both arms.
 MEASURING = ("kbench/", "asv_runner/")
-
-
-@dataclasses.dataclass(frozen=True)
-class Function:
-    """One Python function's part in one timed call. Its seconds include the built-ins it calls."""
-
-    line: int
-    code: str
-    calls: float
-    seconds: float
-    is_own: bool = False  # It is the project's or the suite's.
-
-
-@dataclasses.dataclass(frozen=True)
-class Evidence:
-    # By op: the implementation, and why it was taken.
-    choices: Mapping[str, tuple[str, str]] = dataclasses.field(default_factory=dict)
-    programs: Sequence[hlo.Program] = ()
-    compiled: frozenset[str] = frozenset()  # The names of the jitted functions.
-    retraced: Mapping[str, tracing.Traced] = dataclasses.field(default_factory=dict)
-    # By file and name.
-    functions: Mapping[tuple[str, str], Function] = dataclasses.field(default_factory=dict)
-    seconds: float = 0.0  # Of one call under the profiler.
-    lost: float = 0.0  # The part of those in which other work had the core.
-    # The digest of each shared library of the build that is loaded.
-    libraries: Mapping[str, str] = dataclasses.field(default_factory=dict)
-    packages: Mapping[str, str] = dataclasses.field(default_factory=dict)
 
 
 class Places:
@@ -67,7 +42,7 @@ class Places:
         return path.removeprefix(next((x for x in self._roots if path.startswith(x)), ""))
 
     def own_name(self, path: str) -> str | None:
-        """For a file of the project or the suite. A suite's folder may hold the environment."""
+        """Returns the short name of a file of the project or the suite, and None for others."""
         name = self.short(path)
         is_suites = path.startswith(self._suites) and "site-packages" not in Path(path).parts
         is_own = name in self._of_the_project or (is_suites and not name.startswith(MEASURING))
@@ -95,15 +70,16 @@ def executables() -> Iterator[list[Any]]:
         compiler.compile_or_get_cached = compile_
 
 
-def programs(compiled: Sequence[Any], places: Places) -> list[hlo.Program]:
-    """A program that was compiled twice counts once."""
-    found: list[hlo.Program] = []
+def programs(compiled: Sequence[Any], places: Places) -> list[Program]:
+    """Returns the distinct programs among the executables."""
+    found: list[Program] = []
     for executable in compiled:
         memory = executable.get_compiled_memory_stats()
         text = "\n".join(module.to_string() for module in executable.hlo_modules())
         operations = tuple(hlo.operations(text, places.short))
-        program = hlo.Program(operations, memory.temp_size_in_bytes, memory.alias_size_in_bytes)
-        found += [] if program in found else [program]
+        program = Program(operations, memory.temp_size_in_bytes, memory.alias_size_in_bytes)
+        if program not in found:
+            found.append(program)
     return found
 
 
@@ -114,14 +90,14 @@ def _code_digest(code: CodeType) -> str:
     return hashlib.sha256(repr((code.co_code, code.co_names, constants)).encode()).hexdigest()[:12]
 
 
-def _profile(sampler: Any, places: Places) -> Evidence:
+def _profile(sampler: CallSampler, places: Places) -> Evidence:
     calls, seconds, deadline = 0, 0.0, time.monotonic() + PROFILE_SECONDS
     with clocks.Watch() as watch, cProfile.Profile() as profile:
         while not calls or time.monotonic() < deadline:
             started = time.perf_counter()
             sampler.sample()
             seconds += time.perf_counter() - started
-            calls += getattr(sampler, "calls", None) or 1
+            calls += sampler.calls or 1
     functions: dict[tuple[str, str], Function] = {}
     for entry in profile.getstats():
         if not isinstance(code := entry.code, CodeType):
@@ -140,16 +116,15 @@ def _profile(sampler: Any, places: Places) -> Evidence:
     return Evidence(functions=functions, seconds=seconds / calls, lost=watch.lost * seconds / calls)
 
 
-def profile(sampler: Any, places: Places) -> Evidence:
-    """The least disturbed of a few: one call's seconds, and the functions' parts in it."""
-    if hasattr(sampler, "resume"):
-        sampler.resume(sampler.calls or 1, 0)  # So that every sample has as many calls.
+def profile(sampler: CallSampler, places: Places) -> Evidence:
+    """Returns the least disturbed of a few profiles: a call's seconds, by function."""
+    sampler.resume(sampler.calls or 1, 0)  # So that every sample has as many calls.
     best = min((_profile(sampler, places) for _ in range(PROFILES)), key=lambda each: each.seconds)
     return dataclasses.replace(best, retraced=tracing.in_a_call(sampler, places.own_name))
 
 
 def loaded_libraries(build: Path | None) -> dict[str, str]:
-    """Where the system does not list what is loaded, all of them count."""
+    """Returns the build's loaded libraries, or all of them where the system does not say."""
     maps = Path("/proc/self/maps")
     loaded = maps.read_bytes() if maps.exists() else None
     return {
@@ -160,6 +135,6 @@ def loaded_libraries(build: Path | None) -> dict[str, str]:
 
 
 def packages() -> dict[str, str]:
-    """Other than the project, whose version may name its commit. A build's own come first."""
+    """Returns the versions of all but the project, whose version may name its commit."""
     installed = [x for x in metadata.distributions() if not x.read_text("direct_url.json")]
     return {x.name: x.version for x in reversed(installed)} | {"Python": platform.python_version()}

@@ -1,37 +1,15 @@
 """Reads the text of an optimised XLA program."""
 
-import dataclasses
 import math
 import re
 from collections.abc import Callable, Iterator
 
-COLLECTIVE = re.compile(
-    r"(all-gather|all-reduce|(ragged-)?all-to-all|reduce-scatter|collective-(permute|broadcast))"
-    r"(-start)?"
-)
+from ..model.evidence import Operation
+
 # These do no work of their own.
 FREE = re.compile(r"parameter|constant|tuple|get-tuple-element|bitcast|fusion|call|[\w-]+-done")
 _INSTRUCTION = re.compile(r"^\s+(?:ROOT )?%?[\w.-]+ = (\(.*?\)|\S+) ([a-z][\w-]*)\((.*)$", re.M)
 _ARRAY = re.compile(r"([a-z]+(\d*)\w*)\[([\d,<=]*)\]")
-
-
-@dataclasses.dataclass(frozen=True)
-class Operation:
-    name: str  # The opcode, or a custom call's target.
-    shape: str
-    size: int  # Of its results, in bytes.
-    source: str = dataclasses.field(default="", compare=False)
-
-    @property
-    def is_collective(self) -> bool:
-        return bool(COLLECTIVE.fullmatch(self.name))
-
-
-@dataclasses.dataclass(frozen=True)
-class Program:
-    operations: tuple[Operation, ...]
-    temporary_bytes: int
-    aliased_bytes: int
 
 
 def _table(text: str, heading: str, value: str) -> dict[str, tuple[str, ...]]:

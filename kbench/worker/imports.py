@@ -17,8 +17,8 @@ from types import ModuleType
 from typing import Any
 
 from ..model.arms import Arm
+from ..model.endings import Refusal
 from ..system.ownership import Ownership, module_name
-from ..system.processes import Refusal
 
 LOADERS = (
     (machinery.ExtensionFileLoader, machinery.EXTENSION_SUFFIXES),

@@ -4,6 +4,7 @@ Between `setup` and `teardown` a benchmark may own a file or a port. So each req
 nothing is held while another commit is sampled.
 """
 
+import abc
 import contextlib
 import dataclasses
 import json
@@ -16,11 +17,13 @@ from typing import Any
 from asv_runner.benchmarks.mark import SkipNotImplemented
 from asv_runner.benchmarks.time import TimeBenchmark, wall_timer
 
+from ..model.endings import Refusal
+from ..model.sampling import CallSampler
 from ..system import clocks
-from ..system.processes import Refusal
+from .protocol import Sampled
 
-# As long as one of asv's own samples.
-SAMPLE_SECONDS = 0.01
+# A turn is as long as one of asv's own samples, whose `sample_time` this is.
+TURN_SECONDS = 0.01
 
 
 def run_setups(benchmark: Any, setups: Any) -> None:
@@ -70,10 +73,17 @@ class _CountingTimer:
 
     def timeit(self, number: int) -> float:
         self.calls += number
-        return self._timer.timeit(number)
+        return float(self._timer.timeit(number))
 
 
-class AsvSampler:
+class OrdinarySampler(CallSampler):
+    """It sets its benchmark up for each turn, and counts its own samples."""
+
+    @abc.abstractmethod
+    def take_turn(self) -> Sampled: ...
+
+
+class AsvSampler(OrdinarySampler):
     """Takes the samples that asv would take. If `repeat` is not set, it can then go on."""
 
     _rule: _Rule
@@ -84,7 +94,6 @@ class AsvSampler:
         self._samples = 0
         # Its own time, without the other commits' samples: in all, and after the warm-up.
         self._seconds = self._sampled = 0.0
-        self.calls = 1  # In one sample.
 
     def _note_rule(self, timer: Any, *args: Any, **options: Any) -> tuple[list[float], int]:
         self._rule = _Rule(_CountingTimer(timer), *args, **options)
@@ -100,7 +109,7 @@ class AsvSampler:
         benchmark.do_run()
         timings, self.calls = timing_loop(**vars(self._rule) | {"max_repeat": 0})
         self._is_warm, self._was_too_slow = True, bool(timings)
-        return timings
+        return list(timings)
 
     def _owes_samples(self, seconds: float) -> bool:
         rule = self._rule
@@ -112,45 +121,52 @@ class AsvSampler:
         is_limited = self._benchmark.repeat or self._was_too_slow
         return bool(is_limited) and not self._owes_samples(seconds)
 
-    def take_sample(self) -> dict[str, Any]:
-        """Takes asv's samples for about SAMPLE_SECONDS, as one of ours. None if it is done."""
+    def _add_timings(self, timings: list[float], origin: float) -> float:
+        """Samples for about TURN_SECONDS, and returns the share of the time that was lost.
+
+        Had the benchmark run without a pause, it would have begun at `origin`.
+        """
+        spent = timed = 0.0
+        with clocks.Watch() as watch:
+            while not (
+                timings and (spent > TURN_SECONDS or self._is_done(perf_counter() - origin))
+            ):
+                timings.append(self._rule.timer.timeit(self.calls))
+                self._samples += 1
+                timed += timings[-1]
+                spent = max(watch.seconds, timed)  # As asv counts it.
+        self._sampled += spent
+        return watch.lost
+
+    def take_turn(self) -> Sampled:
+        """Returns the mean of the turn's samples. Once it is done, it takes none."""
         timings, lost = list[float](), 0.0
         if not (self._is_warm and self._is_done(self._seconds)):
             origin = perf_counter() - self._seconds
             with set_up(self._benchmark):
                 timings = self._warm_up()
-                with clocks.Watch() as watch:
-                    spent = timed = 0.0
-                    while not timings or not (
-                        spent > SAMPLE_SECONDS or self._is_done(perf_counter() - origin)
-                    ):
-                        timings.append(self._rule.timer.timeit(self.calls))
-                        self._samples += 1
-                        timed += timings[-1]
-                        spent = max(watch.seconds, timed)  # As asv counts it.
-                    self._sampled += spent
+                lost = self._add_timings(timings, origin)
             self._seconds = perf_counter() - origin
-            # A clock of the benchmark's own may not have counted what was lost.
-            is_by_the_wall = getattr(self._benchmark, "timer", None) is wall_timer
-            lost = watch.lost if is_by_the_wall and not self._was_too_slow else 0.0
-        return {
-            "seconds": statistics.fmean(timings or [0.0]) / self.calls,
-            "calls": self.calls * len(timings),
-            "lost": lost,
-            "number": self.calls,
-            "sampled": self._sampled,
-            "owes_samples": self._owes_samples(self._seconds),
-            "is_done": self._is_done(self._seconds),
-        }
+        # A clock of the benchmark's own may not have counted what was lost.
+        is_by_the_wall = getattr(self._benchmark, "timer", None) is wall_timer
+        return Sampled(
+            seconds=statistics.fmean(timings or [0.0]) / self.calls,
+            calls=self.calls * len(timings),
+            lost=lost if is_by_the_wall and not self._was_too_slow else 0.0,
+            calls_of_a_sample=self.calls,
+            seconds_so_far=self._sampled,
+            owes_samples=self._owes_samples(self._seconds),
+            is_done=self._is_done(self._seconds),
+        )
 
     def sample(self) -> float:
-        """For a profile, which has no use for the limit on the samples."""
+        """Returns one sample, past any limit on their number. A profile needs that."""
         with set_up(self._benchmark):
             self._warm_up()
-            return self._rule.timer.timeit(self.calls) / self.calls
+            return float(self._rule.timer.timeit(self.calls) / self.calls)
 
 
-class SelfTimed:
+class SelfTimed(OrdinarySampler):
     """A benchmark of another kind whose `type` says that it is a time. asv runs it once."""
 
     def __init__(self, benchmark: Any) -> None:
@@ -158,18 +174,18 @@ class SelfTimed:
 
     def sample(self) -> float:
         with set_up(self._benchmark):
-            return value_of(self._benchmark.do_run())
+            return float(value_of(self._benchmark.do_run()))
 
-    def take_sample(self) -> dict[str, Any]:
-        return {"seconds": self.sample(), "calls": 1, "is_done": True}
+    def take_turn(self) -> Sampled:
+        return Sampled(self.sample(), calls=1, is_done=True)
 
 
-def sampler(benchmark: Any) -> AsvSampler | SelfTimed:
+def sampler(benchmark: Any) -> OrdinarySampler:
     return AsvSampler(benchmark) if isinstance(benchmark, TimeBenchmark) else SelfTimed(benchmark)
 
 
 def value_of(returned: Any) -> Any:
-    """What asv would store for what a benchmark has returned."""
+    """Returns what asv would store for what a benchmark has returned."""
     if isinstance(returned, dict) and {"samples", "number"} <= returned.keys():
         returned = statistics.median(returned["samples"])
     value = returned.item() if hasattr(returned, "item") else returned

@@ -9,8 +9,7 @@ from typing import Any
 
 from asv_runner._aux import update_sys_path
 
-from ..system.processes import Refusal, packages_for_forks
-from .base import NEEDS_THE_BUILD
+from ..model.endings import NEEDS_THE_BUILD, Refusal
 
 
 class Withhold:
@@ -25,25 +24,26 @@ class Withhold:
             raise Refusal(NEEDS_THE_BUILD, name)
 
 
-def import_suite(
-    root: str, left_to_forks: Collection[str], withheld: Collection[str]
-) -> set[str] | None:
-    """The pool's `Preload`. A module that needs a withheld package is left to the forks too."""
-    update_sys_path(root)
-    suite = Path(root)
+def _forget(modules: Collection[str]) -> None:
+    for module in sorted(modules, reverse=True):
+        parent, _, child = module.rpartition(".")
+        if parent in sys.modules:
+            vars(sys.modules[parent]).pop(child, None)
+        del sys.modules[module]
+
+
+def import_suite(suite: Path, withheld: Collection[str]) -> None:
+    """Imports the suite's modules, but for those that need one of the withheld ones."""
+    update_sys_path(str(suite))
     for path in sorted(suite.rglob("*.py"), key=lambda path: path.with_suffix("").parts):
         if not (path.parent / "__init__.py").exists():
             continue
         name = ".".join(path.relative_to(suite.parent).with_suffix("").parts)
-        before, hook = set(sys.modules), Withhold([*withheld, *left_to_forks])
-        sys.meta_path.insert(0, hook)  # type: ignore[arg-type]
+        loaded_before, hook = set(sys.modules), Withhold(withheld)
+        sys.meta_path.insert(0, hook)
         with contextlib.suppress(Refusal, Exception):  # Its own cases will report the error.
             importlib.import_module(name.removesuffix(".__init__"))
-        sys.meta_path.remove(hook)  # type: ignore[arg-type]
+        sys.meta_path.remove(hook)
         if hook.asked:
-            for module in sorted(sys.modules.keys() - before, reverse=True):
-                if module.partition(".")[0] == suite.name:
-                    parent, _, child = module.rpartition(".")
-                    vars(sys.modules.get(parent, hook)).pop(child, None)
-                    del sys.modules[module]
-    return packages_for_forks()
+            loaded = sys.modules.keys() - loaded_before
+            _forget([module for module in loaded if module.partition(".")[0] == suite.name])

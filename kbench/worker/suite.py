@@ -3,7 +3,6 @@
 import contextlib
 import cProfile
 import dataclasses
-import hashlib
 import importlib
 import io
 import json
@@ -13,22 +12,30 @@ import pickle
 import resource
 import sys
 import time
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Sequence
 from pathlib import Path
-from types import MappingProxyType
-from typing import Any
+from typing import Any, NamedTuple
 
 from asv_runner._aux import set_cpu_affinity_from_params
 from asv_runner.discovery import disc_benchmarks, get_benchmark_from_name, list_benchmarks
 
-from ..measure.deduplication import ExecutedCode
-from ..model.arms import Arm
-from ..system.ownership import Ownership
-from ..system.processes import Refusal, Reply
-from . import evidence, ordinary, tracing
-from .base import NEEDS_THE_BUILD, Worker, threads_in_place
+from ..model.cases import Benchmark, CaseKey
+from ..model.endings import FAILED, NEEDS_THE_BUILD, SKIPPED, Ending, Refusal
+from ..model.evidence import Evidence
+from . import evidence, lowering, ordinary, tracing
+from .base import Worker, threads_in_place
 from .imports import Imports
 from .preloading import Withhold
+from .protocol import (
+    Birth,
+    Lowered,
+    LoweredProgram,
+    Opened,
+    Sampled,
+    SuiteRequests,
+    SuiteSetup,
+    Turn,
+)
 from .watching import OpenedFiles
 
 PROFILE_SECONDS = 0.2
@@ -49,31 +56,27 @@ def _inputs_of_cache(folder: Path) -> Path:
     return folder.with_suffix(".inputs")
 
 
-class AsvWorker(Worker):
-    """`caches` has the folder of each `setup_cache` that it needs, or why there is none."""
+class Loaded(NamedTuple):
+    """A case whose module has been imported."""
 
-    def __init__(
-        self,
-        arm: Arm,
-        scratch: Path,
-        lap: int | None,
-        *,
-        attributes: Mapping[str, Any],
-        root: str,
-        ownership: Ownership,
-        caches: Mapping[str, Reply] = MappingProxyType({}),
-    ) -> None:
-        super().__init__(arm, scratch, lap)
-        self._root, self._caches = root, caches
-        self._attributes = {key: x for key, x in attributes.items() if key != "cpu_affinity"}
-        self._hook = Withhold(arm.withheld)
-        self._instances: dict[Any, Any] = {}
-        self._ordinary: dict[tuple[str, int], Any] = {}
+    benchmark: Any  # asv's object for it.
+    instance: Any  # The harness's object. None: it is an ordinary benchmark.
+    params: tuple[Any, ...]
+
+
+class SuiteWorker(Worker, SuiteRequests):
+    def __init__(self, setup: SuiteSetup, birth: Birth) -> None:
+        super().__init__(birth, setup.quick)
+        self._setup, self._root, self._scratch = setup, str(setup.root), birth.scratch
+        self._attributes = dict(setup.attributes)
+        self._attributes.pop("cpu_affinity", None)
+        self._hook = Withhold(birth.arm.withheld)
+        self._instances: dict[tuple[type, str], Any] = {}
+        self._ordinary: dict[CaseKey, Any] = {}
         self._to_tear_down: list[Any] = []
-        set_cpu_affinity_from_params(attributes)
-        sys.meta_path.insert(0, self._hook)  # type: ignore[arg-type]
-        self._scratch = scratch
-        self._imports = Imports.of(arm, ownership)
+        set_cpu_affinity_from_params(setup.attributes)
+        sys.meta_path.insert(0, self._hook)
+        self._imports = Imports.of(birth.arm, setup.ownership)
         self._steer_imports()
 
     def _steer_imports(self) -> None:
@@ -85,221 +88,226 @@ class AsvWorker(Worker):
         if self._imports:
             self._imports.check()
 
-    def _at_fixed_paths(self, opened: OpenedFiles, *own_folders: Path) -> list[Path]:
-        of_the_commit = [self._arm.prefix.path] if self._arm.prefix else []
-        # These caches name each file by its content.
-        caches = (os.environ.get(name) for name in SHARED_CACHES)
-        shared_safely = [Path(folder) for folder in caches if folder]
-        return opened.at_fixed_paths([self._scratch, *own_folders, *of_the_commit, *shared_safely])
-
-    def _benchmark(self, name: str, index: int) -> Any:
-        benchmark = get_benchmark_from_name(self._root, name, self._attributes)
-        benchmark.set_param_idx(index)
-        return benchmark
-
     @contextlib.contextmanager
     def _without_the_build(self, name: str) -> Iterator[None]:
+        """Refuses the request if it has tried to use a project that is withheld."""
         try:
             yield
         except Refusal as refusal:
-            if refusal.args[0] == NEEDS_THE_BUILD:  # Nothing hid it, so the next case starts clean.
-                self._hook.asked = False
+            if refusal.ending.status == NEEDS_THE_BUILD:
+                self._hook.asked = False  # Nothing hid it, so the next case starts clean.
             raise
         finally:
             # Another process could have used the project unseen.
             if self._arm.withheld and (self._hook.asked or _has_had_children()):
                 raise Refusal(NEEDS_THE_BUILD, name)
 
+    def _benchmark(self, case: CaseKey) -> Any:
+        if case in self._ordinary:
+            return self._ordinary[case]
+        benchmark = get_benchmark_from_name(self._root, case.benchmark, self._attributes)
+        benchmark.set_param_idx(case.index)
+        return benchmark
+
     @contextlib.contextmanager
-    def _case(self, name: str, index: int) -> Any:
-        """asv's object for the case, with the harness's instance if it has one."""
-        with self._without_the_build(name):
-            benchmark = self._ordinary.get((name, index)) or self._benchmark(name, index)
+    def _loaded(self, case: CaseKey) -> Iterator[Loaded]:
+        with self._without_the_build(case.benchmark):
+            benchmark = self._benchmark(case)
             params = tuple(benchmark._current_params)
             if params in benchmark._skip_tuples:
-                raise Refusal("skipped", "it is in skip_params")
+                raise Refusal(SKIPPED, "it is in skip_params")
             if not hasattr(benchmark, "harness"):
-                self._ordinary[name, index] = benchmark
-                yield benchmark, None, params
+                self._ordinary[case] = benchmark
+                yield Loaded(benchmark, None, params)
                 return
-            own = benchmark.func.__self__
-            instance = self._instances.setdefault((type(own), repr(params)), own)
+            # asv makes an instance for each series. Those of one class share the first.
+            fresh = benchmark.func.__self__
+            instance = self._instances.setdefault((type(fresh), repr(params)), fresh)
             try:
                 if not self._arm.withheld:
                     instance.device_count(*params)  # A case that this skips is spared the import.
                     # Before JAX starts, as in a user's program.
                     importlib.import_module("kbench.harness.library").import_libraries()
-                yield benchmark, instance, params
+                yield Loaded(benchmark, instance, params)
             except NotImplementedError as skip:
-                raise Refusal("skipped", str(skip)) from None
+                raise Refusal(SKIPPED, str(skip)) from None
 
-    def setup_cache(self, name: str, folder: Path) -> list[Path]:
-        """Runs it in the folder, and returns the files that it has left at fixed paths."""
+    def _load_cache(self, benchmark: Any) -> None:
+        if not benchmark.setup_cache_key:
+            return
+        folder = self._setup.caches[benchmark.setup_cache_key]
+        if isinstance(folder, Ending):
+            raise Refusal(folder.status, folder.cause)
+        os.chdir(folder)
+        benchmark.set_cache(pickle.loads(Path(CACHE_FILE).read_bytes()))
+
+    def _set_up(self, case: CaseKey, loaded: Loaded) -> None:
+        """A harness class is set up once. An ordinary one is set up for each request."""
+        benchmark, instance, params = loaded
+        self._load_cache(benchmark)
+        if instance is None:
+            return
+        of_the_module = [setup for setup in benchmark._setups if not hasattr(setup, "__self__")]
+        ordinary.run_setups(benchmark, of_the_module)
+        instance.before_case(case.method, *params)
+        if instance is benchmark.func.__self__:
+            self._to_tear_down.append(benchmark)
+
+    def _end_cases(self) -> None:
+        while self._to_tear_down:
+            self._to_tear_down.pop().do_teardown()
+        self._ordinary.clear()
+        self._instances.clear()
+
+    def tear_down(self) -> int:
+        peak_bytes = super().tear_down()
+        self._check_imports()  # By now every import has happened, also one inside the timed call.
+        return peak_bytes
+
+    # Listing the suite.
+
+    def discover(self) -> list[Benchmark]:
+        if not (self._setup.root / "__init__.py").exists():  # It has only adapted files.
+            return []
+        listing = io.StringIO()
+        list_benchmarks(self._root, listing)
+        return list(json.loads(listing.getvalue()))
+
+    def check(self) -> bool:
+        passed = [benchmark.check(self._root) for benchmark in disc_benchmarks(self._root)]
+        return all(passed)
+
+    # Measuring.
+
+    def setup_cache(self, benchmark: str, folder: Path) -> list[Path]:
         os.chdir(folder)
         opened = OpenedFiles()
-        with self._without_the_build(name):
-            cache = get_benchmark_from_name(self._root, name).do_setup_cache()
+        with self._without_the_build(benchmark):
+            cache = get_benchmark_from_name(self._root, benchmark).do_setup_cache()
         self._check_imports()
         fixed_paths = self._at_fixed_paths(opened, folder)
         _inputs_of_cache(folder).write_bytes(pickle.dumps(opened.inputs()))
         Path(CACHE_FILE).write_bytes(pickle.dumps(cache))
         return fixed_paths
 
-    def _load_cache(self, benchmark: Any) -> None:
-        if key := benchmark.setup_cache_key:
-            if not (made := self._caches[key]).ok:
-                raise Refusal(made.status, made.value)
-            os.chdir(made.value)
-            benchmark.set_cache(pickle.loads(Path(CACHE_FILE).read_bytes()))
-
-    def _set_up(self, benchmark: Any, instance: Any, params: tuple[Any, ...]) -> None:
-        """A harness class is set up once. An ordinary one is set up for each request."""
-        self._load_cache(benchmark)
-        if instance is None:
-            return
-        ordinary.run_setups(benchmark, (x for x in benchmark._setups if not hasattr(x, "__self__")))
-        instance.before_case(benchmark.name.rpartition(".")[2], *params)
-        if instance is benchmark.func.__self__:
-            self._to_tear_down.append(benchmark)
-
-    def load(self, name: str, index: int) -> None:
-        """Imports what an ordinary case needs, which other processes may do at the same time."""
-        with self._case(name, index):
+    def load(self, case: CaseKey) -> None:
+        with self._loaded(case):
             pass
 
-    def open(self, name: str, index: int) -> dict[str, Any]:
-        """Makes a timed case ready to be sampled."""
-        with self._case(name, index) as (benchmark, instance, params):
-            self._set_up(benchmark, instance, params)
-            if instance is None:
-                self._samplers[name, index] = ordinary.sampler(benchmark)
-                return {"seconds": None, "repeat": None, "counts_its_samples": True}
-            benchmark._load_vars()  # asv's -a, and whatever `setup` has set.
-            sampler = instance.timed_sampler(name.rpartition(".")[2], *params)
-            return self.opened(name, index, sampler, benchmark.repeat)
+    def open(self, case: CaseKey) -> Opened:
+        with self._loaded(case) as loaded:
+            self._set_up(case, loaded)
+            if loaded.instance is None:
+                self._samplers[case] = ordinary.sampler(loaded.benchmark)
+                return Opened(counts_its_samples=True)
+            loaded.benchmark._load_vars()  # asv's -a, and whatever `setup` has set.
+            sampler = loaded.instance.timed_sampler(case.method, *loaded.params)
+            return self._keep_open(case, sampler, loaded.benchmark.repeat)
 
-    def take_sample(
-        self, name: str, index: int, calls: int, warm_up: int, round_: int
-    ) -> dict[str, Any]:
-        if (name, index) not in self._ordinary:
-            return super().take_sample(name, index, calls, warm_up, round_)
-        with self._without_the_build(name):
-            with threads_in_place(round_):
+    def take_sample(self, case: CaseKey, turn: Turn) -> Sampled:
+        sampler = self._samplers[case]
+        if not isinstance(sampler, ordinary.OrdinarySampler):
+            return super().take_sample(case, turn)
+        with self._without_the_build(case.benchmark):
+            with threads_in_place(turn.round_number):
                 pass
-            return self._samplers[name, index].take_sample()
+            return sampler.take_turn()
 
-    def read(self, name: str, index: int) -> Any:
-        """The value of a case that is not timed."""
-        with self._case(name, index) as (benchmark, instance, params):
-            self._set_up(benchmark, instance, params)
-            if instance is not None:
-                benchmark.func = getattr(instance, name.rpartition(".")[2])
+    def read(self, case: CaseKey) -> Any:
+        with self._loaded(case) as loaded:
+            self._set_up(case, loaded)
+            benchmark = loaded.benchmark
+            if loaded.instance is not None:
+                benchmark.func = getattr(loaded.instance, case.method)
                 return ordinary.value_of(benchmark.do_run())
             with ordinary.set_up(benchmark):
                 return ordinary.value_of(benchmark.do_run())
 
-    def _may_have_loaded_native_code(self) -> bool:
-        with contextlib.suppress(OSError):
-            return os.fsencode(self._arm.packages or "") in Path("/proc/self/maps").read_bytes()
-        return True
+    # Looking at a case, in a process that times nothing.
 
-    def programs(
-        self, cases: Sequence[tuple[str, int]]
-    ) -> tuple[ExecutedCode, list[tuple[str | None, bool]]]:
-        """Lowers the cases, for deduplication.
-
-        Returns the code of the build that ran meanwhile. For each case it also returns a digest of
-        its program, and whether native code was loaded by then.
-        """
-        codes: set[Any] = set()
-        digests: list[tuple[str | None, bool]] = []
-        sys.settrace(lambda frame, *_: codes.add(frame.f_code))
-        for name, index in cases:
-            digests.append((None, True))
-            with contextlib.suppress(Refusal, Exception), self._case(name, index) as case:
-                _, instance, params = case
-                text = instance.lowered_program(name.rpartition(".")[2], *params)
-                text = text.replace(str(self._arm.packages), "")
-                if "callback" not in text:  # A call back into Python could run any of the build.
-                    program = hashlib.sha256(text.encode()).hexdigest()
-                    digests[-1] = program, self._may_have_loaded_native_code()
-        sys.settrace(None)
+    def lower(self, cases: Sequence[CaseKey]) -> Lowered:
+        with lowering.entered_code() as entered:
+            programs = [self._lower(case) for case in cases]
         if _has_had_children():
-            raise Refusal("failed", "what another process ran is unknown")
-        entered: dict[str, set[int]] = {}
-        folder = f"{self._arm.packages}{os.sep}"
-        for code in codes:
-            if code.co_filename.startswith(folder):
-                lines = entered.setdefault(code.co_filename.removeprefix(folder), set())
-                lines.update([] if code.co_name == "<module>" else [code.co_firstlineno])
-        return {name: frozenset(lines) for name, lines in entered.items()}, digests
+            raise Refusal(FAILED, "what another process ran is unknown")
+        return Lowered(lowering.of_the_build(entered, self._arm.packages), programs)
 
-    def profile(self, name: str, index: int) -> bytes:
-        with self._case(name, index) as (benchmark, instance, params):
+    def _lower(self, case: CaseKey) -> LoweredProgram | None:
+        with contextlib.suppress(Refusal, Exception), self._loaded(case) as loaded:
+            text = loaded.instance.lowered_program(case.method, *loaded.params)
+            return lowering.program(text, self._arm.packages)
+        return None
+
+    def profile(self, case: CaseKey) -> bytes:
+        with self._loaded(case) as loaded:
+            benchmark, instance, _ = loaded
             if instance is None or benchmark.type != "time":
-                self._set_up(benchmark, instance, params)
+                self._set_up(case, loaded)
                 with contextlib.nullcontext() if instance else ordinary.set_up(benchmark):
                     benchmark.do_profile("profile")
                 return Path("profile").read_bytes()
-        return self._profile_of_samples(name, index)
+        return self._profile_of_samples(case)
 
-    def _profile_of_samples(self, name: str, index: int) -> bytes:
-        self.open(name, index)
+    def _profile_of_samples(self, case: CaseKey) -> bytes:
+        self.open(case)
         deadline = time.monotonic() + PROFILE_SECONDS
         with cProfile.Profile() as profile:
             while time.monotonic() < deadline:
-                self._samplers[name, index].sample()
+                self._samplers[case].sample()
         profile.create_stats()
         return marshal.dumps(profile.stats)
 
-    def _is_timed(self, name: str, index: int) -> bool:
-        with self._case(name, index) as (benchmark, _, _):
-            return benchmark.type == "time"
-
-    def _run_once(self, name: str, index: int) -> None:
-        if not self._is_timed(name, index):
-            self.read(name, index)
+    def _run_once(self, case: CaseKey) -> None:
+        with self._loaded(case) as loaded:
+            is_timed = loaded.benchmark.type == "time"
+        if not is_timed:
+            self.read(case)
             return
-        self.open(name, index)
-        if (name, index) in self._ordinary:
-            self._samplers[name, index].sample()
+        self.open(case)
+        if case in self._ordinary:  # Opening any other case has called it.
+            self._samplers[case].sample()
 
-    def fixed_paths(self, name: str, index: int) -> list[Path]:
-        """Returns the files that the case keeps between its turns, where every commit would."""
+    def _at_fixed_paths(self, opened: OpenedFiles, *own_folders: Path) -> list[Path]:
+        of_the_commit = [self._arm.prefix.path] if self._arm.prefix else []
+        # These caches name each file by its content.
+        caches = (self._arm.variables.get(name) for name in SHARED_CACHES)
+        shared_safely = [Path(folder) for folder in caches if folder]
+        return opened.at_fixed_paths([self._scratch, *own_folders, *of_the_commit, *shared_safely])
+
+    def fixed_paths(self, case: CaseKey) -> list[Path]:
         opened = OpenedFiles()
-        self.load(name, index)
-        if (name, index) not in self._ordinary:  # An ordinary class is set up anew for each turn.
-            self._run_once(name, index)
+        self.load(case)
+        if case not in self._ordinary:  # An ordinary class is set up anew for each turn.
+            self._run_once(case)
         return self._at_fixed_paths(opened)
 
-    def inputs(self, name: str, index: int) -> list[Path]:
-        """Runs the case once, and returns the files and folders that it read."""
+    def inputs(self, case: CaseKey) -> list[Path]:
         opened = OpenedFiles()
-        self._run_once(name, index)
+        self._run_once(case)
         paths = opened.inputs()
-        for cache in self._caches.values():
-            paths += pickle.loads(_inputs_of_cache(cache.value).read_bytes())
+        for folder in self._setup.caches.values():
+            if isinstance(folder, Path):
+                paths += pickle.loads(_inputs_of_cache(folder).read_bytes())
         return paths
 
-    def run_for_evidence(self, name: str, index: int) -> None:
-        self.load(name, index)
+    def run_for_evidence(self, case: CaseKey) -> None:
+        self.load(case)
         with evidence.executables() as self._compiled, tracing.compiled_names() as self._jitted:
-            self._run_once(name, index)
+            self._run_once(case)
 
     @property
     def _own_folders(self) -> list[Path]:
-        return [Path(self._root).parent]
+        return [self._setup.root.parent]
 
-    def evidence(self, name: str, index: int) -> evidence.Evidence:
-        """What it took to run the case."""
+    def evidence(self, case: CaseKey) -> Evidence:
         build = self._arm.packages
         project = self._arm.prefix.project if self._arm.prefix else ""
         places = evidence.Places(build, project, *self._own_folders)
-        sampler = self._samplers.get((name, index))
-        profiled = evidence.profile(sampler, places) if sampler else evidence.Evidence()
+        sampler = self._samplers.get(case)
+        profiled = evidence.profile(sampler, places) if sampler else Evidence()
         libraries = evidence.loaded_libraries(build)  # Before asking for choices can load one.
-        with self._case(name, index) as (_, instance, params):
-            choices = instance.choices(*params) if instance else {}
+        with self._loaded(case) as loaded:
+            choices = loaded.instance.choices(*loaded.params) if loaded.instance else {}
         return dataclasses.replace(
             profiled,
             choices=choices,
@@ -308,27 +316,3 @@ class AsvWorker(Worker):
             libraries=libraries,
             packages=evidence.packages(),
         )
-
-    def discover(self) -> list[dict[str, Any]]:
-        """The suite's benchmarks, as asv lists them. A project may have only adapted files."""
-        if not Path(self._root, "__init__.py").exists():
-            return []
-        list_benchmarks(self._root, listed := io.StringIO())
-        return json.loads(listed.getvalue())
-
-    def check(self) -> bool:
-        """Whether all benchmarks pass `asv check`. Each prints its own complaints."""
-        passed = [benchmark.check(self._root) for benchmark in disc_benchmarks(self._root)]
-        return all(passed)
-
-    def tear_down(self) -> int:
-        """By now every import has happened, also one inside the timed call."""
-        peak_bytes = super().tear_down()
-        self._check_imports()
-        return peak_bytes
-
-    def _end_cases(self) -> None:
-        while self._to_tear_down:
-            self._to_tear_down.pop().do_teardown()
-        self._ordinary.clear()
-        self._instances.clear()

@@ -1,32 +1,19 @@
 """What JAX traces and compiles during the timed calls, where a warm call should do neither."""
 
 import contextlib
-import dataclasses
 import re
 import sys
 import traceback
 from collections.abc import Callable, Iterator
 from typing import Any
 
+from ..model.evidence import Traced
+from ..model.sampling import CallSampler
+
 TRACE_EVENT = "/jax/core/compile/jaxpr_trace_duration"
 COMPILE_EVENT = "/jax/core/compile/backend_compile_duration"
 # asv runs `setup` around each sample, and the adapters wait for the device. Neither is timed.
 UNTIMED = {"do_setup", "redo_setup", "run_setups", "do_teardown", "_wait_for_jax", "_untimed"}
-
-
-@dataclasses.dataclass
-class Traced:
-    """One jitted function, in one timed call."""
-
-    source: str = ""  # The innermost line of the project or the suite that led to it.
-    callers: frozenset[str] = frozenset()  # The names of the functions that did.
-    traces: float = 0.0
-    compilations: float = 0.0
-    seconds: float = 0.0
-
-    @property
-    def events(self) -> float:
-        return self.traces + self.compilations
 
 
 @contextlib.contextmanager
@@ -53,8 +40,11 @@ def compiled_names() -> Iterator[set[str]]:
         yield names
 
 
-def in_a_call(sampler: Any, own_name: Callable[[str], str | None]) -> dict[str, Traced]:
-    """By name. `own_name` shortens the path of a file, if it is the project's or the suite's."""
+def in_a_call(sampler: CallSampler, own_name: Callable[[str], str | None]) -> dict[str, Traced]:
+    """Returns what one sample traces, by name.
+
+    `own_name` shortens the path of a file, if it is the project's or the suite's.
+    """
     found: dict[str, Traced] = {}
 
     def note(event: str, name: str, seconds: float) -> None:
@@ -68,7 +58,7 @@ def in_a_call(sampler: Any, own_name: Callable[[str], str | None]) -> dict[str, 
         traced.compilations += (event == COMPILE_EVENT) / calls
         traced.seconds += seconds / calls
 
-    calls = getattr(sampler, "calls", None) or 1
+    calls = sampler.calls or 1
     with _listening(note):
         sampler.sample()
     return found

@@ -11,12 +11,14 @@ import sys
 import sysconfig
 from pathlib import Path
 
+import msgspec
 from asv.results import iter_results
 
-from kbench.measure.deduplication import digest
 from kbench.model.arms import Arm
+from kbench.model.results import Record
+from kbench.system.digests import digest
+from kbench.system.labels import LabelRules
 from kbench.system.prefixes import Prefix
-from kbench.system.settings import may_move_a_number
 
 ROOT = Path(__file__).parents[2]
 PACKAGES = ("kernellib", "benchmarks", "kbench")
@@ -91,7 +93,7 @@ class Scratch:
         inherited = {
             name: value
             for name, value in os.environ.items()
-            if not (name.startswith(SETTINGS) or may_move_a_number(name, {}))
+            if not (name.startswith(SETTINGS) or LabelRules().may_move_a_number(name))
         }
         inherited.setdefault("XDG_CONFIG_HOME", str(home / ".config"))
         inherited.setdefault("XDG_CACHE_HOME", str(home / ".cache"))
@@ -139,3 +141,8 @@ def cases(results, name):
     for axis in params:
         keys = [(*key, value.strip("'").partition("@")[0]) for key in keys for value in axis]
     return dict(zip(keys, results.get_result_value(name, params), strict=True))
+
+
+def record_in(stats):
+    """The record among one case's statistics, as asv has read them."""
+    return msgspec.convert((stats or {}).get("record"), Record | None)

@@ -5,17 +5,19 @@ import itertools
 import json
 
 from kbench.harness.peers import Target
+from kbench.measure.host import Workers
 from kbench.model.arms import Arm
+from kbench.model.endings import Ending
 from kbench.model.roofline import Roofs
-from kbench.system.processes import Reply
+from kbench.peers.protocol import WorkloadBlock, WorkloadFacts, WorkloadRequests
 from tests.kbench.blame.simulation import Worker
 
-WORKLOAD = {"op": "double", "flops": 10, "bytes": 10, "arithmetic": "float32", "project": "toy"}
+WORKLOAD = WorkloadFacts("double", 10, 10, "float32", "toy", "cpu", ["fast"])
 SETTING = {"device": "a CPU", "runtime": "cpu", "python": "3", "versions": {}, "variables": {}}
 
 
 @dataclasses.dataclass
-class SimulatedSession:
+class SimulatedSession(Workers):
     """Its one workload has one implementation, which takes 1 s. JAX takes 2 s."""
 
     targets: tuple[Target, ...] = ()
@@ -26,23 +28,22 @@ class SimulatedSession:
     def __post_init__(self):
         self._tuned = itertools.cycle(self.tuned_seconds)
 
-    def ask(self, seconds, method, *args):
-        if method == "admit":
-            return Reply(self.admission, None if self.admission == "ok" else "it cannot")
-        return Reply("ok", self.need(method, *args))
+    def ask(self, seconds, request, *args):
+        if request is WorkloadRequests.admit and self.admission != "ok":
+            return Ending(self.admission, "it cannot")
+        return self.need(request, *args)
 
-    def need(self, method, *args):
+    def need(self, request, *args):
         samples = {"toy": [1.0], "JAX": [2.0]}
-        block = {"samples": samples, "contenders": list(samples), "implementation": "fast"}
         return {
-            "facts": {"double.small": WORKLOAD | {"platform": "cpu", "implementations": ["fast"]}},
+            "facts": {"double.small": WORKLOAD},
             "setting": SETTING,
             "suite_size": 40,
             "roofs": (Roofs(gbps=20, float32_tflops=0.1, narrow_tflops=0.2), 1 << 20),
-            "block": block | {"targets": self.targets},
+            "block": WorkloadBlock(samples, list(samples), "fast", self.targets),
             "times": {"fast": 0.5, "untuned": 1.0},
-            "of_workload": [{"implementation": "fast"}],
-        }.get(method)
+            "tunings": [{"implementation": "fast"}],
+        }.get(request.__name__)
 
     def renew(self, block=0):
         pass

@@ -10,14 +10,18 @@ from asv.environment import get_environments
 from asv.plugins.virtualenv import Virtualenv
 
 from kbench import plugin
+from kbench.commands import environ
 from kbench.errors import KbenchError
-from kbench.measure.runner import admits_one_process
-from kbench.measure.workers import Suite, Workers
+from kbench.measure.suite import Suite
+from kbench.measure.workers import SuiteWorkers
 from kbench.model.arms import Arm
 from kbench.project import environment
 from kbench.project.adapted import Adapted
+from kbench.project.layout import Layout
+from kbench.project.project import PREALLOCATE, Project
+from kbench.project.settings import Settings
 from kbench.system.hardware import Device
-from kbench.system.settings import may_move_a_number
+from kbench.system.labels import LabelRules
 from tests.kbench.cuda import H100, L4, driver
 from tests.kbench.scratch import ROOT, SETTINGS
 
@@ -31,7 +35,7 @@ def environments(monkeypatch, tmp_path):
     monkeypatch.setattr(Virtualenv, "_find_python", staticmethod(lambda python: "true"))
 
     for name in list(os.environ):
-        if name.startswith((*SETTINGS, "CUDA_")) or may_move_a_number(name, {}):
+        if name.startswith((*SETTINGS, "CUDA_")) or LabelRules().may_move_a_number(name):
             monkeypatch.delenv(name)
 
     def environments(python="3.11", device=CPU, matrix=None, spec=None, **variables):
@@ -42,8 +46,8 @@ def environments(monkeypatch, tmp_path):
         with monkeypatch.context() as patch:
             patch.setattr(os, "environ", os.environ | variables)
             if device:
-                patch.setattr(environment, "device", lambda matrix: device)
-            return list(get_environments(conf, spec and [spec]))
+                patch.setattr(Project, "device", lambda project, matrix: device)
+            return list(get_environments(Project.read(conf, environ.read()).asv, spec and [spec]))
 
     return environments
 
@@ -113,7 +117,7 @@ def test_a_run_stops_if_jax_cannot_reach_the_gpu(environments, tmp_path):
 
 
 def start_a_worker(python, env, folder):
-    workers = Workers(Suite(folder, folder / "caches", {}, None, Adapted(folder)))
+    workers = SuiteWorkers(Suite(Layout("", folder, folder / "caches", Adapted(folder))))
     workers.start(Arm("", python, given_to_a_worker(env)), 0, [])
 
 
@@ -152,7 +156,7 @@ def test_the_matrix_comes_before_the_shell(environments, kind):
 def test_a_setting_under_comparison_comes_before_the_matrix(environments):
     conf = Config.load(str(ROOT / "asv.conf.json"))
     conf.matrix["env"] = {"OMP_NUM_THREADS": ["1", "4"], "OTHER": "x"}
-    changed = environment.overridden(conf, {"OMP_NUM_THREADS": "2", "UNLISTED": "y"})
+    changed = Project.read(conf, Settings()).under({"OMP_NUM_THREADS": "2", "UNLISTED": "y"}).asv
     assert changed.matrix["env"] == {"OMP_NUM_THREADS": ["2"], "OTHER": "x"}
     assert conf.matrix["env"]["OMP_NUM_THREADS"] == ["1", "4"]
 
@@ -194,7 +198,7 @@ def test_a_compilation_cache_stays_on_and_is_recorded(environments, tmp_path):
 
 
 def test_no_worker_preallocates_a_card_unasked(environments):
-    name = environment.PREALLOCATE
+    name = PREALLOCATE
     assert given_to_a_worker(environments(device=GPU)[0])[name] == "false"
     assert name not in given_to_a_worker(environments()[0])
     (asked,) = environments(device=GPU, **{name: "true"})
@@ -215,11 +219,10 @@ def test_a_card_with_room_for_one_process_gets_one(
     environments, monkeypatch, tmp_path, mode, shell, matrix, alone
 ):
     conf = Config.load(str(ROOT / "asv.conf.json"))
-    conf.matrix["env"] = {environment.PREALLOCATE: matrix}
-    variables = driver(tmp_path, H100, mode=mode) | {environment.PREALLOCATE: shell}
+    conf.matrix["env"] = {PREALLOCATE: matrix}
+    variables = driver(tmp_path, H100, mode=mode) | {PREALLOCATE: shell}
     monkeypatch.setattr(os, "environ", os.environ | variables | {"KBENCH_DEVICE": "gpu"})
-    environment.choose_whole_processes(conf)
-    assert admits_one_process("gpu") is alone
+    assert Project.read(conf, environ.read()).admits_one_process("gpu") is alone
 
 
 @pytest.mark.parametrize("name", ["pip+jax", "JAX"])

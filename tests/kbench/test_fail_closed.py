@@ -9,9 +9,10 @@ from types import SimpleNamespace
 import pytest
 
 from kbench import cli
-from kbench.commands import compare
+from kbench.commands import compare, entry
 from kbench.measure import comparison
-from kbench.measure.runner import Runner
+from kbench.measure.host import Host
+from kbench.measure.runner import LocalRunner
 from kbench.model.cases import Case
 from kbench.model.changes import Change
 from kbench.stats.design import gate
@@ -72,15 +73,15 @@ def test_compare_never_passes_what_it_has_not_judged(toy):
 @pytest.mark.parametrize(("flags", "status"), [([], 2), (["--bisect"], 128)])
 def test_kbenchs_own_trouble_is_no_regression(flags, status, monkeypatch, tmp_path, capsys):
     monkeypatch.chdir(ROOT)
-    conf = SimpleNamespace(env_dir=str(tmp_path))
-    monkeypatch.setattr(compare.project, "opened", lambda _: contextlib.nullcontext(conf))
+    project = SimpleNamespace(env_dir=tmp_path)
+    monkeypatch.setattr(entry, "opened", lambda *_: contextlib.nullcontext(project))
     monkeypatch.setenv("KBENCH_LOCK", str(tmp_path / "lock"))
     with pytest.raises(SystemExit, match=str(status)):
         cli.main(["compare", "HEAD", "--budget=never", *flags])
     monkeypatch.setattr(shutil, "disk_usage", lambda _: SimpleNamespace(free=0))
     assert cli.main(["compare", "HEAD", *flags]) == status
     assert "is full" in capsys.readouterr().err
-    monkeypatch.setattr(compare, "main", lambda _: 1 / 0)
+    monkeypatch.setattr(compare, "main", lambda *_: 1 / 0)
     assert cli.main(["compare", "HEAD", *flags]) == status
 
 
@@ -88,9 +89,10 @@ def test_start_up_is_not_charged_to_the_budget(monkeypatch):
     taken = []
     experiment = SimpleNamespace(take_block=lambda wanted, number: taken.append(number) or 0)
     monkeypatch.setattr(comparison, "Experiment", lambda *_: experiment)
-    monkeypatch.setattr(comparison.Comparison, "_analyse", lambda _, __, case: Change(case=case))
-    design, slow_start = gate(0.05, 1, most_blocks=2), lambda *_: time.sleep(0.6)
-    comparison.Comparison([], design).run(Runner(None, prepare=slow_start), [Case("a")], 0.5)
+    monkeypatch.setattr(comparison, "change_in", lambda _, case, *__: Change(case=case))
+    slow_to_start = Host(SimpleNamespace(prepare=lambda *_: time.sleep(0.6)))
+    two_blocks = comparison.Comparison([], gate(0.05, 1, most_blocks=2), deduplicate=False)
+    two_blocks.changes(LocalRunner(slow_to_start), [Case("a")], 0.5)
     assert taken == [0, 1]
 
 

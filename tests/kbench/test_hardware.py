@@ -1,8 +1,8 @@
 import pytest
 
 from kbench.errors import KbenchError
-from kbench.system import settings
 from kbench.system.hardware import Device, detect, insist
+from kbench.system.labels import LabelRules
 from tests.kbench.cuda import H100, L4, V100, driver
 
 PCI = "sys/bus/pci/devices/0000:00:0{}.0/"
@@ -63,7 +63,7 @@ def test_detection(tmp_path, files, environ, device):
 )
 def test_what_is_missing_is_said(tmp_path, files, environ, message):
     with pytest.raises(KbenchError, match=message):
-        settings.labels(on(tmp_path, files, **environ), environ)
+        LabelRules().labels(on(tmp_path, files, **environ), environ)
 
 
 @pytest.mark.parametrize(
@@ -132,14 +132,14 @@ def test_labels_hold_what_moves_a_number():
     moving = {"XLA_FLAGS": "--a", "JAX_NUM_CPU_DEVICES": "8", "NVIDIA_TF32_OVERRIDE": "0"}
     moving |= {"JAX_PERSISTENT_CACHE_MIN_COMPILE_TIME_SECS": "0", "OMP_PROC_BIND": "true"}
     idle = {"HOME": "/y", "JAX_X": "", "CUDA_VISIBLE_DEVICES": "3", "JAX_PLATFORMS": "cuda"}
-    labels = settings.labels(Device("gpu", "1x H100"), moving | idle)
+    labels = LabelRules().labels(Device("gpu", "1x H100"), moving | idle)
     assert labels.pop("KBENCH_SETTINGS")
     assert labels == {"KBENCH_DEVICE": "gpu", "KBENCH_DEVICE_MODEL": "1x H100", **moving}
 
 
 def test_long_settings_are_recorded_whole_in_short_pieces():
     flags = " ".join(f"--xla_flag_{i}=true" for i in range(40))
-    labels = settings.labels(Device("cpu"), {"XLA_FLAGS": flags})
+    labels = LabelRules().labels(Device("cpu"), {"XLA_FLAGS": flags})
     assert " ".join(v for k, v in labels.items() if "XLA_FLAGS" in k) == flags
     assert max(len(f"env-{name}-{value}") for name, value in labels.items()) < 255
 

@@ -45,7 +45,7 @@ def extended(tmp_path_factory):
     """A copy of the project, built in place, with all that docs/extending.md adds."""
     repo = Scratch(tmp_path_factory.mktemp("guide") / "a repo", shared_folder(tmp_path_factory))
     built = shutil.ignore_patterns("__pycache__", "*.so")
-    for folder in ("kernellib", "tests", "docs"):
+    for folder in ("kernellib", "tests", "docs", "tools"):
         shutil.copytree(ROOT / folder, repo.path / folder, ignore=built, dirs_exist_ok=True)
     page = (ROOT / "docs/extending.md").read_text()
     blocks = r"```\w+\n(?:#|//) (?:New file|At the end of|Among the imports of) (\S+)\n(.*?)```"

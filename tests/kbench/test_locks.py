@@ -3,6 +3,7 @@ import fcntl
 import os
 import stat
 import threading
+from pathlib import Path
 
 import pytest
 
@@ -21,7 +22,7 @@ def lock(tmp_path, monkeypatch):
 def mode_after_a_run(path):
     usual = os.umask(0o077)
     try:
-        with locks.machine_to_ourselves(pytest.fail):
+        with locks.machine_to_ourselves(Path(os.environ["KBENCH_LOCK"]), pytest.fail):
             return stat.S_IMODE(path.stat().st_mode)
     finally:
         os.umask(usual)
@@ -53,7 +54,7 @@ def test_the_locks_are_open_for_writing_as_nfs_needs(lock, monkeypatch):
 
     monkeypatch.setattr(fcntl, "flock", as_on_nfs)
     for _ in ("new", "existing"):
-        with locks.machine_to_ourselves(print), locks.folder_to_ourselves(lock.parent, print):
+        with locks.machine_to_ourselves(lock, print), locks.folder_to_ourselves(lock.parent, print):
             pass
     assert len(taken) == 4
 

@@ -11,8 +11,9 @@ import pytest
 from kbench.model.cases import Case
 from kbench.model.changes import Change
 from kbench.peers.commands import check, tune
-from kbench.system import settings
+from kbench.peers.protocol import WorkloadFacts, WorkloadRequests
 from kbench.system.hardware import Device
+from kbench.system.labels import LabelRules
 from tests.kbench.scratch import ROOT
 
 SUITE = """
@@ -139,14 +140,14 @@ def test_only_a_sure_verdict_changes_an_older_entry(
 ):
     best, written = {"implementation": "a"}, []
 
-    def need(_, workload, method, argument, *folder):
-        return [best] if method == "tunings" else written.append(argument)
+    def need(request, workload, *args):
+        return [best] if request is WorkloadRequests.tunings else written.append(args[0])
 
     (tmp_path / "table.json").touch()
     change = Change(case=Case("a"), verdict=verdict, ratio=0.5, low=0.4, high=0.6)
     monkeypatch.setattr(tune, "_screen", lambda *_: (best, screened))
     monkeypatch.setattr(tune, "_confirm", lambda *_: change)
-    facts = {"implementations": ["a"], "platform": "cpu"}
+    facts = WorkloadFacts("op", 1, 1, "float32", "toy", "cpu", ["a"])
     is_settled, _ = tune._tune(SimpleNamespace(need=need), "a", facts, 0.05, tmp_path)
     assert (written, is_settled) == (stored, bool(stored))
 
@@ -164,7 +165,7 @@ def test_only_a_sure_verdict_changes_an_older_entry(
 )
 def test_the_check_passes_only_what_it_has_checked(outcomes, status, words):
     kernels = "xla", "mosaic_gpu"
-    facts = {name: {"op": "one", "implementations": kernels} for name in "ab"}
+    facts = dict.fromkeys("ab", WorkloadFacts("one", 1, 1, "float32", "lib", "gpu", kernels))
     results = [
         {
             "workload": name,
@@ -178,7 +179,7 @@ def test_the_check_passes_only_what_it_has_checked(outcomes, status, words):
 
 def test_results_record_the_tables_in_use(tmp_path):
     def labels(**environ):
-        return settings.labels(Device("cpu"), {settings.PROJECT: "my-lib", **environ})
+        return LabelRules("my-lib").labels(Device("cpu"), environ)
 
     home = {"XDG_CACHE_HOME": str(tmp_path)}
     assert labels(**home) == {"KBENCH_DEVICE": "cpu"}

@@ -20,15 +20,16 @@ def attributes():
 
 before = attributes()
 import kbench
+CORE = "asv_hooks", "commands", "history", "project", "report", "plugin"
 for module in pkgutil.walk_packages(kbench.__path__, "kbench."):
-    if module.name.split(".")[1] in ("asv_bridge", "store", "plugin"):
+    if module.name.split(".")[1] in CORE:
         importlib.import_module(module.name)
 kbench.plugin.setup()
 after = attributes()
 changed = {key for key, value in before.items() if after.get(key) is not value}
 old = {owner for owner, _ in before if inspect.isclass(owner)}
 changed |= {key for key in after.keys() - before.keys() if key[0] in old}
-listed = {(owner, name) for owner, name, _ in kbench.asv_bridge.patches.PATCHES}
+listed = {(owner, name) for owner, name, _ in kbench.asv_hooks.patches.PATCHES}
 print(len(listed), sorted((owner.__name__, name) for owner, name in changed ^ listed))
 """
 
@@ -59,8 +60,7 @@ def changes_to_asv(tree):
 def test_no_command_patches_asv_while_it_runs():
     found = {
         (path.name, change)
-        for folder in ("asv_bridge", "store")  # import-linter keeps the others away from asv.
-        for path in (ROOT / "kbench" / folder).rglob("*.py")
+        for path in (ROOT / "kbench").rglob("*.py")
         for change in changes_to_asv(ast.parse(path.read_bytes()))
     }
     assert found == {("patches.py", "setattr"), ("kbench_loader.py", "PluginManager.import_plugin")}

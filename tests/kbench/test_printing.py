@@ -15,6 +15,7 @@ from kbench.model.arms import Arm
 from kbench.model.cases import Case
 from kbench.model.changes import Change
 from kbench.model.results import Result
+from kbench.project.settings import Settings
 from kbench.report import changes, progress
 from kbench.system import safeguards
 from tests.kbench.report.store import NATIVE, ROOT, TIME, Store, discover
@@ -62,7 +63,7 @@ def test_a_runs_progress_shows_a_rate(monkeypatch):
     lines = []
     monkeypatch.setattr(progress.log, "info", lines.append)
     (case,) = Case.all_of(discover()[MULTIPLY])
-    progress.Progress(1, False).show(case, {Arm("", "", {}): Result(8.0)})
+    progress.Progress([case], 1, Settings(), False).show(case, {Arm("", "", {}): Result(8.0)})
     assert lines[0].endswith(f"{MULTIPLY}  0.125TFLOP/s")
 
 
@@ -75,7 +76,7 @@ def test_kbench_compare_shows_a_rate():
 
 
 def test_the_report_and_the_csv_add_rates_to_the_stored_seconds(store):
-    page = publish.write(store.conf).report.read_text()
+    page = publish.write(store.project).report.read_text()
     data = json.loads(re.search(r'id="data"[^>]*>(.*?)</script>', page, re.DOTALL)[1])
     charts = data["subjects"]["limits.Xla"]["charts"]["0"].values()
     assert [(x["unit"], x["work"]) for x in charts] == [("TFLOP/s", 1), ("GB/s", 1)]

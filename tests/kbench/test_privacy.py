@@ -2,14 +2,15 @@
 
 import hashlib
 import json
-import os
 
 import pytest
 
 from kbench.cluster.messages import travelling_variables
 from kbench.model.arms import Arm
-from kbench.system import privacy, settings
+from kbench.project.settings import Settings
+from kbench.system import privacy
 from kbench.system.hardware import Device
+from kbench.system.labels import LabelRules
 
 SECRETS = {"TOY_API_KEY": "made-up-secret-123", "JAX_SOMETHING_TOKEN": "made-up-secret-789"}
 FAILING = """
@@ -21,13 +22,10 @@ def track_leak():
 @pytest.fixture(autouse=True)
 def home(monkeypatch, tmp_path):
     monkeypatch.setenv("HOME", str(tmp_path))
-    monkeypatch.setenv(settings.PROJECT, "toy")
-    monkeypatch.delenv(settings.LISTED, raising=False)
 
 
-def labels(**shell):
-    ours = {name: value for name, value in os.environ.items() if name.startswith("KBENCH_")}
-    return settings.labels(Device("cpu"), ours | shell)
+def labels(listed=(), **shell):
+    return LabelRules("toy", listed).labels(Device("cpu"), shell)
 
 
 def test_a_secret_leaves_no_trace_and_begins_no_series():
@@ -45,16 +43,21 @@ def test_an_unknown_setting_keeps_results_apart_by_a_keyed_digest(name, monkeypa
     assert set(labels(**{name: "made-up"}).values()) & set(first.values()) == {"cpu"}
 
 
-def test_a_listed_setting_has_the_labels_of_stored_results(monkeypatch):
-    monkeypatch.setenv(settings.LISTED, "TOY_MODE FLAVOUR")
+def test_a_listed_setting_has_the_labels_of_stored_results():
     shell = {"FLAVOUR": "mild", "JAX_LEGACY_PRNG_KEY": "allow", "TOY_MODE": "fast"}
     digest = hashlib.sha256(repr(shell).encode()).hexdigest()[:8]
-    assert labels(**shell) == {"KBENCH_DEVICE": "cpu", "KBENCH_SETTINGS": digest, **shell}
+    assert labels(("TOY_MODE", "FLAVOUR"), **shell) == {
+        "KBENCH_DEVICE": "cpu",
+        "KBENCH_SETTINGS": digest,
+        **shell,
+    }
 
 
 def test_no_secret_travels_to_a_worker():
-    given = {settings.PROJECT: "toy", "TOY_MODE": "fast", "ASV_TOKEN": "made-up", **SECRETS}
-    sent = travelling_variables(Arm("", "python", given, declared=("TOY_API_KEY",)))
+    given = {"TOY_MODE": "fast", "ASV_TOKEN": "made-up", **SECRETS}
+    sent = travelling_variables(
+        Arm("", "python", given, declared=("TOY_API_KEY",)), Settings(), LabelRules("toy")
+    )
     assert sent["TOY_MODE"] == "fast"
     assert "made-up" not in str(sent)
 

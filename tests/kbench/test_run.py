@@ -14,11 +14,11 @@ import pytest
 
 from kbench import cli
 from kbench.commands.asv.publish import Published
-from kbench.errors import KbenchError
+from kbench.errors import KbenchError, cause_in
 from kbench.history.regressions import Verdict
 from kbench.history.series import Commit, Environment, Point, Series
-from kbench.history.store.reading import StoredCase
-from kbench.model.cases import cause_in
+from kbench.model.results import Result
+from kbench.project.settings import Settings
 from kbench.report import summary
 from kbench.system import git as kbench_git
 from kbench.system import locks, safeguards
@@ -120,7 +120,7 @@ def test_a_second_run_waits(repo, tmp_path):
     waiting, entered = threading.Event(), threading.Event()
 
     def second_run():
-        with locks.machine_to_ourselves(lambda _: waiting.set()):
+        with locks.machine_to_ourselves(tmp_path / "lock", lambda _: waiting.set()):
             entered.set()
 
     thread = threading.Thread(target=second_run)
@@ -144,12 +144,14 @@ def test_the_summary_has_thirty_lines_at_most_and_ends_with_the_report():
     environment = Environment({})
     for i in range(9):
         about = {"name": f"case{i}", "param_names": [], "type": "track", "unit": "calls"}
-        points = [Point(x, StoredCase("", (), 2.0**x.position, {}), None) for x in commits]
+        points = [Point(x, Result(2.0**x.position)) for x in commits]
         environment.series[i] = Series(about, (), environment, 0, points)
     failures = [{x.hash: {"case": f"ValueError: {x.position}"} for x in commits}]
     published = Published(Path("/site/report.html"), Verdict([environment], None))
     hashes, directions = [x.hash for x in commits], published.directions()
-    text = "\n".join(["", *summary.lines(hashes, failures, published.verdict, directions)])
+    text = "\n".join(
+        ["", *summary.lines(hashes, failures, Settings(), published.verdict, directions)]
+    )
     assert len(text.split("\n")) == 30
     assert "00000039 two lines: 9 worse, 0 better\n  larger  2.00  exact" in text
     assert "commit 00000000: case: ValueError: 0" in text

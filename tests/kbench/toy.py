@@ -9,8 +9,7 @@ import re
 import sys
 from pathlib import Path
 
-from kbench.model.results import Record
-from tests.kbench.scratch import ROOT, Scratch, git
+from tests.kbench.scratch import ROOT, Scratch, git, record_in
 
 WORK, SIZE = "suite.Work.time_work", "suite.track_size"
 INSTALL = """
@@ -100,7 +99,7 @@ class Toy(Scratch):
         (results,), params = self.results(commit), [[repr(kind)]]
         getters = results.get_result_value, results.get_result_samples, results.get_result_stats
         value, samples, stats = (get(WORK, params)[0] for get in getters)
-        return value, samples, Record.of(stats)
+        return value, samples, record_in(stats)
 
     def marks(self, a, b):
         table = self.run("asv", "compare", a, b)

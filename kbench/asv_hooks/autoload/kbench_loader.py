@@ -18,6 +18,6 @@ def setup() -> None:
         if name.startswith("kbench."):
             manager.init_plugin(importlib.import_module(name))
         else:
-            among_its_own(manager, name)
+            among_its_own(manager, name)  # type: ignore[no-untyped-call]
 
-    PluginManager.import_plugin = import_plugin
+    PluginManager.import_plugin = import_plugin  # type: ignore[method-assign]

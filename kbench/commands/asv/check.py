@@ -1,16 +1,18 @@
 """`asv check`, with the suite imported as it is for a run."""
 
-from typing import Any
-
 from asv.console import log
 from asv.environment import get_environments, is_existing_only
 
-from ...measure import discovery as suite
+from ...measure import discovery
+from ...project.project import Project
+from .. import entry
+from .measuring import without_git
 
 
-def run(conf: Any, env_spec: list[str] | None = None) -> None:
-    environments = list(get_environments(conf, env_spec))
-    if is_existing_only(environments):
-        conf.dvcs = "none"
-    suite.discover(conf, environments, [], None, check=True)
+def main(project: Project, env_spec: list[str] | None = None) -> None:
+    with entry.alone_with(project) as testbed:
+        environments = list(get_environments(testbed.project.asv, env_spec))
+        if is_existing_only(environments):
+            testbed = without_git(testbed)
+        discovery.discover(testbed, environments, [], None, check=True)
     log.info("No problems found.")

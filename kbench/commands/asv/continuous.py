@@ -6,15 +6,18 @@ from asv import util
 from asv.repo import NoSuchNameError, get_repo
 from asv_runner.console import color_print
 
+from ...measure.options import Options
 from ...model.verdicts import Status
+from ...project.project import Project
+from .. import entry
 from . import compare
-from .run import run as measure
+from .run import SOMETHING_FAILED, measure_range
 
 CHANGED = "SOME BENCHMARKS HAVE CHANGED SIGNIFICANTLY."
 
 
-def run(
-    conf: Any,
+def main(
+    project: Project,
     branch: str | None,
     base: str | None,
     factor: float,
@@ -24,29 +27,30 @@ def run(
     use_stats: bool,
     **flags: Any,
 ) -> int:
-    repo = get_repo(conf)
+    repo = get_repo(project.asv)
     repo.pull()
     try:
-        head = repo.get_hash_from_name(branch or conf.branches[0])
+        head = repo.get_hash_from_name(branch or project.branches[0])
         parent = repo.get_hash_from_name(base) if base else repo.get_hash_from_parent(head)
     except NoSuchNameError as error:
         raise util.UserError(f"Unknown commit {error}") from None
-    found: dict[str, Any] = {}
-    if failure := measure(conf, range_spec=[head, parent], _returns=found, **flags):
-        return failure
+    with entry.alone_with(project) as testbed:
+        measured = measure_range(testbed, Options(range_spec=[head, parent], **flags))
+    if measured is None or measured.has_failed:
+        return SOMETHING_FAILED if measured else 0
     outcome = compare.print_table(
-        conf,
+        project,
         parent,
         head,
         factor,
         split,
-        machine=found["machine_params"]["machine"],
+        machine=measured.machine,
         only_changed=only_changed,
         sort=sort,
         use_stats=use_stats,
-        env_names=[env.name for env in found["environments"]],
+        env_names=[run.env.name for run in measured.runs],
         commit_names={commit: repo.get_name_from_hash(commit) for commit in (parent, head)},
-        cases={case.name for case in found["benchmarks"].cases()},
+        cases={case.name for run in measured.runs for case in run.recording.cases},
     )
     color_print("")
     if outcome.status == Status.SLOWER:

@@ -8,23 +8,26 @@ from asv import util
 from asv.console import log
 from asv.repo import get_repo
 
-from ...history.recording import Measurement
-from ...measure import discovery as suite
+from ...history.ranges import choose_commits
+from ...measure import discovery
+from ...measure.options import Options
+from ...measure.testbed import Testbed
 from ...model.cases import Case
-from .options import Options, choose_commits
-from .run import machine_and_environments
+from ...project.project import Project
+from .. import entry
+from .measuring import EnvironmentRun, machine_and_environments
 
 Values = Mapping[Case, float]
 
 
 def _rise(a: Values, b: Values, sign: int) -> float:
-    """The largest relative change of any case, in the direction of `sign`."""
+    """Returns the largest relative change of any case, in the direction of `sign`."""
     common = a.keys() & b.keys()
     return max((sign * (b[x] - a[x]) / (abs(a[x]) + abs(b[x]) or 1) for x in common), default=0)
 
 
 def bisect(values_at: Callable[[int], Values], count: int, sign: int) -> tuple[int, int]:
-    """The last place before the change and the first after it. It steps round any that fails."""
+    """Returns the places before and after the change. It steps round any that fails."""
 
     def first_to_run(places: Iterable[int]) -> int | None:
         return next(filter(values_at, places), None)
@@ -34,29 +37,39 @@ def bisect(values_at: Callable[[int], Values], count: int, sign: int) -> tuple[i
         raise util.UserError("Too many commits failed")
     while True:
         nearest_the_middle = sorted((abs(2 * x - low - high), x) for x in range(low + 1, high))
-        if (middle := first_to_run(place for _, place in nearest_the_middle)) is None:
+        middle = first_to_run(place for _, place in nearest_the_middle)
+        if middle is None:
             return low, high
         a, b, c = map(values_at, (low, middle, high))
         low, high = (low, middle) if _rise(a, b, sign) >= _rise(b, c, sign) else (middle, high)
 
 
-def run(conf: Any, spec: str, bench: str, invert: bool, skip_save: bool, **flags: Any) -> None:
-    options = Options(spec, dry_run=skip_save, **flags)
-    machine, (env, *_) = machine_and_environments(conf, options)
-    (repo := get_repo(conf)).pull()
+def main(
+    project: Project, spec: str, bench: str, invert: bool, skip_save: bool, **flags: Any
+) -> None:
     # To `asv run`, HEAD is one commit. Here it is a range, as it is to git.
-    options.range_spec = "HEAD^0" if spec == "HEAD" else spec
-    if not (commits := choose_commits(conf, repo, options)[::-1]):
+    options = Options("HEAD^0" if spec == "HEAD" else spec, dry_run=skip_save, **flags)
+    with entry.alone_with(project) as testbed:
+        _find(testbed, bench, invert, options)
+
+
+def _find(testbed: Testbed, bench: str, invert: bool, options: Options) -> None:
+    project = testbed.project
+    machine, (env, *_) = machine_and_environments(project, options)
+    repo = get_repo(project.asv)
+    repo.pull()
+    commits = choose_commits(project, repo, options)[::-1]
+    if not commits:
         raise util.UserError("No commit hashes selected")
-    benchmarks = suite.discover_one(conf, env, commits, bench)
-    measurement = Measurement(conf, env, machine, benchmarks, options)
+    benchmarks = discovery.discover_one(testbed, env, commits, bench)
+    run = EnvironmentRun(testbed, env, machine, benchmarks, options)
 
     @functools.cache
     def values_at(place: int) -> Values:
-        log.info(f"For {conf.project} commit {repo.get_decorated_hash(commits[place], 8)}:")
-        file, found = measurement.measure_alone(commits[place]), {}
-        failures = measurement.failures[commits[place]]
-        for case in measurement.cases:
+        log.info(f"For {project.name} commit {repo.get_decorated_hash(commits[place], 8)}:")
+        file, found = run.measure_alone(commits[place]), {}
+        failures = run.recording.failures[commits[place]]
+        for case in run.recording.cases:
             if (result := file.get(case)) and result.value is not None:
                 found[case] = result.value
             elif case.is_timed and failures.get(case.name, "").endswith("the process timed out"):

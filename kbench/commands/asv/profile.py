@@ -11,42 +11,48 @@ from asv.console import log
 from asv.environment import is_existing_only
 from asv.repo import NoSuchNameError, get_repo
 
-from ...history.recording import Measurement
 from ...history.store.writing import ResultFile
-from ...measure import discovery as suite
-from ...system import sweeper
-from ...system.settings import variables
-from .options import Options
-from .run import machine_and_environments
+from ...measure import discovery
+from ...measure.options import Options
+from ...measure.testbed import Testbed
+from ...project.project import Project
+from .. import entry
+from .measuring import EnvironmentRun, machine_and_environments, without_git
 
 
-def _profile(conf: Any, benchmark: str, revision: str | None, force: bool, flags: Any) -> bytes:
-    options = Options(dry_run=True, profile=True, show_stderr=True, **flags)
-    machine, environments = machine_and_environments(conf, options)
+def _profile(
+    testbed: Testbed, benchmark: str, revision: str | None, force: bool, options: Options
+) -> bytes:
+    machine, environments = machine_and_environments(testbed.project, options)
     if is_existing_only(environments):
         if revision:
             raise util.UserError("An existing environment cannot install a revision")
-        conf.dvcs = "none"
-    (repo := get_repo(conf)).pull()
+        testbed = without_git(testbed)
+    project = testbed.project
+    repo = get_repo(project.asv)
+    repo.pull()
     try:
-        commit = repo.get_hash_from_name(revision or conf.branches[0])
+        commit = repo.get_hash_from_name(revision or project.branches[0])
     except NoSuchNameError as error:
         raise util.UserError(f"Unknown commit {error}") from None
     for env in environments if commit and not force else ():
-        stored = ResultFile(conf.results_dir, machine, env, commit).results
+        stored = ResultFile(project, machine, env, commit).results
         if stored.has_profile(benchmark):
-            return stored.get_profile(benchmark)
+            return bytes(stored.get_profile(benchmark))
     # The profile's format is that of the Python that made it.
     env = next((x for x in environments if util.env_py_is_sys_version(x.python)), environments[0])
-    benchmarks = suite.discover_one(conf, env, [commit], benchmark)
-    results = Measurement(conf, env, machine, benchmarks, options).measure_alone(commit).results
-    if not results.has_profile(name := next(iter(benchmarks))):
+    benchmarks = discovery.discover_one(testbed, env, [commit], benchmark)
+    results = (
+        EnvironmentRun(testbed, env, machine, benchmarks, options).measure_alone(commit).results
+    )
+    (name,) = benchmarks
+    if not results.has_profile(name):
         raise util.UserError("no case of that benchmark ran, so there is no profile")
-    return results.get_profile(name)
+    return bytes(results.get_profile(name))
 
 
-def run(
-    conf: Any,
+def main(
+    project: Project,
     benchmark: str,
     revision: str | None,
     gui: str | None,
@@ -60,13 +66,15 @@ def run(
         return log.info("\n".join(["Available profiler GUIs:", *listed]))
     if gui and gui not in viewers:
         raise util.UserError(f"Unknown profiler GUI {gui}")
-    profile = _profile(conf, benchmark, revision, force, flags)
+    options = Options(dry_run=True, profile=True, show_stderr=True, **flags)
+    with entry.alone_with(project) as testbed:  # A browser that a viewer starts is to outlive this.
+        profile = _profile(testbed, benchmark, revision, force, options)
     log.flush()
     with tempfile.TemporaryDirectory() as folder:
-        (path := Path(output if output and not gui else f"{folder}/profile")).write_bytes(profile)
+        path = Path(output if output and not gui else f"{folder}/profile")
+        path.write_bytes(profile)
         if gui:
-            with variables(**{sweeper.MARK: ""}):  # A browser that it starts is the user's.
-                return viewers[gui].open_profiler_gui(str(path))
+            return viewers[gui].open_profiler_gui(str(path))
         if not output:
             pstats.Stats(str(path)).strip_dirs().sort_stats("cumulative").print_stats()
     return None

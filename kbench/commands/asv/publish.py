@@ -3,15 +3,15 @@
 import dataclasses
 import shlex
 from pathlib import Path
-from typing import Any
 
 from ...errors import KbenchError
 from ...history import counts, regressions, series
 from ...history.store.reading import Stored
+from ...model.roofline import Facts
+from ...project.log import notify
+from ...project.project import Project
 from ...report.page import page
-from ...report.progress import notify
-from ...report.site import front_page
-from ...report.site import index as site
+from ...report.site import front_page, index
 from ...report.site.folder import staged
 from ...system import git
 
@@ -30,40 +30,40 @@ class Published:
         ]
 
 
-def _read_facts(conf: Any, stored: Stored) -> tuple[counts.Facts, list[str]]:
-    """With a line on each workload that gets no rates."""
+def _read_facts(project: Project, stored: Stored) -> tuple[Facts, list[str]]:
+    """Returns them with a line on each workload that gets no rates."""
     if not any(x["param_names"] == series.KERNEL_AXES for x in stored.benchmarks.values()):
-        return counts.Facts({}, {}), []
+        return Facts({}, {}), []
     try:
-        known, _ = facts = counts.read(Path(conf.benchmark_dir))
+        facts = counts.read(project)
     except KbenchError as error:
-        return counts.Facts({}, {}), [f"There are no rates, because {error}"]
-    rated = {count.benchmark for count in known.values()} & stored.benchmarks.keys()
+        return Facts({}, {}), [f"There are no rates, because {error}"]
+    rated = {count.benchmark for count in facts.counts.values()} & stored.benchmarks.keys()
     changed = {
         f"{name.rpartition('.')[0]} {series.readable(workload)}"
         for name in rated
         for workload in stored.benchmarks[name]["params"][0]
-        if (name, stored.benchmarks[name]["version"], workload) not in known
+        if (name, stored.benchmarks[name]["version"], workload) not in facts.counts
     }
     return facts, [f"{name} has no rates: it has changed since it ran" for name in sorted(changed)]
 
 
-def write(conf: Any, range_spec: str | None = None, pull: bool = False) -> Published:
-    repo, branch = site.first_branch(conf)
-    if conf.show_commit_url in (None, "", "#"):  # "#" is asv's default.
-        conf.show_commit_url = git.commit_address(repo) or page.COMMIT_VIEW
-    with staged(conf):
-        stored = site.build(conf, range_spec, pull)
-        facts, without_rates = _read_facts(conf, stored)
-        verdict, left_out = regressions.judge(conf, stored, repo, branch, facts.counts)
+def write(project: Project, range_spec: str | None = None, pull: bool = False) -> Published:
+    project.first_branch()  # It is refused here, before the site's folder is made.
+    address = project.asv.show_commit_url
+    if address in (None, "", "#"):  # "#" is asv's default.
+        address = git.commit_address(project.checkout) or page.COMMIT_VIEW
+    with staged(project.html_dir) as folder:
+        staging = project.configured(html_dir=str(folder), show_commit_url=address)
+        stored = index.build(staging, range_spec, pull)
+        facts, without_rates = _read_facts(project, stored)
+        verdict, left_out = regressions.judge(project, stored, facts.counts)
         for line in (*left_out, *without_rates):
             notify(line)
-        front = page.write(
-            conf, verdict, facts.shapes, [*stored.problems, *left_out, *without_rates]
-        )
-        front_page.open_with(Path(conf.html_dir), page.PAGE, *front)
-    return Published(Path(conf.html_dir, page.PAGE).resolve(), verdict)
+        notes = [*stored.problems, *left_out, *without_rates]
+        front_page.open_with(folder, page.PAGE, *page.write(staging, verdict, facts.shapes, notes))
+    return Published((project.html_dir / page.PAGE).resolve(), verdict)
 
 
-def run(conf: Any, range_spec: str | None = None, pull: bool = True) -> None:
-    write(conf, range_spec, pull)
+def main(project: Project, range_spec: str | None = None, pull: bool = True) -> None:
+    write(project, range_spec, pull)

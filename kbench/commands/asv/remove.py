@@ -2,24 +2,24 @@
 
 import fnmatch
 from collections.abc import Sequence
-from typing import Any
 
 from asv import util
 from asv.console import log
 from asv.results import Results, iter_results
 from asv_runner.console import get_answer_default
 
-from ...history.store import writing
+from ...history.store import withholding, writing
+from ...project.project import Project
 
 
 def _matches(results: Results, key: str, pattern: str) -> bool:
     if key == "commit_hash":
-        return util.hash_equal(results.commit_hash, pattern)
+        return bool(util.hash_equal(results.commit_hash, pattern))
     value = results._python if key == "python" else results.params.get(key)
     return value is not None and fnmatch.fnmatchcase(str(value), pattern)
 
 
-def run(conf: Any, patterns: Sequence[str], confirmed: bool = True) -> None:
+def main(project: Project, patterns: Sequence[str], confirmed: bool = True) -> None:
     wanted: dict[str, str] = {}
     for key, equals, pattern in (each.partition("=") for each in patterns):
         if not equals:
@@ -28,10 +28,12 @@ def run(conf: Any, patterns: Sequence[str], confirmed: bool = True) -> None:
             raise util.UserError(f"'{key}' appears more than once")
         wanted[key] = pattern
     benchmark = wanted.pop("benchmark", None)
-    files = [
-        x for x in iter_results(conf.results_dir) if all(_matches(x, *w) for w in wanted.items())
-    ]
-    names = {x: fnmatch.filter(x.get_all_result_keys(), benchmark or "") for x in files}
+    files = []
+    for results in iter_results(project.asv.results_dir):
+        withholding.withhold(results, project)
+        if all(_matches(results, key, pattern) for key, pattern in wanted.items()):
+            files.append(results)
+    names = {file: fnmatch.filter(file.get_all_result_keys(), benchmark or "") for file in files}
     if benchmark is None:
         log.info(f"Removing {len(files)} files")
     else:
@@ -43,6 +45,6 @@ def run(conf: Any, patterns: Sequence[str], confirmed: bool = True) -> None:
         for name in names[results]:
             results.remove_result(name)
         if benchmark is None:
-            results.rm(conf.results_dir)
+            results.rm(project.asv.results_dir)
         else:
-            writing.save(results, conf.results_dir)
+            writing.save(results, project.results_dir)

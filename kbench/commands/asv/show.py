@@ -2,15 +2,20 @@
 
 import copy
 import itertools
-from collections.abc import Callable
+import math
+from collections.abc import Callable, Collection, Iterator, Sequence
 from typing import Any
 
+from asv.config import Config
+from asv.results import Results
 from asv_runner.console import color_print
 
-from ...history.store import reading
+from ...history.store import columns, withholding
 from ...model.cases import case_name
-from ...model.results import Record
+from ...model.results import Record, Result
 from ...model.roofline import rate_unit
+from ...project.project import Project
+from ...project.selection import with_exact_names
 
 
 def _invert(view: Any, name: str) -> None:
@@ -28,10 +33,28 @@ def _invert(view: Any, name: str) -> None:
     ]
 
 
-def _describe(replicates: int, record: Record) -> str:
+def _describe(replicates: int | None, record: Record) -> str:
     shared = "shared with other commits" if record.shared else "not shared"
     seen = "unknown" if record.resolution is None else f"{record.resolution:.1%}"
     return f"{shared}, replicates: {replicates}, smallest visible change: {seen}"
+
+
+def by_exact_names(asvs: Callable[..., None], bench: Sequence[str] | None, **flags: Any) -> None:
+    asvs(bench=with_exact_names(bench or ()), **flags)
+
+
+def without_secrets(
+    asvs: Callable[..., Iterator[tuple[str, Results]]],
+    config: Config,
+    machines: Sequence[str],
+    env_names: Collection[str] | None,
+    commit: str | None = None,
+) -> Iterator[tuple[str, Results]]:
+    """Yields the files that asv would show. An environment has its name of today."""
+    for machine, results in asvs(config, machines, None, commit):
+        withholding.withhold(results, Project.of(config))
+        if env_names is None or results.env_name in env_names:
+            yield machine, results
 
 
 def print_benchmark(
@@ -44,15 +67,20 @@ def print_benchmark(
     name, params, view = benchmark["name"], benchmark["params"], copy.copy(results)
     every = results.get_result_stats(name, params)
     view._benchmark_params = {name: params}
-    view._results = {name: reading.values(results, name, params)}
+    stored = columns.read(results, name)
+    # asv would take a case that is newer than the file for a failure.
+    cases = {case: stored.get(case, Result(math.nan)) for case in itertools.product(*params)}
+    view._results = {name: [result.value for result in cases.values()]}
     view._samples = {name: results.get_result_samples(name, params)}
     # asv would print a lost case, which has a cause, as failed.
     view._stats = {name: [stats if stats and "cause" not in stats else None for stats in every]}
     if rate := rate_unit(name):
         _invert(view, name)
     asvs(machine, view, benchmark | {"unit": rate or benchmark["unit"]}, show_details)
-    for case, stats in zip(itertools.product(*params), every, strict=True):
-        if show_details and (record := Record.of(stats)):
-            color_print(f"  {case_name(name, case)}: {_describe(stats['repeat'], record)}")
-        elif stats and "cause" in stats:
-            color_print(f"  {case_name(name, case)}: {stats['cause']}")
+    for case, result in cases.items():
+        if show_details and result.record and result.spread:
+            color_print(
+                f"  {case_name(name, case)}: {_describe(result.spread.repeat, result.record)}"
+            )
+        elif result.cause:
+            color_print(f"  {case_name(name, case)}: {result.cause}")

@@ -2,7 +2,6 @@
 
 import argparse
 import configparser
-import itertools
 import json
 import os
 import re
@@ -11,16 +10,19 @@ import tomllib
 from collections.abc import Mapping
 from importlib import metadata
 from pathlib import Path
+from typing import Any
 
+from ... import features
 from ...errors import KbenchError
-from ...github import workflows as github
 from ...project.adapted import KEY, recognised
 from ...project.environment import VERSION
+from ...project.settings import Settings
 from ...system import git, safeguards
 from ...units import counted
 from ..entry import CONFIG
 
 TEMPLATES, SUITE = Path(__file__).with_name("templates"), Path("benchmarks")
+WORKFLOWS = "github.workflows"
 SPARE_SUITE = Path("asv_benchmarks")
 NOT_THE_LIBRARY = re.compile(r"tests?|docs?|examples?|benchmarks?|scripts|tools|setup|conftest")
 
@@ -30,27 +32,34 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument
     add("--jax", metavar="VERSION", help="the JAX to pin (default: the one installed here)")
     add("--package", metavar="NAME", help="what the project is imported as (default: found)")
-    github.add_arguments(parser)
+    if features.is_present(WORKFLOWS):
+        features.load(WORKFLOWS).add_arguments(parser)
+
+
+def _declared_name(path: Path) -> str | None:
+    """Returns the name that pyproject.toml, setup.cfg or setup.py gives the project."""
+    if path.suffix == ".toml":
+        tables = tomllib.loads(path.read_text("utf-8-sig"))
+        name: str | None = (tables.get("project") or tables.get("tool", {}).get("poetry", {})).get(
+            "name"
+        )
+        return name
+    if path.suffix == ".cfg":
+        parser = configparser.ConfigParser(interpolation=None)
+        parser.read(path)
+        return parser.get("metadata", "name", fallback=None)
+    named = re.search(r"\bname\s*=\s*['\"]([\w.-]+)['\"]", path.read_text(errors="replace"))
+    return named[1] if named else None
 
 
 def _distribution_name() -> str:
-    found = {}
-    try:
-        if (path := Path("pyproject.toml")).exists():
-            tables = tomllib.loads(path.read_text("utf-8-sig"))
-            found = tables.get("project") or tables.get("tool", {}).get("poetry", {})
-        if not found.get("name"):
-            (parser := configparser.ConfigParser(interpolation=None)).read(
-                path := Path("setup.cfg")
-            )
-            found = dict(parser["metadata"]) if "metadata" in parser else {}
-    except (ValueError, configparser.Error) as error:
-        raise KbenchError(f"cannot read {path}: {str(error).splitlines()[0]}") from None
-    if found.get("name"):
-        return found["name"]
-    script = Path("setup.py").read_text(errors="replace") if Path("setup.py").exists() else ""
-    named = re.search(r"\bname\s*=\s*['\"]([\w.-]+)['\"]", script)
-    return named[1] if named else Path.cwd().name
+    for path in filter(Path.exists, map(Path, ("pyproject.toml", "setup.cfg", "setup.py"))):
+        try:
+            if name := _declared_name(path):
+                return name
+        except (ValueError, configparser.Error) as error:
+            raise KbenchError(f"cannot read {path}: {str(error).splitlines()[0]}") from None
+    return Path.cwd().name
 
 
 def _package(project: str) -> str:
@@ -112,13 +121,12 @@ def _advise(config: Path, adapted: Mapping[str, list[str]]) -> KbenchError:
 
 def _write_suite(args: argparse.Namespace) -> None:
     adapted = recognised(_files("*.py"))
-    if existing := next(
-        itertools.chain(Path().glob(f"{CONFIG}*"), _files(f":(glob)*/{CONFIG}")), None
-    ):
+    for existing in [*Path().glob(f"{CONFIG}*"), *_files(f":(glob)*/{CONFIG}")]:
         raise _advise(existing, adapted)
     if not any(Path(name).exists() for name in ("pyproject.toml", "setup.py")):
         raise KbenchError("there is no pyproject.toml or setup.py here, so pip cannot build it")
-    if not VERSION.fullmatch(jax := args.jax or metadata.version("jax")):
+    jax = args.jax or metadata.version("jax")
+    if not VERSION.fullmatch(jax):
         raise KbenchError(f"--jax is {jax!r}; give a release, such as 0.10.2")
     project = _distribution_name()
     files = {Path(".asv/.gitignore"): "*\n"}
@@ -126,7 +134,8 @@ def _write_suite(args: argparse.Namespace) -> None:
         found = " and ".join(f"{counted(len(x), 'file')} for {key}" for key, x in adapted.items())
         advice = f"{CONFIG} names {found}. Add what else they import to its matrix"
     else:
-        if not (package := args.package or _package(project)).isidentifier():
+        package = args.package or _package(project)
+        if not package.isidentifier():
             raise KbenchError(f"{package!r} cannot be imported; name the package with --package")
         files[SUITE / "__init__.py"] = ""
         for template in sorted(TEMPLATES.glob("*.txt")):
@@ -143,8 +152,9 @@ def _write_suite(args: argparse.Namespace) -> None:
     print("  kbench run HEAD~3..HEAD")
 
 
-def main(args: argparse.Namespace) -> int:
-    workflows = github.choices(args)
+def main(args: argparse.Namespace, settings: Settings) -> int:
+    github: Any = features.load(WORKFLOWS) if features.is_present(WORKFLOWS) else None
+    workflows = github.choices(args) if github else None
     if not (workflows and Path(CONFIG).exists()):
         _write_suite(args)
     if workflows:

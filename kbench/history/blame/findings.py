@@ -4,11 +4,11 @@ import collections
 import dataclasses
 from collections.abc import Iterator, Sequence
 
+from ...errors import cause_in
 from ...measure.clearance import why_not_judged
-from ...model.cases import Case, cause_in
+from ...model.cases import Case
 from ...model.changes import Change
 from ...stats.design import UNSURE
-from ...system import privacy
 from .screening import Span
 from .search import Search
 
@@ -79,9 +79,9 @@ def unjudged_cases(search: Search) -> dict[Case, str]:
     for case in search.cases:
         # A failure at the far end is a finding once the search has confirmed where it begins.
         ends = built[:1] if case in stopped else built[:1] + built[-1:]
-        if failed := search.failures[case].intersection(ends):
+        if failed := search.failures(case).intersection(ends):
             place = min(failed)
-            cause = privacy.publishable(cause_in(search.endings[case][place]))[:200]
+            cause = cause_in(search.endings[case][place].cause)[:200]
             reasons[case] = f"it fails at {timeline.title(place)}: {cause}"
     return reasons
 

@@ -7,15 +7,20 @@ import functools
 import itertools
 import math
 import re
-from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
+from collections.abc import Collection, Generator, Iterator, Mapping, Sequence
 from time import monotonic
+from typing import TypeVar
 
+from ...measure.causes.inquiry import Inquiry
 from ...measure.comparison import Comparison
-from ...measure.runner import GivenUp, Runner, Task
+from ...measure.loop import BlockBegins
+from ...measure.runner import Begun, GivenUp, Runner, Task
 from ...model.arms import Arm
 from ...model.cases import Case
+from ...model.causes import Cause
 from ...model.changes import Change
-from ...model.results import Cause
+from ...model.endings import FAILED, Ending
+from ...project.settings import Settings
 from ...stats import design
 from ...units import counted
 from . import screening
@@ -25,227 +30,276 @@ from .timeline import Timeline
 MOST_BLOCKS = 16  # Of one confirmation.
 
 
-class _BudgetSpent(Exception):
-    pass
+Outcome = TypeVar("Outcome")
+# A part of the search. It yields a line when it begins something, and None at any other point
+# where it may be stopped.
+Work = Generator[str | None, None, Outcome]
 
 
 def _is_costly(case: Case) -> bool:
-    """One sample of it takes a process, or a compilation."""
+    """Returns whether one sample of it takes a process, or a compilation."""
     return case.is_a_peak or bool(re.search(r"\.time_\w*compile\w*$", case.benchmark))
 
 
-@dataclasses.dataclass
-class Search:
-    timeline: Timeline
-    runner: Runner
-    threshold: float
-    explain: Callable[[Sequence[Case], Arm, Arm], Mapping[Case, list[Cause]]]
-    deduplicate: bool = True
-    notify: Callable[[str], None] = lambda message: None
-    confirmations: int = 0  # That the command has made so far, in this search and in others.
+def _is_within(inner: Span, outer: Span) -> bool:
+    return outer[0] <= inner[0] and inner[1] <= outer[1]
 
-    def __post_init__(self) -> None:
-        self._margin, self._budget = math.log1p(self.threshold), math.inf
-        self._screening = design.screening(self.threshold)
+
+class Search:
+    """`confirmations` are those that the command has made so far, in other searches."""
+
+    def __init__(
+        self,
+        timeline: Timeline,
+        runner: Runner,
+        threshold: float,
+        inquiry: Inquiry,
+        settings: Settings,
+        confirmations: int = 0,
+    ) -> None:
+        self.timeline, self.threshold, self.confirmations = timeline, threshold, confirmations
+        self._runner, self._inquiry, self._settings = runner, inquiry, settings
+        self._margin = math.log1p(threshold)
+        self._screening = design.screening(threshold)
         self._screens: list[tuple[Case, Screen]] = []
-        self.seconds = 0.0  # Of measuring. Builds do not count.
+        self._seconds_before = 0.0
+        self._measuring_since: float | None = None
+
+        self.cases: Sequence[Case] = ()
         self.changes: dict[tuple[Span, Case], Change] = {}
         self.ran: dict[Case, set[int]] = collections.defaultdict(set)
-        # Why a case failed or was skipped, by place.
-        self.endings: dict[Case, dict[int, str]] = collections.defaultdict(dict)
-        self.failures: dict[Case, set[int]] = collections.defaultdict(set)  # Among the endings.
+        # Why a case failed or was skipped, by place, in words that may be published.
+        self.endings: dict[Case, dict[int, Ending]] = collections.defaultdict(dict)
         # The slowdowns that screening has ruled out, where it passed a case that stayed unsure.
         self.screened_bounds: list[float] = []
-        self.cases: Sequence[Case] = ()
         self.unfinished: list[Case] = []  # Time ran out in their search.
 
-    def unseen(self, case: Case, span: Span) -> list[int]:
-        seen = self.ran[case] | self.endings[case].keys() | self.timeline.unbuilt
-        return [at for at in range(span[0] + 1, span[1]) if at not in seen]
+    @property
+    def seconds(self) -> float:
+        """The time spent measuring. Builds do not count."""
+        running = 0.0 if self._measuring_since is None else monotonic() - self._measuring_since
+        return self._seconds_before + running
 
-    def run(self, cases: Sequence[Case], budget: float) -> None:
+    def unseen(self, case: Case, span: Span) -> list[int]:
+        """Returns the places inside the span at which the case has not been tried."""
+        seen = self.ran[case] | self.endings[case].keys() | self.timeline.unbuilt
+        return [place for place in range(span[0] + 1, span[1]) if place not in seen]
+
+    def failures(self, case: Case) -> set[int]:
+        return {place for place, ending in self.endings[case].items() if ending.is_a_failure}
+
+    def run(self, cases: Sequence[Case], budget: float) -> Iterator[str]:
         """Finds every slowdown and lasting failure between the two ends, whatever that takes.
 
         What is then left of the budget goes to the costly cases, and after them to `_sweep`.
+        It yields a line on each thing that it begins.
         """
-        self.cases, every = cases, range(len(self.timeline.names))
-        ends = [next(filter(self.timeline.arm, way), 0) for way in (every, every[::-1])]
+        self.cases, places = cases, range(len(self.timeline.names))
+        ends = [next(filter(self.timeline.arm, way), 0) for way in (places, places[::-1])]
         first = [case for case in cases if not _is_costly(case)] or cases
-        self._search_between_ends(first, ends)
-        never_ran = {x.family for x in first} - {x.family for x in first if self.ran[x]}
-        self.unfinished = [x for x in cases if x not in first and x.family not in never_ran]
-        self._budget = budget
-        with contextlib.suppress(_BudgetSpent):
-            for batch in self._waves(self.unfinished):
-                self._search_between_ends(batch, ends)
-                self.unfinished = [case for case in self.unfinished if case not in batch]
-            self._sweep(cases, (0, every[-1]))
+        yield from filter(None, self._search_between_ends(first, ends))
 
-    def _search_between_ends(self, cases: Sequence[Case], ends: list[int]) -> None:
-        self._search(cases, ends)
+        families_that_ran = {case.family for case in first if self.ran[case]}
+        never_ran = {case.family for case in first} - families_that_ran
+        others = [case for case in cases if case not in first]
+        self.unfinished = [case for case in others if case.family not in never_ran]
+        with contextlib.closing(self._search_further(ends)) as further:
+            for line in further:
+                if self.seconds > budget:
+                    return
+                if line:
+                    yield line
+
+    def _search_further(self, ends: list[int]) -> Work[None]:
+        for wave in self._waves(self.unfinished):
+            yield from self._search_between_ends(wave, ends)
+            self.unfinished = [case for case in self.unfinished if case not in wave]
+        yield from self._sweep()
+
+    def _search_between_ends(self, cases: Sequence[Case], ends: list[int]) -> Work[None]:
+        yield from self._search(cases, ends)
         stopped = [case for case in cases if self.ran[case] and ends[1] in self.endings[case]]
         while stopped:
             # Cases mostly stop together, so those that stop within one span are searched together.
             span = self._where_it_stops(stopped[0])
             alike = [case for case in stopped if self._where_it_stops(case) == span]
-            inner = self.timeline.spread_over(self.unseen(alike[0], span), self.timeline.width - 2)
-            if inner:
-                self._search(alike, [span[0], *inner])
+            if inner := self._spread_over(self.unseen(alike[0], span)):
+                yield from self._search(alike, [span[0], *inner])
             else:
-                self._confirm(span, alike)
+                yield from self._confirm(span, alike)
                 stopped = [case for case in stopped if case not in alike]
+
+    def _spread_over(self, places: Sequence[int]) -> list[int]:
+        """Returns as many of the places as can be screened between two ends."""
+        return self.timeline.spread_over(places, self.timeline.width - 2)
 
     def _where_it_stops(self, case: Case) -> Span:
         """Returns the last place at which the case ran, and the next at which it did not."""
         places_ended = self.endings[case].keys()
         last_ran = max(self.ran[case] - places_ended, default=min(self.ran[case]))
-        return last_ran, min(at for at in places_ended if at > last_ran)
+        return last_ran, min(place for place in places_ended if place > last_ran)
 
     def _waves(self, cases: Sequence[Case]) -> Iterator[list[Case]]:
-        """Each has as many batches as can be measured at once."""
-        batches, width = self.runner.batches(cases), self.runner.width
+        """Yields the cases in lots, each of as many batches as can be measured at once."""
+        batches, width = self._runner.batches(cases), self._runner.width
         for first in range(0, len(batches), width):
             yield list(itertools.chain(*batches[first : first + width]))
 
-    def _sweep(self, cases: Sequence[Case], whole: Span) -> None:
-        """Measures the places between equal ends, where a slowdown may have come and gone."""
-        timeline = self.timeline
-        while len(timeline.arms) < timeline.most_built:
-            open_: dict[Span, list[Case]] = collections.defaultdict(list)
-            for case in (case for case in cases if self.ran[case]):
-                for span in itertools.pairwise(sorted(self.ran[case] | set(whole))):
-                    open_[span] += [case] if self.unseen(case, span) else []
-            if not (spans := [span for span, own in open_.items() if own]):
-                return
-            span = max(spans, key=lambda span: span[1] - span[0])
-            unseen = sorted({at for case in open_[span] for at in self.unseen(case, span)})
-            self._require_time(0.0)
-            inner = timeline.spread_over(unseen, timeline.width - 2)
-            for batch in self._waves(open_[span]):
-                self._search(batch, [span[0], *inner, span[1]])
+    def _unseen_spans(self) -> dict[Span, list[Case]]:
+        """Returns each span between two measured places that has more inside, with its cases."""
+        spans: dict[Span, list[Case]] = collections.defaultdict(list)
+        ends = {0, len(self.timeline.names) - 1}
+        for case in filter(self.ran.get, self.cases):
+            for span in itertools.pairwise(sorted(self.ran[case] | ends)):
+                if self.unseen(case, span):
+                    spans[span].append(case)
+        return spans
 
-    def _require_time(self, spent: float) -> None:
-        if self.seconds + spent > self._budget:
-            raise _BudgetSpent
+    def _sweep(self) -> Work[None]:
+        """Measures the places between equal ends, where a slowdown may have come and gone."""
+        while len(self.timeline.arms) < self.timeline.most_built:
+            spans = self._unseen_spans()
+            if not spans:
+                return
+            widest = max(spans, key=lambda span: span[1] - span[0])
+            unseen = {place for case in spans[widest] for place in self.unseen(case, widest)}
+            yield None  # Before anything is built.
+            inner = self._spread_over(sorted(unseen))
+            for wave in self._waves(spans[widest]):
+                yield from self._search(wave, [widest[0], *inner, widest[1]])
 
     @contextlib.contextmanager
-    def _measuring(self, places: Collection[int]) -> Iterator[tuple[dict[int, Arm], Runner]]:
-        """Gives the arms that build, and a runner that keeps to the budget.
-
-        A task on a cluster is not interrupted, so there the budget holds only between them.
-        """
-        self._require_time(0.0)
-        arms = {at: arm for at in sorted(places) if (arm := self.timeline.arm(at))}
-        started = monotonic()
-
-        def prepare(arms: Sequence[Arm], number: int) -> None:
-            self._require_time(monotonic() - started)
-            self.runner.prepare(arms, number)
-
+    def _measuring(self, places: Collection[int]) -> Iterator[dict[int, Arm]]:
+        """Yields the arms that build, and counts the time from then on."""
+        arms = {place: arm for place in sorted(places) if (arm := self.timeline.arm(place))}
+        self._measuring_since = monotonic()
         try:
-            yield arms, dataclasses.replace(self.runner, prepare=prepare)
+            yield arms
         finally:
-            self.seconds += monotonic() - started
+            self._seconds_before, self._measuring_since = self.seconds, None
 
-    def _search(self, cases: Sequence[Case], places: list[int]) -> None:
-        screens = self._screen(cases, places)
+    def _line(self, doing: str) -> str:
+        count = self._runner.workers
+        workers = "" if count is None else f", {counted(self._runner.width, 'worker')}"
+        return f"[{self.seconds:3.0f} s{workers}] {doing}"
+
+    def _search(self, cases: Sequence[Case], places: list[int]) -> Work[None]:
+        screens = yield from self._screen(cases, places)
         suspects: dict[Span, dict[Case, float]] = collections.defaultdict(dict)
         for case, screen in screens.items():
-            for part, gap in screen.gaps.items():
-                suspects[part][case] = gap
-        others, self.unfinished = (
-            self.unfinished,
-            [*self.unfinished, *itertools.chain(*suspects.values())],
-        )
-        for part in sorted(suspects):
-            self._locate(part, suspects[part])
+            for span, gap in screen.gaps.items():
+                suspects[span][case] = gap
+        # If the search is stopped here, the suspects stay unfinished.
+        unfinished_before = self.unfinished
+        self.unfinished = [*unfinished_before, *itertools.chain(*suspects.values())]
+        for span in sorted(suspects):
+            yield from self._locate(span, suspects[span])
         while self._screens:  # The finest first: a span that is confirmed settles those around it.
             case, screen = self._screens.pop()
-            self._confirm_creep(case, screen)
-            self._confirm_unbounded(case, screen)
-        self.unfinished = others
+            yield from self._confirm_creep(case, screen)
+            yield from self._confirm_unbounded(case, screen)
+        self.unfinished = unfinished_before
 
-    def _screen(self, cases: Sequence[Case], places: Sequence[int]) -> dict[Case, Screen]:
-        def tasks(arms: Mapping[int, Arm]) -> Iterator[Task[dict[Case, Screen]]]:
-            for batch in self.runner.batches(cases):
-                terms = batch, arms, self._screening, self.deduplicate
-                task = Task(functools.partial(screening.screen, *terms), batch)
-                where = counted(len(arms), self.timeline.noun)
-                self._say(f"Screening {task.name} at {where}", monotonic() - started)
-                yield task
-
+    def _screen(self, cases: Sequence[Case], places: Sequence[int]) -> Work[dict[Case, Screen]]:
         screens: dict[Case, Screen] = {}
-        with self._measuring(places) as (arms, runner):
-            started = monotonic()
-            for task, found in runner.each(tasks(arms)):
-                if isinstance(found, GivenUp):
-                    endings = dict.fromkeys(arms, found.cause)
-                    found = dict.fromkeys(task.cases, Screen({}, {}, endings, failures=set(arms)))
-                for case, screen in found.items():
-                    self.ran[case].update(screen.levels)
-                    self.endings[case] |= screen.endings
-                    self.failures[case] |= screen.failures
-                self._screens += found.items()
-                screens |= found
+        yield None
+        with self._measuring(places) as arms:
+            terms = arms, self._screening, self._settings.deduplicate
+            batches = self._runner.batches(cases)
+            tasks = [
+                Task(functools.partial(screening.screen, batch, *terms), batch) for batch in batches
+            ]
+            for task, item in self._runner.follow(tasks):
+                if isinstance(item, Begun):
+                    where = counted(len(arms), self.timeline.noun)
+                    yield self._line(f"Screening {task.name} at {where}")
+                elif isinstance(item, BlockBegins):
+                    if self._runner.workers is None:  # A cluster tells of it only afterwards.
+                        yield None
+                elif isinstance(item, GivenUp):
+                    failed = Screen({}, {}, dict.fromkeys(arms, Ending(FAILED, item.cause)))
+                    screens |= self._note(dict.fromkeys(task.cases, failed))
+                else:
+                    screens |= self._note(item)
         return screens
 
-    def _say(self, doing: str, spent: float = 0.0) -> None:
-        workers = f", {counted(self.runner.width, 'worker')}" if self.runner.cluster else ""
-        self.notify(f"[{self.seconds + spent:3.0f} s{workers}] {doing}")
+    def _note(self, screens: dict[Case, Screen]) -> dict[Case, Screen]:
+        for case, screen in screens.items():
+            self.ran[case].update(screen.levels)
+            for place, ending in screen.endings.items():
+                cause = self._settings.publishable(ending.cause)
+                self.endings[case][place] = Ending(ending.status, cause)
+        self._screens += screens.items()
+        return screens
 
-    def _narrowest(self, case: Case, span: Span) -> Iterator[Span]:
-        """The suspect parts of a span, each too narrow to be divided further."""
-        untried = [at for at in range(span[0] + 1, span[1]) if at not in self.endings[case]]
-        if not (inner := self.timeline.spread_over(untried, self.timeline.width - 2)):
-            yield span
+    def _narrowest(self, case: Case, span: Span) -> Work[list[Span]]:
+        """Returns the suspect parts of a span, each too narrow to be divided further."""
+        inside = range(span[0] + 1, span[1])
+        inner = self._spread_over([place for place in inside if place not in self.endings[case]])
+        if not inner:
+            return [span]
+        screens = yield from self._screen([case], [*span, *inner])
+        parts = []
+        for part in screens[case].gaps:
+            parts += yield from self._narrowest(case, part)
+        return parts
+
+    def _confirm(self, span: Span, cases: Sequence[Case]) -> Work[None]:
+        cases = [case for case in cases if (span, case) not in self.changes]
+        if not cases:
             return
-        for part in self._screen([case], [*span, *inner])[case].gaps:
-            yield from self._narrowest(case, part)
-
-    def _steps(self) -> set[Span]:
-        return {span for (span, _), x in self.changes.items() if x.is_slower}
-
-    def _confirm(self, span: Span, cases: Sequence[Case]) -> None:
-        if not (cases := [case for case in cases if (span, case) not in self.changes]):
-            return
-        with self._measuring(span) as (arms, runner):
+        yield None
+        with self._measuring(span) as arms:
             a, b = arms.values()
-            self._say(f"Confirming {b.title} in {counted(len(cases), 'case')}")
+            yield self._line(f"Confirming {b.title} in {counted(len(cases), 'case')}")
             # Nobody knows how many confirmations there will be. So the nth gets 1 / (n (n + 1)) of
             # the run's false alarms, and these fractions add up to 1.
             self.confirmations += 1
             shares = self.confirmations * (self.confirmations + 1) * len(cases)
-            changes = Comparison(
+            comparison = Comparison(
                 [a, b],
                 design.gate(self.threshold, shares, MOST_BLOCKS),
-                self.deduplicate,
+                self._settings.deduplicate,
                 abandon_below=1 + self._screening.effect,
-            ).run(runner, cases)
-            for is_timed in (True, False):
-                own = [change for change in changes if change.case.is_timed == is_timed]
-                known = {x.case: self._of_a_time(span, x.case) for x in own if x.is_slower}
-                causes = {case: x for case, x in known.items() if x}
-                causes |= self.explain([case for case in known if case not in causes], a, b)
-                for x in own:
-                    self.changes[span, x.case] = dataclasses.replace(x, causes=causes.get(x.case))
+            )
+            changes = []
+            for event in comparison.run(self._runner, cases):
+                if isinstance(event, Change):
+                    changes.append(event)
+                else:
+                    yield None
+            # The times come first, since a count takes its causes from one of them.
+            self._keep(span, a, b, [change for change in changes if change.case.is_timed])
+            self._keep(span, a, b, [change for change in changes if not change.case.is_timed])
 
-    def _of_a_time(self, span: Span, case: Case) -> list[Cause]:
+    def _keep(self, span: Span, a: Arm, b: Arm, changes: Sequence[Change]) -> None:
+        slower = [change.case for change in changes if change.is_slower]
+        causes = {case: known for case in slower if (known := self._causes_of_its_time(span, case))}
+        causes |= self._inquiry.causes([case for case in slower if case not in causes], a, b)
+        for change in changes:
+            reason = self._settings.publishable(change.reason)
+            explained = dataclasses.replace(change, reason=reason, causes=causes.get(change.case))
+            self.changes[span, change.case] = explained
+
+    def _causes_of_its_time(self, span: Span, case: Case) -> list[Cause]:
         """A count or a peak has no evidence beyond that of the same call's time."""
-        for (own, other), change in self.changes.items():
-            is_alike = (own, other.family, other.params) == (span, case.family, case.params)
-            if is_alike and other.is_timed and not case.is_timed and change.causes:
+        if case.is_timed:
+            return []
+        for (its_span, other), change in self.changes.items():
+            is_the_same_call = (other.family, other.params) == (case.family, case.params)
+            if its_span == span and is_the_same_call and other.is_timed and change.causes:
                 return [cause for cause in change.causes if cause.kind != "python"]
         return []
 
     def _confirmed_within(self, case: Case, span: Span) -> list[float]:
+        """Returns the log ratios of the case's slowdowns in the span."""
         return [
             math.log(change.ratio)
-            for ((a, b), own), change in self.changes.items()
-            if own == case and span[0] <= a and b <= span[1]
-            if change.is_slower and change.ratio
+            for (step, its_case), change in self.changes.items()
+            if its_case == case and _is_within(step, span) and change.is_slower and change.ratio
         ]
 
-    def _locate(self, span: Span, gaps: Mapping[Case, float]) -> None:
+    def _locate(self, span: Span, gaps: Mapping[Case, float]) -> Work[None]:
         """Finds the steps behind each case's gap.
 
         Cases mostly slow down together, so each is first tried at the steps that are known. One
@@ -254,20 +308,23 @@ class Search:
         """
         waiting = sorted(gaps, key=lambda case: (not case.is_noisy, gaps[case]), reverse=True)
         while waiting:
-            for step in sorted(x for x in self._steps() if span[0] <= x[0] and x[1] <= span[1]):
-                self._confirm(step, waiting)
+            known = {step for (step, _), change in self.changes.items() if change.is_slower}
+            for step in sorted(step for step in known if _is_within(step, span)):
+                yield from self._confirm(step, waiting)
                 waiting = [case for case in waiting if self._is_open(case, span, gaps[case])]
             if waiting:
                 lead = waiting.pop(0)
-                for part in list(self._narrowest(lead, span)):
-                    self._confirm(part, [lead])
+                parts = yield from self._narrowest(lead, span)
+                for part in parts:
+                    yield from self._confirm(part, [lead])
 
     def _is_open(self, case: Case, span: Span, gap: float) -> bool:
+        """Returns whether the steps that are confirmed leave a part of the gap unexplained."""
         confirmed = self._confirmed_within(case, span)
         least = self._margin if confirmed else math.log1p(self._screening.effect)
         return gap - sum(confirmed) >= least
 
-    def _confirm_creep(self, case: Case, screen: Screen) -> None:
+    def _confirm_creep(self, case: Case, screen: Screen) -> Work[None]:
         """Between the confirmed steps, a case may rise by many that are each too small."""
         stretches: list[dict[int, float]] = [{}]
         for a, b in itertools.pairwise(screen.levels):
@@ -277,9 +334,9 @@ class Search:
                 stretches[-1] |= {a: screen.levels[a], b: screen.levels[b]}
         for rise, span in map(screening.largest_rise, stretches):
             if span and rise - screen.margin > self._margin:
-                self._confirm(span, [case])
+                yield from self._confirm(span, [case])
 
-    def _confirm_unbounded(self, case: Case, screen: Screen) -> None:
+    def _confirm_unbounded(self, case: Case, screen: Screen) -> Work[None]:
         """A case that screening could not bound is not passed for want of a suspicion."""
         for span, bound in screen.bounds.items():
             if self._confirmed_within(case, span):
@@ -287,4 +344,4 @@ class Search:
             if bound < design.largest_doubt(self.threshold):
                 self.screened_bounds.append(bound)
             else:
-                self._confirm(span, [case])
+                yield from self._confirm(span, [case])

@@ -5,15 +5,23 @@ import re
 import subprocess
 import sys
 from collections.abc import Iterator
-from pathlib import Path
-from typing import Any
 
+from asv.environment import Environment as AsvEnvironment
 from packaging.version import Version
 
 from ...errors import KbenchError
 from ...model.arms import Arm
-from ...project import building, environment
 from ...project.build_steps import build_cause
+from ...project.building import Builder
+from ...project.environment import (
+    VERSION,
+    NotInstallable,
+    first_environment,
+    index_for,
+    jax_environments,
+)
+from ...project.project import Project
+from ...project.settings import Settings
 from ...system import git
 from .timeline import Timeline
 
@@ -21,8 +29,8 @@ from .timeline import Timeline
 class Commits(Timeline):
     noun, width, most_built = "commit", 6, 128
 
-    def __init__(self, conf: Any, spec: str | None, good: str, bad: str) -> None:
-        self._repo = Path(conf.repo).resolve()
+    def __init__(self, project: Project, spec: str | None, good: str, bad: str) -> None:
+        self._repo = project.repo
         first, last = (git.resolve(self._repo, revision) for revision in (good, bad))
         if first == last or git.run(self._repo, "rev-list", "-1", f"{last}..{first}"):
             raise KbenchError(f"{good} is not an ancestor of {bad}; give the older commit first")
@@ -30,10 +38,10 @@ class Commits(Timeline):
         descendants = set(self._between("--ancestry-path", first, last))
         path = [x for x in self._between("--first-parent", first, last) if x in descendants]
         super().__init__([first, *reversed(path)])
-        self.env = building.environment(conf, spec)
+        self.env = first_environment(project, spec)
         if not self.env.can_install_project():
             raise KbenchError(f"asv cannot install a commit into {spec}; name a virtualenv")
-        self.builder = building.Builder(conf, self.env)
+        self.builder = Builder(project, self.env)
 
     def _between(self, how: str, first: str, last: str) -> list[str]:
         return git.run(self._repo, "rev-list", how, f"{first}..{last}").split()
@@ -45,9 +53,9 @@ class Commits(Timeline):
         return self.builder.arm(self.names[place], self.title(place))
 
 
-def _published(good: str, bad: str) -> Iterator[str]:
-    """JAX's versions on the index. Nightly builds count only if an end is one."""
-    index = environment.index_for(good, bad)
+def _published(settings: Settings, good: str, bad: str) -> Iterator[str]:
+    """Returns JAX's versions on the index. Nightly builds count only if an end is one."""
+    index = index_for(settings, good, bad)
     command = ["-m", "pip", "index", "versions", "jax", "--ignore-requires-python"]
     done = subprocess.run(
         [sys.executable, *command, *index, *(["--pre"] if index else [])],
@@ -55,20 +63,22 @@ def _published(good: str, bad: str) -> Iterator[str]:
         text=True,
     )
     if not (listed := re.search(r"^Available versions: (.*)", done.stdout, re.MULTILINE)):
-        raise KbenchError(f"pip cannot list JAX's releases: {build_cause(done.stderr)}")
-    return filter(environment.VERSION.fullmatch, listed[1].split(", "))
+        raise KbenchError(f"pip cannot list JAX's releases: {build_cause(done.stderr, settings)}")
+    return filter(VERSION.fullmatch, listed[1].split(", "))
 
 
-def releases_between(conf: Any, spec: str | None, good: str, bad: str) -> dict[str, Any]:
-    """Each with its environment, which is not made yet."""
-    building.jax_environments(conf, spec, [good, bad])  # Refuses what is no version.
+def releases_between(
+    project: Project, spec: str | None, good: str, bad: str
+) -> dict[str, AsvEnvironment]:
+    """Returns each with its environment, which is not made yet."""
+    jax_environments(project, spec, [good, bad])  # Refuses what is no version.
     if Version(good) >= Version(bad):
         raise KbenchError(f"JAX {good} is not older than {bad}; give the older release first")
-    published = sorted(_published(good, bad), key=Version)
+    published = sorted(_published(project.settings, good, bad), key=Version)
     for missing in sorted({good, bad}.difference(published)):
         raise KbenchError(f"the package index has no JAX {missing}")
     names = [name for name in published if Version(good) <= Version(name) <= Version(bad)]
-    return dict(zip(names, building.jax_environments(conf, spec, names), strict=True))
+    return dict(zip(names, jax_environments(project, spec, names), strict=True))
 
 
 class Releases(Timeline):
@@ -77,17 +87,19 @@ class Releases(Timeline):
     # An environment takes most of a gigabyte.
     noun, width, most_built = "release", 3, 8
 
-    def __init__(self, conf: Any, environments: dict[str, Any], commit: str | None) -> None:
+    def __init__(
+        self, project: Project, environments: dict[str, AsvEnvironment], commit: str | None
+    ) -> None:
         super().__init__(list(environments))
-        self._conf, self._environments, self._commit = conf, environments, commit
+        self._project, self._environments, self._commit = project, environments, commit
 
     def title(self, place: int) -> str:
         return f"JAX {self.names[place]}"
 
     def _build(self, place: int) -> Arm | None:
         try:
-            builder = building.Builder(self._conf, self._environments[self.names[place]])
-        except environment.NotInstallable:
+            builder = Builder(self._project, self._environments[self.names[place]])
+        except NotInstallable:
             if place in (0, len(self.names) - 1):
                 raise
             return None

@@ -3,13 +3,23 @@
 import collections
 from collections.abc import Iterator, Mapping, Sequence
 
-from ...model.results import Cause
-from ...units import counted, quantity
-from ...worker.evidence import Evidence, Function
-from ...worker.hlo import Operation
-from ...worker.tracing import Traced
+from ...model.causes import (
+    Cause,
+    EditedFile,
+    ExtraOperation,
+    LostDonation,
+    LostJit,
+    MoreCalls,
+    MoreTemporaries,
+    OtherEnvironment,
+    OtherImplementation,
+    OtherNativeCode,
+    OtherOperations,
+    Retrace,
+    SlowerFunction,
+)
+from ...model.evidence import Evidence, Function, Operation, Traced
 
-SEPARATOR = "; "  # Between the items of a cause's text.
 MOST_FUNCTIONS = 4
 # Of the time that a call has gained, the share for which a function is named.
 TELLING_SHARE = 0.15
@@ -21,33 +31,27 @@ CHEAP = ("add", "broadcast", "compare", "convert", "iota", "multiply", "select",
 NO_FUNCTION = Function(0, "", 0.0, 0.0)
 
 
-def _listed(items: Sequence[str]) -> str:
-    return SEPARATOR.join(items)
-
-
 def _implementations(a: Evidence, b: Evidence) -> Iterator[Cause]:
-    for op, (now, reason) in b.choices.items():
-        if (before := a.choices.get(op, (now,))[0]) != now:
-            yield Cause("implementation", f"{op} takes {now}, and took {before}: {reason}")
+    for op in filter(a.choices.__contains__, b.choices):
+        (before, _), (now, reason) = a.choices[op], b.choices[op]
+        if before != now:
+            yield OtherImplementation(op, before, now, reason)
 
 
 def _retraces(a: Evidence, b: Evidence) -> Iterator[Cause]:
-    """The costliest function that a call now traces or compiles. Others mostly lie within it."""
+    """Yields the costliest function that a call now traces. Others mostly lie within it."""
     before = collections.defaultdict(Traced, a.retraced)
-    more = [
+    gains = [
         (now.seconds - before[name].seconds, name)
         for name, now in b.retraced.items()
         if now.events >= before[name].events + OFTEN
     ]
-    totals = [sum(x.events for x in arm.retraced.values()) for arm in (a, b)]
-    if more and totals[1] >= totals[0] + OFTEN:
-        gain, name = max(more)
+    in_a, in_b = (sum(traced.events for traced in arm.retraced.values()) for arm in (a, b))
+    if gains and in_b >= in_a + OFTEN:
+        gain, name = max(gains)
         now = b.retraced[name]
-        what = "traced and compiled" if now.compilations else "traced"
-        where = f" ({now.source})" if now.source else ""
-        counts = f"{before[name].traces:.3g} -> {now.traces:.3g} traces"
-        cost = quantity(gain, "seconds")
-        yield Cause("retrace", f"{name}{where} is {what} again on every call: {counts}, {cost}")
+        is_compiled = bool(now.compilations)
+        yield Retrace(name, now.source, is_compiled, before[name].traces, now.traces, gain)
 
 
 def _lost_jits(a: Evidence, b: Evidence) -> Iterator[Cause]:
@@ -61,120 +65,113 @@ def _lost_jits(a: Evidence, b: Evidence) -> Iterator[Cause]:
         is_new = now.calls >= OFTEN > a.functions.get((path, name), NO_FUNCTION).calls
         is_eager = not new or any(name in traced.callers for traced in new)
         if is_new and is_eager and now.is_own and name.rpartition(".")[2] in lost:
-            text = "has lost its jit, and runs operation by operation"
-            yield Cause("jit", f"{name} ({path}:{now.line}) {text}")
+            yield LostJit(name, f"{path}:{now.line}")
 
 
-def _only_in(arm: Evidence, other: Evidence, collectives: bool) -> list[str]:
-    """Largest first, and of equal ones those that are seldom cheap."""
+def _operations_of(evidence: Evidence, collectives: bool) -> list[Operation]:
+    every = (operation for program in evidence.programs for operation in program.operations)
+    return [operation for operation in every if operation.is_collective == collectives]
 
-    def every(evidence: Evidence) -> list[Operation]:
-        found = (x for program in evidence.programs for x in program.operations)
-        return [x for x in found if x.is_collective == collectives]
 
-    ours, theirs = every(arm), every(other)
-    old_sources = {(x, x.source) for x in theirs}
+def _only_in(arm: Evidence, other: Evidence, collectives: bool) -> tuple[ExtraOperation, ...]:
+    """Returns them largest first, and of equal ones those that are seldom cheap."""
+    ours, theirs = _operations_of(arm, collectives), _operations_of(other, collectives)
     # Where several are alike, the new one is at a line that the other arm does not have.
-    ranked = sorted(ours, key=lambda x: (bool(x.source), (x, x.source) not in old_sources))
-    sources = {x: x.source for x in ranked}
+    known = {(op, op.source) for op in theirs}
+    likeliest_last = sorted(ours, key=lambda op: (bool(op.source), (op, op.source) not in known))
+    sources = {op: op.source for op in likeliest_last}
     extra = collections.Counter(ours) - collections.Counter(theirs)
-    return [
-        f"{f'{extra[x]} x ' if extra[x] > 1 else ''}{x.name} {x.shape}"
-        + (f" at {sources[x]}" if sources[x] else "")
-        for x in sorted(extra, key=lambda x: (-x.size, x.name in CHEAP, x.name))
-    ]
+    ranked = sorted(extra, key=lambda op: (-op.size, op.name in CHEAP, op.name))
+    return tuple(ExtraOperation(op.name, op.shape, extra[op], sources[op]) for op in ranked)
 
 
 def _operations(a: Evidence, b: Evidence) -> Iterator[Cause]:
-    for kind in ("collectives", "program"):
-        for verb, arms in (("added", (b, a)), ("gone", (a, b))):
-            if found := _only_in(*arms, collectives=kind == "collectives"):
-                yield Cause(kind, f"{verb}: {_listed(found)}")
+    for collectives in (True, False):
+        if added := _only_in(b, a, collectives):
+            yield OtherOperations(collectives, are_added=True, operations=added)
+        if gone := _only_in(a, b, collectives):
+            yield OtherOperations(collectives, are_added=False, operations=gone)
 
 
 def _memory(a: Evidence, b: Evidence) -> Iterator[Cause]:
-    def totals(field: str) -> list[int]:
-        return [sum(getattr(x, field) for x in arm.programs) for arm in (a, b)]
-
-    before, now = totals("aliased_bytes")
+    before, now = (sum(program.aliased_bytes for program in arm.programs) for arm in (a, b))
     if before - now >= TELLING_BYTES:
-        lost = quantity(before - now, "bytes")
-        yield Cause("memory", f"a donation is lost: {lost} of results no longer reuse an argument")
-    before, now = totals("temporary_bytes")
+        yield LostDonation(before - now)
+    before, now = (sum(program.temporary_bytes for program in arm.programs) for arm in (a, b))
     if now - before >= TELLING_BYTES:
-        sizes = quantity(before, "bytes"), quantity(now, "bytes")
-        yield Cause("memory", "temporaries grew from {} to {}".format(*sizes))
+        yield MoreTemporaries(before, now)
 
 
-def _native(a: Evidence, b: Evidence, sources: Sequence[str]) -> Iterator[Cause]:
-    changed = [name for name, x in b.libraries.items() if a.libraries.get(name, x) != x]
-    if changed and sources:
-        yield Cause(
-            "native", f"{_listed(changed)} is built from changed sources: {_listed(sources)}"
-        )
-    elif changed:
-        yield Cause(
-            "native", f"{_listed(changed)} was built otherwise, from the same native sources"
-        )
+def _native(a: Evidence, b: Evidence, sources: Sequence[EditedFile]) -> Iterator[Cause]:
+    in_both = filter(a.libraries.__contains__, b.libraries)
+    if changed := tuple(name for name in in_both if a.libraries[name] != b.libraries[name]):
+        yield OtherNativeCode(changed, tuple(sources))
 
 
-def _changes(before: Mapping[str, str], now: Mapping[str, str]) -> list[str]:
+def _environment(before: Mapping[str, str], now: Mapping[str, str]) -> Iterator[Cause]:
     names = sorted({*before, *now}, key=lambda name: (not name.startswith("jax"), name.lower()))
-    return [
-        f"{name} {before.get(name) or '(none)'} -> {now.get(name) or '(none)'}"
-        for name in names
-        if before.get(name) != now.get(name)
-    ]
+    changed = [name for name in names if before.get(name) != now.get(name)]
+    if changed:
+        yield OtherEnvironment(
+            tuple((name, before.get(name, ""), now.get(name, "")) for name in changed)
+        )
 
 
-def _python(a: Evidence, b: Evidence, explained: bool) -> Iterator[Cause]:
-    """The functions that gained time.
+def _is_busier(before: Function, now: Function) -> bool:
+    return now.calls > 1.1 * before.calls + 0.25
+
+
+def _stands_out(before: Function, now: Function, a: Evidence, b: Evidence) -> bool:
+    """Returns whether a function gained far more than a busy machine could have cost it."""
+    others_before, others_now = a.seconds - before.seconds, b.seconds - now.seconds
+    drift = 1.0
+    if others_before > PROFILE_NOISE * a.seconds:
+        drift = max(1.0, others_now / others_before)
+    return now.seconds - b.lost > 1.5 * drift * before.seconds
+
+
+def _python(a: Evidence, b: Evidence, is_explained: bool) -> Iterator[Cause]:
+    """Yields the functions that gained time.
 
     One with the same code and as many calls may only be waiting longer. It is not named if another
-    cause has `explained` the wait, or if a busy machine could.
+    cause explains the wait, or if a busy machine could.
     """
-    least = max(TELLING_SHARE * (b.seconds - a.seconds), PROFILE_NOISE * a.seconds)
     if b.seconds - b.lost <= (1 + PROFILE_NOISE) * (a.seconds - a.lost):
         return
+    least_gain = max(TELLING_SHARE * (b.seconds - a.seconds), PROFILE_NOISE * a.seconds)
     pairs = {key: (a.functions.get(key, NO_FUNCTION), now) for key, now in b.functions.items()}
     gains = {key: now.seconds - before.seconds for key, (before, now) in pairs.items()}
-    busier = [key for key, (x, y) in pairs.items() if y.calls > 1.1 * x.calls + 0.25]
-    for path, name in sorted(gains, key=gains.__getitem__, reverse=True)[:MOST_FUNCTIONS]:
-        before, now = pairs[path, name]
-        has_changed = before.code != now.code or (path, name) in busier
-        others = a.seconds - before.seconds, b.seconds - now.seconds
-        drift = max(1, others[1] / others[0]) if others[0] > PROFILE_NOISE * a.seconds else 1
-        is_clear = not explained and now.seconds - b.lost > 1.5 * drift * before.seconds
-        if gains[path, name] >= least and (has_changed or is_clear):
-            calls = f"{before.calls:.3g} -> {counted(round(now.calls), 'call')}"
-            gain = quantity(gains[path, name], "seconds")
-            yield Cause("python", f"{name} ({path}:{now.line}) gained {gain}, profiled; {calls}")
-    totals = [round(sum(x.calls for x in arm.functions.values())) for arm in (a, b)]
+    largest_first = sorted(gains, key=gains.__getitem__, reverse=True)
+
+    for path, name in largest_first[:MOST_FUNCTIONS]:
+        (before, now), gain = pairs[path, name], gains[path, name]
+        has_changed = before.code != now.code or _is_busier(before, now)
+        stands_out = not is_explained and _stands_out(before, now, a, b)
+        if gain >= least_gain and (has_changed or stands_out):
+            yield SlowerFunction(name, f"{path}:{now.line}", gain, before.calls, now.calls)
+
     # Many small functions can gain what no one of them does.
-    if busier[1:] and totals[1] > 1.1 * totals[0] and sum(map(gains.__getitem__, busier)) >= least:
-        busier.sort(key=gains.__getitem__, reverse=True)
-        named = _listed([f"{name} ({path})" for path, name in busier])
-        yield Cause("python", f"Python calls rose from {totals[0]:,} to {totals[1]:,}: {named}")
-
-
-def is_another_jax(cause: Cause) -> bool:
-    """Then most other differences follow from that one."""
-    return cause.kind == "environment" and cause.text.startswith("jax ")
+    busier = tuple(key for key in largest_first if _is_busier(*pairs[key]))
+    in_a, in_b = (round(sum(each.calls for each in arm.functions.values())) for arm in (a, b))
+    gained_together = sum(gains[key] for key in busier)
+    if len(busier) > 1 and in_b > 1.1 * in_a and gained_together >= least_gain:
+        yield MoreCalls(in_a, in_b, busier)
 
 
 def between(
-    a: Evidence, b: Evidence, native_sources: Sequence[str], settings: Sequence[Mapping[str, str]]
+    a: Evidence, b: Evidence, sources: Sequence[EditedFile], settings: Sequence[Mapping[str, str]]
 ) -> list[Cause]:
-    """The most telling first. `settings` holds each arm's environment variables."""
-    found = [
+    """Returns the causes, the most telling first. `settings` holds each arm's variables."""
+    of_the_call = [
         *_implementations(a, b),
         *_lost_jits(a, b),
         *_retraces(a, b),
         *_memory(a, b),
         *_operations(a, b),
-        *_native(a, b, native_sources),
+        *_native(a, b, sources),
     ]
-    around = _changes(a.packages, b.packages), _changes(*settings)
-    found += _python(a, b, explained=bool(found or any(around)))
-    found += (Cause("environment", _listed(changes)) for changes in around if changes)
-    return sorted(found, key=lambda cause: not is_another_jax(cause))
+    around = [*_environment(a.packages, b.packages), *_environment(*settings)]
+    of_python = _python(a, b, is_explained=bool(of_the_call or around))
+    another_jax = [cause for cause in around if cause.comes_first]
+    others = [cause for cause in around if not cause.comes_first]
+    return [*another_jax, *of_the_call, *of_python, *others]

@@ -9,48 +9,51 @@ from pathlib import Path
 
 from ...model.arms import Arm
 from ...model.cases import COMPILE_TIME, Case
-from ...model.results import Cause
-from ...system import git, settings
-from ...worker.evidence import Evidence
-from ..runner import GivenUp, Runner, Task
+from ...model.causes import Cause, EditedFile, Retrace
+from ...model.endings import Ending
+from ...model.evidence import Evidence
+from ...system import git
+from ...system.labels import LabelRules
+from ...worker.protocol import SuiteRequests
+from ..host import Host
+from ..runner import Runner, Task
 from . import differences
 
 NATIVE_SOURCE = re.compile(r".*\.(c|cc|cpp|cxx|cu|cuh|h|hh|hpp|inc|rs|pyx|pxd|f|f90|s|S)")
-NOTHING_FOUND = "no cause was found: the programs, native code, Python calls and packages agree"
-MOST_ITEMS = 4
-NOT_SEEN = "the case did not run again, so no cause was sought"
 
 
-def _evidence(runner: Runner, case: Case, arms: Sequence[Arm]) -> list[Evidence | None]:
+def _evidence(host: Host, case: Case, arms: Sequence[Arm]) -> list[Evidence | Ending]:
     """The arms compile at once, where that is safe, and are profiled in turn."""
-    if (runner.whole_processes or not case.harness) and arms[1:]:
-        return [x for arm in arms for x in _evidence(runner, case, [arm])]
+    if len(arms) > 1 and (host.conditions.whole_processes or not case.harness):
+        return [answer for arm in arms for answer in _evidence(host, case, [arm])]
     with contextlib.ExitStack() as stack:
-        children = [
-            stack.enter_context(contextlib.closing(runner.start(x, 0, [case]))) for x in arms
-        ]
-        for child in children:
-            child.send("run_for_evidence", case.benchmark, case.index)
-        if not all(child.receive(case.timeout).ok for child in children):
-            return [None] * len(arms)
-        replies = [x.ask(case.timeout, "evidence", case.benchmark, case.index) for x in children]
-    return [reply.value if reply.ok else None for reply in replies]
+        workers = [stack.enter_context(host.worker(arm, [case])) for arm in arms]
+        running = [worker.send(SuiteRequests.run_for_evidence, case.key) for worker in workers]
+        for pending in running:
+            if ending := pending.result(case.timeout):
+                return [ending] * len(arms)
+        return [worker.ask(case.timeout, SuiteRequests.evidence, case.key) for worker in workers]
 
 
-def _native_sources(repo: Path, a: Arm, b: Arm) -> list[str]:
+def _native_sources(repo: Path, a: Arm, b: Arm) -> list[EditedFile]:
     if not (a.commit and b.commit):
         return []
     listed = git.run(repo, "diff", "--numstat", "--no-renames", "-z", a.commit, b.commit)
     rows = (line.split("\t", 2) for line in listed.split("\0") if line)
-    return [f"{path} (+{new} -{old})" for new, old, path in rows if NATIVE_SOURCE.fullmatch(path)]
+    return [EditedFile(path, new, old) for new, old, path in rows if NATIVE_SOURCE.fullmatch(path)]
 
 
-def _settings(arm: Arm, other: Arm) -> dict[str, str]:
-    """Two environments differ in their paths too, which says nothing."""
-    values = settings.recorded(arm.variables)
+def _settings(arm: Arm, other: Arm, rules: LabelRules) -> dict[str, str]:
+    """Returns the variables that the other arm lacks or has otherwise, as they may be shown."""
     if arm.python == other.python:
-        values = {k: x for k, x in arm.variables.items() if not k.startswith(("ASV_", "KBENCH_"))}
-    return settings.shown({k: x for k, x in values.items() if other.variables.get(k) != x})
+        names = [name for name in arm.variables if not name.startswith(("ASV_", "KBENCH_"))]
+        values = {name: arm.variables[name] for name in names}
+    else:  # Two environments differ in their paths too, which says nothing.
+        values = rules.recorded(arm.variables)
+    differing = {
+        name: value for name, value in values.items() if other.variables.get(name) != value
+    }
+    return rules.shown(differing)
 
 
 @dataclasses.dataclass(frozen=True)
@@ -63,37 +66,33 @@ class Findings:
     before: Evidence
     now: Evidence
 
-    def causes(self, repo: Path) -> list[Cause]:
-        variables = [_settings(self.a, self.b), _settings(self.b, self.a)]
+    def causes(self, repo: Path, rules: LabelRules) -> list[Cause]:
+        variables = [_settings(self.a, self.b, rules), _settings(self.b, self.a, rules)]
         sources = _native_sources(repo, self.a, self.b)
-        found = differences.between(self.before, self.now, sources, variables)
-        # A compile time is meant to trace on every call.
-        return [x for x in found if x.kind != "retrace" or self.case.kind != COMPILE_TIME]
+        causes = differences.between(self.before, self.now, sources, variables)
+        if self.case.kind == COMPILE_TIME:  # It is meant to trace on every call.
+            return [cause for cause in causes if not isinstance(cause, Retrace)]
+        return causes
 
 
-def findings(case: Case, a: Arm, b: Arm, runner: Runner) -> Iterator[Findings]:
-    """Nothing, if an arm gave no evidence."""
-    before, now = _evidence(runner, case, [a, b])
-    if before and now:
+def findings(case: Case, a: Arm, b: Arm, host: Host) -> Iterator[Findings]:
+    """Yields the evidence of both arms, unless one gave none."""
+    before, now = _evidence(host, case, [a, b])
+    if isinstance(before, Evidence) and isinstance(now, Evidence):
         yield Findings(case, a, b, before, now)
 
 
-def causes(
-    runner: Runner, repo: Path, cases: Sequence[Case], a: Arm, b: Arm
-) -> dict[Case, list[Cause]]:
-    """Why each case is slower at `b`. One is left out if an arm gave no evidence."""
-    tasks = (Task(functools.partial(findings, case, a, b), [case]) for case in cases)
-    return {x.case: x.causes(repo) for _, x in runner.each(tasks) if not isinstance(x, GivenUp)}
+@dataclasses.dataclass(frozen=True)
+class Inquiry:
+    runner: Runner
+    repo: Path
+    rules: LabelRules
 
-
-def shortened(text: str) -> str:
-    items = text.split(differences.SEPARATOR)
-    if len(items) > MOST_ITEMS + 1:
-        items[MOST_ITEMS:] = [f"and {len(items) - MOST_ITEMS} more"]
-    return differences.SEPARATOR.join(items)
-
-
-def in_words(found: list[Cause] | None) -> list[str]:
-    if not found:
-        return [NOT_SEEN if found is None else NOTHING_FOUND]
-    return [f"{cause.kind}: {shortened(cause.text)}" for cause in found]
+    def causes(self, cases: Sequence[Case], a: Arm, b: Arm) -> dict[Case, list[Cause]]:
+        """Returns why each case is slower at `b`. One is left out if an arm gave no evidence."""
+        tasks = (Task(functools.partial(findings, case, a, b), [case]) for case in cases)
+        causes = {}
+        for _, found in self.runner.results(tasks):
+            if isinstance(found, Findings):
+                causes[found.case] = found.causes(self.repo, self.rules)
+        return causes

@@ -1,23 +1,24 @@
 """`kbench check`: is every kernel right on this device, and how fast is it? It needs only JAX."""
 
 import argparse
-import contextlib
 import itertools
 import json
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from time import monotonic
 from typing import Any
 
 from ...commands.arguments import positive, writable_file
-from ...model.cases import cause_in
+from ...errors import cause_in
+from ...model.endings import Ending
 from ...model.verdicts import Status
+from ...project.settings import Settings
 from ...report.table import Column, Table, as_code
 from ...system import safeguards
 from ...units import counted, number, quantity
 from .. import session
+from ..protocol import WorkloadFacts, WorkloadRequests
 from ..session import Session
 from ..tables import about
-from ..worker import selection
 
 FORMAT_VERSION = 1
 SECONDS, SECONDS_OF_A_STEP, SECONDS_OF_TIMING = 450, 90, 0.3
@@ -39,7 +40,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         "crashed or hung, 2 if the device was not reached, and 3 if a workload or an "
         "implementation went unchecked."
     )
-    selection.add_arguments(parser)
+    session.add_arguments(parser)
     add = parser.add_argument
     add("--json", metavar="FILE", type=writable_file, help="keep the results here, as they come")
     add("--budget", metavar="SECONDS", type=positive, default=SECONDS, help=f"default: {SECONDS}")
@@ -52,41 +53,55 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     )
 
 
-def by_importance(facts: Mapping[str, Mapping[str, Any]]) -> list[str]:
-    """Every op's smallest workload, then every op's smallest large one, and then the rest."""
+def by_importance(facts: Mapping[str, WorkloadFacts]) -> list[str]:
+    """Returns every op's smallest workload, then its smallest large one, and then the rest."""
     by_op: dict[str, list[str]] = {}
-    for name in sorted(facts, key=lambda name: facts[name]["bytes"] + facts[name]["flops"] / 100):
-        by_op.setdefault(facts[name]["op"], []).append(name)
+    for name in sorted(facts, key=lambda name: facts[name].bytes_moved + facts[name].flops / 100):
+        by_op.setdefault(facts[name].op, []).append(name)
     for names in by_op.values():
-        telling = [name for name in names[1:] if facts[name]["bytes"] >= TELLING_BYTES]
+        telling = [name for name in names[1:] if facts[name].bytes_moved >= TELLING_BYTES]
         names[1:] = dict.fromkeys([*telling[:1], *names[1:]])
     return [name for turn in itertools.zip_longest(*by_op.values()) for name in turn if name]
 
 
-class _OutOfTime(Exception):
-    pass
+def _check(
+    asking: Session, name: str, facts: WorkloadFacts, timeout: float, end: float
+) -> dict[str, Any] | None:
+    """Returns the workload's entry in the JSON, or None if time ran out."""
+    is_out_of_time = False
 
+    def ask(request: Callable[..., Any], *args: Any) -> tuple[str, Any]:
+        nonlocal is_out_of_time
+        if is_out_of_time:
+            return FAILED, ""
+        answer = asking.ask(max(0, min(timeout, end - monotonic())), request, *args)
+        if not isinstance(answer, Ending):
+            return RIGHT, answer
+        is_out_of_time = monotonic() >= end
+        return FAILED if answer.is_a_failure else DECLINED, answer.cause
 
-def _check(asking: Session, name: str, facts: Any, timeout: float, end: float) -> dict[str, Any]:
-    def ask(*request: Any) -> tuple[str, Any]:
-        reply = asking.ask(max(0, min(timeout, end - monotonic())), *request)
-        if not reply.ok and monotonic() >= end:
-            raise _OutOfTime
-        return {"ok": RIGHT, "skipped": DECLINED}.get(reply.status, FAILED), reply.value
+    def admit(implementation: str) -> tuple[str, Any]:
+        return ask(WorkloadRequests.admit, implementation, {"implementation": implementation})
 
-    result = {"workload": name, "flops": facts["flops"], "bytes": facts["bytes"], "seconds": {}}
-    if (loaded := ask("load", name))[0] != RIGHT:
-        return result | {"kernels": {"inputs": loaded}, "troubles": {}}
-    kernels = {x: ask("admit", x, {"implementation": x}) for x in facts["implementations"]}
-    steps = {
-        "baseline": ask("admit", "baseline", {"implementation": "baseline"}),
-        "peers": ask("admit_peers"),
-    }
-    status, seconds = ask("times", SECONDS_OF_TIMING)
-    kernels |= {} if status == RIGHT else {"timing": (status, seconds)}
-    troubles = {step: cause for step, (status, cause) in steps.items() if status == FAILED}
-    timed = {"seconds": seconds if status == RIGHT else {}}
-    return result | timed | {"kernels": kernels, "troubles": troubles}
+    seconds, troubles = {}, {}
+    status, cause = ask(WorkloadRequests.load, name)
+    if status != RIGHT:
+        kernels = {"inputs": (status, cause)}
+    else:
+        kernels = {
+            implementation: admit(implementation) for implementation in facts.implementations
+        }
+        beside = {"baseline": admit("baseline"), "peers": ask(WorkloadRequests.admit_peers)}
+        troubles = {step: cause for step, (status, cause) in beside.items() if status == FAILED}
+        status, answer = ask(WorkloadRequests.times, SECONDS_OF_TIMING)
+        if status == RIGHT:
+            seconds = answer
+        else:
+            kernels["timing"] = status, answer
+    if is_out_of_time:
+        return None
+    work = {"workload": name, "flops": facts.flops, "bytes": facts.bytes_moved}
+    return work | {"seconds": seconds, "kernels": kernels, "troubles": troubles}
 
 
 def _rows(result: dict[str, Any]) -> list[str]:
@@ -113,14 +128,16 @@ def _failures(results: list[dict[str, Any]]) -> list[tuple[str, str]]:
     ]
 
 
-def _unchecked(facts: Mapping[str, Any], results: list[dict[str, Any]]) -> dict[str, list[str]]:
+def _unchecked(
+    facts: Mapping[str, WorkloadFacts], results: list[dict[str, Any]]
+) -> dict[str, list[str]]:
     """Returns the workloads and the implementations of which nothing was shown, by the reason."""
     by_workload = {each["workload"]: set[str]() for each in results}
     by_implementation: dict[str, set[str]] = {}
     for each in results:
         for kernel, (status, _) in each["kernels"].items():
             by_workload[each["workload"]].add(status)
-            if kernel in facts[each["workload"]]["implementations"]:
+            if kernel in facts[each["workload"]].implementations:
                 by_implementation.setdefault(kernel, set()).add(status)
     return {
         "not_reached": sorted(facts.keys() - by_workload.keys()),
@@ -129,13 +146,16 @@ def _unchecked(facts: Mapping[str, Any], results: list[dict[str, Any]]) -> dict[
     }
 
 
-def _status(facts: Mapping[str, Any], results: list[dict[str, Any]]) -> Status:
+def _status(facts: Mapping[str, WorkloadFacts], results: list[dict[str, Any]]) -> Status:
     is_judged = bool(results) and not any(_unchecked(facts, results).values())
     return Status.of(bool(_failures(results)), is_judged)
 
 
 def _summary(
-    facts: Mapping[str, Any], results: list[dict[str, Any]], suite_size: int, seconds: float
+    facts: Mapping[str, WorkloadFacts],
+    results: list[dict[str, Any]],
+    suite_size: int,
+    seconds: float,
 ) -> str:
     failures = counted(len(_failures(results)), "failure")
     sentences = [f"{failures} in {counted(len(results), 'workload')}, in {seconds:.0f} s."]
@@ -152,9 +172,13 @@ def _summary(
 
 
 def _run(asking: Session, args: argparse.Namespace, started: float) -> Status:
-    facts, results = asking.need("facts"), list[dict[str, Any]]()
-    suite_size = asking.need("suite_size")
-    report = {"version": FORMAT_VERSION, **asking.need("setting"), "results": results}
+    facts, results = asking.need(WorkloadRequests.facts), list[dict[str, Any]]()
+    suite_size = asking.need(WorkloadRequests.suite_size)
+    report = {
+        "version": FORMAT_VERSION,
+        **asking.need(WorkloadRequests.setting),
+        "results": results,
+    }
 
     def save() -> None:
         if args.json:
@@ -163,17 +187,19 @@ def _run(asking: Session, args: argparse.Namespace, started: float) -> Status:
 
     print(about(report), "", *TABLE.markdown(), sep="\n")
     save()  # Or an earlier run's file would stand, if time ran out at once.
-    with contextlib.suppress(_OutOfTime):
-        for name in by_importance(facts):
-            results.append(_check(asking, name, facts[name], args.timeout, started + args.budget))
-            print(*_rows(results[-1]), sep="\n", flush=True)
-            save()
+    for name in by_importance(facts):
+        result = _check(asking, name, facts[name], args.timeout, started + args.budget)
+        if result is None:
+            break
+        results.append(result)
+        print(*_rows(result), sep="\n", flush=True)
+        save()
     for title, cause in _failures(results):
         print(f"\n{title}:\n", *(f"    {line}" for line in cause.splitlines()[-30:]), sep="\n")
     print("", _summary(facts, results, suite_size, monotonic() - started), sep="\n")
     return _status(facts, results)
 
 
-def main(args: argparse.Namespace) -> int:
-    with session.opened(args) as asking:
+def main(args: argparse.Namespace, settings: Settings) -> int:
+    with session.opened(args, settings) as asking:
         return _run(asking, args, monotonic())

@@ -23,10 +23,6 @@ def pytorch() -> Any:
     return tensors if tensors.is_usable() else None
 
 
-def is_peer(name: str, project: str) -> bool:
-    return name.partition(",")[0] != project
-
-
 def timed(call: Any, *args: Any, check: Callable[[Any], None] | None = None) -> Sampler:
     return device_time.by_the_devices_clock(functools.partial(call, *args) if args else call, check)
 

@@ -8,8 +8,9 @@ import jax.numpy as jnp
 
 from ...harness import data
 from ...harness.memory import call_bytes
+from ..targets import paired_ratio
 from .contenders import timed
-from .interleaving import paired_ratio, sample
+from .interleaving import sample
 
 FACTOR = 10
 

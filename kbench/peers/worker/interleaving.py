@@ -1,12 +1,11 @@
 """Interleaves, in one process, the samples of libraries that each keep a pool of threads."""
 
 import functools
-import statistics
 import time
 from collections.abc import Mapping
 
 from ...harness import Sampler
-from ...system.rounds import alternate
+from ...stats.rounds import alternate
 
 LEAST_ROUNDS, MOST_ROUNDS = 5, 41
 _IDLE_PROBE_SECONDS = 0.002
@@ -39,7 +38,3 @@ def sample(
     """The seconds of one call of each, by round."""
     warm = {name: functools.partial(_warm_sample, each) for name, each in samplers.items()}
     return alternate(warm, (least_rounds, MOST_ROUNDS, seconds))
-
-
-def paired_ratio(numerators: list[float], denominators: list[float]) -> float:
-    return statistics.median(a / b for a, b in zip(numerators, denominators, strict=True))

@@ -1,28 +1,15 @@
 """The workloads that a command without asv is asked for."""
 
-import argparse
-import os
 import re
-from pathlib import Path
+from collections.abc import Sequence
 
 from ...errors import KbenchError
 from ...harness import Workload, devices, library, suite
-from ...system import settings
 
 
-def add_arguments(parser: argparse.ArgumentParser) -> None:
-    add = parser.add_argument
-    add("-b", "--bench", metavar="REGEX", action="append", help="only workloads whose name matches")
-    add("--suite", metavar="DIR", type=Path, help="the suite (default: the nearest benchmarks/)")
-
-
-def package(args: argparse.Namespace) -> str:
-    return suite.bind(args.suite or suite.nearest())
-
-
-def workloads(args: argparse.Namespace) -> list[Workload]:
-    """By its own name, or by that of one of its cases in `kbench list`."""
-    patterns, classes = args.bench, suite.kernel_benchmarks(package(args))
+def workloads(package: str, patterns: Sequence[str] | None) -> list[Workload]:
+    """Returns those that match by their own name, or by that of a case in `kbench list`."""
+    classes = suite.kernel_benchmarks(package)
     try:
         wanted = [re.compile(pattern) for pattern in patterns or [""]]
     except re.error as error:
@@ -35,9 +22,8 @@ def workloads(args: argparse.Namespace) -> list[Workload]:
             is_listed and workload.parameter in regex.pattern
         )
 
-    every = suite.kernel_workloads(package(args))
+    every = suite.kernel_workloads(package)
     library.import_libraries()  # Later, one that adds to jit's cache key would void every program.
-    os.environ[settings.PROJECT] = every[0].project if every else ""
     if not (matching := [x for x in every if any(names(regex, x) for regex in wanted)]):
         like = f"; they are named like {every[0].name}" if every else ""
         raise KbenchError(f"no workload matches {patterns}{like}")

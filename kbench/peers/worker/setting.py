@@ -1,13 +1,13 @@
 """What a table of times was measured on."""
 
-import os
 import platform
+from collections.abc import Mapping
 from importlib import metadata
 from typing import Any
 
 import jax
 
-from ...system import settings
+from ...system.labels import LabelRules
 
 PACKAGES = (
     "jax",
@@ -22,7 +22,7 @@ PACKAGES = (
 )
 
 
-def describe() -> dict[str, Any]:
+def describe(rules: LabelRules, variables: Mapping[str, str]) -> dict[str, Any]:
     installed = {each.name.lower(): each.version for each in metadata.distributions()}
     plugins = sorted(name for name in installed if name.startswith("jax") and "plugin" in name)
     device = jax.devices()[0]
@@ -31,5 +31,5 @@ def describe() -> dict[str, Any]:
         "runtime": " ".join(device.client.platform_version.split()),
         "python": platform.python_version(),
         "versions": {name: installed[name] for name in (*PACKAGES, *plugins) if name in installed},
-        "variables": settings.shown(settings.recorded(os.environ)),
+        "variables": rules.shown(rules.recorded(variables)),
     }

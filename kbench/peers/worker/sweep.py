@@ -3,22 +3,19 @@
 import itertools
 import math
 import random
-import statistics
 from collections.abc import Iterator, Sequence
 from typing import Any
 
 from ...harness import Workload
 from ...harness.workload import BASELINE, nbytes
-from ...system.rounds import alternate
-from .. import targets
+from ...stats.rounds import alternate
+from ..protocol import OURS, Samples
 from .contenders import Contenders
 
 SHAPES, SEED = 200, 3
-LEAST_SPEEDUP, ALLOWED_SECONDS = 0.9, 5e-6
 # So that no shape takes more than a few seconds.
 MOST_BYTES, MOST_FLOPS = 48 << 20, 10**9
 _REPEAT = (5, 41, 0.05)
-OURS = "ours"
 
 
 def entries(types: Sequence[type[Workload]], count: int = SHAPES) -> Iterator[Workload]:
@@ -43,7 +40,7 @@ def entries(types: Sequence[type[Workload]], count: int = SHAPES) -> Iterator[Wo
     return (drawn(cls, f"sweep{n}") for n, cls in zip(range(count), swept, strict=False))
 
 
-def sample(workload: Workload) -> targets.Samples:
+def sample(workload: Workload) -> Samples:
     """One block."""
     contenders = Contenders(workload)
     samplers = {OURS: contenders.jitted(None), BASELINE: contenders.jitted(BASELINE)}
@@ -53,9 +50,3 @@ def sample(workload: Workload) -> targets.Samples:
 def describe(workload: Workload) -> dict[str, Any]:
     keys = {key: x for key, x in vars(workload).items() if x != getattr(type(workload), key, None)}
     return {"op": workload.op, "keys": keys}
-
-
-def judge(blocks: Sequence[targets.Samples]) -> dict[str, Any]:
-    ours, theirs = (statistics.median(targets.pooled(blocks)[name]) for name in (OURS, BASELINE))
-    least = min(LEAST_SPEEDUP, theirs / (theirs + ALLOWED_SECONDS))
-    return {"seconds": ours, **targets.judge(blocks, BASELINE, OURS, least)}

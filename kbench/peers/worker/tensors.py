@@ -2,7 +2,7 @@
 
 import warnings
 from collections.abc import Callable
-from typing import Any
+from typing import Any, cast
 
 import jax
 import numpy as np
@@ -25,7 +25,9 @@ def to_tensor(x: np.ndarray) -> Any:
 
 
 def to_numpy(tensor: Any) -> np.ndarray:
-    return (tensor.float() if tensor.is_floating_point() else tensor).cpu().numpy()
+    return cast(
+        np.ndarray, (tensor.float() if tensor.is_floating_point() else tensor).cpu().numpy()
+    )
 
 
 def finish(call: Callable[[], Any]) -> Any:

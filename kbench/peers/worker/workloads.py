@@ -1,61 +1,70 @@
 """The worker for a suite's workloads. It checks and times contenders, and needs no asv."""
 
-import argparse
 import functools
+import importlib
 import json
 import os
 import statistics
-from collections.abc import Mapping
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
 from ...harness import Sampler, Skip, Workload, devices, limits, suite
 from ...harness.library import skipping_unsupported
-from ...model.arms import Arm
+from ...model.cases import CaseKey
+from ...model.endings import Refusal
 from ...model.roofline import Roofs
-from ...system.processes import Refusal
+from ...system.labels import LabelRules
 from ...worker.base import Worker
-from .. import targets
+from ...worker.protocol import Birth, Opened
+from ...worker.serving import packages_for_forks
+from ..protocol import (
+    KernelOptions,
+    Samples,
+    Wanted,
+    WorkloadBlock,
+    WorkloadFacts,
+    WorkloadRequests,
+)
 from . import growth, interleaving, machine, selection, setting, sweep, yardsticks
 from .contenders import Contenders
 
 ROUNDS_OF_A_BLOCK = 2  # At least.
-KernelOptions = Mapping[str, Any]  # `implementation`, and whatever else `Workload.kernel` takes.
 
 
-class WorkloadWorker(Worker):
-    """`args` has the user's -b and --suite, and `folder` is where the command was given."""
+class WorkloadWorker(Worker, WorkloadRequests):
+    """`folder` is where the command was given."""
 
-    def __init__(
-        self, arm: Arm, scratch: Path, lap: int | None, *, args: argparse.Namespace, folder: Path
-    ) -> None:
-        super().__init__(arm, scratch, lap)
+    def __init__(self, wanted: Wanted, folder: Path, birth: Birth) -> None:
+        super().__init__(birth)
         os.chdir(folder)  # The user's variables may hold relative paths.
-        self._args, self._admitted = args, dict[str, Sampler]()
+        self._admitted: dict[str, Sampler] = {}
         devices.start()  # Choosing the workloads would start JAX without its settings.
-        self._workloads = {each.name: each for each in selection.workloads(args)}
+        self._package = suite.bind(wanted.suite)
+        chosen = selection.workloads(self._package, wanted.patterns)
+        self._workloads = {workload.name: workload for workload in chosen}
 
     def setting(self) -> dict[str, Any]:
-        return setting.describe()
+        project = next(iter(self._workloads.values())).project
+        return setting.describe(LabelRules(project), dict(os.environ))
 
-    def facts(self) -> dict[str, dict[str, Any]]:
-        """Of each workload that was asked for."""
+    def facts(self) -> dict[str, WorkloadFacts]:
+        platform = devices.platform()
         return {
-            each.name: {
-                "op": each.op,
-                "flops": each.flops(),
-                "bytes": each.bytes_moved(),
-                "arithmetic": each.arithmetic,
-                "project": each.project,
-                "platform": devices.platform(),
-                "implementations": each.runnable(devices.platform()),
-            }
-            for each in self._workloads.values()
+            name: WorkloadFacts(
+                op=workload.op,
+                flops=workload.flops(),
+                bytes_moved=workload.bytes_moved(),
+                arithmetic=workload.arithmetic,
+                project=workload.project,
+                platform=platform,
+                implementations=workload.runnable(platform),
+            )
+            for name, workload in self._workloads.items()
         }
 
     def suite_size(self) -> int:
-        """Returns how many workloads the suite has, whichever were asked for."""
-        return len(suite.kernel_workloads(selection.package(self._args)))
+        return len(suite.kernel_workloads(self._package))
 
     def load(self, name: str) -> None:
         self._admitted.clear()
@@ -63,7 +72,6 @@ class WorkloadWorker(Worker):
         self._contenders = Contenders(self._workloads[name])
 
     def admit(self, name: str, options: KernelOptions) -> None:
-        """Lets a kernel be timed. It raises unless that compiles and gives the right result."""
         workload = self._contenders.workload
         try:
             with skipping_unsupported():
@@ -80,32 +88,35 @@ class WorkloadWorker(Worker):
         samples = interleaving.sample(self._admitted, seconds)
         return {name: statistics.median(own) for name, own in samples.items()}
 
-    def of_workload(self, name: str, method: str, *args: Any) -> Any:
-        return getattr(self._workloads[name], method)(*args)
+    def tunings(self, name: str) -> Sequence[KernelOptions]:
+        workload = self._workloads[name]
+        return workload.tunings(workload.runnable(devices.platform()))
 
-    def open(self, name: str, index: int) -> dict[str, Any]:
-        """For a comparison of two choices. An arm's title is its options, as JSON."""
-        self.load(name)
-        self.admit(name, json.loads(self._arm.title))
-        return self.opened(name, index, self._admitted[name], None)
+    def store_tuning(self, name: str, options: KernelOptions | None, folder: Path) -> None:
+        self._workloads[name].store_tuning(options, folder)
+
+    def open(self, case: CaseKey) -> Opened:
+        """In a comparison of two choices, an arm's title is its options, as JSON."""
+        self.load(case.benchmark)
+        self.admit(case.benchmark, json.loads(self._arm.title))
+        return self._keep_open(case, self._admitted[case.benchmark], None)
 
     def roofs(self) -> tuple[Roofs, int]:
-        """With the size of the buffer that gave the bandwidth."""
         return machine.measure(), limits.buffer_bytes()
 
-    def block(self, name: str, seconds: float, with_targets: bool) -> dict[str, Any]:
-        """Samples all the contenders of a workload, and the yardsticks of its targets."""
+    def block(self, name: str, seconds: float, with_targets: bool) -> WorkloadBlock:
         workload = self._workloads[name]
         contenders = Contenders(workload)
         # A target may be set against a large baseline.
         samplers = dict(contenders.all(large=with_targets or devices.large_enabled()))
         others = dict(yardsticks.samplers(contenders)) if with_targets else {}
-        return {
-            "samples": interleaving.sample(samplers | others, seconds, ROUNDS_OF_A_BLOCK),
-            "contenders": list(samplers),
-            "implementation": "+".join(sorted({x for x, _ in workload.choices(None).values()})),
-            "targets": workload.targets.get(workload.label, ()),
-        }
+        chosen = {implementation for implementation, _ in workload.choices(None).values()}
+        return WorkloadBlock(
+            samples=interleaving.sample(samplers | others, seconds, ROUNDS_OF_A_BLOCK),
+            contenders=list(samplers),
+            implementation="+".join(sorted(chosen)),
+            targets=workload.targets.get(workload.label, ()),
+        )
 
     def growth(self, name: str, seconds: float) -> dict[str, float] | None:
         return growth.measure(self._workloads[name], seconds)
@@ -113,11 +124,18 @@ class WorkloadWorker(Worker):
     @functools.cached_property
     def _swept(self) -> list[Workload]:
         ops = {workload.op for workload in self._workloads.values()}
-        types = suite.workload_types(selection.package(self._args)).values()
+        types = suite.workload_types(self._package).values()
         return [workload for workload in sweep.entries(list(types)) if workload.op in ops]
 
     def swept(self) -> list[dict[str, Any]]:
         return list(map(sweep.describe, self._swept))
 
-    def sample_swept(self, index: int) -> targets.Samples:
+    def sample_swept(self, index: int) -> Samples:
         return sweep.sample(self._swept[index])
+
+
+def preload(withheld: Sequence[str]) -> set[str] | None:
+    """Runs in a fork server, which to unpickle this has imported JAX and the worker."""
+    if importlib.util.find_spec("torch"):
+        importlib.import_module("torch")
+    return packages_for_forks()

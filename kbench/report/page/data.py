@@ -5,12 +5,11 @@ import json
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any
 
-from ...history.counts import Shapes
 from ...history.kernels import Kernel, roofs
 from ...history.regressions import Verdict
 from ...history.series import DEFAULT, ON_DEVICE, TO_COMPLETION, Environment, Series, description
 from ...model.cases import KINDS
-from ...model.roofline import GBPS, TFLOPS, rate_unit
+from ...model.roofline import GBPS, TFLOPS, Shapes, rate_unit
 from ...stats.design import HISTORY
 from ...stats.estimates import Estimate
 from . import lines, plots, tables

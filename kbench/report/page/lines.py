@@ -50,11 +50,11 @@ def _variance(value: float) -> float:
 
 
 def _facts(point: Point, series: Series, numbers: dict[str, int]) -> list[Any]:
-    if (value := point.case.value) is None:
-        return [point.case.status]
-    stats, record, above, below = point.case.stats, point.case.record, 1.0, 1.0
-    if value > 0 and (high := stats.get("ci_99_b")):
-        low = max(stats.get("ci_99_a") or 0, value / WIDEST)
+    if (value := point.result.number) is None:
+        return [point.result.status]
+    spread, record, above, below = point.result.spread, point.result.record, 1.0, 1.0
+    if value > 0 and spread and spread.ci_99_b:
+        low, high = max(spread.ci_99_a or 0, value / WIDEST), spread.ci_99_b
         above, below = round(min(high / value, WIDEST), 3), round(value / low, 3)
     # As a `raw` or a `below`, 0 means that it equals the column before.
     raw = _short(point.raw, series) if point.raw and point.raw != value else 0
@@ -66,7 +66,7 @@ def _facts(point: Point, series: Series, numbers: dict[str, int]) -> list[Any]:
         )
         errors = (float(f"{x:.3g}") for x in (record.error, record.control_error))
         facts += [group, control, record.carried_freedom, record.freedom, *errors]
-        facts += map(_variance, (record.carried - record.transient, record.transient))
+        facts += map(_variance, (record.inherited, record.transient))
     return facts
 
 

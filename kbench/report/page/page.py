@@ -7,16 +7,16 @@ import math
 from collections.abc import Sequence
 from importlib import resources
 from pathlib import Path
-from typing import Any
 
 import jinja2
 
 from ... import units
 from ...history import kernels as latest
-from ...history.counts import Shapes
 from ...history.regressions import Verdict
-from .. import entries
-from . import data, lines, spreadsheet, tables
+from ...model.roofline import Shapes
+from ...project.project import Project
+from .. import causes, entries
+from . import data, lines, spreadsheet, tables, translation
 
 PAGE, CSV = "report.html", "results.csv"
 # Where the repository has no forge, a commit's link opens its comparison with the one before.
@@ -45,6 +45,7 @@ def _templates() -> jinja2.Environment:
         "link": tables.link,
         "tables": tables,
         "entries": entries,
+        "causes": causes,
         "label": _label,
         "MOST_DOUBTS": MOST_DOUBTS,
     }
@@ -57,13 +58,16 @@ def _digest(script: str) -> str:
     return base64.b64encode(hashlib.sha256(script.encode()).digest()).decode()
 
 
-def write(conf: Any, verdict: Verdict, shapes: Shapes, notes: Sequence[str]) -> tuple[str, str]:
+def write(
+    project: Project, verdict: Verdict, shapes: Shapes, notes: Sequence[str]
+) -> tuple[str, str]:
     """Returns the verdict as HTML for asv's front page, and as a page that stands alone."""
     kernels = list(map(latest.kernels, verdict.environments))
-    templates, folder = _templates(), Path(conf.html_dir)
-    script = "\n".join((HERE / f"scripts/{name}.js").read_text("utf-8") for name in SCRIPTS)
+    templates, folder = _templates(), project.html_dir
+    first, *others = ((HERE / f"scripts/{name}.js").read_text("utf-8") for name in SCRIPTS)
+    script = "\n".join([first, translation.shared_rules(), *others])
     plotly = (resources.files("plotly") / "package_data/plotly.min.js").read_text("utf-8")
-    common = {"project": conf.project, "verdict": verdict, "report": PAGE}
+    common = {"project": project.name, "verdict": verdict, "report": PAGE}
     text = templates.get_template(PAGE).render(
         **common,
         csv=CSV,
@@ -73,7 +77,7 @@ def write(conf: Any, verdict: Verdict, shapes: Shapes, notes: Sequence[str]) -> 
             collections.Counter(c for x in each.series.values() for c in x.breaks())
             for each in verdict.environments
         ],
-        diffs="" if conf.show_commit_url == COMMIT_VIEW else conf.show_commit_url,
+        diffs="" if project.asv.show_commit_url == COMMIT_VIEW else project.asv.show_commit_url,
         data=data.of(verdict, kernels, shapes),
         script=script,
         plotly=lines.packed(plotly),

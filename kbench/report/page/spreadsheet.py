@@ -1,16 +1,13 @@
 """Every result as a row of CSV."""
 
 import csv
+import datetime
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 
-from ...history.series import NAMING_LABELS, Environment
+from ...history.series import Commit, Environment, Point, Series
+from ...model.results import Result, Spread
 
-COLUMNS = (
-    *("commit", "date", "subject", "machine", "device", "device_model", "jax", "environment"),
-    *("benchmark", "params", "status", "value", "unit", "q25", "q75", "tflop_per_s", "gb_per_s"),
-    *("raw_value", "shared", "replicates", "smallest_visible_change", "origin"),
-)
 STATUSES = {"": "ok", "failed": "failed", "unbuilt": "failed", "lost": "lost"}
 
 
@@ -23,23 +20,48 @@ def _inert(cell: object) -> object:
     return cell
 
 
-def _rows(environment: Environment) -> Iterator[Sequence[object]]:
-    where = [*map(environment.labels.get, NAMING_LABELS), environment.name]
-    for _, series in sorted(environment.series.items()):
-        params = " ".join(f"{name}={value}" for name, value in series.readable_params.items())
-        for point in sorted([*series.points, *series.gaps], key=lambda point: point.commit):
-            commit, case, record = point.commit, point.case, point.case.record
-            yield (
-                *(commit.hash, commit.date.isoformat(), commit.subject, *where),
-                *(series.name, params, STATUSES[case.status], case.value),
-                *(series.benchmark["unit"], case.stats.get("q_25"), case.stats.get("q_75")),
-                *(point.tflops, point.gbps, point.raw),
-                *(
-                    (record.shared, case.stats["repeat"], record.resolution, record.origin)
-                    if record
-                    else [None] * 4
-                ),
-            )
+def _row(series: Series, point: Point) -> dict[str, object]:
+    """Returns the cells by the names of their columns, in the order of the file."""
+    commit, result, labels = point.commit, point.result, series.environment.labels
+    record, spread = result.record, result.spread or Spread()
+    return {
+        "commit": commit.hash,
+        "date": commit.date.isoformat(),
+        "subject": commit.subject,
+        "machine": labels.get("machine"),
+        "device": labels.get("device"),
+        "device_model": labels.get("device model"),
+        "jax": labels.get("jax"),
+        "environment": series.environment.name,
+        "benchmark": series.name,
+        "params": series.params_in_a_line,
+        "status": STATUSES[result.status],
+        "value": result.number,
+        "unit": series.benchmark["unit"],
+        "q25": spread.q_25,
+        "q75": spread.q_75,
+        "tflop_per_s": point.tflops,
+        "gb_per_s": point.gbps,
+        "raw_value": point.raw,
+        "shared": record and record.shared,
+        "replicates": record and spread.repeat,
+        "smallest_visible_change": record and record.resolution,
+        "origin": record and record.origin,
+    }
+
+
+def _rows(environments: Sequence[Environment]) -> Iterator[dict[str, object]]:
+    for environment in environments:
+        for _, series in sorted(environment.series.items()):
+            for point in sorted([*series.points, *series.gaps], key=lambda point: point.commit):
+                yield _row(series, point)
+
+
+def _heading() -> list[str]:
+    """Returns the columns' names, which a file with no results has too."""
+    about = {"name": "", "unit": "", "param_names": []}
+    commit = Commit(0, "", datetime.datetime.min, "")
+    return list(_row(Series(about, (), Environment({}), 0.0), Point(commit, Result(None))))
 
 
 def write(path: Path, environments: Sequence[Environment]) -> None:
@@ -47,6 +69,5 @@ def write(path: Path, environments: Sequence[Environment]) -> None:
     with path.open("w", encoding="utf-8-sig", errors="replace", newline="") as file:
         # Text is always quoted, since some spreadsheets also split a line at a semicolon.
         writer = csv.writer(file, quoting=csv.QUOTE_NONNUMERIC)
-        writer.writerow(COLUMNS)
-        for environment in environments:
-            writer.writerows(map(_inert, row) for row in _rows(environment))
+        writer.writerow(_heading())
+        writer.writerows(map(_inert, row.values()) for row in _rows(environments))

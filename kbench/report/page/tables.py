@@ -59,7 +59,7 @@ def outage(found: Outage) -> str:
         (
             _case(x, x.implementation),
             Quoted([x.environment.name]),
-            Quoted([x.points[-1].case.cause]),
+            Quoted([x.points[-1].result.cause]),
         )
         for x in found.series
     ]
@@ -86,7 +86,7 @@ def kernel_cells(reading: Latest) -> list[str]:
     point, rival = reading.point, reading.baseline
     missing = "" if reading.implementation == BASELINE else NOT_MEASURED
     return [
-        point.case.status or quantity(point.raw, "seconds"),
+        point.result.status or quantity(point.raw, "seconds"),
         quantity(rival.raw, "seconds") if rival else missing,
         f"{number(reading.speed_up)}\N{MULTIPLICATION SIGN}" if reading.speed_up else "",
         number(point.tflops),

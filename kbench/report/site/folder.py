@@ -7,7 +7,6 @@ import shutil
 import tempfile
 from collections.abc import Iterator
 from pathlib import Path
-from typing import Any
 
 from ...errors import KbenchError
 from ...system import safeguards
@@ -54,18 +53,15 @@ def _move_in(staging: Path, folder: Path) -> None:
 
 
 @contextlib.contextmanager
-def staged(conf: Any) -> Iterator[None]:
-    """Points `conf.html_dir` at an empty place, whose files move in if all goes well."""
-    configured, folder = conf.html_dir, Path(conf.html_dir).absolute()
+def staged(html_dir: Path) -> Iterator[Path]:
+    """Yields an empty place, whose files move into the site's folder if all goes well."""
+    folder = html_dir.absolute()
     if folder.exists() and not folder.is_dir():
         raise KbenchError(f"{folder} is not a folder, so the site cannot go there")
     folder.mkdir(parents=True, exist_ok=True)
     for killed in folder.glob(f"{STAGING}*"):
         shutil.rmtree(killed)
-    try:
-        with tempfile.TemporaryDirectory(prefix=STAGING, dir=folder) as scratch:
-            conf.html_dir = os.path.join(scratch, "site")
-            yield
-            _move_in(Path(conf.html_dir), folder)
-    finally:
-        conf.html_dir = configured
+    with tempfile.TemporaryDirectory(prefix=STAGING, dir=folder) as scratch:
+        staging = Path(scratch, "site")
+        yield staging
+        _move_in(staging, folder)

@@ -7,14 +7,12 @@ import itertools
 import logging
 import shutil
 import time
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Iterator
 from pathlib import Path
-from typing import Any
 
 import asv
 from asv import util
 from asv.benchmarks import Benchmarks
-from asv.config import Config
 from asv.console import log
 from asv.graph import GraphSet
 from asv.plugins.regressions import Regressions
@@ -22,35 +20,15 @@ from asv.plugins.summarylist import SummaryList
 from asv.publishing import OutputPublisher
 from asv.repo import get_repo
 
-from ...commands.asv.options import require_branches
-from ...errors import KbenchError
-from ...history import regressions, series
+from ...history import loading, series
 from ...history.acceptance import Acceptance
-from ...history.store import reading
-from ...history.store.reading import Benchmark, Stored
-from ...model.cases import is_baseline, plain
-from ...system import git
-from ..progress import notify
-from . import pages as site_pages
+from ...history.store.reading import Stored
+from ...model.cases import Benchmark, is_baseline, plain
+from ...project.project import Project
+from . import pages
 from .pages import View
 
 ASVS_PAGES = Path(asv.__file__).with_name("www")
-
-
-def repository(conf: Config, branches: Sequence[str | None]) -> Any:
-    """It has to have these branches."""
-    try:
-        repo = get_repo(conf)
-    except util.UserError:
-        raise KbenchError(f"{Path(conf.repo).resolve()} is not a git repository") from None
-    require_branches(repo, branches)
-    return repo
-
-
-def first_branch(conf: Config) -> tuple[Path, str]:
-    """The repository, and the branch that the report follows."""
-    repo = repository(conf, conf.branches[:1])
-    return Path(repo._path), repo.get_branch_name(conf.branches[0])
 
 
 def _rank(benchmark: Benchmark, value: str) -> tuple[bool, bool]:
@@ -62,9 +40,10 @@ def _rank(benchmark: Benchmark, value: str) -> tuple[bool, bool]:
 def _shown(stored: Stored) -> list[Benchmark]:
     """The benchmarks and parameter values that have something to plot."""
     seen: dict[str, set[tuple[str, ...]]] = {}
-    for case in itertools.chain.from_iterable(cases for _, cases in stored.measured):
-        if case.value is not None:
-            seen.setdefault(case.benchmark, set()).add(case.params)
+    for file in stored.files:
+        for name, params, result in stored.cases(file):
+            if result.number is not None:
+                seen.setdefault(name, set()).add(params)
     shown = []
     for name in sorted(seen):
         benchmark, axes = stored.benchmarks[name], []
@@ -76,13 +55,13 @@ def _shown(stored: Stored) -> list[Benchmark]:
 
 
 def _views(
-    conf: Config, stored: Stored, revisions: dict[str, int], tagged: set[str]
+    project: Project, stored: Stored, revisions: dict[str, int], tagged: set[str]
 ) -> Iterator[View]:
     """A tagged commit that is on no branch shows on all of them, as in asv."""
-    repo = get_repo(conf)
-    branches = {repo.get_branch_name(x): repo.get_branch_commits(x) for x in conf.branches}
+    repo = get_repo(project.asv)
+    branches = {repo.get_branch_name(x): repo.get_branch_commits(x) for x in project.branches}
     loose = tagged.difference(*branches.values())
-    dates = {x.commit_hash: x.date / 1000 for x in stored.results}
+    dates = {file.commit: file.asvs.date / 1000 for file in stored.files}
     for branch, hashes in branches.items():
         commits = {
             x: series.Commit(
@@ -91,9 +70,9 @@ def _views(
             for x in loose.union(hashes)
             if (date := dates.get(x)) is not None
         }
-        acceptance = Acceptance(conf, Path(repo._path), branch)
+        acceptance = Acceptance(project, Path(repo._path), branch)
         parents = dict(itertools.pairwise(hashes))
-        for each in series.collect(conf, stored, branch, commits, {}):
+        for each in series.collect(project, stored, branch, commits, {}):
             if each.series:
                 yield View(each, branch, acceptance, parents)
 
@@ -119,26 +98,30 @@ def _for_the_index(benchmark: Benchmark, views: list[View]) -> Benchmark:
     }
 
 
-def _write_data(conf: Config, stored: Stored) -> None:
-    repo, folder, benchmarks = get_repo(conf), Path(conf.html_dir), Benchmarks(conf, _shown(stored))
+def _write_data(project: Project, stored: Stored) -> None:
+    repo, folder, benchmarks = (
+        get_repo(project.asv),
+        project.html_dir,
+        Benchmarks(project.asv, _shown(stored)),
+    )
     tags = repo.get_tags()
-    dates = {x.commit_hash: x.date for x in stored.results}
+    dates = {file.commit: file.asvs.date for file in stored.files}
     dates |= {commit: repo.get_date_from_name(commit) for commit in tags.values()}
     revisions = repo.get_revisions(set(dates))
-    views, graphs = list(_views(conf, stored, revisions, set(tags.values()))), GraphSet()
-    filters = _filters(views) | {"branch": list(map(repo.get_branch_name, conf.branches))}
+    views, graphs = list(_views(project, stored, revisions, set(tags.values()))), GraphSet()
+    filters = _filters(views) | {"branch": list(map(repo.get_branch_name, project.branches))}
     for view in views:
-        site_pages.write_graphs(folder, view, benchmarks.values(), graphs)
-        site_pages.write_list(folder, view, benchmarks.values())
-    site_pages.write_regressions(conf, views, benchmarks.values(), filters)
+        pages.write_graphs(folder, view, benchmarks.values(), graphs)
+        pages.write_list(folder, view, benchmarks.values())
+    pages.write_regressions(project, views, benchmarks.values(), filters)
     publishers = sorted(util.iter_subclasses(OutputPublisher), key=lambda cls: cls.order)
     with log.set_level(logging.WARNING):
         for publisher in (x for x in publishers if x not in (SummaryList, Regressions)):
-            publisher.publish(conf, repo, benchmarks, graphs, revisions)
+            publisher.publish(project.asv, repo, benchmarks, graphs, revisions)
     machines = {x["machine"]: x for x in map(util.load_json, stored.machine_files)}
     of_the_project = "project", "project_url", "show_commit_url", "hash_length"
     index = {
-        **{key: getattr(conf, key) for key in of_the_project},
+        **{key: getattr(project.asv, key) for key in of_the_project},
         "revision_to_hash": {number: commit for commit, number in revisions.items()},
         "revision_to_date": {number: dates[commit] for commit, number in revisions.items()},
         "params": filters,
@@ -156,52 +139,16 @@ def _write_data(conf: Config, stored: Stored) -> None:
     util.write_json(str(folder / "info.json"), about)
 
 
-def _require_commits_on_a_branch(conf: Config, stored: Stored) -> None:
-    """After a rebase, asv would replace a good site with an empty one."""
-    repo, measured = get_repo(conf), {each.commit_hash for each in stored.results}
-    histories = (repository(conf, [x]).get_branch_commits(x) for x in conf.branches)
-    if all(map(measured.isdisjoint, histories)):
-        names = " or ".join(map(repo.get_branch_name, conf.branches))
-        raise KbenchError(f"no result is of a commit on {names}; run `kbench run`")
-
-
-def stored_results(conf: Config, range_spec: str | None = None) -> Stored:
-    commits = set(git.commits(first_branch(conf)[0], range_spec, notify)) if range_spec else None
-    stored = reading.load(conf, commits)
-    for problem in stored.problems:
-        log.warning(problem)
-    for pattern, names in stored.withheld.items():
-        log.warning(f"{pattern} holds the value of {', '.join(names)}, which is left out")
-    if stored.withheld:
-        log.warning(
-            "If one is a secret, replace it. If it is harmless, add its name to "
-            '"kbench": {"settings": [...]} in asv.conf.json'
-        )
-    if not stored.results:
-        where = f" for {range_spec}" if range_spec else ""
-        raise KbenchError(f"there are no results{where} in {conf.results_dir}")
-    _require_commits_on_a_branch(conf, stored)
-    return stored
-
-
-def verdict(conf: Config, only: Collection[str] | None = None) -> regressions.Verdict:
-    """On what began at those commits, or at any."""
-    found, left_out = regressions.judge(conf, stored_results(conf), *first_branch(conf), only=only)
-    for line in left_out:
-        notify(line)
-    return found
-
-
-def build(conf: Config, range_spec: str | None = None, pull: bool = True) -> Stored:
+def build(project: Project, range_spec: str | None = None, pull: bool = True) -> Stored:
     """Writes asv's site, in a folder that `staged` gave, and returns the results that it shows."""
     if pull:
-        repository(conf, []).pull()
-    require_branches(get_repo(conf), conf.branches)
-    stored, folder = stored_results(conf, range_spec), Path(conf.html_dir)
+        project.repository().pull()
+    project.repository(project.branches)
+    stored, folder = loading.stored_results(project, range_spec), project.html_dir
     # File by file, since asv may be installed read-only, and its permissions are not to be copied.
     for source in filter(Path.is_file, ASVS_PAGES.rglob("*")):
         target = folder / source.relative_to(ASVS_PAGES)
         target.parent.mkdir(parents=True, exist_ok=True)
         shutil.copyfile(source, target)
-    _write_data(conf, stored)
+    _write_data(project, stored)
     return stored

@@ -16,8 +16,8 @@ from asv.graph import Graph, GraphSet
 from ...history.acceptance import Acceptance
 from ...history.series import Environment, Series
 from ...history.steps import Step, between
-from ...history.store.reading import Benchmark
-from ...model.cases import case_name
+from ...model.cases import Benchmark, case_name
+from ...project.project import Project
 from ...stats.change_points import Level
 from ...units import quantity
 
@@ -66,7 +66,7 @@ def write_graphs(
             util.write_json(str(folder / view.path(name)), [], compact=True)
             continue
         points = ([*line.points, *line.gaps] if line else () for line in lines)
-        values = [{x.commit.position: x.case.value for x in own} for own in points]
+        values = [{x.commit.position: x.result.number for x in own} for own in points]
         graph = graphs.get_graph(name, view.folder_labels)
         for revision in set().union(*values):
             row = [line.get(revision) for line in values]
@@ -82,7 +82,7 @@ def _latest(view: View, series: Series) -> dict[str, Any]:
     found = {
         "last_rev": points[-1].commit.position,
         "last_value": level.value,
-        "last_err": statistics.median(abs((x.case.value or 0) - level.value) for x in points),
+        "last_err": statistics.median(abs((x.result.number or 0) - level.value) for x in points),
     }
     if not earlier:
         return found
@@ -99,7 +99,7 @@ def _list_row(view: View, series: Series | None, title: str) -> dict[str, Any]:
     if series:
         row |= _latest(view, series)
         last = max([*series.points, *series.gaps], key=lambda point: point.commit)
-        if last.commit == newest and (status := last.case.status):
+        if last.commit == newest and (status := last.result.status):
             title += f": {'does not build' if status == 'unbuilt' else status} at {newest.short}"
             row |= dict.fromkeys(("last_value", "prev_value"))
         elif last.commit != newest and series.measured:
@@ -130,16 +130,17 @@ def _open_steps(
             yield step, min(level.value for level in stretch[index:])
 
 
-def _feed_entry(conf: Any, view: View, step: Step, labels: Mapping[str, Any]) -> feed.FeedEntry:
+def _feed_entry(
+    project: Project, view: View, step: Step, labels: Mapping[str, Any]
+) -> feed.FeedEntry:
     since = "" if view.revisions(step)[0] is None else step.last_before.hash
     query = {**labels, **{f"p-{name}": value for name, value in step.case.params.items()}}
     query["commits"] = "-".join(filter(None, [since, step.commit.hash]))
     link = f"index.html#{step.case.benchmark}?{urllib.parse.urlencode(query)}"
     before, after = (quantity(x, step.case.unit) for x in (step.before, step.after))
     size = f"{(step.ratio or 1) - 1:.2%}" if step.before else f"{before} to {after}"
-    commit = (
-        f'<a href="{html.escape(conf.show_commit_url + step.commit.hash)}">{step.commit.short}</a>'
-    )
+    address = html.escape(project.asv.show_commit_url + step.commit.hash)
+    commit = f'<a href="{address}">{step.commit.short}</a>'
     where = f"after {since[:8]}, up to {commit}" if since else f"in commit {commit}"
     content = f'<a href="{html.escape(link)}">{html.escape(size)} regression</a> {where}.<br>'
     content += html.escape(f"New value: {after}, old value: {before}.")
@@ -151,7 +152,7 @@ def _feed_entry(conf: Any, view: View, step: Step, labels: Mapping[str, Any]) ->
 
 
 def write_regressions(
-    conf: Any,
+    project: Project,
     views: Sequence[View],
     benchmarks: Collection[Benchmark],
     filters: Mapping[str, Sequence[str | None]],
@@ -168,13 +169,13 @@ def write_regressions(
                 values = stretch[-1].value, min(level.value for level in stretch)
                 place = telling, index if series.params else None
                 rows.append([series.case.name, path, *place, *values, jumps])
-                entries += [_feed_entry(conf, view, step, telling) for step, _ in steps]
-    folder = Path(conf.html_dir)
+                entries += [_feed_entry(project, view, step, telling) for step, _ in steps]
+    folder = project.html_dir
     util.write_json(str(folder / "regressions.json"), {"regressions": rows}, compact=True)
     feed.write_atom(
         str(folder / "regressions.xml"),
         sorted(entries, key=lambda entry: entry.updated, reverse=True),
-        title=f"{conf.project} performance regressions",
+        title=f"{project.name} performance regressions",
         author="Airspeed Velocity",
-        address=f"{conf.project}.asv",
+        address=f"{project.name}.asv",
     )

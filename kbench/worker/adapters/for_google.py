@@ -12,9 +12,9 @@ from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
-from ...measure.blocks import USUAL_REPEAT
-from ...project.adapted import Adapted
-from ...system.processes import Refusal
+from ...model.endings import Refusal
+from ...model.sampling import USUAL_REPEAT
+from ..protocol import AdaptedSetup
 from . import guest
 
 # These choose how Google's own runner prints, or what it derives from the times.
@@ -241,7 +241,7 @@ def _with_registry(
         main()
 
 
-def listed(adapted: Adapted, files: Sequence[Path]) -> list[guest.Listed]:
+def listed(adapted: AdaptedSetup, files: Sequence[Path]) -> list[guest.Listed]:
     (file,), found = files, list[guest.Listed]()
 
     def note(cases: dict[tuple[str, str], tuple[_Builder, Any]]) -> None:
@@ -255,7 +255,7 @@ def listed(adapted: Adapted, files: Sequence[Path]) -> list[guest.Listed]:
     return found
 
 
-def run(adapted: Adapted, file: Path, function: str, argument: str, _: str) -> None:
+def run(adapted: AdaptedSetup, file: Path, function: str, argument: str, _: str) -> None:
     def run_it(cases: dict[tuple[str, str], tuple[_Builder, Any]]) -> None:
         if (function, argument) not in cases:
             raise Refusal("skipped", "its file does not register it at this commit")

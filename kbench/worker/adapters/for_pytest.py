@@ -17,9 +17,10 @@ import pytest
 from pytest_benchmark import plugin
 from pytest_benchmark.fixture import BenchmarkFixture
 
-from ...measure.blocks import USUAL_REPEAT
-from ...project.adapted import ASKS_BY_NAME, Adapted
-from ...system.processes import Refusal
+from ...model.adapters import ASKS_BY_NAME
+from ...model.endings import Refusal
+from ...model.sampling import USUAL_REPEAT
+from ..protocol import AdaptedSetup
 from ..values import digest
 from . import guest
 
@@ -53,7 +54,7 @@ class _NoStats:
     __getitem__ = __getattr__
 
 
-class _Fixture(BenchmarkFixture):
+class _Fixture(BenchmarkFixture):  # type: ignore[misc]
     def __init__(self, node: Any, **options: Any) -> None:
         super().__init__(node, **options)
         self._marked, self.stats = _options(node), _NoStats()
@@ -84,7 +85,7 @@ class _Fixture(BenchmarkFixture):
             runner = self._make_runner(target, args, kwargs)
             seconds, results[0] = runner(None) if calls == 1 else (runner(range(calls)), None)
             _untimed(given.get("teardown"), *args, **kwargs)
-            return seconds
+            return float(seconds)
 
         for _ in range(given["warmup_rounds"]):
             one_round(iterations)
@@ -220,10 +221,10 @@ class _Session:
         if call.excinfo and isinstance(call.excinfo.value, Refusal):
             self.ending = self.ending or call.excinfo.value
 
-    def run(self, adapted: Adapted, files: Sequence[Path]) -> None:
+    def run(self, adapted: AdaptedSetup, files: Sequence[Path]) -> None:
         for name in ("PYTEST_ADDOPTS", "PYTEST_XDIST_WORKER"):  # Either can turn benchmarks off.
             os.environ.pop(name, None)
-        plugin.BenchmarkFixture = _Fixture  # type: ignore[misc]
+        plugin.BenchmarkFixture = _Fixture
         sys.path.insert(0, str(adapted.home))  # As `python -m pytest` does.
         if any(arg.endswith("importlib") for arg in adapted.pytest_args):
             _import_packages_above(files)
@@ -249,10 +250,10 @@ def _import_packages_above(files: Sequence[Path]) -> None:
             importlib.import_module(".".join(folder.name for folder in reversed(packages)))
 
 
-def listed(adapted: Adapted, files: Sequence[Path]) -> list[guest.Listed]:
+def listed(adapted: AdaptedSetup, files: Sequence[Path]) -> list[guest.Listed]:
     (session := _Session(None)).run(adapted, files)
     return session.found
 
 
-def run(adapted: Adapted, file: Path, function: str, argument: str, values: str) -> None:
+def run(adapted: AdaptedSetup, file: Path, function: str, argument: str, values: str) -> None:
     _Session(_Wanted(function, argument, values)).run(adapted, [file])

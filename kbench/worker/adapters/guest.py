@@ -8,7 +8,6 @@ import contextlib
 import dataclasses
 import functools
 import inspect
-import math
 import sys
 import textwrap
 from collections.abc import Callable
@@ -16,11 +15,11 @@ from concurrent.futures import ThreadPoolExecutor
 from time import perf_counter
 from typing import Any, NamedTuple
 
-from ...system.processes import Refusal
-from ...system.rounds import Repeat, repeated
+from ...model.endings import Refusal
+from ...model.sampling import SAMPLE_SECONDS, CallSampler, Repeat, calls_to_fill_a_sample
+from ...stats.rounds import repeated
 from .turns import Turns
 
-SAMPLE_SECONDS = 0.003
 # The wait for a device that has nothing queued is shorter than this.
 IDLE_WAIT_SECONDS = 0.0003
 
@@ -48,7 +47,7 @@ class Rules:
 
 
 def source_of(function: Any) -> str:
-    """Without its decorators, so that a new parameter keeps the history of the others."""
+    """Returns its text without decorators, so that a new parameter keeps the others' history."""
     while isinstance(function, functools.partial):
         function = function.func
     with contextlib.suppress(OSError, TypeError, SyntaxError):
@@ -72,9 +71,9 @@ def imported() -> None:
 def pause(message: Rules | float) -> int:
     """Gives its rules, or the seconds of the last sample. Returns the calls of the next, or 0."""
     if isinstance(message, Rules):
-        return _turns.suspend(message)
+        return int(_turns.suspend(message))
     # JAX keeps its order for each thread, so the one that has dispatched must wait.
-    return _turns.suspend((message, _wait_for_jax()))
+    return int(_turns.suspend((message, _wait_for_jax())))
 
 
 def sample_with(timed: Callable[[int], float], rules: Rules) -> None:
@@ -106,14 +105,18 @@ def _wait_for_jax() -> float:
     bridge = sys.modules.get("jax._src.xla_bridge")
     if not (bridge and bridge.backends_are_initialized()):
         return 0.0
-    markers, started = _markers(jax := sys.modules["jax"]), perf_counter()
+    jax = sys.modules["jax"]
+    markers = _markers(jax)
+    started = perf_counter()
     with jax.disable_jit(False):
         jax.block_until_ready([marker() for marker in markers])
     return max(0.0, perf_counter() - started - len(markers) * IDLE_WAIT_SECONDS)
 
 
-class Guest:
-    """A sampler. `run()` imports the benchmark, sets it up, loops and ends it."""
+class Guest(CallSampler):
+    """`run()` imports the benchmark, sets it up, loops and ends it."""
+
+    spans_calls = True
 
     def __init__(self, run: Callable[[], None]) -> None:
         global _turns
@@ -127,7 +130,7 @@ class Guest:
             raise Refusal("failed", f"UsageError: the benchmark {otherwise}")
         return answer
 
-    def set_up(self) -> float | None:
+    def set_up(self, quick: bool) -> float | None:
         """Runs it up to its loop, and warms it up. Returns the wall seconds of a call."""
         self.rules: Rules = self._switch("ended before it timed anything")
         self.is_by_the_wall, self._is_in_its_loop = self.rules.is_by_the_wall, True
@@ -135,7 +138,7 @@ class Guest:
             self.calls = self.rules.exactly[1]
             return None
         self._run(1)  # It may compile.
-        for _ in repeated(1, sys.maxsize, self.rules.warm_up_seconds):
+        for _ in repeated(1, 1 if quick else sys.maxsize, self.rules.warm_up_seconds):
             seconds = self._calibrate()
         return seconds
 
@@ -143,14 +146,15 @@ class Guest:
         while True:
             started = perf_counter()
             self._run(self.calls)
-            if (seconds := perf_counter() - started) >= SAMPLE_SECONDS:
+            seconds = perf_counter() - started
+            if seconds >= SAMPLE_SECONDS:
                 return seconds / self.calls
-            self.calls = math.ceil(self.calls * min(8.0, 1.3 * SAMPLE_SECONDS / seconds))
+            self.calls = calls_to_fill_a_sample(self.calls, seconds)
 
     def _run(self, calls: int) -> float:
         """In a long loop, dispatch waits for the device. So here the wait at the end counts."""
         seconds, waited = self._switch("left its loop early", calls)
-        return seconds + (waited if self.is_by_the_wall and not self.rules.exactly else 0.0)
+        return float(seconds + (waited if self.is_by_the_wall and not self.rules.exactly else 0.0))
 
     def resume(self, calls: int, warm_up: int) -> None:
         if not self.rules.exactly:

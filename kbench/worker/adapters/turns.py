@@ -30,7 +30,7 @@ class Turns:
 
     @property
     def has_ended(self) -> bool:
-        return self._benchmark.dead
+        return bool(self._benchmark.dead)
 
     def resume(self, *answer: Any) -> Any:
         """For the worker. Returns the message with which the benchmark is next suspended."""

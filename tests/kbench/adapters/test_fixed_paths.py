@@ -53,7 +53,7 @@ def arms(project, **variables):
 def cached(project):
     project.write("bench/__init__.py", "")
     project.write("bench/a.py", CACHED.format(folder=str(project.home)))
-    project.conf.benchmark_dir = "bench"
+    project.keys["benchmark_dir"] = "bench"
     return project
 
 

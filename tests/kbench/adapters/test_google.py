@@ -175,7 +175,7 @@ def test_no_dispatched_work_runs_on_into_the_next_sample(project):
 def test_a_new_argument_keeps_the_version_and_a_new_body_or_clock_does_not(project):
     def version(options, body="pass"):
         text = f"import google_benchmark as g\n@g.register\n{options}\ndef f(state):\n    {body}\n"
-        project.conf.kbench = {}
+        project.keys["kbench"] = {}
         project.write("bench.py", text, "google_benchmark")
         return next(iter(project.cases().values())).about["version"]
 

@@ -49,7 +49,7 @@ def test_a_namespace_package_and_tests_in_the_wheel(project):
     imports = "from acme.toy import COST; from tests.data import SIZE"
     project.write("tests/perf/test_a.py", PYTEST.format(imports=imports), "pytest_benchmark")
     project.write("perf/a.py", GOOGLE.format(imports=f"import src.acme.toy; {imports}"))
-    project.conf.kbench["google_benchmark"] = ["perf/a.py"]
+    project.keys["kbench"]["google_benchmark"] = ["perf/a.py"]
     write(project, {"pytest.ini": "[pytest]\npythonpath = src", "conftest.py": "import acme.util"})
     shipped = {"acme/toy/__init__.py": "COST = 2", "acme/util/__init__.py": ""}
     write(project, {f"src/{name}": "COST = 9" for name in shipped})
@@ -64,7 +64,7 @@ def test_tests_inside_the_package(project, mode):
     beside = PYTEST.format(imports="from .core import COST; SIZE = 10").replace("_it", "_beside")
     project.write("toy/tests/test_a.py", inside, "pytest_benchmark")
     project.write("toy/test_b.py", beside, "pytest_benchmark")
-    project.conf.kbench["pytest_args"] = [f"--import-mode={mode}"]
+    project.keys["kbench"]["pytest_args"] = [f"--import-mode={mode}"]
     both = {"toy/__init__.py": "", "toy/tests/__init__.py": ""}
     write(project, both | {"toy/core.py": "COST = 9", "toy/tests/data.py": "SIZE = 10"})
     shipped = {"toy/core.py": "COST = 2", "toy/tests/data.py": "SIZE = 1", "toy/test_b.py": "1 / 0"}
@@ -113,7 +113,7 @@ def test_a_pythonpath_that_holds_the_working_tree(project, monkeypatch, launch_m
     source = project.home / "src/toy/__init__.py"
     suite = ORDINARY.format(source=str(source))
     write(project, {source.as_posix(): "COST = 9", "bench/__init__.py": "", "bench/a.py": suite})
-    project.conf.benchmark_dir, project.conf.launch_method = "bench", launch_method
+    project.keys["benchmark_dir"], project.keys["launch_method"] = "bench", launch_method
     monkeypatch.setenv("PYTHONPATH", str(project.home / "src"))
     assert project.together(project.commit("a", {"toy/__init__.py": "COST = 2"})) == {
         "track_imported": [2],

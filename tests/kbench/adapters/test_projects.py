@@ -104,16 +104,16 @@ def test_a_lost_jit_and_a_retrace_get_their_commits_and_causes(tmp_path, tmp_pat
     ],
 )
 def test_a_mistake_in_the_configuration_is_named(project, entry, cause):
-    project.conf.kbench = entry
+    project.keys["kbench"] = entry
     with pytest.raises(KbenchError, match=cause):
-        Adapted.of(project.conf)
+        Adapted.of(project.keys["kbench"])
 
 
 def test_a_worker_gets_the_files_folders_and_settings_and_no_other(project):
     for name in ("tests/perf/test_a.py", "tests/perf/test_[b].py", "tox.ini", ".env", "docs/a.py"):
         project.write(name, "")
-    project.conf.kbench = {"pytest_benchmark": ["tests/**/test_a*", "tests/perf/test_[b].py"]}
-    adapted = Adapted.of(project.conf)
+    project.keys["kbench"] = {"pytest_benchmark": ["tests/**/test_a*", "tests/perf/test_[b].py"]}
+    adapted = Adapted.of(project.keys["kbench"])
     assert [x.name for x in adapted.every_file] == ["test_a.py", "test_[b].py"]
     assert [x.name for x in adapted.with_what_they_import()] == ["tests", "tox.ini"]
 

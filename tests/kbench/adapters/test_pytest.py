@@ -173,7 +173,7 @@ def test_a_conftests_error_and_options(project):
     """
     project.write("conftest.py", hooks)
     assert not project.cases()
-    project.conf.kbench["pytest_args"] = ["--slow"]
+    project.keys["kbench"]["pytest_args"] = ["--slow"]
     assert list(project.cases()) == ["test_a.test_a"]
 
 
@@ -191,7 +191,7 @@ def test_the_fixture_in_a_thread_and_by_name(project):
 
 def test_a_case_is_identified_by_its_values(project):
     def about(shapes):
-        project.conf.kbench = {}
+        project.keys["kbench"] = {}
         project.write("test_a.py", SHAPES.format(shapes), "pytest_benchmark")
         return next(iter(project.cases().values())).about
 
@@ -206,7 +206,7 @@ def test_a_case_is_identified_by_its_values(project):
 
 def test_flags_that_change_what_is_timed_change_the_version(project):
     def version(*flags):
-        project.conf.kbench["pytest_args"] = list(flags)
+        project.keys["kbench"]["pytest_args"] = list(flags)
         return project.cases()["test_a.test_a"].about["version"]
 
     code = "def test_a(benchmark): benchmark(int)\n"

@@ -2,19 +2,22 @@
 
 import json
 import random
+import types
 from pathlib import Path
 
 from kbench.history.blame.search import Search
 from kbench.history.blame.timeline import Timeline
-from kbench.measure.runner import Runner
+from kbench.measure.runner import LocalRunner
 from kbench.model.arms import Arm
 from kbench.model.cases import Case
+from kbench.model.endings import Ending
+from kbench.project.settings import Settings
 from kbench.report.blame import BlameReport
-from kbench.system.processes import Reply
-from tests.kbench.stand_in import StandInWorker
+from kbench.worker.protocol import Opened, Sampled
+from tests.kbench.stand_in import StandInWorker, host_of
 
 TIMED = {"type": "time", "unit": "seconds"}
-FAILS, SKIPS = Reply("failed", "ValueError: off"), Reply("skipped", "no such op")
+FAILS, SKIPS = Ending("failed", "ValueError: off"), Ending("skipped", "no such op")
 
 
 class Commits(Timeline):
@@ -32,15 +35,16 @@ class Commits(Timeline):
 
 
 class Worker(StandInWorker):
+    """`seconds` is the time of every call, or else how the case ends."""
+
     def __init__(self, seconds):
         self.seconds = seconds
 
-    def send(self, method, *args):
-        if isinstance(self.seconds, Reply):
-            self.reply = self.seconds
-            return
-        sample = {"seconds": self.seconds, "calls": 1, "repeat": 2}
-        self.reply = Reply("ok", sample if method in ("open", "take_sample") else 1)
+    def open(self, case):
+        return self.seconds if isinstance(self.seconds, Ending) else Opened(self.seconds, repeat=2)
+
+    def take_sample(self, case, turn):
+        return Sampled(self.seconds, calls=1)
 
 
 def search(costs, broken=(), noise=0.002, seed=0, budget=600):
@@ -52,14 +56,15 @@ def search(costs, broken=(), noise=0.002, seed=0, budget=600):
 
     def start(arm, number, cases):
         name = cases[0].benchmark
-        if isinstance(cost := costs[name][int(arm.commit)], Reply):
+        if isinstance(cost := costs[name][int(arm.commit)], Ending):
             return Worker(cost)
         spread = noise.get(name, 0.002) if isinstance(noise, dict) else noise
         return Worker(cost * chance.lognormvariate(0, spread))
 
     timeline = Commits(len(next(iter(costs.values()))), broken)
-    found = Search(timeline, Runner(start), 0.1, explain=lambda *_: {})
-    found.run([Case(name, about=TIMED) for name in costs], budget)
+    no_causes = types.SimpleNamespace(causes=lambda *_: {})
+    found = Search(timeline, LocalRunner(host_of(start)), 0.1, no_causes, Settings())
+    list(found.run([Case(name, about=TIMED) for name in costs], budget))
     return BlameReport([found], suite_cases=40)
 
 

@@ -5,18 +5,19 @@ import os
 import re
 import shutil
 import sys
-import types
 
 import pytest
 
-from kbench.measure import testbed as runners
-from kbench.measure.causes import differences, inquiry
+from kbench.measure import testbed
+from kbench.measure.causes import differences
+from kbench.measure.causes.inquiry import Inquiry
 from kbench.model.arms import Arm
 from kbench.model.cases import Case
-from kbench.report.causes import VERBS
+from kbench.model.evidence import Evidence, Function
+from kbench.model.worded_causes import VERBS
 from kbench.worker import hlo
-from kbench.worker.evidence import Evidence, Function
 from tests.kbench.scratch import ROOT, Scratch, shared_folder
+from tests.kbench.stand_in import project_of
 
 TIME = r"\.time_to_completion\('"
 END_OF_THE_PACKAGE = "kernellib/__init__.py", r"\Z"
@@ -201,15 +202,15 @@ def test_a_retrace_and_a_lost_jit_are_told_apart_and_set_up_is_neither(tmp_path)
     (root := tmp_path / "suite").mkdir()
     (root / "__init__.py").touch()
     (root / "calls.py").write_text(RETRACING)
-    conf = types.SimpleNamespace(benchmark_dir=root, env_dir=tmp_path, launch_method=None)
+    project = project_of(benchmark_dir=root, env_dir=tmp_path, launch_method=None)
     case = Case("calls.Suite.time_work", about={"type": "time", "unit": "seconds"})
 
     def of_jit(work):
         a, b = (Arm(x, sys.executable, os.environ | {"WORK": x}) for x in ("good", work))
-        found = inquiry.causes(runner, tmp_path, [case], a, b)[case]
+        found = Inquiry(runner, tmp_path, project.rules).causes([case], a, b)[case]
         return [f"{x.kind}: {x.text.partition(' again')[0]}" for x in found if x.kind in VERBS]
 
-    with runners.opened(conf, "cpu") as runner:
+    with testbed.Testbed(project).runner("cpu") as runner:
         assert of_jit("sleepy") == []
         assert of_jit("fresh") == ["retrace: <lambda> (suite/calls.py:25) is traced and compiled"]
         assert of_jit("eager") == [

@@ -8,6 +8,7 @@ import pytest
 from kbench.errors import KbenchError
 from kbench.history.blame import timelines
 from tests.kbench.scratch import git
+from tests.kbench.stand_in import project_of
 from tests.kbench.toy import SIZE, WORK
 
 
@@ -56,12 +57,12 @@ def test_a_good_commit_on_a_merged_branch_blames_only_its_descendants(toy):
 def test_releases_come_from_the_index_in_order(monkeypatch):
     listed = ["0.12.1", "0.11.2", "0.10.2", "0.9.0.1", "0.9.0", "0.8.0"]
     monkeypatch.setattr(timelines, "_published", lambda *_: listed)
-    monkeypatch.setattr(timelines.building, "jax_environments", lambda conf, spec, names: names)
-    found = timelines.releases_between(None, None, "0.9.0", "0.11.2")
+    monkeypatch.setattr(timelines, "jax_environments", lambda project, spec, names: names)
+    found = timelines.releases_between(project_of(), None, "0.9.0", "0.11.2")
     assert list(found) == ["0.9.0", "0.9.0.1", "0.10.2", "0.11.2"]
     for ends, cause in [(("0.9.0", "0.9.7"), "has no JAX 0.9.7"), (("0.10.2", "0.9.0"), "older")]:
         with pytest.raises(KbenchError, match=cause):
-            timelines.releases_between(None, None, *ends)
+            timelines.releases_between(project_of(), None, *ends)
 
 
 def publish(index, name, version, files):

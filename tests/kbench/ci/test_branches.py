@@ -11,8 +11,10 @@ import pytest
 from kbench import cli
 from kbench.errors import KbenchError
 from kbench.github import history, hosted, site
+from kbench.github.job import Job
 from kbench.project import machines
-from kbench.system.settings import variables
+from kbench.project.settings import Settings
+from kbench.report.site.folder import staged
 from tests.kbench.scratch import ROOT, git
 
 pytestmark = pytest.mark.usefixtures("job")
@@ -30,8 +32,11 @@ def origin(tmp_path, monkeypatch):
     git(".", "commit", "--quiet", "--message=Code")
     git(".", "push", "--quiet", "--set-upstream", "origin", "trunk")
     git(tmp_path, "clone", "--quiet", "origin", "second")
-    with variables():  # Opening a project sets some.
-        yield tmp_path / "origin"
+    return tmp_path / "origin"
+
+
+def job():
+    return Job(Settings(dict(os.environ)))
 
 
 def handed_on(origin, machine, began, files):
@@ -82,7 +87,7 @@ def test_a_refused_push_is_an_error(origin, capsys):
 def restore(origin, runner):
     os.environ.update(RUNNER_ENVIRONMENT=runner, KBENCH_DEVICE="cpu")
     os.environ.update(GITHUB_OUTPUT=str(origin / "output"))
-    history.restore()
+    history.restore(job())
 
 
 def test_a_runner_keeps_only_what_is_newer_than_the_branch(origin):
@@ -104,46 +109,46 @@ def test_a_hosted_runners_new_kernel_starts_no_new_series(origin, monkeypatch):
     stored = {f"{name}/machine.json": json.dumps(before | {"version": 1})}
     history.store(handed_on(origin, name, 10**9, stored))
     restore(origin, "github-hosted")
-    assert vars(machines.load(machine_name=name)) == before
+    assert vars(machines.load(Settings(), machine_name=name)) == before
 
 
 def test_a_site_built_before_anothers_results_came_does_not_replace_theirs(origin, monkeypatch):
-    def write(conf):
-        seen = sorted(path.parent.name for path in Path(conf.results_dir).glob("*/a.json"))
+    def write(project):
+        seen = sorted(path.parent.name for path in Path(project.results_dir).glob("*/a.json"))
         commit = git(".", "log", "-1", "--format=%s")
-        Path(conf.html_dir, "index.html").write_text(f"{seen} at {commit}")
+        Path(project.html_dir, "index.html").write_text(f"{seen} at {commit}")
         if seen == ["cpu"]:  # Meanwhile, a later commit's run on another device ends.
             with monkeypatch.context() as patch:
                 patch.chdir(origin.with_name("second"))
                 git(".", "commit", "--quiet", "--allow-empty", "--message=Later")
                 git(".", "push", "--quiet")
                 history.store(handed_on(origin, "gpu", 10**9, {"gpu/a.json": ""}))
-                site.publish(".")
+                site.publish(job(), ".")
 
     monkeypatch.setattr(site.asv_publish, "write", write)
     history.store(handed_on(origin, "cpu", 10**9, {"cpu/a.json": ""}))
-    site.publish(".")
+    site.publish(job(), ".")
     assert files(origin, "gh-pages") == {".nojekyll": "", "index.html": "['cpu', 'gpu'] at Later"}
 
 
 def test_other_pages_on_the_branch_are_not_overwritten(origin, monkeypatch):
-    def write(conf):
-        with site.asv_publish.staged(conf):
-            Path(conf.html_dir).mkdir()
-            Path(conf.html_dir, "asv.conf.json").write_text("ours")
+    def write(project):
+        with staged(project.html_dir) as folder:
+            folder.mkdir()
+            Path(folder, "asv.conf.json").write_text("ours")
 
     monkeypatch.setattr(site.asv_publish, "write", write)
     git(".", "push", "--quiet", "origin", "trunk:gh-pages")
-    with pytest.raises(KbenchError, match=r"overwrite gh-pages/asv\.conf\.json.*--folder"):
-        site.publish(".")
+    with pytest.raises(KbenchError, match=r"overwrite gh-pages/asv\.project\.json.*--folder"):
+        site.publish(job(), ".")
     assert files(origin, "gh-pages") == files(origin, "trunk")
 
 
 @pytest.mark.parametrize("pages", [None, {"build_type": "workflow"}, {"source": {"branch": "a"}}])
 def test_a_site_that_pages_does_not_serve_gets_a_warning(origin, api, pages, monkeypatch, capsys):
-    monkeypatch.setattr(site.asv_publish, "write", lambda conf: None)
+    monkeypatch.setattr(site.asv_publish, "write", lambda project: None)
     api.pages = pages and api.pages | pages
-    site.publish(".")
+    site.publish(job(), ".")
     assert "::warning::The site is not served" in capsys.readouterr().out
 
 

@@ -8,9 +8,9 @@ from markdown_it import MarkdownIt
 
 from kbench import cli
 from kbench.github.comment import Outcome
-from kbench.measure.causes.inquiry import NOT_SEEN, NOTHING_FOUND
 from kbench.model.changes import Change
-from kbench.model.results import Cause
+from kbench.model.worded_causes import Worded
+from kbench.report.causes import NOT_SEEN, NOTHING_FOUND
 from tests.kbench.ci.actions import FORK
 from tests.kbench.compare.reports import case, ended, measured, noisy, report
 
@@ -95,7 +95,7 @@ def outside_code(text):
 )
 def test_no_field_can_become_markup_or_stop_the_comment(comment, value):
     failed = ended("wrong", "failed", "B", "off")
-    slower = Change(**vars(SLOWER.changes[0]) | {"causes": [Cause("python", "more")]})
+    slower = Change(**vars(SLOWER.changes[0]) | {"causes": [Worded("python", "more")]})
     sound = json.loads(report(failed, slower, suite_edits={"A": [MARKUP]}).json())
     for place in (
         sound,

@@ -2,16 +2,17 @@
 
 import io
 import tarfile
-import types
 from pathlib import Path
 
 import pytest
 
 from kbench.cluster.parcels import Files
 from kbench.errors import KbenchError
-from kbench.measure.workers import Suite
+from kbench.measure.options import Options
+from kbench.measure.suite import Suite
 from kbench.system import ignored
 from tests.kbench.scratch import git
+from tests.kbench.stand_in import project_of
 
 FILES = (
     *("benchmarks/__init__.py", "benchmarks/.env", "benchmarks/data/a", "benchmarks/data/b"),
@@ -34,10 +35,10 @@ def home(tmp_path, monkeypatch):
 
 def sent(home, *allowed, benchmark_dir="benchmarks"):
     ours = {"pytest_benchmark": ["tests/test_a.py"], "send_ignored": list(allowed)}
-    conf = types.SimpleNamespace(
+    project = project_of(
         project="toy", benchmark_dir=benchmark_dir, env_dir="env", launch_method=None, kbench=ours
     )
-    suite = Suite.of(conf).without_ignored_files()
+    suite = Suite.of(project, Options()).without_ignored_files()
     packed = Files(tuple(suite.files()), left_out=frozenset(suite.left_behind)).pack()
     with tarfile.open(fileobj=io.BytesIO(packed)) as archive:
         return {str(Path("/", x.name).relative_to(home)) for x in archive if not x.isdir()}

@@ -10,11 +10,12 @@ import pytest
 from kbench import cli
 from kbench.cluster import connection, replay, seats
 from kbench.errors import KbenchError
-from kbench.measure.runner import Runner
+from kbench.measure.runner import LocalRunner
 from kbench.model.cases import Case
 from kbench.project import machines
 from kbench.system.hardware import Device
 from tests.kbench import cuda
+from tests.kbench.stand_in import host_of
 
 MACHINE = {"cpu": "Intel(R) Xeon(R) 8480", "arch": "x86_64", "num_cpu": "16", "machine": "node1"}
 
@@ -125,7 +126,7 @@ def test_bad_input_is_one_line(toy, flags, variables, cause):
 
 
 def test_dask_is_not_imported_unasked():
-    modules = ", ".join(f"kbench.cli.{name}" for name in cli.COMMANDS if name != "init")
+    modules = ", ".join(f"kbench.{command.module}" for command in cli.COMMANDS.values())
     program = f"import sys, {modules}; assert not {{'dask', 'distributed'}} & sys.modules.keys()"
     subprocess.run([sys.executable, "-c", program], check=True, env=os.environ)
 
@@ -133,10 +134,13 @@ def test_dask_is_not_imported_unasked():
 def test_an_accelerators_families_are_dealt_into_few_tasks():
     about = {"type": "time", "harness": {"shared_axes": []}}
     cases = [Case(f"m.Class{number}.time_it", about=about) for number in range(20)]
-    runner = Runner.on("gpu", None)
-    assert list(map(len, runner.batches(cases))) == [20]
-    runner.cluster = type("Cluster", (), {"size": 3})
-    assert list(map(len, runner.batches(cases))) == [4, 4, 3, 3, 3, 3]
+    host = host_of(None, "gpu")
+    assert list(map(len, LocalRunner(host).batches(cases))) == [20]
+
+    class OfThreeWorkers(LocalRunner):
+        workers = 3
+
+    assert list(map(len, OfThreeWorkers(host).batches(cases))) == [4, 4, 3, 3, 3, 3]
 
 
 def test_a_replay_is_bounded_by_the_client_and_the_longest_task():

@@ -1,8 +1,8 @@
 import pytest
-from asv.config import Config
 
 from kbench.measure.comparison import left_out
-from kbench.measure.discovery import Selection
+from kbench.project.selection import Selection
+from tests.kbench.stand_in import project_of
 
 KERNEL = {
     "name": "Kernel.time_call",
@@ -24,6 +24,6 @@ KERNEL = {
     ],
 )
 def test_a_baseline_is_measured_only_when_it_is_named(patterns, measured):
-    cases = Selection(Config(), [KERNEL], patterns).cases()
+    cases = Selection(project_of(), [KERNEL], patterns).cases()
     compared = (case for case in cases if not left_out(case, "cpu", patterns))
     assert [case.plain_params()["implementation"] for case in compared] == measured

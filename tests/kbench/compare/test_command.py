@@ -7,12 +7,12 @@ import subprocess
 import sys
 
 import pytest
-from asv.config import Config
 
 from kbench import cli
-from kbench.project import building
+from kbench.project import environment
 from kbench.system import git as kbench_git
 from tests.kbench.scratch import ROOT, git
+from tests.kbench.stand_in import project_of
 from tools import calibrate, planting
 
 PLAN = planting.Planting.of(ROOT)
@@ -86,14 +86,14 @@ def test_the_working_tree_becomes_a_commit_and_nothing_is_disturbed(tmp_path):
 
 def test_two_jax_releases_get_the_same_python(monkeypatch):
     class Environment:
-        def __init__(self, spec):
-            self.jax = building.os.environ["KBENCH_JAX"]
+        def __init__(self, project, spec):
+            self.jax = project.settings.get("KBENCH_JAX")
             self.python = (
                 spec.partition(":")[2] if spec else {"0.10.2": "3.9"}.get(self.jax, "3.12")
             )
 
-    monkeypatch.setattr(building, "environment", lambda _, spec: Environment(spec))
-    found = building.jax_environments(Config(), None, ["0.10.2", "0.12.1"])
+    monkeypatch.setattr(environment, "first_environment", Environment)
+    found = environment.jax_environments(project_of(), None, ["0.10.2", "0.12.1"])
     assert [(env.jax, env.python) for env in found] == [("0.10.2", "3.12"), ("0.12.1", "3.12")]
 
 

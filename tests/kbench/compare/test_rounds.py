@@ -1,22 +1,20 @@
 """Real servers and forks over a small suite. Its samplers report numbers, so nothing is timed."""
 
-import contextlib
 import itertools
 import json
 import os
 import subprocess
 import sys
-import types
 
 import pytest
 
-from kbench.measure import blocks
 from kbench.measure.comparison import Comparison, left_out
-from kbench.measure.discovery import Selection
-from kbench.measure.workers import Suite, Workers
+from kbench.measure.runner import LocalRunner
 from kbench.model.arms import Arm
+from kbench.project.selection import Selection
 from kbench.stats.design import gate
 from tests.kbench.report.store import DISCOVER
+from tests.kbench.stand_in import host_of, project_of, workers_of
 
 SUITE = """
 import json, os, signal, time
@@ -103,11 +101,11 @@ def compare(tmp_path, monkeypatch):
     (suite / "all.py").write_text(SUITE)
     events.touch()
     monkeypatch.setenv("KBENCH_DEVICE", "cpu")
-    conf = types.SimpleNamespace(benchmark_dir=suite, env_dir=tmp_path, launch_method="forkserver")
+    project = project_of(benchmark_dir=suite, env_dir=tmp_path, launch_method="forkserver")
     listed = subprocess.check_output([sys.executable, "-c", DISCOVER, suite])
 
     def run(regex, budget=100, whole=False, timeout=None, most_blocks=64, **variables):
-        benchmarks = Selection(conf, json.loads(listed), [regex])
+        benchmarks = Selection(project, json.loads(listed), [regex])
         for about in benchmarks.values() if timeout else ():
             about["timeout"] = timeout
         skipped = {x: change for x in benchmarks.cases() if (change := left_out(x, "cpu", None))}
@@ -115,12 +113,10 @@ def compare(tmp_path, monkeypatch):
         shared = {**os.environ, "EVENTS": str(events), **variables}
         shared.pop("PYTHONHASHSEED", None)
         arms = [Arm(name, sys.executable, shared, name) for name in "AB"]
-        with contextlib.closing(Workers(Suite.of(conf))) as workers:
-            runner, design = (
-                blocks.Runner(workers.start, whole),
-                gate(0.05, len(cases), most_blocks),
-            )
-            changes = [*Comparison(arms, design).run(runner, cases, budget), *skipped.values()]
+        with workers_of(project) as workers:
+            runner = LocalRunner(host_of(workers.start, whole_processes=whole))
+            design = gate(0.05, len(cases), most_blocks)
+            changes = [*Comparison(arms, design).changes(runner, cases, budget), *skipped.values()]
         run.events = list(map(json.loads, events.read_text().splitlines()))
         return {x.case.plain_params().get("implementation", x.case.benchmark): x for x in changes}
 

@@ -15,8 +15,7 @@ import jax
 import pytest
 from asv.results import iter_results
 
-from kbench.model.results import Record
-from tests.kbench.scratch import ROOT, Scratch, git
+from tests.kbench.scratch import ROOT, Scratch, git, record_in
 
 pytestmark = [pytest.mark.slow, pytest.mark.xdist_group("differential")]
 
@@ -115,7 +114,7 @@ class Project(Scratch):
                 stats = results.get_result_stats(name, params)
                 for index, value in enumerate(results.get_result_value(name, params)):
                     values[name, index][results.commit_hash] = value
-                    records[name, index][results.commit_hash] = Record.of(stats[index])
+                    records[name, index][results.commit_hash] = record_in(stats[index])
         order = git(self.path, "rev-list", "--reverse", "trunk").split()
         values, records = (
             {key: [own[commit] for commit in order if commit in own] for key, own in each.items()}

@@ -25,7 +25,7 @@ def step(world, seconds=1.0, items=1000, **how):
 
 def values(verdict, name):
     (series,) = (each for each in verdict.series if each.name == name)
-    return [point.case.value for point in series.points]
+    return [point.result.number for point in series.points]
 
 
 def listed(verdict):

@@ -19,17 +19,21 @@ from unittest import mock
 from asv.config import Config
 
 from kbench.asv_hooks import patches
-from kbench.commands import accept, guards
-from kbench.commands.asv import options, publish, run
-from kbench.history import recording as measurement
-from kbench.measure import discovery as suite
-from kbench.measure import testbed as runners
-from kbench.measure.runner import Runner
+from kbench.commands import accept, environ
+from kbench.commands.asv import measuring, publish, run
+from kbench.history import loading
+from kbench.measure import discovery
+from kbench.measure.options import Options
+from kbench.measure.runner import LocalRunner
+from kbench.measure.testbed import Testbed
 from kbench.model.arms import Arm
+from kbench.model.endings import Ending
+from kbench.project.project import Project
 from kbench.project.recipes import Recipe
-from kbench.report.site import index as site
-from kbench.system.processes import Reply
+from kbench.project.selection import Selection
+from kbench.worker.protocol import Opened, Sampled
 from tests.kbench.scratch import git
+from tests.kbench.stand_in import StandInWorker, host_of
 
 SECRET, NAME = "made-up-secret-123", "virtualenv-py3.11"
 TIME, COUNT = "suite.time_work", "suite.track_items"
@@ -54,49 +58,35 @@ class Killed(BaseException):
     pass
 
 
-class Worker:
-    """Answers the engine's requests, as a process of that commit would."""
+class Worker(StandInWorker):
+    """Answers as a process of that commit would."""
 
     def __init__(self, world, arm):
         self._world, self._library = world, world.libraries[arm.commit]
         self._bias = world.random.lognormvariate(0, NOISE)
 
-    def _call(self, name):
+    def _after_a_call(self, case, answer):
+        """`answer` is given what the benchmark returns."""
         if self._world.is_failing or self._library.raises:
-            raise OSError(f"{os.environ['TOY_API_KEY']} was refused")
-        return self._world.functions(self._library)[name.removeprefix("suite.")]()
+            return Ending("failed", f"OSError: {os.environ['TOY_API_KEY']} was refused")
+        return answer(self._world.functions(self._library)[case.method]())
 
-    def _answer(self, method, name=None, *_):
-        if method in ("cpu_used", "tear_down", "load"):
-            return 0
-        value = self._call(name)
-        if method == "inputs":
-            return [self._world.path / "data/rows"] if name == TIME else []
-        if method == "open":
-            return {"seconds": None, "repeat": None, "counts_its_samples": True}
-        if method == "take_sample":
-            seconds = value * self._world.drift * self._bias
-            return {"seconds": seconds, "calls": 1, "is_done": True}
-        return value if method == "read" else None
+    def inputs(self, case):
+        paths = [self._world.path / "data/rows"] if case.benchmark == TIME else []
+        return self._after_a_call(case, lambda _: paths)
 
-    def send(self, *request):
-        self._request = request
+    def open(self, case):
+        return self._after_a_call(case, lambda _: Opened(counts_its_samples=True))
 
-    def receive(self, timeout):
-        try:
-            return Reply("ok", self._answer(*self._request))
-        except OSError as error:
-            return Reply("failed", f"OSError: {error}")
+    def take_sample(self, case, turn):
+        factor = self._world.drift * self._bias
+        return self._after_a_call(case, lambda seconds: Sampled(seconds * factor, 1, is_done=True))
 
-    def ask(self, timeout, *request):
-        self.send(*request)
-        return self.receive(timeout)
+    def read(self, case):
+        return self._after_a_call(case, lambda value: value)
 
-    def output(self):
-        return ""
-
-    def close(self):
-        pass
+    def run_for_evidence(self, case):
+        return Ending("skipped", "a simulation has no evidence")
 
 
 class World:
@@ -145,9 +135,9 @@ class World:
         about = {"name": name, "type": kind, "unit": unit, "code": code, "version": version}
         return about | {"params": [], "param_names": []}
 
-    def _discover(self, conf, environments, commits, patterns):
+    def _discover(self, testbed, environments, commits, patterns):
         found = [self._about(TIME, "time", "seconds"), self._about(COUNT, "track", "items")]
-        return suite.Selection(conf, found, patterns)
+        return Selection(testbed.project, found, patterns)
 
     def _arm(self, commit):
         build = (
@@ -165,53 +155,56 @@ class World:
 
     @contextlib.contextmanager
     def _command(self):
-        """Yields asv's configuration, with all that is simulated in its place."""
+        """Yields the project, with all that is simulated in its place."""
         env = types.SimpleNamespace(python="3.11", requirements={}, env_vars={}, name=NAME)
         env.dir_name, env.can_install_project = "toy", lambda: True
-        builder = types.SimpleNamespace(env=env, arm=self._arm, prune=lambda: None)
-        builder.recipe = Recipe([], self.build_variables)
+        recipe = Recipe([], self.build_variables)
+
+        def builder(project, env):
+            return types.SimpleNamespace(
+                project=project, env=env, recipe=recipe, arm=self._arm, prune=lambda: None
+            )
+
         machine = {"machine": "desk", "version": 1}
         self._write("results/desk/machine.json", json.dumps(machine))
         self._clock += 3600
 
-        def opened(conf, platform, attributes, launch_method, quick):
-            return contextlib.nullcontext(Runner(self._start, quick=quick))
+        def runner(testbed, platform, options, timed_cases):
+            return contextlib.nullcontext(LocalRunner(host_of(self._start, quick=options.quick)))
 
         with (
             contextlib.chdir(self.path),
             contextlib.redirect_stdout(io.StringIO()),
             mock.patch.dict(os.environ, TOY_API_KEY=SECRET, KBENCH_DEVICE="cpu"),
-            mock.patch.object(options, "time", types.SimpleNamespace(time=lambda: self._clock)),
             mock.patch.object(run, "machine_and_environments", return_value=(machine, [env])),
             mock.patch.object(run.Setup, "perform_setup"),
-            mock.patch.object(suite, "discover", self._discover),
-            mock.patch.object(measurement, "Builder", return_value=builder),
-            mock.patch.object(runners, "opened", opened),
+            mock.patch.object(discovery, "discover", self._discover),
+            mock.patch.object(measuring, "Builder", builder),
+            mock.patch.object(Testbed, "runner", runner),
         ):
             patches.apply()
-            conf = Config.load("asv.conf.json")
-            guards.adopt(conf)
-            yield conf
+            yield Project.read(Config.load("asv.conf.json"), environ.read())
 
     def run(self, commits, drift=1.0, fails=False, killed_after=None, **flags):
         """`asv run`. Returns whether it reached its end."""
         self.drift, self.is_failing, self._starts_left = drift, fails, killed_after
-        with self._command() as conf, contextlib.suppress(Killed):
-            run.run(conf, range_spec=commits[::-1], pull=False, **flags)
+        with self._command() as project, contextlib.suppress(Killed):
+            options = Options(commits[::-1], pull=False, began=round(1000 * self._clock), **flags)
+            run.measure_range(Testbed(project), options)
             return True
         return False
 
     def verdict(self):
-        with self._command() as conf:
-            return site.verdict(conf)
+        with self._command() as project:
+            return loading.verdict(project)
 
     def publish(self):
-        with self._command() as conf:
-            return publish.write(conf).verdict
+        with self._command() as project:
+            return publish.write(project).verdict
 
     def accept(self, commit):
         with self._command():
-            accept.main(argparse.Namespace(commit=commit, bench=None, config=None))
+            accept.main(argparse.Namespace(commit=commit, bench=None, config=None), environ.read())
 
     def result_file(self, commit):
         return self.path / f"results/desk/{commit[:8]}-{NAME}.json"

@@ -6,13 +6,12 @@ import random
 from pathlib import Path
 from unittest import mock
 
-from kbench.measure import case_run as history
-from kbench.measure.planning import Planner, StoredHistory
-from kbench.measure.plans import Conditions, Plan
-from kbench.measure.runner import Runner
+from kbench.measure.planning import Planner
+from kbench.measure.plans import Plan
 from kbench.model.arms import Arm
 from kbench.model.cases import Case
-from kbench.system.processes import Reply
+from kbench.model.endings import Ending
+from tests.kbench.stand_in import host_of, measured
 
 SECONDS_OF_A_PROCESS = 0.3
 
@@ -38,6 +37,9 @@ class SimulatedExperiment:
         self.seconds = collections.defaultdict(float)
         self.endings, self.calls, self.calls_made, self.output = {}, {}, {}, {}
 
+    def has(self, case):
+        return True
+
     def twin(self, case):
         return case
 
@@ -59,17 +61,16 @@ class SimulatedExperiment:
             for group in dict.fromkeys(x for at, x in self.groups[case].items() if at in arms):
                 self.seconds[case] += SECONDS_OF_A_PROCESS
                 if (value := self._read(case, group, number)) is None:
-                    self.endings[case, group] = Reply("failed", "it raised")
+                    self.endings[case, group] = Ending("failed", "it raised")
                 else:
                     row[group], self.calls_made[case, group] = value, 400
 
 
 def measure(plans, read, sample_error=0.005, quick=False):
     """The results, by case and side."""
-    terms = Conditions(Runner(None, quick=quick), 0, True, 0)
-    experiment = lambda _, arms, share: SimulatedExperiment(read, sample_error, arms)  # noqa: E731
-    with mock.patch.object(history, "Experiment", experiment):
-        return {k: x for _, found in history.measure(plans, terms) for k, x in found.items()}
+    experiment = lambda _, grouping: SimulatedExperiment(read, sample_error, grouping.arms)  # noqa: E731
+    with mock.patch("kbench.measure.run.Experiment", experiment):
+        return measured(plans, host_of(None, quick=quick), deduplicate=False)
 
 
 class Project:
@@ -79,20 +80,22 @@ class Project:
         self.cases, self.results = cases, collections.defaultdict(dict)
         self.broken, self.same_build, self.built = set(), {}, set()
 
-    def _relatives(self, commit):
+    def relatives(self, commit):
         stored, at = sorted(self.results), int(commit)
         return [str(x) for x in stored[::-1] if x < at], [str(x) for x in stored if x > at]
 
-    def _build(self, commit):
+    def arm(self, commit):
         self.built.add(int(commit))
         return None if int(commit) in self.broken else arm(commit, self.same_build.get(int(commit)))
+
+    def comparable(self, sources, case, commit):
+        return self.results[int(commit)].get(case)
 
     def run(self, commits, read, **settings):
         """As `asv run`. `read(case, commit, number)` is one process's value in that block."""
         self.built, names = set(), list(map(str, commits))
-        result = lambda case, at: self.results[int(at)].get(case)  # noqa: E731
-        planner = Planner(StoredHistory(self._relatives, result, self._build), names)
-        arms = list(map(self._build, names))
+        planner = Planner(self, self, None, names)
+        arms = list(map(self.arm, names))
         plans = {x: planner.with_control(Plan(x, arms), names) for x in self.cases}
         plans = list(planner.with_anchors(plans).values())
         found = measure(plans, lambda case, at, n: read(case, int(at.commit), n), **settings)

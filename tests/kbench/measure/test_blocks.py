@@ -10,11 +10,14 @@ import threading
 import pytest
 
 from kbench.measure import blocks
+from kbench.measure.turns import FAIR_ERROR
 from kbench.model.arms import Arm
 from kbench.model.cases import Case
-from kbench.system import rounds
-from kbench.system.processes import Reply
+from kbench.model.sampling import USUAL_REPEAT
+from kbench.stats import rounds
 from kbench.worker import base as worker
+from kbench.worker.protocol import Opened, Sampled
+from tests.kbench.stand_in import StandInWorker, host_of
 
 CASE = Case("case", about={"type": "time", "unit": "seconds"})
 
@@ -33,19 +36,18 @@ class Machine:
         return child
 
 
-class Worker:
+class Worker(StandInWorker):
     def __init__(self, machine, cost):
         self.machine, self.cost = machine, cost
 
-    def send(self, method, *args):
-        timing = {"seconds": self.cost * self.machine.load, "calls": 1, "repeat": 4}
-        self.reply = Reply("ok", {"tear_down": 1 << 30, "cpu_used": 0}.get(method, timing))
+    def open(self, case):
+        return Opened(self.cost * self.machine.load, repeat=4)
 
-    def receive(self, timeout):
-        return self.reply
+    def take_sample(self, case, turn):
+        return Sampled(self.cost * self.machine.load, calls=1)
 
-    def output(self):
-        return ""
+    def tear_down(self):
+        return 1 << 30
 
     def close(self):
         self.machine.alive.discard(self)
@@ -60,7 +62,7 @@ def test_overlapping_windows_bound_the_memory_and_keep_the_ratios(
     monkeypatch.setattr(blocks, "_free_bytes", lambda: free_gigabytes << 30)
     machine, costs = Machine(), range(1, 31)
     jobs = [(CASE, Arm(str(cost), "python", {})) for cost in costs]
-    taken = blocks.Block(blocks.Runner(machine.start), jobs, 0)
+    taken = blocks.Block(host_of(machine.start), jobs, 0)
     taken.take([], None)
     assert (machine.most_alive, machine.alive) == (most_alive, set())
     assert [taken.values[job] / taken.values[jobs[0]] for job in jobs] == pytest.approx(costs)
@@ -72,18 +74,15 @@ def test_a_case_that_only_some_arms_run_does_not_set_them_apart_in_another(
     monkeypatch, free_gigabytes, platform
 ):
     class Burdened(Worker):
-        def send(self, method, *args):
-            self.cost *= 1.1 if method == "open" else 1
-            super().send(method, *args)
-
-        def ask(self, timeout, *request):
-            return Reply("ok", 0.0)
+        def open(self, case):
+            self.cost *= 1.1
+            return super().open(case)
 
     monkeypatch.setattr(blocks, "_free_bytes", lambda: free_gigabytes << 30)
     arms = [Arm("1", "python", {}) for _ in range(3)]
     shared, early, everywhere = (dataclasses.replace(CASE, index=n) for n in range(3))
     jobs = [(shared, arms[0]), *((early, x) for x in arms[:2]), *((everywhere, x) for x in arms)]
-    taken = blocks.Block(blocks.Runner.on(platform, lambda *_: Burdened(Machine(), 1)), jobs, 0)
+    taken = blocks.Block(host_of(lambda *_: Burdened(Machine(), 1), platform), jobs, 0)
     taken.take(arms, None)
     assert [taken.values[job] for job in jobs] == pytest.approx([1.1] * len(jobs))
 
@@ -91,11 +90,11 @@ def test_a_case_that_only_some_arms_run_does_not_set_them_apart_in_another(
 @pytest.mark.parametrize(
     ("number", "repeat", "scatter", "cases", "seconds"),
     [
-        (0, blocks.USUAL_REPEAT, 2.0, 200, 0.15),
-        (0, blocks.USUAL_REPEAT, 2.0, 1000, 0.1),
+        (0, USUAL_REPEAT, 2.0, 200, 0.15),
+        (0, USUAL_REPEAT, 2.0, 1000, 0.1),
         (0, (2, 256, 0.2), 2.0, 1000, 0.2),
-        (2, blocks.USUAL_REPEAT, 1.05, 1000, 0.3),
-        (2, blocks.USUAL_REPEAT, 2.0, 1000, 0.9),
+        (2, USUAL_REPEAT, 1.05, 1000, 0.3),
+        (2, USUAL_REPEAT, 2.0, 1000, 0.9),
         (2, (2, 256, 0.1), 2.0, 1000, 0.2),
     ],
 )
@@ -105,19 +104,20 @@ def test_a_blocks_turns_last_by_its_number_its_scatter_and_the_size_of_the_run(
     clock, costs = [0.0], itertools.cycle([scatter**-2, scatter**-1, 1, 1, 1, 1])
 
     class Scattered(Worker):
-        def send(self, method, *args):
-            super().send(method, *args)
-            if method in ("open", "take_sample"):
-                clock[0] += 0.01 * (method == "take_sample")
-                self.reply.value.update(seconds=next(costs), repeat=repeat)
+        def open(self, case):
+            return Opened(next(costs), repeat)
+
+        def take_sample(self, case, turn):
+            clock[0] += 0.01
+            return Sampled(next(costs), calls=1)
 
     monkeypatch.setattr(rounds, "perf_counter", lambda: clock[0])
     job = CASE, Arm("1", "python", {})
-    runner = blocks.Runner(lambda *_: Scattered(Machine(), 1), timed_cases=cases)
-    taken = blocks.Block(runner, [job], number)
+    host = host_of(lambda *_: Scattered(Machine(), 1), timed_cases=cases)
+    taken = blocks.Block(host, [job], number)
     taken.take([], None)
     assert clock[0] == pytest.approx(seconds, abs=0.025)
-    assert (taken.errors[job] > blocks.FAIR_ERROR) == (scatter == 2)
+    assert (taken.errors[job] > FAIR_ERROR) == (scatter == 2)
 
 
 @pytest.mark.skipif(not hasattr(os, "sched_getaffinity"), reason="only Linux places threads")

@@ -1,22 +1,20 @@
 """Deduplication never hides a change. The builds are edited copies of the installed kernellib."""
 
-import contextlib
 import shutil
-import types
 
 import jax
 import pytest
 
 import kernellib
 from benchmarks.kernels import argreduce
-from kbench.measure.deduplication import content_digest, executed_code_digest
-from kbench.measure.experiment import Experiment
-from kbench.measure.runner import Runner
-from kbench.measure.workers import Suite, Workers
+from kbench.measure.deduplication import executed_code_digest
+from kbench.measure.host import Host
 from kbench.model.arms import Arm
 from kbench.model.cases import Case
+from kbench.system.digests import content_digest
 from tests.kbench.report.store import ARGMAX, ROOT, TIME, discover
 from tests.kbench.scratch import cases, git, installed_arm, library_of
+from tests.kbench.stand_in import experiment_on, host_of, project_of, workers_of
 
 NATIVE, API = "ops/argreduce/native.py", "ops/argreduce/api.py"
 # The file, its text before and after (None: at its end), and whether native argmax is untouched.
@@ -62,18 +60,17 @@ def arms(tmp_path_factory):
 
 
 @pytest.fixture(scope="module")
-def runner(tmp_path_factory):
+def host(tmp_path_factory):
     places = {"benchmark_dir": ROOT / "benchmarks", "env_dir": tmp_path_factory.mktemp("env")}
-    conf = types.SimpleNamespace(launch_method="forkserver", **places)
-    with contextlib.closing(Workers(Suite.of(conf))) as workers:
-        yield Runner(workers.start)
+    with workers_of(project_of(launch_method="forkserver", **places)) as workers:
+        yield Host(workers)
 
 
-def test_a_compiled_call_is_shared_only_where_nothing_that_it_ran_has_changed(runner, arms):
+def test_a_compiled_call_is_shared_only_where_nothing_that_it_ran_has_changed(host, arms):
     native, default, xla = (
         case_of(TIME, "vocabulary_f32", x) for x in ("native", "default", "xla")
     )
-    experiment = Experiment(runner, dict.fromkeys((native, default, xla), tuple(arms.values())))
+    experiment = experiment_on(host, dict.fromkeys((native, default, xla), tuple(arms.values())))
     shared = {name: experiment.groups[native][arms[name]] is arms["base"] for name in EDITS}
     assert shared == {name: edit[-1] for name, edit in EDITS.items()}
     assert (experiment.twin(default), experiment.twin(xla)) == (native, xla)
@@ -81,47 +78,47 @@ def test_a_compiled_call_is_shared_only_where_nothing_that_it_ran_has_changed(ru
     assert experiment.groups[xla][arms["a data file"]] is not arms["base"]
 
 
-def test_xla_is_shared_across_native_code_whatever_else_its_family_holds(runner, arms):
+def test_xla_is_shared_across_native_code_whatever_else_its_family_holds(host, arms):
     scratch = case_of(f"{ARGMAX}.track_scratch_bytes", "vocabulary_f32", "native")
     xla = case_of(TIME, "vocabulary_f32", "xla")
     assert scratch.index < xla.index
-    experiment = Experiment(
-        runner, dict.fromkeys((scratch, xla), (arms["base"], arms["the native library"]))
+    experiment = experiment_on(
+        host, dict.fromkeys((scratch, xla), (arms["base"], arms["the native library"]))
     )
     assert [len(set(experiment.groups[case].values())) for case in (scratch, xla)] == [2, 1]
 
 
-def test_a_baseline_is_one_group_though_it_shares_a_process_with_the_kernel(runner, arms):
+def test_a_baseline_is_one_group_though_it_shares_a_process_with_the_kernel(host, arms):
     ours, theirs = (
         case_of(f"sparse.Eager.time_{x}to_completion", "matvec") for x in ("", "baseline_")
     )
     wanted = dict.fromkeys((ours, theirs), (arms["base"], arms["a comment"]))
-    experiment = Experiment(runner, wanted)
+    experiment = experiment_on(host, wanted)
     experiment.take_block(wanted, 0)
     assert [len(experiment.readings(case)[0]) for case in (ours, theirs)] == [2, 1]
 
 
-def test_peaks_that_are_taken_at_once_each_have_a_process(runner, arms):
+def test_peaks_that_are_taken_at_once_each_have_a_process(host, arms):
     peaks = [case_of(f"{ARGMAX}.peakmem_process", "rows_f32", x) for x in ("xla", "native")]
     wanted, started = dict.fromkeys(peaks, (arms["base"],)), []
 
     def start(*args):
-        started.append(runner.start(*args))
+        started.append(host.workers.start(*args))
         assert not started[0].connection.closed
         return started[-1]
 
-    experiment = Experiment(Runner(start), wanted, deduplicate=False)
+    experiment = experiment_on(host_of(start), wanted, deduplicate=False)
     experiment.take_block(wanted, 0)
     assert len(started) == 2
     assert all(experiment.readings(case)[0][arms["base"]] > 50 << 20 for case in peaks)
 
 
-def test_a_default_that_falls_back_is_measured_on_its_own(runner, arms):
+def test_a_default_that_falls_back_is_measured_on_its_own(host, arms):
     fallen = installed_arm("fallen", arms["base"].build.parent)
     (library_of(fallen) / NATIVE).unlink()
     native, default = (case_of(TIME, "vocabulary_f32", x) for x in ("native", "default"))
     wanted = dict.fromkeys((native, default), (arms["base"], fallen))
-    experiment = Experiment(runner, wanted)
+    experiment = experiment_on(host, wanted)
     experiment.take_block(wanted, 0)
     assert experiment.ending(native, fallen).status == "skipped"
     assert set(experiment.readings(default)[0]) == {arms["base"], fallen}
@@ -136,9 +133,9 @@ def test_a_default_that_falls_back_is_measured_on_its_own(runner, arms):
         ("overhead.Import.time_import", (), 2),
     ],
 )
-def test_only_what_runs_without_the_library_is_one_group(runner, arms, name, params, groups):
+def test_only_what_runs_without_the_library_is_one_group(host, arms, name, params, groups):
     wanted = {(case := case_of(name, *params)): [arms["base"], arms["a comment"]]}
-    experiment = Experiment(runner, wanted)
+    experiment = experiment_on(host, wanted)
     experiment.take_block(wanted, 0)
     assert experiment.endings == {}
     assert len(experiment.readings(case)[0]) == groups
@@ -210,4 +207,4 @@ def test_a_build_that_replaces_a_dependency_is_measured_on_its_own(tmp_path):
     shutil.copytree(base.build, locked.build)
     (locked.build / "numpy-2.0.dist-info").mkdir()
     case = case_of("dispatch.DevicePut.time_to_completion")
-    assert Experiment(Runner(None), {case: [base, locked]}).groups[case][locked] is locked
+    assert experiment_on(host_of(None), {case: [base, locked]}).groups[case][locked] is locked

@@ -1,67 +1,61 @@
 """How often an accelerator is started. The engine and the suite are real, and the device is not."""
 
 import collections
-import contextlib
 import random
 import types
 
 import pytest
 
-from kbench.measure import case_run as history
-from kbench.measure import discovery as suite
-from kbench.measure import run as batches
+from kbench.measure.causes.largest_steps import MOST_EXPLAINED_ON_A_DEVICE
 from kbench.measure.comparison import Comparison
-from kbench.measure.plans import Conditions, Plan
-from kbench.measure.runner import Runner
-from kbench.measure.workers import Suite, Workers
+from kbench.measure.plans import Plan
+from kbench.measure.runner import LocalRunner
 from kbench.model.arms import Arm
-from kbench.project import environment
+from kbench.model.endings import NEEDS_THE_BUILD, Ending
+from kbench.project.project import Project
+from kbench.project.selection import Selection
 from kbench.stats.design import gate
 from kbench.system.hardware import Device
-from kbench.system.processes import Reply
-from kbench.worker.base import NEEDS_THE_BUILD
+from kbench.worker.protocol import Lowered, LoweredProgram, Opened, Sampled
 from tests.kbench.report.store import RATIO, ROOT, discover
 from tests.kbench.scratch import installed_arm
+from tests.kbench.stand_in import StandInWorker, host_of, measured, project_of, workers_of
 
 OF_THE_LIBRARY = ("kernels.", "sparse.", "overhead.", "sharded_kernels.")
 
 
-class NoisyWorker:
+class NoisyWorker(StandInWorker):
     """So noisy that no time is ever settled early."""
 
     def __init__(self, arm, log):
         self.arm, self.names, self.bias = arm, set(), random.lognormvariate(0, 0.5)
         log.append(self)
 
-    def send(self, method, name=None, *args):
-        timing = {"seconds": self.bias, "calls": 1, "repeat": 1}
-        values = {"open": timing, "take_sample": timing, "read": 1, "tear_down": 1, "startup": 9.0}
-        self.reply = Reply("ok", values.get(method, 0))
-        if method == "programs":
-            self.reply = Reply("ok", ({}, [(f"{self.arm.title}{x}", False) for x in name]))
-        elif method in ("open", "read"):
-            self.names.add(name)
-            if self.arm.withheld and name.startswith(OF_THE_LIBRARY[1:]):
-                self.reply = Reply(NEEDS_THE_BUILD, name)
+    def _unless_withheld(self, case, answer):
+        self.names.add(case.benchmark)
+        is_refused = self.arm.withheld and case.benchmark.startswith(OF_THE_LIBRARY[1:])
+        return Ending(NEEDS_THE_BUILD, case.benchmark) if is_refused else answer
 
-    def receive(self, timeout):
-        return self.reply
+    def open(self, case):
+        return self._unless_withheld(case, Opened(self.bias, repeat=1))
 
-    def ask(self, timeout, *request):
-        self.send(*request)
-        return self.reply
+    def read(self, case):
+        return self._unless_withheld(case, 1)
 
-    def output(self):
-        return ""
+    def take_sample(self, case, turn):
+        return Sampled(self.bias, calls=1)
 
-    def close(self):
-        pass
+    def lower(self, cases):
+        return Lowered({}, [LoweredProgram(f"{self.arm.title}{case}", False) for case in cases])
+
+    def startup_seconds(self):
+        return 9.0
 
 
 def cases_on(platform, monkeypatch, patterns=None):
-    monkeypatch.setattr(environment, "device", lambda: Device(platform))
-    conf = types.SimpleNamespace(benchmark_dir=ROOT / "benchmarks")
-    cases = suite.Selection(conf, discover().values(), patterns).cases()
+    monkeypatch.setattr(Project, "device", lambda _: Device(platform))
+    project = project_of(benchmark_dir=ROOT / "benchmarks")
+    cases = Selection(project, discover().values(), patterns).cases()
     return [case for case in cases if not case.missing_hardware(platform)]
 
 
@@ -75,16 +69,15 @@ def arms(tmp_path):
 @pytest.mark.parametrize("platform", ["gpu", "tpu"])
 def test_a_commit_and_its_control_start_the_device_at_most_sixty_times(platform, arms, monkeypatch):
     cases, started = cases_on(platform, monkeypatch), []
-    runner = Runner.on(platform, lambda arm, *_: NoisyWorker(arm, started))
-    terms, stored = Conditions(runner, 0, True, 0), 0
-    for batch in runner.batches(cases):
+    host, stored = host_of(lambda arm, *_: NoisyWorker(arm, started), platform), 0
+    for batch in LocalRunner(host).batches(cases):
         plans = [Plan(x, arms, x.operands(discover(), platform)) for x in batch]
-        stored += sum(len(found) for _, found in history.measure(plans, terms))
+        stored += len(measured(plans, host))
     assert stored == len(cases) > 1000
     # On a machine of under eight devices these two start no back end.
     spared = ("overhead.Import.", "sharding.HostLocalToGlobal.")
     starts = sum(not any(name.startswith(spared) for name in x.names) for x in started)
-    assert starts + 2 * batches.MOST_EXPLAINED_ON_A_DEVICE <= 60
+    assert starts + 2 * MOST_EXPLAINED_ON_A_DEVICE <= 60
 
 
 def test_ratios_divide_device_times_and_peaks_must_be_asked_for(monkeypatch):
@@ -108,7 +101,9 @@ def test_a_comparison_is_not_charged_for_starting(arms, monkeypatch):
     monkeypatch.setattr("kbench.measure.comparison.monotonic", lambda: clock.now)
     cases = cases_on("gpu", monkeypatch, ["TinyCall.time_eager"])[:1]
     comparison = Comparison(arms, gate(0.05, 1), deduplicate=False)
-    assert len(comparison.run(Runner.on("gpu", start), cases, seconds=5)[0].pairs) >= 4
+    assert (
+        len(comparison.changes(LocalRunner(host_of(start, "gpu")), cases, seconds=5)[0].pairs) >= 4
+    )
 
 
 @pytest.mark.slow
@@ -116,15 +111,12 @@ def test_real_workers_serve_several_families_in_turn(tmp_path, monkeypatch):
     """With the CPU in the place of a device that is slow to start."""
     patterns = ["TinyCall.*'arg", r"Argmax.time_to_completion\('vocabulary_f.*'xla", "DevicePut"]
     cases, started = cases_on("cpu", monkeypatch, patterns), []
-    conf = types.SimpleNamespace(
-        launch_method=None, benchmark_dir=ROOT / "benchmarks", env_dir=tmp_path
-    )
+    project = project_of(benchmark_dir=ROOT / "benchmarks", env_dir=tmp_path)
     arms = [installed_arm(name, tmp_path) for name in "ab"]
-    with contextlib.closing(Workers(Suite.of(conf))) as workers:
-        runner = Runner(lambda *x: started.append(x) or workers.start(*x), False, True, True)
-        (batch,), terms = runner.batches(cases), Conditions(runner, 0, True, 0)
-        plans = [Plan(case, arms) for case in batch]
-        found = {k: x for _, each in history.measure(plans, terms) for k, x in each.items()}
+    with workers_of(project) as workers:
+        host = host_of(lambda *x: started.append(x) or workers.start(*x), "gpu", quick=True)
+        (batch,) = LocalRunner(host).batches(cases)
+        found = measured([Plan(case, arms) for case in batch], host)
     assert all(x.value > 0 for results in found.values() for x in results.values())
     shared = {case.benchmark.split(".")[0] for case, x in found.items() if x[arms[0]].record.shared}
     assert (len(found), "dispatch" in shared, "overhead" in shared) == (7, True, False)

@@ -3,15 +3,14 @@ from types import SimpleNamespace
 import pytest
 
 from kbench import cli
-from kbench.commands import entry as project
+from kbench.commands import entry
 from tests.kbench.report import browser
 
 
 @pytest.fixture
 def kbench(monkeypatch, capsys):
-    """Runs a command on a `Store` in this process, and leaves its asv unpatched."""
-    monkeypatch.setattr(project.plugin_manager, "import_plugin", lambda name: None)
-    monkeypatch.setattr(project.patches, "apply", lambda: None)
+    """Runs a command on a `Store` in this process."""
+    monkeypatch.setattr(entry.plugin_manager, "import_plugin", lambda name: None)
 
     def run(store, *words):
         status = cli.main([*words, "--config", str(store.config)])

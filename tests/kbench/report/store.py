@@ -9,7 +9,6 @@ import subprocess
 import sys
 from types import SimpleNamespace
 
-from asv.config import Config
 from asv.machine import Machine
 from asv.results import Results
 from asv.runner import BenchmarkResult
@@ -19,6 +18,7 @@ from kbench.history.store.writing import ResultFile
 from kbench.model.cases import Case
 from kbench.model.results import Record, Result
 from tests.kbench.scratch import ROOT, git
+from tests.kbench.stand_in import project_of
 
 ARGMAX = "kernels.argreduce.Argmax"
 TIME, BYTES = f"{ARGMAX}.time_to_completion", f"{ARGMAX}.track_call_bytes"
@@ -68,8 +68,8 @@ class Store:
         self.save_benchmarks()
 
     @property
-    def conf(self):
-        return Config.from_json(json.loads(self.config.read_text()))
+    def project(self):
+        return project_of(**json.loads(self.config.read_text()))
 
     def save_benchmarks(self):
         (self.results / "benchmarks.json").write_text(json.dumps(self.benchmarks | {"version": 2}))

@@ -240,7 +240,7 @@ def test_a_history_of_2000_commits_opens_and_is_published_in_linear_work(tmp_pat
         store = Store(tmp_path / str(length), ["A commit"] * length)
         store.add_paired_history({TIME: 2})
         with cProfile.Profile() as profile:
-            published = publish.write(store.conf)
+            published = publish.write(store.project)
         work[length] = pstats.Stats(profile).total_calls
     assert work[2000] < 10.5 * work[200]
     visit.page.goto(published.report.as_uri())
@@ -255,7 +255,7 @@ def test_a_limit_is_a_rate_in_its_plot_and_in_every_table(tmp_path, visit):
     store, limit = Store(tmp_path), ("limits.Xla.time_read_to_completion",)
     store.add(0, {limit: 0.025})
     store.add(0, {limit: 0.05}, machine="laptop")
-    address, page = publish.write(store.conf).report.as_uri(), visit.page
+    address, page = publish.write(store.project).report.as_uri(), visit.page
     page.goto(f"{address}#view=workload&name=limits.Xla")
     assert re.search("40 GB/s.*higher is better", settled(page).text_content("#workload .plot"))
     assert page.evaluate("document.querySelector('#workload .plot').data[0].y") == [40]

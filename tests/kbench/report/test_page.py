@@ -14,8 +14,8 @@ from kbench.errors import KbenchError
 from kbench.history import counts, kernels, series
 from kbench.history.store import reading
 from kbench.model import roofline
-from kbench.report.site import index as site
 from tests.kbench.report.store import BASELINE, MARKUP, NATIVE, RATIO, ROOT, TIME, Store, discover
+from tests.kbench.stand_in import project_of
 
 ELEMENTS = 2048 * 4096
 BYTES_MOVED = 4 * ELEMENTS + 4 * 2048
@@ -37,7 +37,7 @@ def import_the_suite_once(monkeypatch):
 
 
 def publish(store):
-    markup = write(store.conf).report.read_text()
+    markup = write(store.project).report.read_text()
     with (store.html / "results.csv").open(newline="", encoding="utf-8-sig") as file:
         return markup, list(csv.DictReader(file))
 
@@ -57,9 +57,9 @@ def kernel_of(store):
 
 
 def environments(store):
-    commits = series.commits_of(*site.first_branch(store.conf))
+    commits = series.commits_of(store.project.checkout, store.project.first_branch())
     return series.collect(
-        store.conf, reading.load(store.conf), "main", commits, todays_facts().counts
+        store.project, reading.load(store.project), "main", commits, todays_facts().counts
     )
 
 
@@ -136,7 +136,9 @@ def test_a_suite_that_does_not_import_costs_only_the_rates(tmp_path, monkeypatch
     store.add(0, {(TIME, *NATIVE): 0.001})
     (tmp_path / "suite").mkdir()
     (tmp_path / "suite/kernels.py").write_text("raise ValueError('a bad entry')")
-    monkeypatch.setattr(counts, "read", lambda _: read_counts(tmp_path / "suite"))
+    monkeypatch.setattr(
+        counts, "read", lambda _: read_counts(project_of(benchmark_dir=tmp_path / "suite"))
+    )
     text = text_of(publish(store)[0])
     assert "no rates, because the suite does not import: ValueError: a bad entry" in text
     assert "rows_f32 native 1.00 ms" in text

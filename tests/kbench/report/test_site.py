@@ -10,11 +10,11 @@ import urllib.parse
 import pytest
 
 from kbench import cli
-from kbench.commands import entry as project
+from kbench.commands import entry
 from kbench.commands.asv import publish
 from kbench.errors import KbenchError
 from kbench.history import counts
-from kbench.history.store import reading
+from kbench.model.roofline import Facts
 from kbench.report.site import index as site
 from kbench.system import git as kbench_git
 from tests.kbench.report.store import BASELINE, BYTES, MARKUP, NATIVE, RATIO, ROOT, TIME, Store
@@ -26,14 +26,14 @@ ONE = {(TIME, *NATIVE): 1.0}
 
 @pytest.fixture
 def store(tmp_path, monkeypatch):
-    monkeypatch.setattr(counts, "read", lambda _: counts.Facts({}, {}))  # It would import JAX anew.
+    monkeypatch.setattr(counts, "read", lambda _: Facts({}, {}))  # It would import JAX anew.
     return Store(tmp_path / "a repo")
 
 
 def test_a_sure_step_is_listed_though_its_levels_are_within_the_threshold(tmp_path):
     store = Store(tmp_path, ["A commit"] * 6)
     store.add_paired_history({TIME: 1}, factors=[1.04, 1.04, 1, 1.14, 1.13, 1.1])
-    site.build(store.conf)
+    site.build(store.project)
     ((*_, jumps),) = store.published("regressions.json")["regressions"]
     hashes = store.published("index.json")["revision_to_hash"]
     assert [hashes[str(after)] for _, after, *_ in jumps] == [store.commits[3]]
@@ -50,7 +50,7 @@ def test_planted_steps_are_listed_and_noise_is_not(tmp_path):
             (LIMIT,): 1 + (i >= 8),
         }
         store.add(i, values, machine=MARKUP)
-    site.build(store.conf)
+    site.build(store.project)
     listed = store.published("regressions.json")["regressions"]
     hashes = store.published("index.json")["revision_to_hash"]
     found = {(name.split("(")[0], hashes[str(jumps[0][1])]) for name, *_, jumps in listed}
@@ -62,7 +62,7 @@ def test_planted_steps_are_listed_and_noise_is_not(tmp_path):
 def test_names_descriptions_and_filters(store):
     store.add(0, ONE | {(TIME, *BASELINE): 2.0, (TIME, "rows_f32", "xla"): 2.0})
     store.add(0, {(BYTES, *NATIVE): 8}, jax="0.12.1", KBENCH_DEVICE="gpu")
-    site.build(store.conf)
+    site.build(store.project)
     index = store.published("index.json")
     assert index["params"]["device"] == ["cpu", "gpu"]
     assert index["params"]["jax"] == ["0.10.2", "0.12.1"]
@@ -79,7 +79,7 @@ def test_what_asv_takes_for_html_is_escaped(store):
     store.benchmarks[TIME] |= {"pretty_name": MARKUP, "code": MARKUP}
     store.save_benchmarks()
     store.add(0, ONE, machine=MARKUP, cpu=MARKUP, **{"<b>": "x"})
-    site.build(store.conf)
+    site.build(store.project)
     index = store.published("index.json")
     benchmark = index["benchmarks"][TIME]
     as_html = [benchmark["pretty_name"], benchmark["code"], *index["machines"][MARKUP].values()]
@@ -134,7 +134,7 @@ def test_corrupt_files_are_named_and_left_alone(store):
     corrupt[sound.with_name("machine.json")] = b"{"
     for path, damaged in corrupt.items():
         path.write_bytes(damaged)
-    problems = site.build(store.conf).problems
+    problems = site.build(store.project).problems
     assert len(problems) == len(corrupt)
     for path, damaged in corrupt.items():
         assert sum(f"desk/{path.name}: " in line for line in problems) == 1
@@ -145,17 +145,17 @@ def test_corrupt_files_are_named_and_left_alone(store):
 @pytest.mark.parametrize("content", ["{", '{"version": 2, "a": 1}'])
 def test_a_corrupt_benchmark_list_leaves_the_old_site(store, content):
     store.add(0, ONE)
-    site.build(store.conf)
+    site.build(store.project)
     (store.results / "benchmarks.json").write_text(content)
     with pytest.raises(KbenchError, match=r"benchmarks\.json is corrupt.*just-discover"):
-        site.build(store.conf)
+        site.build(store.project)
     assert TIME in store.published("index.json")["benchmarks"]
 
 
 def test_a_range_leaves_out_other_commits(store):
     for i in range(3):
         store.add(i, ONE)
-    site.build(store.conf, "HEAD~1..HEAD")
+    site.build(store.project, "HEAD~1..HEAD")
     assert list(store.published("index.json")["revision_to_hash"].values()) == store.commits[2:]
 
 
@@ -175,11 +175,11 @@ def files(store):
 def test_publishing_replaces_only_what_it_made(store):
     gone = store.add(0, ONE, machine="gone")
     put(store, MINE)
-    publish.write(store.conf)
+    publish.write(store.project)
     assert list(store.html.glob("graphs/**/machine-gone"))
     shutil.rmtree(gone.parent)
     store.add(0, ONE)
-    publish.write(store.conf)
+    publish.write(store.project)
     assert not list(store.html.glob("graphs/**/machine-gone"))
     assert [(store.html / name).read_text() for name in MINE] == ["mine"] * len(MINE)
 
@@ -187,7 +187,7 @@ def test_publishing_replaces_only_what_it_made(store):
 def test_a_site_from_before_the_listing_is_replaced_and_keeps_the_users_files(store):
     store.add(0, ONE)
     put(store, ["asv.js", "index.html", "graphs/stale.json", "report.html", "CNAME"])
-    publish.write(store.conf)
+    publish.write(store.project)
     assert [path.name for path, text in files(store).items() if text == b"mine"] == ["CNAME"]
 
 
@@ -195,7 +195,7 @@ def test_a_file_in_the_way_stops_publishing_and_is_kept(store):
     store.add(0, ONE)
     put(store, ["index.html"])
     with pytest.raises(KbenchError, match=r"would overwrite .*index\.html"):
-        publish.write(store.conf)
+        publish.write(store.project)
     assert list(files(store).values()) == [b"mine"]
 
 
@@ -206,12 +206,11 @@ def test_a_full_disk_is_one_line_and_leaves_the_old_site(store, monkeypatch, cap
         raise shutil.Error([("a", "b", str(error))]) if as_copied else error
 
     store.add(0, ONE)
-    publish.write(store.conf)
+    publish.write(store.project)
     before = files(store)
     monkeypatch.setattr(shutil, "copyfile", fail)
     monkeypatch.chdir(ROOT)
-    monkeypatch.setattr(project.plugin_manager, "import_plugin", lambda name: None)
-    monkeypatch.setattr(project.patches, "apply", lambda: None)
+    monkeypatch.setattr(entry.plugin_manager, "import_plugin", lambda name: None)
     assert cli.main(["report", "--config", str(store.config)]) == 2
     assert capsys.readouterr().err == "kbench: the disk is full\n"
     assert files(store) == before
@@ -230,7 +229,7 @@ def test_the_command_finds_the_configuration_above_and_fails_in_one_line(store):
 def test_the_list_never_shows_an_older_time_as_the_newest(store):
     store.add(0, ONE | {(TIME, *BASELINE): 2.0, (BYTES, *NATIVE): 8})
     store.add(1, {(TIME, *NATIVE): None, (TIME, *BASELINE): 2.0})
-    site.build(store.conf)
+    site.build(store.project)
     (path,) = store.html.glob("graphs/branch*/**/summary.json")
     rows = {
         x["pretty_name"].partition(")")[2]: x["last_value"] for x in json.loads(path.read_text())
@@ -259,16 +258,16 @@ def test_a_commits_address_comes_from_the_remote(tmp_path, remote, address):
 
 def test_a_configured_address_wins_and_without_a_remote_the_report_stands_in(store):
     store.add(0, ONE)
-    publish.write(conf := store.conf)
+    publish.write(store.project)
     assert store.published("index.json")["show_commit_url"] == "report.html#view=compare&b="
     git(store.config.parent, "remote", "add", "origin", "git@github.com:a/b.git")
-    conf.show_commit_url = "https://mine.example/"
-    assert f"https://mine.example/{store.commits[0]}" in publish.write(conf).report.read_text()
+    project = store.project.configured(show_commit_url="https://mine.example/")
+    assert f"https://mine.example/{store.commits[0]}" in publish.write(project).report.read_text()
 
 
 def test_only_plain_asvs_results_keep_the_device_out_of_the_labels(store):
     path = store.add(0, ONE)  # Its name does not show its label, like one that asv has shortened.
     path.with_name("cut-short.json").write_text("{")
-    assert not reading.are_unlabelled(store.conf)
+    assert not store.project.has_unlabelled_history
     path.write_bytes(edited(lambda data: data.update(env_vars={}))(path.read_bytes()))
-    assert reading.are_unlabelled(store.conf)
+    assert store.project.has_unlabelled_history

@@ -22,17 +22,20 @@ from tests.kbench.report.browser import OVERFLOWS, history_of, settled
 from tests.kbench.report.store import ARGMAX, NATIVE, ROOT, TIME, Store, paired
 from tests.kbench.report.trial import ARGMAX_AT, DESK, ONE_THREAD, ROPE_AT, SOURCE
 from tests.kbench.scratch import git
+from tests.kbench.stand_in import project_of
 
 pytestmark = [pytest.mark.slow, pytest.mark.browser, pytest.mark.xdist_group("views")]
 
 ROWS, BHSD = f"{ARGMAX}(rows_f32)", "kernels.rope.Rope(bhsd_f32)"
-todays_facts = functools.cache(functools.partial(counts.read, ROOT / "benchmarks"))
+todays_facts = functools.cache(
+    functools.partial(counts.read, project_of(benchmark_dir=ROOT / "benchmarks"))
+)
 
 
 def published(store):
     with pytest.MonkeyPatch.context() as patch, contextlib.chdir(store.config.parent):
         patch.setattr(counts, "read", lambda _: todays_facts())
-        store.address = publish.write(store.conf).report.as_uri()
+        store.address = publish.write(store.project).report.as_uri()
     return store
 
 

@@ -6,7 +6,8 @@ few cases at the last twelve.
 
 import math
 
-from kbench.model.results import Cause, Result
+from kbench.model.results import Result
+from kbench.model.worded_causes import Worded
 from tests.kbench.report.store import ARGMAX, BYTES, TIME, Store, paired
 
 ROPE = "kernels.rope.Rope.time_to_completion"
@@ -23,8 +24,8 @@ OTHER_OPERATIONS = [f"op{i} f32[4] at {SOURCE}:{50 + i}" for i in range(10)]
 def _causes(shape):
     added = [f"sort {shape} at {SOURCE}:41", f"2 x multiply {shape} at {SOURCE}:41"]
     return [
-        Cause("memory", f"temporaries grew from 0 B to {len(shape)} MB"),
-        Cause("program", f"added: {'; '.join([*added, *OTHER_OPERATIONS])}"),
+        Worded("memory", f"temporaries grew from 0 B to {len(shape)} MB"),
+        Worded("program", f"added: {'; '.join([*added, *OTHER_OPERATIONS])}"),
     ]
 
 

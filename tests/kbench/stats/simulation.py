@@ -13,15 +13,14 @@ from pathlib import Path
 import pytest
 
 from kbench.measure import blocks, experiment
-from kbench.measure import case_run as history
-from kbench.measure.plans import Conditions, Plan
+from kbench.measure.plans import Plan
 from kbench.model.arms import Arm
 from kbench.model.cases import Case
+from kbench.stats import rounds
 from kbench.stats.call_cost import Sample
 from kbench.stats.design import are_different
-from kbench.system import rounds
-from kbench.system.processes import Reply
-from tests.kbench.stand_in import StandInWorker
+from kbench.worker.protocol import Opened, Sampled
+from tests.kbench.stand_in import StandInWorker, host_of, measured
 
 NOISE = json.loads(Path(__file__).with_name("noise.json").read_text())
 CASE = Case("case", about={"type": "time", "unit": "seconds", "harness": {"shared_axes": []}})
@@ -70,17 +69,17 @@ class Worker(StandInWorker):
         self.machine, self.program, self.noise = machine, program, noise
         self.calls, self.turns = random.randrange(1000), 0
 
-    def send(self, method, *args):
-        value = {"seconds": self.program.seconds, "repeat": None} if method == "open" else 1
-        self.reply = Reply("ok", self._turn(*args[2:4]) if method == "take_sample" else value)
+    def open(self, case):
+        return Opened(self.program.seconds)
 
-    def _turn(self, calls, warm_up):
+    def take_sample(self, case, turn):
+        calls, warm_up = turn.calls, turn.warm_up
         factor, lost = (x / 1000 for x in self.noise[self.turns % len(self.noise)])
         untimed = self.program.cost(self.calls, warm_up)
         timed = self.program.cost(self.calls + warm_up, calls)
         self.calls, self.turns = self.calls + warm_up + calls, self.turns + 1
         self.machine.now += (untimed + timed) * factor + SECONDS_BETWEEN_TURNS
-        return {"seconds": timed * factor / calls, "calls": calls, "lost": lost}
+        return Sampled(timed * factor / calls, calls, lost)
 
 
 def compared(load, before, after):
@@ -88,14 +87,12 @@ def compared(load, before, after):
     arms = [Arm(name, "python", {}, name, Path(name)) for name in "ab"]
     recordings = random.choice(list(NOISE[load].values()))
     machine = Machine(recordings, dict(zip(arms, (before, after), strict=True)))
-    runner = blocks.Runner(machine.start)
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(rounds, "perf_counter", lambda: machine.now)
         patch.setattr(experiment, "monotonic", lambda: machine.now)
         patch.setattr(blocks.clocks.Load, "share", lambda *_: LOADS[load])
         patch.setattr(blocks, "_free_bytes", lambda: 1 << 40)
-        plan, terms = Plan(CASE, arms), Conditions(runner, 0, False, 0)
-        ((_, found),) = history.measure([plan], terms)
+        found = measured([Plan(CASE, arms)], host_of(machine.start), deduplicate=False)
     a, b = (found[CASE][arm] for arm in arms)
     ratio, is_sure = b.value / a.value, are_different(a.value, a.record, b.value, b.record)
     return ratio, is_sure and max(ratio, 1 / ratio) > 1.1

@@ -1,28 +1,23 @@
 """The sampling loop. In a round, everything that is compared gives one sample, in random order."""
 
 import dataclasses
-import math
-import os
 import random
-import sys
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from time import perf_counter
 from typing import Generic, TypeVar
 
+from ..model.sampling import Repeat
+
 Key = TypeVar("Key")
 Value = TypeVar("Value")
-
-# The fewest rounds, the most rounds, and the seconds after which to stop.
-Repeat = tuple[int, int, float]
-ENDLESS = (1, sys.maxsize, math.inf)
 
 
 def repeated(
     least: int, most: int, seconds: float, clock: Callable[[], float] = perf_counter
 ) -> Iterator[None]:
-    """Yields `least` times, and up to `most` while time remains. Under `--quick`, once."""
+    """Yields `least` times, and up to `most` times while time remains."""
     deadline = clock() + seconds
-    for done in range(1 if os.environ.get("KBENCH_QUICK") else most):
+    for done in range(most):
         if done >= least and clock() > deadline:
             return
         yield
@@ -51,17 +46,17 @@ class Rounds(Generic[Key, Value]):
                 return
 
 
-def interleave(cases: Sequence[Rounds]) -> None:
+def interleave(cases: Sequence[Rounds[Key, Value]]) -> None:
     """Takes one round of each case in turn, until each has had its rounds or its time."""
     going = [rounds.one_by_one() for rounds in cases]
     while going:
-        going = [each for each in going if next(each, False)]
+        going = [case for case in going if next(case, False)]
 
 
 def alternate(
     samplers: Mapping[Key, Callable[[], float]], repeat: Repeat
 ) -> dict[Key, list[float]]:
-    """The samples of each, by round, for samplers that are all in this process."""
+    """Returns the samples of each, by round, for samplers that are all in this process."""
     rounds = Rounds(lambda order: {key: samplers[key]() for key in order}, list(samplers), repeat)
     interleave([rounds])
     return {key: [row[key] for row in rounds.rows] for key in samplers}

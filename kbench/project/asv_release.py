@@ -3,7 +3,7 @@
 import asv
 from asv.util import UserError
 
-from ..project.requirements import PINNED
+from .requirements import PINNED
 
 
 def require_the_pinned_asv() -> None:
