@@ -48,7 +48,10 @@ class _Job:
 
 
 class Dispatcher:
-    """One for each connection. With `is_local`, the workers can read the client's environments."""
+    """What one connection's stages share.
+
+    With `is_local`, the workers can read the client's environments.
+    """
 
     def __init__(self, project: Project, pool: WorkerPool, is_local: bool, log: TaskLog) -> None:
         self._project, self.pool, self.is_local, self.log = project, pool, is_local, log
@@ -73,12 +76,15 @@ class Dispatcher:
 
     def objection(self, member: Member, parcels: Iterable[Parcel]) -> str:
         """Returns why that worker cannot lend what these need, if it cannot."""
+        if self.is_local:
+            return ""
         offer = member.seat.offer
-        for needed in (x for x in parcels if isinstance(x, Environment) and not self.is_local):
-            own = {**offer.packages, "Python": offer.python.rpartition(".")[0]}
-            wanted = dict(needed.lent) | {"Python": needed.python}
-            if other := seats.differences(own, wanted, wanted):
-                return f"it has {other}"
+        offered = {**offer.packages, "Python": offer.python.rpartition(".")[0]}
+        for parcel in parcels:
+            if isinstance(parcel, Environment):
+                wanted = dict(parcel.lent) | {"Python": parcel.python}
+                if mismatch := seats.differences(offered, wanted, wanted):
+                    return f"it has {mismatch}"
         return ""
 
 
@@ -99,7 +105,7 @@ class Stage(Runner):
         return len(self._pool.members.keys() - self._passed_over)
 
     def in_order(self, tasks: Sequence[Task[Item]]) -> Sequence[Task[Item]]:
-        """The longest comes first, since a long task that came last would leave the others idle."""
+        """Returns the longest first, since a long task that came last would leave workers idle."""
 
         def length(task: Task[Item]) -> tuple[float, float]:
             last_seconds = self._dispatcher.log.last_seconds.get(task.name, math.inf)
@@ -110,6 +116,7 @@ class Stage(Runner):
     def _parcels(
         self, task: Task[Any], arms: Sequence[Arm], shared: dict[Path, Environment]
     ) -> Iterator[Parcel]:
+        needs_the_checkout = not task.cases or any(case.reads_its_commit for case in task.cases)
         yield self._files
         for arm in arms:
             prefix = arm.prefix
@@ -120,7 +127,7 @@ class Stage(Runner):
             yield shared[prefix.shared]
             if arm.build:
                 yield Files((arm.build,), prefix.shared)
-            if arm.build and (not task.cases or any(x.reads_its_commit for x in task.cases)):
+            if arm.build and needs_the_checkout:
                 wheels = arm.build_variables.get("ASV_BUILD_CACHE_DIR")
                 sources = prefix.path / CHECKOUT, *([Path(wheels)] if wheels else [])
                 yield Files(sources, prefix.shared)
@@ -140,7 +147,7 @@ class Stage(Runner):
             )
 
     def _send(self, job: _Job, member: Member) -> None:
-        """A parcel leaves the client once. Dask copies it from worker to worker."""
+        """Starts a job. Each parcel leaves the client once, and Dask copies it between workers."""
         new = [parcel for parcel in job.parcels if parcel not in member.has]
         for parcel in (parcel for parcel in new if parcel not in self._sent):
             self._sent[parcel] = self._submit(
@@ -152,7 +159,7 @@ class Stage(Runner):
         job.future.add_done_callback(lambda _: self._pool.news.set())
 
     def _reply(self, job: _Job, member: Member) -> agent.Report | Ending | None:
-        """Returns None while it runs."""
+        """Returns how a job has ended, or None while it runs."""
         if job.future.status == "finished":
             with contextlib.suppress(TimeoutError), self._pool.asking():
                 reply: agent.Report | Ending = job.future.result(ANSWER_SECONDS)
@@ -164,6 +171,7 @@ class Stage(Runner):
     def _begin(
         self, jobs: Iterator[_Job], again: collections.deque[_Job], running: dict[Member, _Job]
     ) -> None:
+        """Gives each idle worker a job, beginning with those that have to run `again`."""
         for member in self._pool.ready():
             if member in running or member.address in self._passed_over:
                 continue

@@ -24,7 +24,9 @@ def _environ() -> dict[str, str]:
     """Returns its variables, without what Dask's nanny sets, such as OMP_NUM_THREADS=1."""
     import dask.config
 
-    tables = (dask.config.get(f"distributed.nanny.{x}") for x in ("environ", "pre-spawn-environ"))
+    tables = (
+        dask.config.get(f"distributed.nanny.{key}") for key in ("environ", "pre-spawn-environ")
+    )
     usual = {name: str(value) for table in tables for name, value in table.items()}
     return {
         name: value

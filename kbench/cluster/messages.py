@@ -60,6 +60,14 @@ class AtTheClient:
         self._shell, self._rules = shell, rules
         self._numbers: dict[Arm, int] = {}
 
+    def _fields(self, arm: Arm) -> dict[str, Any]:
+        """Returns an arm's fields, with its paths as `Path`s so that the worker moves them."""
+        return {field.name: getattr(arm, field.name) for field in dataclasses.fields(arm)} | {
+            "python": Path(arm.python),
+            "variables": travelling_variables(arm, self._shell, self._rules),
+            "build_variables": {name: Path(path) for name, path in arm.build_variables.items()},
+        }
+
     def dumps(self, value: Any) -> tuple[bytes, list[Arm]]:
         """Returns the message, and the arms that it mentions."""
         mentioned: dict[Arm, Any] = {}
@@ -68,12 +76,8 @@ class AtTheClient:
             if not isinstance(part, Arm):
                 return str(part) if isinstance(part, Path) and part.is_absolute() else None
             if part not in mentioned:
-                fields = {x.name: getattr(part, x.name) for x in dataclasses.fields(part)} | {
-                    "python": Path(part.python),
-                    "variables": travelling_variables(part, self._shell, self._rules),
-                    "build_variables": {k: Path(x) for k, x in part.build_variables.items()},
-                }
-                mentioned[part] = self._numbers.setdefault(part, len(self._numbers)), fields
+                number = self._numbers.setdefault(part, len(self._numbers))
+                mentioned[part] = number, self._fields(part)
             return mentioned[part]
 
         return _dumps(value, identify), list(mentioned)
@@ -90,14 +94,14 @@ class AtTheWorker:
         self._arms: dict[int, Arm] = {}
 
     def _arm(self, fields: dict[str, Any]) -> Arm:
-        own, of_the_build = (
+        sent, of_the_build = (
             {name: str(value) for name, value in fields[key].items()}
             for key in ("variables", "build_variables")
         )
         path = {"PATH": prepend(fields["python"].parent, self._inherited.get("PATH"))}
         moved: dict[str, Any] = {
             "python": str(fields["python"]),
-            "variables": {**self._inherited, **own, **self._seat, **path},
+            "variables": {**self._inherited, **sent, **self._seat, **path},
             "build_variables": of_the_build,
         }
         return Arm(**fields | moved)

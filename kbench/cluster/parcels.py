@@ -36,13 +36,16 @@ def _name(distribution: metadata.Distribution) -> str:
 
 
 def _of_jax(places: Sequence[str]) -> dict[str, metadata.Distribution]:
-    """Of two with one name, the one that Python would import."""
-    found = ((_name(x), x) for x in reversed([*metadata.distributions(path=list(places))]))
-    return {name: x for name, x in found if OF_JAX.fullmatch(name)}
+    """Returns JAX and its dependencies. Of two with one name, it has the one that is imported."""
+    by_name: dict[str, metadata.Distribution] = {}
+    for distribution in metadata.distributions(path=list(places)):
+        if OF_JAX.fullmatch(_name(distribution)):
+            by_name.setdefault(_name(distribution), distribution)
+    return by_name
 
 
 def jax_versions(places: Sequence[str] = ()) -> dict[str, str]:
-    return {name: x.version for name, x in _of_jax(places or sys.path).items()}
+    return {name: package.version for name, package in _of_jax(places or sys.path).items()}
 
 
 def _packed(
@@ -53,20 +56,22 @@ def _packed(
         return None if path.name == ".git" or path in left_out else member
 
     options: dict[str, Any] = {"compresslevel": 1, "dereference": follow_links}
-    with tarfile.open(fileobj=(packed := io.BytesIO()), mode="w:gz", **options) as archive:
+    packed = io.BytesIO()
+    with tarfile.open(fileobj=packed, mode="w:gz", **options) as archive:
         for path in filter(os.path.exists if follow_links else os.path.lexists, paths):
             archive.add(path, filter=unless_left_out)
     return packed.getvalue()
 
 
 def _unpack(packed: bytes, folder: Path, environment: Path | None) -> None:
-    """Scripts and links name the environment that they were installed into."""
+    """Unpacks into the folder, and points scripts and links at the environment's new place."""
     with tarfile.open(fileobj=io.BytesIO(packed)) as archive:
         archive.extraction_filter = lambda member, _: member  # The client runs code here anyway.
         for member in archive:
             if environment and member.issym() and member.linkname.startswith(str(environment)):
                 member.linkname = str(mirrored(Path(member.linkname), folder))
-            (path := folder / member.name).parent.mkdir(parents=True, exist_ok=True)
+            path = folder / member.name
+            path.parent.mkdir(parents=True, exist_ok=True)
             if not member.isdir():
                 path.unlink(missing_ok=True)
             archive.extract(member, folder)
@@ -105,35 +110,38 @@ class Environment:
     def of(cls, prefix: Prefix, is_at_hand: bool) -> "Environment":
         packages = prefix.shared / prefix.packages
         project = prefixes.normalized(prefix.project)
-        others = (x for x in metadata.distributions(path=[str(packages)]) if _name(x) != project)
-        state = digest(sorted((_name(x), x.version) for x in others))
-        lent = sorted(x for x in jax_versions([str(packages)]).items() if x[0] != project)
+        installed = metadata.distributions(path=[str(packages)])
+        versions = sorted((_name(package), package.version) for package in installed)
+        state = digest([(name, version) for name, version in versions if name != project])
+        of_jax = jax_versions([str(packages)])
+        lent = sorted((name, version) for name, version in of_jax.items() if name != project)
         python = prefix.packages.parent.name.removeprefix("python")
         return cls(prefix.bare(), python, state, tuple(lent), is_at_hand)
 
     def pack(self) -> bytes:
         prefix, lent = self.prefix, [name for name, _ in self.lent]
         names = prefixes.dependency_files(prefix.shared, prefix.packages, [prefix.project, *lent])
-        return _packed(prefix.shared / x for x in sorted(names) if not x.startswith(os.pardir))
+        inside = (name for name in sorted(names) if not name.startswith(os.pardir))
+        return _packed(prefix.shared / name for name in inside)
 
     def unpack(self, packed: bytes, folder: Path) -> None:
         """Makes an environment like the client's, with no commit in it."""
-        source, own = self.prefix.shared, mirrored(self.prefix.shared, folder)
+        source, target = self.prefix.shared, mirrored(self.prefix.shared, folder)
         python = source / "bin/python" if self.is_at_hand else sys.executable
-        shutil.rmtree(own / self.prefix.packages, ignore_errors=True)
-        subprocess.run([python, "-I", "-m", "venv", "--without-pip", own], check=True)
+        shutil.rmtree(target / self.prefix.packages, ignore_errors=True)
+        subprocess.run([python, "-I", "-m", "venv", "--without-pip", target], check=True)
         _unpack(packed, folder, source)
         for entry in self._entries([str(source / self.prefix.packages)]):
             with contextlib.suppress(FileExistsError):  # NVIDIA's packages share one folder.
-                (own / self.prefix.packages / entry.name).symlink_to(entry)
+                (target / self.prefix.packages / entry.name).symlink_to(entry)
 
     def _entries(self, of_the_client: Sequence[str]) -> Iterator[Path]:
+        """Yields the top files and folders of each package that the worker lends."""
         installed = _of_jax(of_the_client if self.is_at_hand else sys.path)
         for name, _ in self.lent:
             packages = Path(str(installed[name].locate_file("")))
-            tops = {
-                x.partition(os.sep)[0] for x in prefixes.recorded_files(packages, installed[name])
-            }
+            files = prefixes.recorded_files(packages, installed[name])
+            tops = {file.partition(os.sep)[0] for file in files}
             yield from (packages / top for top in tops - {os.pardir, "__pycache__"})
 
 

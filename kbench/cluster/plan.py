@@ -26,16 +26,19 @@ def main(args: argparse.Namespace, settings: Settings) -> int:
     tasks = sorted((task for wave in waves for task in wave.tasks), key=lambda task: task[1])
     if not tasks:
         raise KbenchError("the last run on a cluster recorded no task")
-    work, (name, longest) = sum(seconds for _, seconds in tasks), tasks[-1]
-    total = {count: sum(x.seconds_on(count) for x in waves) for count in sorted({1, *args.workers})}
-    rows = [
-        [str(count), f"{x:.0f}", f"{total[1] / x:.1f}", f"{work / count / x:.0%}"]
-        for count, x in total.items()
-    ]
+    work = sum(seconds for _, seconds in tasks)
+    alone = sum(wave.seconds_on(1) for wave in waves)
+    rows = []
+    for workers in sorted({1, *args.workers}):
+        seconds = sum(wave.seconds_on(workers) for wave in waves)
+        busy = work / workers / seconds
+        rows.append([str(workers), f"{seconds:.0f}", f"{alone / seconds:.1f}", f"{busy:.0%}"])
     print(
         f"A simulation, from the last run's {counted(len(tasks), 'task')} of {work:.0f} s in all."
     )
     print("", *TABLE.text(rows), "", sep="\n")
-    print(f"No worker shortens the client's own {sum(x.client_seconds for x in waves):.0f} s,")
+    client_seconds = sum(wave.client_seconds for wave in waves)
+    name, longest = tasks[-1]
+    print(f"No worker shortens the client's own {client_seconds:.0f} s,")
     print(f"or the longest task: {longest:.0f} s for {one_line(name)}.")
     return 0

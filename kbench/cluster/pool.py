@@ -35,7 +35,10 @@ class Member:
 
 
 class WorkerPool:
-    """`patience` is in seconds. With `is_complete`, all workers have joined already."""
+    """The workers of one connection.
+
+    `patience` is how many seconds it waits for one. With `is_complete`, all have joined already.
+    """
 
     def __init__(self, client: Any, project: Project, patience: float, is_complete: bool) -> None:
         self.client, self.patience = client, patience
@@ -51,6 +54,7 @@ class WorkerPool:
 
     @contextlib.contextmanager
     def asking(self) -> Iterator[None]:
+        """Turns the loss of the scheduler, during a call to Dask, into an error for the user."""
         try:
             yield
         except Exception as error:
@@ -59,6 +63,7 @@ class WorkerPool:
             raise KbenchError("lost the scheduler; what was stored so far is kept") from None
 
     def name(self, address: str, reason: str) -> None:
+        """Tells the user why a worker gets no task, unless that has been said."""
         if self._reasons.get(address) != reason:
             self._reasons[address] = reason
             notify(f"The worker at {address} gets no task: {reason}")
@@ -96,16 +101,17 @@ class WorkerPool:
         for known in (self.members, self.offers, self._unfit, self._reasons):
             for address in known.keys() - present:
                 del known[address]
-        if not (new := sorted(present - self.offers.keys() - self._unfit.keys())):
+        new = sorted(present - self.offers.keys() - self._unfit.keys())
+        if not new:
             return
         choices = {
             name: self._settings.get(name) for name in filter(self._settings.get, hardware.CHOOSING)
         }
         with self.asking():
-            found = self.client.run(
+            answers = self.client.run(
                 leases.offer, choices, self._rules, workers=new, on_error="return"
             )
-        for address, offer in sorted(found.items()):
+        for address, offer in sorted(answers.items()):
             if isinstance(offer, OSError) and not offer.filename:  # It died meanwhile.
                 continue
             if objection := self._objection(address, offer):
@@ -114,11 +120,13 @@ class WorkerPool:
                 self.offers[address] = offer
 
     def _first_kind(self, settling: float) -> Kind:
+        """Waits until no worker has joined for `settling` seconds. Returns the commonest kind."""
         began, seen, changed = time.monotonic(), set[str](), 0.0
         for attempt in itertools.count():
             self._look()
-            if seen != (now := self.offers.keys() | self._unfit):
-                seen, changed = now, time.monotonic()
+            present = self.offers.keys() | self._unfit
+            if present != seen:
+                seen, changed = present, time.monotonic()
             if seen and time.monotonic() >= changed + settling:
                 break
             if not seen and time.monotonic() > began + self.patience:
@@ -131,10 +139,12 @@ class WorkerPool:
         return seats.commonest_kind(list(self.offers.values()))
 
     def refresh(self) -> None:
+        """Gives a seat and a lease to each fit worker that has none."""
         self._look()
         for address in sorted(self.offers.keys() - self.members.keys()):
-            taken = [member.seat for member in self.members.values()]
-            if isinstance(seat := seats.seat(self.offers[address], self.kind, taken), str):
+            occupied = [member.seat for member in self.members.values()]
+            seat = seats.seat(self.offers[address], self.kind, occupied)
+            if isinstance(seat, str):
                 self.name(address, seat)
                 continue
             key = f"kbench-lease-{uuid.uuid4().hex}"
@@ -147,7 +157,7 @@ class WorkerPool:
             self._reasons.pop(address, None)
 
     def ready(self) -> Iterator[Member]:
-        """The members whose leases have begun."""
+        """Yields the members whose leases have begun."""
         for member in list(self.members.values()):
             if member.lease.status == "finished":
                 yield member
@@ -155,18 +165,18 @@ class WorkerPool:
                 self.exclude(member.address, f"Dask reports {member.lease.exception()!r}")
 
     def is_hopeless(self, seconds: float) -> bool:
-        """After so long without a fit worker. Only one that has gone may yet come back."""
+        """Returns whether to stop waiting for a fit worker. Only one that left may come back."""
         return seconds > self.patience or not self._has_lost_one
 
     def exclude(self, address: str, reason: str) -> None:
-        self.dismiss([x for x in self.members.values() if x.address == address])
+        self.dismiss([member for member in self.members.values() if member.address == address])
         self.offers.pop(address, None)
         self._unfit[address] = reason
         self.name(address, reason)
 
     def dismiss(self, members: Sequence[Member]) -> None:
         """Ends all that runs on them. Those that are still there get new seats."""
-        present = [x for x in members if self.members.get(x.address) is x]
+        present = [member for member in members if self.members.get(member.address) is member]
         if present and self.client.status == "running":
             with contextlib.suppress(Exception):  # A lease ends without this too, only later.
                 self.client.run(

@@ -90,7 +90,7 @@ class Seat:
     def variables(self) -> dict[str, str]:
         if len(self.cards) == len(self.offer.cards):
             return {}
-        visible = {VISIBLE[self.offer.device.platform]: ",".join(x.mask for x in self.cards)}
+        visible = {VISIBLE[self.offer.device.platform]: ",".join(card.mask for card in self.cards)}
         is_tpu = self.offer.device.platform == "tpu"  # libtpu would lock the whole host.
         return visible | ({"ALLOW_MULTIPLE_LIBTPU_LOAD": "1"} if is_tpu else {})
 
@@ -149,7 +149,7 @@ def offer(environ: Mapping[str, str], rules: LabelRules) -> Offer:
 def _kind(offer: Offer, cores: int, cards: Sequence[Card]) -> Kind:
     device, machine = offer.device, offer.machine
     if len(cards) < len(offer.cards) or device.count:
-        device = dataclasses.replace(device, model=hardware.counted([x.model for x in cards]))
+        device = dataclasses.replace(device, model=hardware.counted([card.model for card in cards]))
     return Kind(
         machine["cpu"], machine["arch"], int(machine["num_cpu"]), cores, device, offer.python
     )
@@ -171,9 +171,9 @@ def commonest_kind(offers: Sequence[Offer]) -> Kind:
     return max(kinds, key=lambda kind: (kinds.count(kind), kind.cores, str(kind)))
 
 
-def seat(offer: Offer, kind: Kind, taken: Collection[Seat]) -> Seat | str:
-    """A seat of that kind beside those that are taken, or the reason why it has none."""
-    beside = [other for other in taken if other.offer.host == offer.host]
+def seat(offer: Offer, kind: Kind, occupied: Collection[Seat]) -> Seat | str:
+    """Returns a seat of that kind beside the occupied ones, or the reason why there is none."""
+    beside = [other for other in occupied if other.offer.host == offer.host]
     used_cores = {core for other in beside for core in other.cores}
     used_cards = {identity for other in beside for identity in _identities(other.cards)}
     count = kind.device.count or len(offer.cards)
@@ -187,10 +187,10 @@ def seat(offer: Offer, kind: Kind, taken: Collection[Seat]) -> Seat | str:
     return Seat(offer, cores, cards)
 
 
-def differences(own: Mapping[str, str], wanted: Mapping[str, str], names: Iterable[str]) -> str:
-    """Such as "jax 0.10.1 in the place of 0.10.2"."""
+def differences(offered: Mapping[str, str], wanted: Mapping[str, str], names: Iterable[str]) -> str:
+    """Returns words such as "jax 0.10.1 in the place of 0.10.2"."""
     return "; ".join(
-        f"{name} {own.get(name, '(none)')} in the place of {wanted.get(name, '(none)')}"
+        f"{name} {offered.get(name, '(none)')} in the place of {wanted.get(name, '(none)')}"
         for name in sorted(names)
-        if own.get(name) != wanted.get(name)
+        if offered.get(name) != wanted.get(name)
     )

@@ -2,12 +2,13 @@
 
 import argparse
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
+from typing import NamedTuple
 
 from ..errors import KbenchError
 from ..history import acceptance, loading
 from ..history.regressions import Verdict
-from ..history.series import Commit, Series
+from ..history.series import Commit
 from ..project.selection import with_exact_names
 from ..project.settings import Settings
 from ..report import changes, entries
@@ -26,35 +27,43 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     )
 
 
-def _open(verdict: Verdict) -> Iterator[tuple[Commit, Sequence[Series], str]]:
-    """Yields each open case with its series: two, where `default` took its implementation."""
+class _OpenCase(NamedTuple):
+    commit: Commit
+    names: list[str]  # Two, where `default` took its implementation.
+    remark: str
+
+
+def _open(verdict: Verdict) -> Iterator[_OpenCase]:
     for slowdown in verdict.slowdowns:
         for step in slowdown.steps:
-            yield slowdown.commit, [x.series for x in (step, step.twin) if x], changes.size(step)
+            names = [either.series.case.name for either in (step, step.twin) if either]
+            yield _OpenCase(slowdown.commit, names, changes.size(step))
     for outage in verdict.outages:
-        yield from ((outage.commit, [x], entries.STATES[outage.status]) for x in outage.series)
+        for series in outage.series:
+            yield _OpenCase(outage.commit, [series.case.name], entries.STATES[outage.status])
     for doubt in verdict.doubts:
-        yield from ((doubt.commit, [x], f"not judged: {doubt.kind}") for x in doubt.series)
+        for series in doubt.series:
+            yield _OpenCase(doubt.commit, [series.case.name], f"not judged: {doubt.kind}")
 
 
 def main(args: argparse.Namespace, settings: Settings) -> int:
     patterns = with_exact_names(args.bench or [""])
     with entry.opened_quietly(args.config, settings) as project:
         wanted = git.resolve(project.checkout, args.commit)
-        found = [
-            item for item in _open(loading.verdict(project, {wanted})) if item[0].hash == wanted
-        ]
-        if not found:
+        verdict = loading.verdict(project, {wanted})
+        cases = [case for case in _open(verdict) if case.commit.hash == wanted]
+        if not cases:
             raise KbenchError(f"nothing is open at {wanted[:8]}; see `kbench regressions`")
         remarks: dict[str, str] = {}
-        for _, series, remark in found:
-            if any(re.search(pattern, x.case.name) for pattern in patterns for x in series):
-                remarks |= {x.case.name: remarks.get(x.case.name, remark) for x in series}
+        for case in cases:
+            if any(re.search(pattern, name) for pattern in patterns for name in case.names):
+                for name in case.names:
+                    remarks.setdefault(name, case.remark)
         if not remarks:
             raise KbenchError(f"-b matches none of the cases that are open at {wanted[:8]}")
-        commit, _, _ = found[0]
+        commit = cases[0].commit
         acceptance.record(commit, remarks)
-    left = len({series[0].case.name for _, series, _ in found} - remarks.keys())
+    left = len({case.names[0] for case in cases} - remarks.keys())
     print(f"Accepted at {commit.short} {one_line(commit.subject)}:")
     print(*(f"  {one_line(f'{name}  {remark}')}" for name, remark in remarks.items()), sep="\n")
     if left:

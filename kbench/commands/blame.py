@@ -71,8 +71,8 @@ def _over_commits(testbed: Testbed, args: argparse.Namespace) -> tuple[Commits, 
     ends = timeline.arm(len(timeline.names) - 1), timeline.arm(0)
     built = [arm.commit for arm in ends if arm]
     commits = built or timeline.names[::-1]
-    found, suite_cases = choice.discover(testbed, timeline.env, commits, args.bench)
-    return timeline, _comparable(found, platform_of(timeline.env), args), suite_cases
+    chosen, suite_cases = choice.discover(testbed, timeline.env, commits, args.bench)
+    return timeline, _comparable(chosen, platform_of(timeline.env), args), suite_cases
 
 
 def _run_without_the_project(cases: Sequence[Case], bare: Arm, host: Host) -> Iterator[Case]:
@@ -95,8 +95,8 @@ def _over_releases(
     bare = alone.arm(len(environments) - 1)
     assert bare
     unbuilt = choice.discover_in(project, runner, bare, args.bench)
-    found, suite_cases = unbuilt or choice.discover(testbed, env, [commit], args.bench)
-    cases = _comparable(found, platform_of(env), args)
+    chosen, suite_cases = unbuilt or choice.discover(testbed, env, [commit], args.bench)
+    cases = _comparable(chosen, platform_of(env), args)
     tries = (
         Task(functools.partial(_run_without_the_project, batch, bare), batch)
         for batch in runner.batches(cases)

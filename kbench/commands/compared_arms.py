@@ -32,8 +32,10 @@ def parse_settings(text: str) -> dict[str, str]:
             variables[name] += f" {word}"
         else:
             raise KbenchError(f"--settings takes NAME=VALUE, or '' for no change, and got {text!r}")
-    if own := [name for name in variables if name.startswith(("KBENCH_", "ASV_"))]:
-        raise KbenchError(f"{own[0]} is a setting of the whole run, so A and B cannot differ in it")
+    if reserved := [name for name in variables if name.startswith(("KBENCH_", "ASV_"))]:
+        raise KbenchError(
+            f"{reserved[0]} is a setting of the whole run, so A and B cannot differ in it"
+        )
     return variables
 
 

@@ -58,7 +58,9 @@ def _journal(project: Project, *identity: object) -> Path:
 
 def _summarise(project: Project, outcome: RunOutcome) -> int:
     recordings = [run.recording for run in outcome.runs]
-    troubles = [each.failures for each in recordings] + [each.losses for each in recordings]
+    troubles = [recording.failures for recording in recordings] + [
+        recording.losses for recording in recordings
+    ]
     if not (outcome.has_results or any(troubles)):
         print("Nothing was measured.")
         return NOTHING_MEASURED

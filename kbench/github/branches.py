@@ -33,15 +33,15 @@ class Branch:
         return self.as_fetched()
 
     def dates(self, tip: str) -> dict[str, int]:
-        """For each file, the author's date of the last commit that changed it."""
+        """Returns for each file the author's date of the last commit that changed it."""
         flags = "-z", "--format=/%at", "--name-only", "--no-renames", "--no-show-signature"
-        log, found, date = git.run(self.repo, "log", *flags, tip) if tip else "", {}, 0
+        log, dates, date = git.run(self.repo, "log", *flags, tip) if tip else "", {}, 0
         for word in filter(None, (word.lstrip("\n") for word in log.split("\0"))):
             if word.startswith("/"):  # No path in a tree does.
                 date = int(word[1:])
-            elif word not in found:
-                found[word] = date
-        return found
+            elif word not in dates:
+                dates[word] = date
+        return dates
 
     @contextlib.contextmanager
     def checked_out(self, tip: str) -> Iterator[Path]:

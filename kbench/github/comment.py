@@ -26,9 +26,9 @@ def _number(value: Any, otherwise: Any = None) -> Any:
 
 
 def _change(result: dict[str, Any]) -> Change:
-    """The inverse of `changes.document`."""
+    """Returns the change that `changes.document` has written as this."""
     name, unit = _text(result["benchmark"]), _text(result["unit"], LONGEST_LINE)
-    about = {
+    benchmark = {
         "unit": unit,
         "type": "peakmemory" if "peakmem_" in name else "track",
     }
@@ -41,7 +41,7 @@ def _change(result: dict[str, Any]) -> Change:
     # Earlier releases wrote only the interval, whose end is the stricter bound.
     largest_slowdown = _number(result.get("largest_slowdown", high - 1), math.inf)
     return Change(
-        case=Case(name, params=params, about=about),
+        case=Case(name, params=params, about=benchmark),
         verdict=result["verdict"],
         before=before,
         after=after,
@@ -49,11 +49,11 @@ def _change(result: dict[str, Any]) -> Change:
         low=_number(result["low"], unbounded or 0.0),
         high=high,
         largest_slowdown=largest_slowdown,
-        pairs=[_number(x, math.inf) for x in result["pairs"]],
+        pairs=[_number(pair, math.inf) for pair in result["pairs"]],
         is_shared=bool(result["shared"]),
         ended_at=_text(result["at"]),
         reason=_text(result["cause"]),
-        causes=[Worded(_text(x["kind"]), _text(x["text"])) for x in result["causes"]],
+        causes=[Worded(_text(cause["kind"]), _text(cause["text"])) for cause in result["causes"]],
     )
 
 
@@ -65,19 +65,19 @@ class Outcome:
 
     def _read(self) -> CompareReport:
         """Returns the report. It raises one of MALFORMED for a document that is not sound."""
-        found = self.report
-        if found["version"] != JSON_VERSION:
+        document = self.report
+        if document["version"] != JSON_VERSION:
             raise ValueError("a report of another version")
-        suite_cases, edits = found.get("suite_cases"), found.get("suite_differs", {})
+        suite_cases, edits = document.get("suite_cases"), document.get("suite_differs", {})
         return CompareReport(
-            a=_text(found["a"], LONGEST_LINE),
-            b=_text(found["b"], LONGEST_LINE),
-            threshold=float(found["threshold"]),
-            seconds=float(found["seconds"]),
-            changes=list(map(_change, found["results"])),
+            a=_text(document["a"], LONGEST_LINE),
+            b=_text(document["b"], LONGEST_LINE),
+            threshold=float(document["threshold"]),
+            seconds=float(document["seconds"]),
+            changes=list(map(_change, document["results"])),
             suite_cases=None if suite_cases is None else int(suite_cases),
             # Of an earlier release's run, only its success shows that it allowed lost cases.
-            allow_lost=bool(found.get("allow_lost", self.conclusion == "success")),
+            allow_lost=bool(document.get("allow_lost", self.conclusion == "success")),
             suite_edits={
                 arm: [_text(name, LONGEST_LINE) for name in edits.get(arm, ())] for arm in "AB"
             },
@@ -97,5 +97,5 @@ class Outcome:
             status, details = Status.NOT_JUDGED, self._without_a_report()
         if status is Status.CLEAR and self.conclusion != "success":
             status = Status.NOT_JUDGED
-        about = f"{commit} against its merge base ([log]({run_address}))."
-        return f"### Benchmarks: {HEADINGS[status]}\n\n{about}\n\n{details}"
+        scope = f"{commit} against its merge base ([log]({run_address}))."
+        return f"### Benchmarks: {HEADINGS[status]}\n\n{scope}\n\n{details}"

@@ -39,16 +39,18 @@ def _copy(source: Path, target: Path) -> None:
 
 
 def restore(job: Job) -> None:
-    """A runner may also hold results that it could not hand on, and those stay."""
+    """Fetches this machine's stored results. Newer ones that the runner still holds stay."""
     with entry.opened(entry.find_config(None, None), job.settings) as project:
         results = project.results_dir.resolve()
     branch, machine = Branch(Path.cwd(), RESULTS), _machine(job)
-    dates = branch.dates(tip := branch.as_fetched())  # This job has no credentials to fetch with.
+    tip = branch.as_fetched()  # This job has no credentials to fetch with.
+    dates = branch.dates(tip)
     with branch.checked_out(tip) as stored:
         for path in stored.glob(f"{machine}/*.json"):
-            own = results / (name := f"{machine}/{path.name}")
-            if not own.exists() or own.stat().st_mtime < dates[name]:
-                _copy(path, own)
+            name = f"{machine}/{path.name}"
+            local = results / name
+            if not local.exists() or local.stat().st_mtime < dates[name]:
+                _copy(path, local)
     if _is_hosted(job):
         hosted.describe_as_before(results)
     results.mkdir(parents=True, exist_ok=True)
@@ -60,15 +62,15 @@ def restore(job: Job) -> None:
 
 
 def measure(job: Job) -> int:
-    """Newest first, so that a time-out costs only the oldest commits."""
+    """Measures the newest commits first, so that a time-out costs only the oldest."""
     most = COMMITS_ON_HOSTED_RUNNER if _is_hosted(job) else COMMITS_ON_OWN_RUNNER
     commits = git.run(Path(), "rev-list", "--first-parent", f"--max-count={most}", "HEAD").split()
     command = [sys.executable, "-P", "-m", "asv", "run", "HASHFILE:-", "--skip-existing"]
     command += ["--machine", _machine(job), "--config", str(entry.find_config(None, None))]
-    statuses = [
-        subprocess.run(command, input=" ".join(commits[i:][:COMMITS_AT_ONCE]), text=True).returncode
-        for i in range(0, len(commits), COMMITS_AT_ONCE)
-    ]
+    statuses = []
+    for first in range(0, len(commits), COMMITS_AT_ONCE):
+        batch = " ".join(commits[first : first + COMMITS_AT_ONCE])
+        statuses.append(subprocess.run(command, input=batch, text=True).returncode)
     return int(any(statuses))
 
 
@@ -78,14 +80,15 @@ def store(handed_on: Path) -> None:
         machine, commit, began = label["machine"], label["commit"], int(label["began"])
     except (OSError, ValueError, LookupError, TypeError):
         raise KbenchError(f"{handed_on} does not hold the results of `kbench ci measure`") from None
-    own = [path for path in handed_on.glob("*/*.json") if path.parent.name == machine]
+    files = [path for path in handed_on.glob("*/*.json") if path.parent.name == machine]
     branch = Branch(Path.cwd(), RESULTS)
 
     def add(stored: Path, tip: str) -> None:
         dates = branch.dates(tip)
-        for path in (*own, *handed_on.glob("benchmarks.json")):
-            if dates.get(name := str(path.relative_to(handed_on)), 0) <= began:
+        for path in (*files, *handed_on.glob("benchmarks.json")):
+            name = str(path.relative_to(handed_on))
+            if dates.get(name, 0) <= began:
                 _copy(path, stored / name)
 
     branch.update(add, f"Add results of {machine} up to {commit[:8]}", began)
-    print(f"The branch {RESULTS} has the {counted(len(own), 'file')} of {machine}.")
+    print(f"The branch {RESULTS} has the {counted(len(files), 'file')} of {machine}.")

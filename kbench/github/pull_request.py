@@ -42,48 +42,62 @@ def judge(job: Job, folder: Path, flags: Sequence[str]) -> int:
 
 
 def _untrusted(path: Path) -> dict[str, Any]:
+    """Returns a JSON object that a pull request has written, or {} for anything else."""
     try:
-        found = json.loads(path.read_bytes()) if path.stat().st_size <= LARGEST_FILE else None
+        document = json.loads(path.read_bytes()) if path.stat().st_size <= LARGEST_FILE else None
     except (OSError, ValueError, RecursionError):
         return {}
-    return found if isinstance(found, dict) else {}
+    return document if isinstance(document, dict) else {}
 
 
 def _pull_requests(job: Job, run: dict[str, Any], target: object) -> list[int]:
-    """Those whose head the run judged, by GitHub's word. The event lists none from a fork."""
-    if not (source := run["head_repository"]):  # The fork is deleted.
+    """Returns the open pull requests whose head the run judged.
+
+    GitHub is asked, since the event lists none from a fork.
+    """
+    source = run["head_repository"]
+    if not source:  # The fork is deleted.
         return []
     head = f"{source['owner']['login']}:{run['head_branch']}"
-    found = [
+    pulls = [
         pull
         for pull in job.listed("pulls", state="open", head=head)
         if pull["head"]["sha"] == run["head_sha"]
         if (pull["head"]["repo"] or {}).get("id") == source["id"]
     ]
     # One branch can be proposed to several. The run's own word only chooses among those.
-    return [x["number"] for x in found if target in (None, x["base"]["ref"]) or not found[1:]]
+    if len(pulls) > 1 and target is not None:
+        pulls = [pull for pull in pulls if pull["base"]["ref"] == target]
+    return [pull["number"] for pull in pulls]
 
 
 def _keep_one_comment(job: Job, number: int, order: tuple[str, int, int], text: str) -> str:
+    """Writes kbench's one comment, unless a later run has. Returns what it did, in words."""
     body = {"body": "<!-- kbench {} {} {} -->\n".format(*order) + text}
-    for each in job.listed(comments := f"issues/{number}/comments"):
-        if (each["user"] or {}).get("login") == AUTHOR and (mark := MARK.match(each["body"])):
-            if (mark[1], int(mark[2]), int(mark[3])) > order:
-                return "Kept a later run's comment"
-            job.call("PATCH", f"issues/comments/{each['id']}", body)
-            return "Updated the comment"
+    comments = f"issues/{number}/comments"
+    for existing in job.listed(comments):
+        is_the_bots = (existing["user"] or {}).get("login") == AUTHOR
+        mark = MARK.match(existing["body"]) if is_the_bots else None
+        if not mark:
+            continue
+        if (mark[1], int(mark[2]), int(mark[3])) > order:
+            return "Kept a later run's comment"
+        job.call("PATCH", f"issues/comments/{existing['id']}", body)
+        return "Updated the comment"
     job.call("POST", comments, body)
     return "Commented"
 
 
 def comment(job: Job, folder: Path) -> None:
-    if (run := job.event().get("workflow_run") or {}).get("event") != "pull_request":
+    run = job.event().get("workflow_run") or {}
+    if run.get("event") != "pull_request":
         raise KbenchError("this event is not the end of a pull request's run")
     notes = _untrusted(folder / NOTES)
     outcome = Outcome(run["conclusion"], _untrusted(folder / REPORT), notes.get("errors"))
     text = outcome.markdown(run["head_sha"], run["html_url"])
     order = run["run_started_at"], run["id"], run["run_attempt"]  # A re-run starts anew.
-    if not (numbers := _pull_requests(job, run, notes.get("target"))):
+    numbers = _pull_requests(job, run, notes.get("target"))
+    if not numbers:
         print(f"No open pull request ends at {run['head_sha'][:8]} any more.")
     for number in numbers:
         print(f"{_keep_one_comment(job, number, order, text)} on #{number}.")

@@ -48,7 +48,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def _words(args: argparse.Namespace, *names: str) -> list[str]:
-    """Those flags, as they are typed."""
+    """Returns those flags as a user would type them."""
     words = []
     for name in names:
         flag, value = f"--{name.replace('_', '-')}", getattr(args, name)
@@ -59,7 +59,8 @@ def _words(args: argparse.Namespace, *names: str) -> list[str]:
         elif isinstance(value, float):
             words.append(f"{flag}={value:g}")
         elif value:
-            words += [f"{flag}={shlex.quote(x)}" for x in (value if name == "bench" else [value])]
+            values = value if name == "bench" else [value]
+            words += [f"{flag}={shlex.quote(text)}" for text in values]
     return words
 
 
@@ -123,15 +124,19 @@ def choices(args: argparse.Namespace) -> dict[str, Any] | None:
 
 
 def _pythons(top: Path) -> list[str]:
-    """Those that asv will look for, and last the one that runs kbench."""
+    """Returns the Pythons that asv will look for, and last the one that runs kbench."""
     settings = config_file.settings(Path(CONFIG))
-    if not any(x.lstrip(".") == "kbench.plugin" for x in settings.get("plugins", ())):
+    if not any(name.lstrip(".") == "kbench.plugin" for name in settings.get("plugins", ())):
         raise KbenchError(f'add "plugins": [".kbench.plugin"] to {CONFIG} first')
     if Path(settings.get("repo", "")).resolve() != top:
         here = os.path.relpath(top)
         raise KbenchError(f'set "repo" to "{here}" in {CONFIG}, so that asv sees a pull request')
-    named = [x for x in map(str, settings.get("pythons", ())) if re.fullmatch(r"3\.\d+", x)]
-    return [*(x for x in named if x != PYTHON), PYTHON]
+    named = [
+        python
+        for python in map(str, settings.get("pythons", ()))
+        if re.fullmatch(r"3\.\d+", python)
+    ]
+    return [*(python for python in named if python != PYTHON), PYTHON]
 
 
 def write(chosen: dict[str, Any]) -> None:
@@ -151,7 +156,8 @@ def write(chosen: dict[str, Any]) -> None:
         raise KbenchError(f"{folder} is not a folder, so the workflows cannot go there") from None
     for name in WORKFLOWS:
         text = templates.get_template(name).render(chosen, pythons=pythons)
-        if not os.path.lexists(path := folder / name):
+        path = folder / name
+        if not os.path.lexists(path):
             safeguards.write_text(path, text)
             print("Wrote", path)
         elif path.is_file() and path.read_bytes() == text.encode():

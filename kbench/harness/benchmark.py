@@ -119,7 +119,7 @@ class Benchmark:
             return
         cls.setup = _as_asv_setup(inspect.unwrap(cls.setup))  # type: ignore[method-assign]
         functions = inspect.getmembers(cls, inspect.isfunction)
-        if not (methods := {name: x for name, x in functions if SERIES.match(name)}):
+        if not (methods := {name: function for name, function in functions if SERIES.match(name)}):
             return
         confirmed = versioning.confirmed(cls, benchmark_name(cls), cls.unversioned.__contains__)
         for name, method in methods.items():
@@ -170,7 +170,7 @@ def _as_asv_series(
     cls: type[Benchmark], name: str, method: Callable[..., Any], confirmed: str
 ) -> Any:
     # asv's site shows only a benchmark's source, so the class's docstring is added to that.
-    about = inspect.cleandoc(cls.__doc__ or "")
+    docstring = inspect.cleandoc(cls.__doc__ or "")
     label = name.partition("_")[2].replace("_", " ")
 
     @series(
@@ -186,7 +186,7 @@ def _as_asv_series(
             "unversioned": sorted(cls.unversioned),
         },
         pretty_name=f"{cls.title or cls.__name__}: {getattr(method, 'label', label)}",
-        pretty_source=f'"""{about}"""\n\n{_source(method)}',
+        pretty_source=f'"""{docstring}"""\n\n{_source(method)}',
     )
     @functools.wraps(method)
     def wrapper(self: Benchmark, *params: Any) -> Any:

@@ -44,7 +44,9 @@ def _cached(
             return arrays
         shutil.rmtree(home, ignore_errors=True)  # Damaged, or made by an older recipe.
         arrays = list(make())
-        stored = [x.view(f"u{x.itemsize}") for x in arrays] if part == "inputs" else arrays
+        stored = (
+            [array.view(f"u{array.itemsize}") for array in arrays] if part == "inputs" else arrays
+        )
         with contextlib.suppress(OSError):  # Without room for the cache, a run is only slower.
             _store(folder, stored)
     return arrays
@@ -84,18 +86,21 @@ def _store(folder: Path, arrays: Sequence[np.ndarray]) -> None:
 
 
 def inputs(workload: Workload, mapped: bool = False) -> list[np.ndarray]:
-    """The host arguments. With `mapped` they are memory-mapped from the cache, not copied."""
+    """Returns the host arguments. With `mapped` they are memory-mapped from the cache."""
     # .npy files cannot name bfloat16 or float8, so inputs are stored as their bits.
     arrays = _cached(workload, "inputs", workload.inputs, mmap_mode="r" if mapped else None)
-    return [x.view(spec.dtype) for x, spec in zip(arrays, workload.arguments(), strict=True)]
+    return [bits.view(spec.dtype) for bits, spec in zip(arrays, workload.arguments(), strict=True)]
 
 
 def expected(workload: Workload, host: Sequence[np.ndarray]) -> list[np.ndarray]:
-    """The reference result. It is stored as float32, which halves the bytes that a check reads."""
+    """Returns the reference result, in float32, which halves the bytes that a check reads."""
 
     def make() -> list[np.ndarray]:
         arrays = workload.expected(host)
-        return [x if x.dtype.kind in "biu" else x.astype(np.float32, order="C") for x in arrays]
+        return [
+            part if part.dtype.kind in "biu" else part.astype(np.float32, order="C")
+            for part in arrays
+        ]
 
     return _cached(workload, "expected", make, mmap_mode="r")
 
@@ -108,14 +113,14 @@ def on_device(
     With `borrow`, a CPU may use the host's memory without a copy. Do not time such arguments.
     """
     put = jax.device_put if borrow else _put
-    fresh = [_put(x.copy()) for x in host[: workload.donated]]
-    rest = shared[workload.donated :] or [put(x) for x in host[workload.donated :]]
+    fresh = [_put(array.copy()) for array in host[: workload.donated]]
+    rest = shared[workload.donated :] or [put(array) for array in host[workload.donated :]]
     return list(jax.block_until_ready([*fresh, *rest]))
 
 
-def _put(x: np.ndarray) -> jax.Array:
-    """Always copies. A CPU would alias an aligned array, whose huge pages change the timing."""
-    array = jax.device_put(x)
-    if jax.default_backend() == "cpu" and array.unsafe_buffer_pointer() == x.ctypes.data:
+def _put(host: np.ndarray) -> jax.Array:
+    """Returns a copy. A CPU would alias an aligned array, whose huge pages change the timing."""
+    array = jax.device_put(host)
+    if jax.default_backend() == "cpu" and array.unsafe_buffer_pointer() == host.ctypes.data:
         return cast(jax.Array, jax.device_put(array, may_alias=False))
     return cast(jax.Array, array)

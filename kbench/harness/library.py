@@ -19,11 +19,11 @@ _packages: set[str] = set()
 
 
 def _oldest_jax(package: str) -> str:
-    """As the package itself requires."""
+    """Returns the oldest JAX that the package allows."""
     with contextlib.suppress(metadata.PackageNotFoundError):
         for requirement in metadata.requires(package) or ():
-            if found := re.fullmatch(r"jax\b[^;\w-][^;]*?(?<=>=)([\d.]+)[^;]*", requirement):
-                return found[1]
+            if match := re.fullmatch(r"jax\b[^;\w-][^;]*?(?<=>=)([\d.]+)[^;]*", requirement):
+                return match[1]
     return "0"
 
 
@@ -45,9 +45,9 @@ def import_libraries() -> None:
 
 
 def require(package: str) -> ModuleType:
-    if isinstance(found := imported(package), Exception):
-        raise found
-    return found
+    if isinstance(module := imported(package), Exception):
+        raise module
+    return module
 
 
 class _Library:
@@ -60,8 +60,8 @@ class _Library:
         module = self._module()
         if not hasattr(module, name):
             raise Skip(f"this commit has no {module.__name__}.{name}")
-        found = getattr(module, name)
-        value = _Library(lambda: found) if isinstance(found, ModuleType) else found
+        member = getattr(module, name)
+        value = _Library(lambda: member) if isinstance(member, ModuleType) else member
         setattr(self, name, value)
         return value
 
@@ -77,7 +77,9 @@ def lazy_import(package: str) -> Any:
 
 def newer_options(function: Callable[..., Any], **options: Any) -> dict[str, Any]:
     """Those that are neither None nor False. One that the commit lacks skips the case."""
-    given = {name: x for name, x in options.items() if x is not None and x is not False}
+    given = {
+        name: value for name, value in options.items() if value is not None and value is not False
+    }
     for name in given:
         if name not in inspect.signature(function).parameters:
             raise Skip(f"this commit's {function.__name__} has no {name}")
@@ -92,7 +94,9 @@ def skipping_unsupported() -> Iterator[None]:
     except Skip:
         raise
     except Exception as error:
-        refusals = tuple(getattr(sys.modules.get(x), "UnsupportedError", ()) for x in _packages)
+        refusals = tuple(
+            getattr(sys.modules.get(name), "UnsupportedError", ()) for name in _packages
+        )
         if isinstance(error, refusals):
             raise Skip(str(error)) from error
         if isinstance(error, NotImplementedError):  # asv would take it for a skip.

@@ -39,10 +39,10 @@ def bind(folder: Path) -> str:
 
 
 def classes(package: str, base: type) -> list[Any]:
-    """The subclasses of `base` that a module defines, or a package and its modules."""
+    """Returns the subclasses of `base` that a module defines, or a package and its modules."""
     top = importlib.import_module(package)
-    found = pkgutil.walk_packages(getattr(top, "__path__", ()), f"{package}.")
-    modules = [top, *(importlib.import_module(each.name) for each in found)]
+    below = pkgutil.walk_packages(getattr(top, "__path__", ()), f"{package}.")
+    modules = [top, *(importlib.import_module(entry.name) for entry in below)]
     return [
         value
         for module in modules

@@ -115,7 +115,7 @@ def _warm_up(fn: Callable[..., Any], args: tuple[Any, ...], check: Check) -> Cal
         check(result)
     if isinstance(result, jax.Array):
         return type(result).block_until_ready
-    if isinstance(result, tuple | list) and all(isinstance(x, jax.Array) for x in result):
+    if isinstance(result, tuple | list) and all(isinstance(part, jax.Array) for part in result):
         return _wait_for_each if len(result) <= 8 else jax.block_until_ready
     return jax.block_until_ready if _has_arrays(result) else id
 

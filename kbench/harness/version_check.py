@@ -28,22 +28,28 @@ def _one_if_equal(versions: dict[str, str]) -> str | dict[str, str]:
 
 
 def _current(package: str) -> dict[str, Versioned]:
-    """For each class, the version under which it would store results now, and its code now."""
-    found = {}
+    """Returns for each class the version under which it would store results, and its code."""
+    current = {}
     for cls in suite.classes(package, Benchmark):
         versions = {name: series_version(cls, name) for name in filter(SERIES.match, dir(cls))}
         if versions and not cls.__name__.startswith("_"):  # asv skips the others.
             code = versioning.fingerprint(cls, cls.unversioned.__contains__)
-            found[benchmark_name(cls)] = Versioned(_one_if_equal(versions), code)
+            current[benchmark_name(cls)] = Versioned(_one_if_equal(versions), code)
     for cls in suite.workload_types(package).values():
         code = versioning.fingerprint(cls, UNMEASURED.__contains__)
-        found[workload_name(cls)] = Versioned(workload_version(cls), code)
-    return dict(sorted(found.items()))
+        current[workload_name(cls)] = Versioned(workload_version(cls), code)
+    return dict(sorted(current.items()))
 
 
 def _recorded(package: str) -> dict[str, Versioned]:
-    tables = {name: x for name, x in versioning.entries(package).items() if isinstance(x, dict)}
-    return {name: Versioned(x["version"], x.get("code", "")) for name, x in tables.items()}
+    tables = {
+        name: entry
+        for name, entry in versioning.entries(package).items()
+        if isinstance(entry, dict)
+    }
+    return {
+        name: Versioned(entry["version"], entry.get("code", "")) for name, entry in tables.items()
+    }
 
 
 def complaint(package: str) -> str:
@@ -68,7 +74,8 @@ def _next_version(entry: Versioned | None) -> str:
         return "1"
     versions = [entry.version] if isinstance(entry.version, str) else entry.version.values()
     # A version that began as a fingerprint counts as 1, even if it has only digits.
-    numbers = [int(x) for x in versions if x.isdecimal() and len(x) < versioning.FINGERPRINT_LENGTH]
+    short = (version for version in versions if len(version) < versioning.FINGERPRINT_LENGTH)
+    numbers = [int(version) for version in short if version.isdecimal()]
     return str(max(numbers, default=1) + 1)
 
 

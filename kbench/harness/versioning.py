@@ -78,59 +78,61 @@ def _is_followed(module: str, importer: str) -> bool:
     return suite == importer.partition(".")[0] and inner[:1] != ["harness"]
 
 
-def _collect(module: str, name: str, ignore: Callable[[str], bool], found: dict[Any, Any]) -> None:
+def _collect(
+    module: str, name: str, ignore: Callable[[str], bool], essences: dict[Any, Any]
+) -> None:
     statement = _definitions(module).get(name)
-    if statement is None or (module, name) in found:
+    if statement is None or (module, name) in essences:
         return
-    found[module, name] = None
+    essences[module, name] = None
     if isinstance(statement, ast.ImportFrom):
         relative = "." * statement.level + (statement.module or "")
         source = importlib.util.resolve_name(relative, sys.modules[module].__package__)
         original = next(a.name for a in statement.names if (a.asname or a.name) == name)
         if (submodule := f"{source}.{original}") in sys.modules:
             for member in _definitions(submodule) if _is_followed(submodule, module) else ():
-                _collect(submodule, member, ignore, found)
+                _collect(submodule, member, ignore, essences)
         elif _is_followed(source, module):
-            _collect(source, original, ignore, found)
+            _collect(source, original, ignore, essences)
         return
     names: set[str] = set()
     parts: Any = statement
     if isinstance(statement, ast.ClassDef):
         members = [m for m in statement.body if not any(map(ignore, _bound_names(m)))]
         parts = [*statement.bases, *members]
-    found[module, name] = _essence(parts, names)
+    essences[module, name] = _essence(parts, names)
     for used in sorted(names):
-        _collect(module, used, ignore, found)
+        _collect(module, used, ignore, essences)
 
 
 def fingerprint(cls: type, ignore: Callable[[str], bool] = lambda member: False) -> str:
     """A hash of a module-level class's code, without the members whose names `ignore` accepts."""
     if cls.__qualname__ not in _definitions(cls.__module__):
         raise TypeError(f"{cls.__qualname__} must be defined at the top level of its module")
-    found: dict[Any, Any] = {}
-    _collect(cls.__module__, cls.__qualname__, ignore, found)
-    return digest(sorted(repr(essence) for essence in found.values() if essence is not None))
+    essences: dict[Any, Any] = {}
+    _collect(cls.__module__, cls.__qualname__, ignore, essences)
+    return digest(sorted(repr(essence) for essence in essences.values() if essence is not None))
 
 
 def _is_entry(entry: Any) -> bool:
     stated = entry.get("version") if isinstance(entry, dict) else entry
     versions = stated.values() if isinstance(stated, dict) else [stated]
-    return all(isinstance(each, str) and each for each in versions)
+    return all(isinstance(version, str) and version for version in versions)
 
 
 @functools.cache
 def entries(package: str) -> dict[str, Any]:
     """The contents of a suite's versions.toml, which may be missing."""
     folders = getattr(sys.modules[package], "__path__", ())
-    paths = [path for folder in folders if (path := Path(folder, FILE)).exists()]
+    paths = [Path(folder, FILE) for folder in folders if Path(folder, FILE).exists()]
     try:
-        found = tomllib.loads(paths[0].read_text("utf-8-sig")) if paths else {}
+        document = tomllib.loads(paths[0].read_text("utf-8-sig")) if paths else {}
     except ValueError as error:
         raise ManifestError(f"{FILE}: {error}") from None
-    for name, entry in found.items():
+    for name, entry in document.items():
         if not _is_entry(entry):
             raise ManifestError(f'{FILE}: ["{name}"] needs a version in quotes, such as "2"')
-    return found
+    return document
 
 
 def confirmed(cls: type, name: str, ignore: Callable[[str], bool]) -> str:

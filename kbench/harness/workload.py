@@ -130,13 +130,14 @@ class Workload(abc.ABC):
         """The options of `kernel` that `kbench tune` tries. Empty without `store_tuning`."""
         if type(self).store_tuning is Workload.store_tuning:
             return []
-        found: list[dict[str, Any]] = [{"implementation": name} for name in implementations]
+        options: list[dict[str, Any]] = [{"implementation": name} for name in implementations]
         for name in self.tile_choices.keys() & set(implementations):
-            for sizes in itertools.product(*(tiles := self.tile_choices[name]).values()):
-                found.append(
+            tiles = self.tile_choices[name]
+            for sizes in itertools.product(*tiles.values()):
+                options.append(
                     {"implementation": name, "tiles": dict(zip(tiles, sizes, strict=True))}
                 )
-        return found
+        return options
 
     def store_tuning(self, options: Mapping[str, Any] | None, folder: Path) -> None:
         """Stores these options as the library's default for this call. None removes them."""
@@ -178,8 +179,9 @@ class Workload(abc.ABC):
     @classmethod
     def runnable(cls, platform: str) -> list[str]:
         """The implementations that run on a platform, with the platform-specific ones first."""
-        own = [name for name, x in cls.implementations.items() if x == platform]
-        return [*own, *(name for name, x in cls.implementations.items() if not x)] or [DEFAULT]
+        specific = [name for name, needed in cls.implementations.items() if needed == platform]
+        portable = [name for name, needed in cls.implementations.items() if not needed]
+        return [*specific, *portable] or [DEFAULT]
 
     @property
     def name(self) -> str:
@@ -228,7 +230,7 @@ class Workload(abc.ABC):
             return functools.partial(function, *args)
         count = self.donated
         state = tuple(args[:count])
-        rests = itertools.cycle([tuple(each[count:]) for each in self.variations(args)])
+        rests = itertools.cycle([tuple(variation[count:]) for variation in self.variations(args)])
 
         def call() -> Any:
             nonlocal state
@@ -246,7 +248,7 @@ class Workload(abc.ABC):
     ) -> None:
         """Raises WrongResultError unless `result` matches `expected(inputs)`."""
         outputs = self.comparable(result)
-        shapes, wanted = [x.shape for x in outputs], [x.shape for x in expected]
+        shapes, wanted = [array.shape for array in outputs], [array.shape for array in expected]
         who = f"{self.name} ({implementation or 'default'})"
         if shapes != wanted:
             raise WrongResultError(f"{who} gave shapes {shapes}, not {wanted}")

@@ -20,20 +20,22 @@ HEADING = "# Written by `kbench accept`. Delete a case or an entry to have it li
 
 
 def _read() -> tuple[str, list[dict[str, Any]]]:
+    """Returns the file's text and its entries, which it has checked."""
     try:
         text = FILE.read_text("utf-8-sig") if FILE.exists() else HEADING
         document = tomllib.loads(text)
     except ValueError as error:
         raise KbenchError(f"cannot read {FILE}: {error}") from None
     entries = document.get("accepted", [])
-    are_tables = isinstance(entries, list) and all(isinstance(x, dict) for x in entries)
-    if len(document) > bool(entries) or not are_tables:
+    are_tables = isinstance(entries, list) and all(isinstance(entry, dict) for entry in entries)
+    has_other_keys = len(document) > (1 if entries else 0)
+    if has_other_keys or not are_tables:
         raise KbenchError(f"{FILE} may hold only tables that begin with [[accepted]]")
     for number, entry in enumerate(entries, 1):
         commit, cases = entry.get("commit"), entry.get("cases")
         if not (isinstance(commit, str) and re.fullmatch("[0-9a-fA-F]{7,64}", commit)):
             raise KbenchError(f"{FILE}: entry {number} needs `commit`, a hash in quotes")
-        if not (isinstance(cases, list) and all(isinstance(x, str) for x in cases)):
+        if not (isinstance(cases, list) and all(isinstance(case, str) for case in cases)):
             raise KbenchError(f"{FILE}: entry {number} needs `cases`, a list of names in quotes")
     return text, entries
 
@@ -51,7 +53,7 @@ def record(commit: Commit, remarks: Mapping[str, str]) -> None:
 
 
 class Acceptance:
-    """By an entry of FILE, or by asv's `regressions_first_commits`.
+    """Which steps users have accepted, in FILE or in asv's `regressions_first_commits`.
 
     An entry covers its own commit alone. asv's setting covers every commit up to the one it names.
     """
@@ -62,7 +64,9 @@ class Acceptance:
         for entry in _read()[1]:
             for case in entry["cases"]:
                 self._commits.setdefault(case, []).append(entry["commit"].lower())
-        self._branch, self._rules = branch, list[tuple[re.Pattern[str], set[str] | None]]()
+        self._branch = branch
+        # A pattern for cases, with the commits that it covers, or None for all.
+        self._rules: list[tuple[re.Pattern[str], set[str] | None]] = []
         for regex, revision in project.asv.regressions_first_commits.items():
             try:
                 pattern = re.compile(regex)

@@ -51,7 +51,10 @@ def _is_ruled_out(before: Point, after: Point, series: Series) -> bool:
 
 
 def _stays_close(before: Point, after: Point, series: Series) -> bool:
-    """For a tracked value that varies, and has quartiles at most in the place of an error."""
+    """Returns whether the quartiles of two tracked values rule a large rise out.
+
+    Such values have no standard error.
+    """
     old, new = before.result, after.result
     low = old.value if not old.spread or old.spread.q_25 is None else old.spread.q_25
     high = new.value if not new.spread or new.spread.q_75 is None else new.spread.q_75
@@ -90,7 +93,7 @@ def _pairs(series: Series, stretch: Sequence[Level]) -> Iterator[tuple[Commit, C
             kind = "" if _stays_close(before, after, series) else UNSURE
         elif record and record.is_paired:
             later = points[count : count + LATER_RESULTS]
-            kind = "" if any(_is_ruled_out(before, x, series) for x in later) else UNSURE
+            kind = "" if any(_is_ruled_out(before, point, series) for point in later) else UNSURE
         else:
             fewest = min(count, len(points) - count)
             kind = "" if fewest >= _results_to_trust(series.threshold) else UNPAIRED
@@ -120,14 +123,15 @@ def first_missing(series: Series, newest: Commit) -> Commit | None:
     if last.commit >= newest or last.result.status:  # A failure is listed as such.
         return None
     environment = series.environment
-    later = (x for x in environment.commits if last.commit < x <= newest)
+    later = (commit for commit in environment.commits if last.commit < commit <= newest)
     return next((commit for commit in later if commit not in environment.unbuilt), None)
 
 
 def is_compared_at(series: Series, commit: Commit) -> bool:
-    """Whether its result at that commit has an earlier one on its scale."""
-    own = next((x for x in reversed(series.measured) if x.commit == commit), None)
-    if not own:
+    """Returns whether its result at that commit has an earlier one on its scale."""
+    there = next((point for point in reversed(series.measured) if point.commit == commit), None)
+    if not there:
         return False
+    scale = origin(there.result.record)
     earlier = (point for point in reversed(series.readings) if point.commit < commit)
-    return any(origin(x.result.record) == origin(own.result.record) for x in earlier)
+    return any(origin(point.result.record) == scale for point in earlier)

@@ -43,12 +43,12 @@ class Entry:
 
     @functools.cached_property
     def parts(self) -> list[Part]:
-        """The one that is nearest to the commit comes first."""
-        found: dict[tuple[Environment, Commit, bool], list[Step]] = {}
+        """Its parts, beginning with the one that spans the fewest commits."""
+        by_place: dict[tuple[Environment, Commit, bool], list[Step]] = {}
         for step in self.steps:
             key = step.series.environment, step.last_before, step.is_gradual
-            found.setdefault(key, []).append(step)
-        parts = (Part(where, since, steps) for (where, since, _), steps in found.items())
+            by_place.setdefault(key, []).append(step)
+        parts = (Part(where, since, steps) for (where, since, _), steps in by_place.items())
         return sorted(parts, key=lambda part: part.span)
 
     @functools.cached_property
@@ -67,14 +67,15 @@ class Entry:
 
     @property
     def other_kinds(self) -> dict[str, list[Step]]:
-        found: dict[str, list[Step]] = {}
+        by_kind: dict[str, list[Step]] = {}
         for step in self.nearest:
             if step.case.kind != self.leads[0].case.kind:
-                found.setdefault(step.case.kind, []).append(step)
-        return found
+                by_kind.setdefault(step.case.kind, []).append(step)
+        return by_kind
 
     @property
     def blame(self) -> str:
+        """The command that would confirm its worst step."""
         lead = self.leads[0]
         name = lead.case.name
         quoted = shlex.quote(name) if re.search(r'["$`\\!]', name) else f'"{name}"'
@@ -82,8 +83,8 @@ class Entry:
 
 
 def by_commit(steps: Iterable[Step]) -> list[Entry]:
-    """Newest first."""
-    found: dict[Commit, list[Step]] = {}
+    """Returns an entry for each commit that has steps, newest first."""
+    steps_at: dict[Commit, list[Step]] = {}
     for step in sorted(counted_once(steps), key=_worst_first):
-        found.setdefault(step.commit, []).append(step)
-    return [Entry(commit, found[commit]) for commit in sorted(found, reverse=True)]
+        steps_at.setdefault(step.commit, []).append(step)
+    return [Entry(commit, steps_at[commit]) for commit in sorted(steps_at, reverse=True)]

@@ -8,9 +8,11 @@ from .series import BASELINE, DEFAULT, ON_DEVICE, TO_COMPLETION, Environment, Po
 
 
 def roofs(environment: Environment, run: int | None = None) -> Roofs | None:
-    """As that run measured them, or else the best at any commit."""
-    found = {name: x.points for name in LIMITS if (x := environment.series.get((name, ())))}
-    raws = {name: [x.raw for x in points if run in (None, x.run)] for name, points in found.items()}
+    """Returns the machine's limits as that run measured them, or else the best at any commit."""
+    raws = {}
+    for name in LIMITS:
+        if series := environment.series.get((name, ())):
+            raws[name] = [point.raw for point in series.points if run in (None, point.run)]
     return Roofs.best_of(raws) or (roofs(environment) if run else None)
 
 
@@ -55,15 +57,21 @@ class Kernel:
     def series(self) -> Series:
         return self.times[self.implementation]
 
+    def _baseline_for(self, point: Point) -> Point | None:
+        """Returns the baseline's point from the same run, or else its newest."""
+        if BASELINE not in self.times:
+            return None
+        measured = [baseline for baseline in self.times[BASELINE].points if baseline.raw]
+        return max(measured, key=lambda other: (other.run == point.run, other.commit), default=None)
+
     @functools.cached_property
     def readings(self) -> dict[str, Latest]:
-        found = {}
+        latest = {}
         for name, series in self.times.items():
-            point, rival = series.points[-1], None if name == BASELINE else self.times.get(BASELINE)
-            others = [x for x in (rival.points if rival else ()) if x.raw]
-            baseline = max(others, key=lambda x: (x.run == point.run, x.commit), default=None)
-            found[name] = Latest(name, point, baseline, roofs(self.environment, point.run))
-        return found
+            point = series.points[-1]
+            baseline = None if name == BASELINE else self._baseline_for(point)
+            latest[name] = Latest(name, point, baseline, roofs(self.environment, point.run))
+        return latest
 
     @property
     def reading(self) -> Latest:
@@ -71,12 +79,15 @@ class Kernel:
 
 
 def kernels(environment: Environment) -> list[Kernel]:
-    """In the order of their ops' names, and then of the manifest."""
-    found: dict[tuple[str, str, int], dict[str, dict[str, Series]]] = {}
+    """Returns an environment's kernels, in the order of their ops' names and of the manifest."""
+    # By workload, then by method, then by implementation.
+    times: dict[tuple[str, str, int], dict[str, dict[str, Series]]] = {}
     for series in environment.series.values():
         if series.is_of_a_kernel and series.method in (TO_COMPLETION, ON_DEVICE):
-            key = series.topic, series.owner, series.benchmark["params"][0].index(series.params[0])
-            found.setdefault(key, {}).setdefault(series.method, {})[series.implementation] = series
+            place_in_manifest = series.benchmark["params"][0].index(series.params[0])
+            by_method = times.setdefault((series.topic, series.owner, place_in_manifest), {})
+            by_method.setdefault(series.method, {})[series.implementation] = series
     return [
-        Kernel(environment, x.get(ON_DEVICE) or x[TO_COMPLETION]) for _, x in sorted(found.items())
+        Kernel(environment, by_method.get(ON_DEVICE) or by_method[TO_COMPLETION])
+        for _, by_method in sorted(times.items())
     ]

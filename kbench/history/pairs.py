@@ -107,14 +107,14 @@ class Pair:
             return " ", f"~{ratio}"
         return "+" if b > a else "-", ratio
 
-    def is_judged(self, mark: str, about: Benchmark, factor: float) -> bool:
+    def is_judged(self, mark: str, benchmark: Benchmark, factor: float) -> bool:
         """Returns whether its row shows a change, or else rules a large slowdown out."""
         a, b = self.a, self.b
         if mark != " " or a.is_skipped:  # A new case has nothing to be slower than.
             return mark != "x"
         if b.value is None or b.is_skipped:
             return False
-        if not (about and is_noisy(about) and self.are_numbers and a.value > 0):
+        if not (benchmark and is_noisy(benchmark) and self.are_numbers and a.value > 0):
             return True
         if not (a.record and b.record and a.record.is_paired):
             return False

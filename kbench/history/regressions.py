@@ -29,11 +29,38 @@ class Outage:
 
     @property
     def cases(self) -> set[str]:
-        return {each.case.name for each in self.series}
+        return {series.case.name for series in self.series}
+
+
+def _onset_of_last_status(series: Series) -> Commit:
+    """Returns the commit from which every point of a series has the status of its last."""
+    status = series.points[-1].result.status
+    alike = itertools.takewhile(lambda point: point.result.status == status, series.points[::-1])
+    return list(alike)[-1].commit
+
+
+def _visible_change(series: Series, commit: Commit | None) -> float | None:
+    """Returns the smallest slowdown that would be listed at a commit, or None if it is unknown.
+
+    It is 0 where the commit runs the same program as the one before.
+    """
+    place = max(place for place, point in enumerate(series.readings) if point.commit == commit)
+    now = series.readings[place].result.record
+    earlier = (point.result.record for point in reversed(series.readings[:place]))
+    before = next((record for record in earlier if origin(record) == origin(now)), None)
+    if not (before and now):
+        return None
+    if before.group == now.group:
+        return 0.0
+    if now.is_paired and now.resolution is not None:
+        return max(now.resolution, series.threshold)
+    return None
 
 
 @dataclasses.dataclass
 class Verdict:
+    """What the stored results of one branch say. Each part is worked out when first asked for."""
+
     environments: list[Environment]
     acceptance: Acceptance
     only: Collection[str] | None = None  # If set, what began at other commits is not open.
@@ -46,11 +73,13 @@ class Verdict:
 
     @property
     def series(self) -> Iterator[Series]:
-        return (x for each in self.environments for _, x in sorted(each.series.items()))
+        for environment in self.environments:
+            yield from environment.in_order()
 
     @functools.cached_property
     def steps(self) -> list[Step]:
-        return [x for each in self.series for x in steps.of(each) if self._is_wanted(x.commit)]
+        every = (step for series in self.series for step in steps.of(series))
+        return [step for step in every if self._is_wanted(step.commit)]
 
     @functools.cached_property
     def slowdowns(self) -> list[Entry]:
@@ -58,35 +87,44 @@ class Verdict:
         return by_commit(filter(self.acceptance.is_open, ours))
 
     def other_changes(self, environment: Environment) -> list[Entry]:
-        """Better, undone or accepted."""
-        own = (x for x in self.steps if x.series.environment is environment)
-        ours = (step for step in own if step.series.is_the_projects)
-        return by_commit(itertools.filterfalse(self.acceptance.is_open, ours))
+        """Returns the steps there that are improvements, or have been undone or accepted."""
+        there = (step for step in self.steps if step.series.environment is environment)
+        ours = (step for step in there if step.series.is_the_projects)
+        return by_commit(step for step in ours if not self.acceptance.is_open(step))
 
     def has_machine_moved(self, part: Part) -> bool:
+        """Returns whether one of the machine's limits has a step between the same commits."""
         place = part.environment, part.last_before, part.steps[0].commit
         limits = (step for step in self.steps if step.series.is_limit)
-        return any((x.series.environment, x.last_before, x.commit) == place for x in limits)
+        return any(
+            (step.series.environment, step.last_before, step.commit) == place for step in limits
+        )
 
     @functools.cached_property
     def outages(self) -> list[Outage]:
-        found: dict[tuple[Commit, str], list[Series]] = {}
-        for each in self.series:
-            status, points = next(itertools.groupby(each.points[::-1], lambda x: x.result.status))
-            if status and not each.is_quotient:
-                since = list(points)[-1].commit
-                if self._is_wanted(since) and not self.acceptance.covers(each, since):
-                    found.setdefault((since, status), []).append(each)
-        return [Outage(x[1], x[0], found[x]) for x in sorted(found, reverse=True)]
+        """The cases that have failed or been lost ever since some commit, newest commit first."""
+        by_onset: dict[tuple[Commit, str], list[Series]] = {}
+        for series in self.series:
+            status = series.points[-1].result.status
+            if not status or series.is_quotient:
+                continue
+            since = _onset_of_last_status(series)
+            if self._is_wanted(since) and not self.acceptance.covers(series, since):
+                by_onset.setdefault((since, status), []).append(series)
+        return [
+            Outage(status, since, by_onset[since, status])
+            for since, status in sorted(by_onset, reverse=True)
+        ]
 
     @functools.cached_property
     def broken(self) -> dict[Commit, list[Environment]]:
         """The environments whose newest commit does not build."""
-        found: dict[Commit, list[Environment]] = {}
-        for each in self.environments:
-            if (last := each.commits[-1]) in each.unbuilt and self._is_wanted(last):
-                found.setdefault(last, []).append(each)
-        return found
+        by_newest: dict[Commit, list[Environment]] = {}
+        for environment in self.environments:
+            newest = environment.commits[-1]
+            if newest in environment.unbuilt and self._is_wanted(newest):
+                by_newest.setdefault(newest, []).append(environment)
+        return by_newest
 
     @property
     def is_bad(self) -> bool:
@@ -104,40 +142,46 @@ class Verdict:
     def _doubts_in(self, environment: Environment, newest: Commit) -> Iterator[Doubt]:
         if newest in environment.unfinished:
             yield Doubt(doubts.UNFINISHED, newest, environment)
-        found: dict[tuple[str, Commit], list[Series]] = {}
-        for _, series in sorted(environment.series.items()):
-            for commit, kind in self._doubts_of(series, newest) if series.is_the_projects else ():
+        unjudged: dict[tuple[str, Commit], list[Series]] = {}
+        for series in environment.in_order():
+            if not series.is_the_projects:
+                continue
+            for commit, kind in self._doubts_of(series, newest):
                 # A series that is still missing at the newest commit leaves that one unjudged.
                 is_wanted = self._is_wanted(commit) or kind == doubts.MISSING
                 if is_wanted and not self.acceptance.covers(series, commit):
-                    found.setdefault((kind, commit), []).append(series)
-        yield from (Doubt(*key, environment, series) for key, series in found.items())
+                    unjudged.setdefault((kind, commit), []).append(series)
+        for (kind, commit), affected in unjudged.items():
+            yield Doubt(kind, commit, environment, affected)
 
     @functools.cached_property
     def doubts(self) -> list[Doubt]:
-        """The newest comes first."""
-        found: list[Doubt] = []
+        """What is not judged, the newest commit first."""
+
+        def order(doubt: Doubt) -> tuple[int, int]:
+            return -doubt.commit.position, doubts.KINDS.index(doubt.kind)
+
+        every: list[Doubt] = []
         for environment in self.environments:
             if newest := self.newest(environment):
-                found += self._doubts_in(environment, newest)
-        return sorted(found, key=lambda x: (-x.commit.position, doubts.KINDS.index(x.kind)))
+                every += self._doubts_in(environment, newest)
+        return sorted(every, key=order)
 
     @functools.cached_property
     def compared(self) -> list[Series]:
         """The project's series whose result at the newest commit has an earlier one to go by."""
-        newest = {environment: self.newest(environment) for environment in self.environments}
-        return [
-            series
-            for series in self.series
-            if series.is_the_projects and (commit := newest[series.environment])
-            if doubts.is_compared_at(series, commit)
-        ]
+        compared = []
+        for environment in self.environments:
+            if newest := self.newest(environment):
+                ours = (series for series in environment.in_order() if series.is_the_projects)
+                compared += [series for series in ours if doubts.is_compared_at(series, newest)]
+        return compared
 
     @functools.cached_property
     def suite(self) -> list[Case]:
         """The project's cases that some environment has the hardware for."""
-        devices = {each.labels.get("device") or "cpu" for each in self.environments}
-        cases = (case for about in self.benchmarks.values() for case in Case.all_of(about))
+        devices = {environment.labels.get("device") or "cpu" for environment in self.environments}
+        cases = (case for benchmark in self.benchmarks.values() for case in Case.all_of(benchmark))
         return [
             case
             for case in cases
@@ -148,7 +192,9 @@ class Verdict:
     @property
     def never_run(self) -> list[str]:
         """The benchmarks that have no result in any environment."""
-        return sorted({case.benchmark for case in self.suite} - {x.name for x in self.series})
+        return sorted(
+            {case.benchmark for case in self.suite} - {series.name for series in self.series}
+        )
 
     @property
     def is_judged(self) -> bool:
@@ -159,22 +205,10 @@ class Verdict:
         return Status.of(self.is_bad, self.is_judged)
 
     def visible_changes(self) -> list[float]:
-        """For each time at the last commit, the smallest slowdown that would have been listed.
-
-        It is 0 for one that runs the same program as at the commit before.
-        """
-        found = []
-        for series in (each for each in self.compared if each.is_timed):
-            newest = self.newest(series.environment)
-            place = max(i for i, point in enumerate(series.readings) if point.commit == newest)
-            now = series.readings[place].result.record
-            earlier = (point.result.record for point in reversed(series.readings[:place]))
-            before = next((x for x in earlier if origin(x) == origin(now)), None)
-            if before and now and before.group == now.group:
-                found.append(0.0)
-            elif before and now and now.is_paired and now.resolution is not None:
-                found.append(max(now.resolution, series.threshold))
-        return found
+        """Returns for each time at the last commit the smallest slowdown that would be listed."""
+        timed = (series for series in self.compared if series.is_timed)
+        changes = (_visible_change(series, self.newest(series.environment)) for series in timed)
+        return [change for change in changes if change is not None]
 
 
 def judge(
@@ -191,7 +225,11 @@ def judge(
     short_hashes = {commit.short for commit in wanted}
     damaged = [name for name, commit in stored.damaged.items() if commit in short_hashes]
     verdict = Verdict(environments, acceptance, only, stored.benchmarks, damaged)
-    if only and wanted and not any(wanted[-1] in each.commits for each in environments):
+    if (
+        only
+        and wanted
+        and not any(wanted[-1] in environment.commits for environment in environments)
+    ):
         verdict.unmeasured = wanted[-1]
     strays = sorted({file.commit[:8] for file in stored.files if file.commit not in commits})
     note = f"Left out the results of commits that are not on {branch}: {', '.join(strays)}"

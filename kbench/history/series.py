@@ -132,8 +132,12 @@ class Series:
 
     @property
     def subject_params(self) -> str:
-        params = (item for item in self.readable_params.items() if item[0] != "implementation")
-        return ", ".join(x if name == "workload" else f"{name}={x}" for name, x in params)
+        """Its parameters in words, without the implementation."""
+        return ", ".join(
+            value if name == "workload" else f"{name}={value}"
+            for name, value in self.readable_params.items()
+            if name != "implementation"
+        )
 
     @property
     def subject(self) -> str:
@@ -142,7 +146,10 @@ class Series:
 
     @property
     def address(self) -> str:
-        """Of its graph on asv's site. Any other pinned label could hide a second machine."""
+        """The address of its graph on asv's site.
+
+        It pins no label but the machine, since another could hide a second machine's line.
+        """
         query = {"machine": self.environment.labels.get("machine")}
         params = zip(self.benchmark["param_names"], self.params, strict=True)
         query |= {f"p-{name}": value for name, value in params if name != "implementation"}
@@ -207,9 +214,9 @@ class Series:
     @functools.cached_property
     def stretches(self) -> list[list[Level]]:
         readings = _as_readings(self.readings)
-        found = levels.stretches(readings, self.threshold, self.is_exact)
+        stretches = levels.stretches(readings, self.threshold, self.is_exact)
         positions = [point.commit.position for point in self.readings]
-        return levels.undone_across_breaks(found, readings, positions, self.threshold)
+        return levels.undone_across_breaks(stretches, readings, positions, self.threshold)
 
     @functools.cached_property
     def level_numbers(self) -> dict[str, tuple[int, int]]:
@@ -224,27 +231,32 @@ class Series:
         return {point.commit.hash: numbers[place] for place, point in enumerate(self.readings)}
 
     def breaks(self) -> list[Commit]:
-        return [self.measured[x].commit for x in levels.breaks(_as_readings(self.measured))]
+        """Returns each commit whose result is on another scale than the one before it."""
+        return [self.measured[place].commit for place in levels.breaks(_as_readings(self.measured))]
 
     @functools.cached_property
     def _values(self) -> dict[Commit, float | None]:
         return {point.commit: point.result.number for point in self.measured}
 
     def sibling(self, implementation: str, method: str | None = None) -> "Series | None":
+        """Returns the same workload's series for another implementation, or another method."""
         params = {**self.case.params, "implementation": repr(implementation)}
         name = f"{self.owner}.{method}" if method else self.name
         return self.environment.series.get((name, tuple(params.values())))
 
     def taken_at(self, commit: Commit) -> str | None:
-        """For `default`, the implementation that it took: the two then share their time."""
+        """Returns the implementation that `default` took, which shows in their equal times."""
         if self.implementation != DEFAULT:
             return None
-        own = self.sibling(DEFAULT, TO_COMPLETION) or self
-        if (value := own._values.get(commit)) is None:
+        default = self.sibling(DEFAULT, TO_COMPLETION) or self
+        seconds = default._values.get(commit)
+        if seconds is None:
             return None
-        others = (x for x in self.benchmark.get("implementation_platforms", ()) if x != DEFAULT)
-        alike = (x for x in others if (it := own.sibling(x)) and it._values.get(commit) == value)
-        return next(alike, None)
+        for implementation in self.benchmark.get("implementation_platforms", ()):
+            other = default.sibling(implementation)
+            if implementation != DEFAULT and other and other._values.get(commit) == seconds:
+                return str(implementation)
+        return None
 
 
 @dataclasses.dataclass(eq=False)
@@ -258,25 +270,33 @@ class Environment:
     unfinished: set[Commit] = dataclasses.field(default_factory=set)  # Their runs were cut short.
     series: dict[tuple[str, tuple[str, ...]], Series] = dataclasses.field(default_factory=dict)
 
+    def in_order(self) -> list[Series]:
+        """Returns its series, sorted by benchmark and then by parameters."""
+        return [self.series[key] for key in sorted(self.series)]
+
 
 def is_limit(case: Case) -> bool:
-    """A list of benchmarks that a release stored lacks the attribute, and has these names."""
+    """Returns whether a case measures the machine, and not the project.
+
+    The benchmarks that formats 1 to 3 stored have no `is_limit`, and are known by their names.
+    """
     return bool(case.harness.get("is_limit", case.benchmark in LIMITS))
 
 
 def description(benchmark: Benchmark, of_its_class: bool = False) -> str:
-    """The class's docstring and the method's, which the harness keeps in the source."""
+    """Returns the class's docstring and the method's, which the harness keeps in the source."""
     docstrings = re.findall(r'"""(.*?)"""', benchmark.get("pretty_source", ""), re.DOTALL)
     return " ".join(" ".join(docstrings[:1] if of_its_class else docstrings).split())
 
 
 def readable(param: str) -> str:
-    """A parameter without its quotes, and a workload without the digest of its values."""
+    """Returns a parameter without its quotes, and a workload without the digest of its values."""
     text = param[1:-1] if param[:1] == param[-1:] == "'" else param
     return text.rpartition("@")[0] or text
 
 
 def commits_of(repo: Path, branch: str) -> dict[str, Commit]:
+    """Returns the first-parent history of a branch by hash, oldest first."""
     log = git.run(
         repo,
         *("rev-list", "--first-parent", "--reverse", "--no-commit-header", "--format=%H %ct %s"),
@@ -291,6 +311,8 @@ def commits_of(repo: Path, branch: str) -> dict[str, Commit]:
 
 
 def _name(environments: list[Environment]) -> None:
+    """Names each environment, with as many of its labels as tell it from the others."""
+
     def basic(environment: Environment) -> list[str | None]:
         return [environment.labels.get(key) for key in NAMING_LABELS]
 
@@ -356,7 +378,9 @@ def collect(
         environment = by_labels.setdefault(tuple(labels.values()), Environment(labels))
         _add_file(environment, file, stored, commits, counts, threshold)
 
-    environments = sorted(by_labels.values(), key=lambda each: -each.commits[-1].position)
+    environments = sorted(
+        by_labels.values(), key=lambda environment: -environment.commits[-1].position
+    )
     for environment in environments:
         environment.series = {
             key: series for key, series in environment.series.items() if series.points

@@ -6,10 +6,13 @@ import math
 from collections.abc import Iterable
 
 from ..model.changes import Change
+from ..model.results import Result
 from ..stats.change_points import Level
 from ..stats.design import FASTER, HISTORY, SLOWER
-from ..stats.estimates import of_stored
+from ..stats.estimates import Estimate, of_stored
 from .series import DEFAULT, Commit, Series
+
+LARGEST_EXPONENT = 700  # exp() of much more overflows.
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
@@ -40,31 +43,46 @@ class Step(Change):
         )
 
 
+def _paired_estimate(before: Result, after: Result) -> Estimate | None:
+    if before.number and after.number and before.record and after.record and after.record.is_paired:
+        return of_stored(before.number, before.record, after.number, after.record)
+    return None
+
+
+def _interval(ratio: float, log_margin: float | None) -> tuple[float, float]:
+    if log_margin is None or log_margin > LARGEST_EXPONENT:
+        return 0.0, math.inf
+    return ratio / math.exp(log_margin), ratio * math.exp(log_margin)
+
+
 def between(series: Series, old: Level, new: Level) -> Step:
-    """Its figures are those of `asv compare` wherever the two results alone show the step."""
+    """Returns the step from one level to the next.
+
+    Where the two results at its ends show it alone, its figures are those of `asv compare`.
+    Otherwise it compares the levels' medians, and has no interval.
+    """
     last, first = series.readings[new.last_before or 0], series.readings[new.places[0]]
-    a, of_a, b, of_b = (
-        last.result.number,
-        last.result.record,
-        first.result.number,
-        first.result.record,
-    )
-    is_gradual, is_rise = new.last_before != old.places[-1], new.value > old.value
-    before, after, margin = old.value, new.value, 0.0 if not series.threshold else None
-    if a and b and of_a and of_b and of_b.is_paired and not is_gradual and (b > a) == is_rise:
-        estimate = of_stored(a, of_a, b, of_b)
-        before, after, margin = a, b, HISTORY.interval(estimate)[1] - estimate.log_ratio
+    is_gradual = new.last_before != old.places[-1]
+    is_rise = new.value > old.value
+    estimate = None if is_gradual else _paired_estimate(last.result, first.result)
+    log_margin: float | None
+    if estimate and (first.result.value > last.result.value) == is_rise:
+        before, after = last.result.value, first.result.value
+        log_margin = HISTORY.interval(estimate)[1] - estimate.log_ratio
+    else:
+        before, after = old.value, new.value
+        log_margin = None if series.threshold else 0.0  # A count is exact.
     ratio = after / before if before else math.inf
-    reach = math.inf if margin is None or margin > 700 else math.exp(margin)
+    low, high = _interval(ratio, log_margin)
     return Step(
         case=series.case,
         verdict=SLOWER if is_rise else FASTER,
         before=before,
         after=after,
         ratio=ratio,
-        low=0.0 if math.isinf(reach) else ratio / reach,
-        high=reach if math.isinf(reach) else ratio * reach,
-        is_of_medians=margin is None,
+        low=low,
+        high=high,
+        is_of_medians=log_margin is None,
         causes=first.result.causes,
         series=series,
         last_before=last.commit,
@@ -75,17 +93,20 @@ def between(series: Series, old: Level, new: Level) -> Step:
 
 
 def of(series: Series) -> list[Step]:
-    every = (between(series, *pair) for x in series.stretches for pair in itertools.pairwise(x))
-    return [step for step in every if not step.is_repeated]
+    """Returns the steps of a series, each once even if two scales show it."""
+    neighbours = (pair for stretch in series.stretches for pair in itertools.pairwise(stretch))
+    steps = (between(series, old, new) for old, new in neighbours)
+    return [step for step in steps if not step.is_repeated]
 
 
 def counted_once(steps: Iterable[Step]) -> list[Step]:
-    """A step of `default` joins that of the implementation which it took."""
-    found = {(step.series, step.commit, step.verdict): step for step in steps}
-    for (series, commit, verdict), step in list(found.items()):
-        taken = series.taken_at(commit)
-        if taken and (other := series.sibling(taken)) and (other, commit, verdict) in found:
-            key = other, commit, verdict
-            found[key] = dataclasses.replace(found[key], twin=step)
-            del found[series, commit, verdict]
-    return list(found.values())
+    """Returns the steps, with each of `default` joined to that of the implementation it took."""
+    kept = {(step.series, step.commit, step.verdict): step for step in steps}
+    for (series, commit, verdict), step in list(kept.items()):
+        implementation = series.taken_at(commit)
+        sibling = series.sibling(implementation) if implementation else None
+        if sibling and (sibling, commit, verdict) in kept:
+            key = sibling, commit, verdict
+            kept[key] = dataclasses.replace(kept[key], twin=step)
+            del kept[series, commit, verdict]
+    return list(kept.values())

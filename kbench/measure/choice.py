@@ -27,7 +27,7 @@ def _of(selection: Selection) -> Choice:
         patterns = " or ".join(map(repr, selection.patterns or [""]))
         raise NothingMatches(f"no benchmark matches {patterns}")
     benchmarks = selection.of_the_suite.values()
-    return Choice(cases, sum(math.prod(map(len, about["params"])) for about in benchmarks))
+    return Choice(cases, sum(math.prod(map(len, entry["params"])) for entry in benchmarks))
 
 
 def discover(

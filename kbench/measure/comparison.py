@@ -36,7 +36,9 @@ def left_out(case: Case, platform: str, patterns: Sequence[str] | None) -> Chang
     Plain JAX is compared only if one of the `patterns` names it. With None it always is.
     """
     name = case.plain_params().get("implementation", "")
-    is_asked_for = patterns is None or not case.is_baseline or any(name in x for x in patterns)
+    is_asked_for = (
+        patterns is None or not case.is_baseline or any(name in text for text in patterns)
+    )
     if missing := case.missing_hardware(platform):
         reason = missing
     elif is_quotient(case.about):

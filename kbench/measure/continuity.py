@@ -49,7 +49,7 @@ class Continuity:
         stored, now = self._plan.stored[arm], self._readings(arm)
         if self._plan.case.is_noisy or not now:
             return False
-        is_steady = all(x == now[0] for x in now) and len(set(stored.samples or ())) <= 1
+        is_steady = all(count == now[0] for count in now) and len(set(stored.samples or ())) <= 1
         return is_steady and now[0] != stored.value
 
     def still_valid(self) -> dict[Arm, Result]:

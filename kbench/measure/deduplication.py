@@ -36,10 +36,10 @@ class _WhatRan(ast.NodeTransformer):
         return None if isinstance(node.value, ast.Constant) else node
 
     def visit_FunctionDef(self, node: ast.FunctionDef) -> Any:
-        first_line = min([node.lineno, *(each.lineno for each in node.decorator_list)])
+        first_line = min([node.lineno, *(decorator.lineno for decorator in node.decorator_list)])
         if first_line in self._entered or node.name in self._named:
             return self.generic_visit(node)
-        calls = [each for each in ast.walk(node.args) if isinstance(each, ast.Call)]
+        calls = [part for part in ast.walk(node.args) if isinstance(part, ast.Call)]
         return [*node.decorator_list, *calls]
 
 
@@ -59,6 +59,9 @@ def _code_that_ran(path: Path, entered: frozenset[int]) -> str:
 
 
 def executed_code_digest(packages: Path, executed_code: ExecutedCode) -> str:
-    """Equal for two builds only if importing and using them ran the same Python."""
-    ran = ((name, _code_that_ran(packages / name, x)) for name, x in sorted(executed_code.items()))
+    """Returns a digest that two builds share only if using them ran the same Python."""
+    ran = (
+        (name, _code_that_ran(packages / name, lines))
+        for name, lines in sorted(executed_code.items())
+    )
     return digest(ran)

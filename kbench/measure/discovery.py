@@ -120,7 +120,7 @@ def discover(
             _say_why_not(project, benchmarks)
             continue
         if "KBENCH_STATIC" in env.env_vars:  # It has a compiler and no device.
-            benchmarks = [about for about in benchmarks if "compiler" in about]
+            benchmarks = [benchmark for benchmark in benchmarks if "compiler" in benchmark]
         return Selection(project, benchmarks, patterns)
     raise util.UserError("Failed to build the project and import the benchmark suite.")
 

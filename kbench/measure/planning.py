@@ -163,7 +163,8 @@ class Planner:
         At most two are built: the one that most series name, and the nearest of the others. That
         one serves all the rest, since a series that began later has no result at an older commit.
         """
-        due = {case: commit for case, plan in plans.items() if (commit := _due_anchor(plan))}
+        named = {case: _due_anchor(plan) for case, plan in plans.items()}
+        due = {case: commit for case, commit in named.items() if commit}
         if not due:
             return dict(plans)
         ancestors, descendants = self._relatives(self._commits[0])

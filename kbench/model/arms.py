@@ -56,7 +56,11 @@ class Arm:
     def own_variables(self) -> dict[str, str]:
         moved = self.prefix.moved if self.prefix else str
         commit = {"ASV_COMMIT": self.commit} if self.commit else {}
-        return {k: moved(x) for k, x in self.variables.items()} | commit | {**self.build_variables}
+        return (
+            {name: moved(value) for name, value in self.variables.items()}
+            | commit
+            | {**self.build_variables}
+        )
 
     def without_project(self) -> "Arm":
         if not self.built_packages:

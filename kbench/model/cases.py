@@ -65,10 +65,12 @@ class Case:
     about: Mapping[str, Any] = dataclasses.field(default_factory=dict, compare=False, repr=False)
 
     @classmethod
-    def all_of(cls, about: Mapping[str, Any]) -> list["Case"]:
+    def all_of(cls, benchmark: Mapping[str, Any]) -> list["Case"]:
+        """Returns a case for each combination of a benchmark's parameters, in asv's order."""
+        name, param_names = benchmark["name"], benchmark["param_names"]
         return [
-            cls(about["name"], index, dict(zip(about["param_names"], values, strict=True)), about)
-            for index, values in enumerate(itertools.product(*about["params"]))
+            cls(name, index, dict(zip(param_names, values, strict=True)), benchmark)
+            for index, values in enumerate(itertools.product(*benchmark["params"]))
         ]
 
     @property
@@ -122,7 +124,9 @@ class Case:
         """The cases of a family are measured together, and may share a process."""
         if not self.harness:
             return (self.name,)
-        apart = (x for name, x in self.params.items() if name not in self.harness["shared_axes"])
+        apart = (
+            value for name, value in self.params.items() if name not in self.harness["shared_axes"]
+        )
         return self.benchmark.rpartition(".")[0], *apart
 
     @property
@@ -161,10 +165,10 @@ class Case:
 
 
 def families(cases: Iterable[Case]) -> list[list[Case]]:
-    found: dict[tuple[str, ...], list[Case]] = {}
+    by_family: dict[tuple[str, ...], list[Case]] = {}
     for case in cases:
-        found.setdefault(case.family, []).append(case)
-    return list(found.values())
+        by_family.setdefault(case.family, []).append(case)
+    return list(by_family.values())
 
 
 def plain(text: str) -> Any:

@@ -35,14 +35,16 @@ class Roofs:
 
     @classmethod
     def best_of(cls, readings: Mapping[str, Iterable[float | None]]) -> "Roofs | None":
-        """From each limit's seconds. The best count, as noise only ever slows a machine down."""
+        """Returns the limits from their times. The best count, as noise only slows a machine."""
 
         def best(names: tuple[str, ...]) -> float:
-            seconds = (x for name in names for x in readings.get(name, ()) if x and x > 0)
+            seconds = (
+                time for name in names for time in readings.get(name, ()) if time and time > 0
+            )
             return 1 / min(seconds, default=math.inf)
 
-        found = cls(best(BANDWIDTH), best(FLOAT32), best(FLOAT32 + BFLOAT16))
-        return found if found.gbps and found.float32_tflops else None
+        roofs = cls(best(BANDWIDTH), best(FLOAT32), best(FLOAT32 + BFLOAT16))
+        return roofs if roofs.gbps and roofs.float32_tflops else None
 
     def tflops(self, dtype: str) -> float:
         return self.float32_tflops if dtype == "float32" else self.narrow_tflops

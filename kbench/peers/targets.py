@@ -28,7 +28,7 @@ def paired_ratio(numerators: list[float], denominators: list[float]) -> float:
 
 
 def pooled(blocks: Sequence[Samples]) -> dict[str, list[float]]:
-    return {name: [x for block in blocks for x in block[name]] for name in blocks[0]}
+    return {name: [seconds for block in blocks for seconds in block[name]] for name in blocks[0]}
 
 
 def fastest(blocks: Sequence[Samples], names: Sequence[str]) -> str:
@@ -37,7 +37,7 @@ def fastest(blocks: Sequence[Samples], names: Sequence[str]) -> str:
 
 def _shortfall(blocks: Sequence[Samples], rival: str, ours: str, least: float) -> Estimate:
     """Returns the estimate of our time over the time that is `least` times the rival's speed."""
-    return of_pairs([math.log(least / paired_ratio(x[rival], x[ours])) for x in blocks])
+    return of_pairs([math.log(least / paired_ratio(block[rival], block[ours])) for block in blocks])
 
 
 def speedup(blocks: Sequence[Samples], rival: str, ours: str, least: float = 1) -> dict[str, float]:
@@ -62,7 +62,7 @@ def missing_rivals(targets: Sequence[Target], block: Samples) -> list[str]:
 
 def status(judged: Sequence[Mapping[str, Any]], missing: Sequence[str] = ()) -> Status:
     """Returns the verdict on some targets. `missing` are the rivals of those that had none."""
-    verdicts = {each["verdict"] for each in judged}
+    verdicts = {target["verdict"] for target in judged}
     return Status.of(MISSED in verdicts, is_judged=verdicts == {MET} and not missing)
 
 
@@ -77,7 +77,11 @@ def judge_all(
         rival, every = fastest(blocks, peers), pooled(blocks)
         yield judge(blocks, rival, project, 1 / (1 + paired_ratio(every[DISPATCH], every[rival])))
     for target in (target for target in targets if target.rival in blocks[0]):
-        forms = [x for x in blocks[0] if is_peer(x, project) and x.startswith(f"{target.rival},")]
+        forms = [
+            name
+            for name in blocks[0]
+            if is_peer(name, project) and name.startswith(f"{target.rival},")
+        ]
         # The fastest of a rival's forms counts. JAX's forms have targets of their own.
         rival = fastest(blocks, [target.rival, *([] if target.rival == JAX else forms)])
         yield judge(blocks, rival, target.ours or project, target.least)

@@ -44,7 +44,7 @@ class Adapted:
         for key, value in given.items():
             if key not in KEYS:
                 raise KbenchError(f'"{KEY}" in asv.conf.json has {key!r}; it takes {known}')
-            if not (isinstance(value, list) and all(isinstance(x, str) for x in value)):
+            if not (isinstance(value, list) and all(isinstance(item, str) for item in value)):
                 raise KbenchError(f'"{key}" in asv.conf.json must be a list of strings')
         files = {key: _matching(key, given[key]) for key in PACKAGES if given.get(key)}
         sent = [path for pattern in given.get(ignored.KEY, ()) for path in _paths(pattern)]
@@ -61,10 +61,10 @@ class Adapted:
     def places(self, project: str) -> list[Path]:
         """Returns the files and folders that are these benchmarks', even if a wheel ships them."""
         files = set(self.every_file)
-        found = {ownership.suite_place(file, self.home, project, files) for file in files}
+        places = {ownership.suite_place(file, self.home, project, files) for file in files}
         if files and (self.home / "tests").is_dir():  # Benchmarks elsewhere borrow its helpers.
-            found.add(self.home / "tests")
-        return sorted(found)
+            places.add(self.home / "tests")
+        return sorted(places)
 
     def with_what_they_import(self) -> list[Path]:
         """Returns the top folder of each file, and pytest's settings above it."""
@@ -84,19 +84,20 @@ def _paths(pattern: str) -> list[Path]:
 
 
 def _matching(key: str, patterns: Iterable[str]) -> list[Path]:
-    found: dict[Path, None] = {}
+    files: dict[Path, None] = {}
     for pattern in patterns:
         paths = [path for path in _paths(pattern) if path.suffix == ".py"]
         if not paths:
             raise KbenchError(f'"{key}" in asv.conf.json has {pattern!r}, which is no Python file')
-        found |= dict.fromkeys(paths)
-    return list(found)
+        files |= dict.fromkeys(paths)
+    return list(files)
 
 
 def recognised(paths: Iterable[Path]) -> dict[str, list[str]]:
-    """The entry for asv.conf.json that names the benchmark files among these."""
+    """Returns the entry for asv.conf.json that names the benchmark files among these."""
     texts = {path.as_posix(): path.read_text("utf-8", errors="replace") for path in paths}
-    found = {
-        key: [x for x in sorted(texts) if sign.search(texts[x])] for key, sign in SIGNS.items()
+    by_adapter = {
+        key: [name for name in sorted(texts) if sign.search(texts[name])]
+        for key, sign in SIGNS.items()
     }
-    return {key: names for key, names in found.items() if names}
+    return {key: names for key, names in by_adapter.items() if names}

@@ -73,17 +73,17 @@ class BuildSteps(_Base):
             raise KbenchError(f"could not make the environment {self.name}: {cause}") from None
 
     def find_executable(self, executable: str) -> str:
-        """asv looks only in the environment, where `uv` seldom is."""
+        """Looks on the PATH too. asv looks only in the environment, where `uv` seldom is."""
         with contextlib.suppress(OSError):
             return str(super().find_executable(executable))  # type: ignore[no-untyped-call]
         if executable in ("pip", "python"):  # asv asks for these to tell a damaged environment.
             raise FileNotFoundError(executable)
-        if not (found := shutil.which(executable)):
+        if not (path := shutil.which(executable)):
             raise KbenchError(
                 f"a command in asv.conf.json runs {executable}, which is neither in the "
                 'environment nor on the PATH; install it, or add it to "req" in the matrix'
             )
-        return found
+        return path
 
     def checkout_project(self, repo: Git, commit: str) -> None:
         """asv would fetch submodules anew, and take a relative URL to be relative to a folder."""

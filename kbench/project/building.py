@@ -64,7 +64,9 @@ class Builder:
         )
         self._python, self._packages, values = json.loads(described.splitlines()[-1])
         of_a_build = "ASV_BUILD_", "ASV_COMMIT"
-        inherited = {k: x for k, x in values.items() if not k.startswith(of_a_build)}
+        inherited = {
+            name: value for name, value in values.items() if not name.startswith(of_a_build)
+        }
         self._variables = worker_variables(env, inherited)
         self._variables["PYTHONPATH"] = project.settings.get("ASV_PYTHONPATH")
         # The running kbench and the working tree's suite take the place of the commit's.
@@ -78,9 +80,11 @@ class Builder:
             env._cache._path = str(self.recipe.wheels_in(self._root))
 
     def _install_for_adapters(self) -> None:
-        """Not through the matrix, since that names the environment and so every series."""
+        """Installs what the adapters need, outside the matrix, which names every series."""
         wanted, places = self.project.layout.adapted.packages, [self._packages]
-        missing = [x for x in wanted if not any(metadata.distributions(name=x, path=places))]
+        missing = [
+            name for name in wanted if not any(metadata.distributions(name=name, path=places))
+        ]
         if missing and self.env.can_install_project():
             try:
                 self.env.run(["-m", "pip", "install", *missing], dots=False)
@@ -136,6 +140,7 @@ class Builder:
             self.env._set_installed_commit_hash(None)
 
     def _build(self, commit: str, link: Path, prefix: Prefix) -> bool:
+        """Installs a commit, keeps its build and restores the rest. Returns whether it built."""
         self._restore_dependencies(prefix.packages)  # The last install may have been killed.
         # asv notes which commit is installed, but not how it was built.
         self.env._set_installed_commit_hash(None)
@@ -162,14 +167,18 @@ class Builder:
         """Returns an arm for which nothing is built, and that may not import the project."""
         installed = requirements.installed_project(self.project.name, self._packages)
         files = (installed.files if installed else None) or ()
-        names = {self.project.name.replace("-", "_"), *(x.parts[0].split(".")[0] for x in files)}
+        names = {
+            self.project.name.replace("-", "_"),
+            *(file.parts[0].split(".")[0] for file in files),
+        }
         withheld = tuple(sorted(filter(str.isidentifier, names - self._replaced)))
         prefix = self._prefix("0" * 16, installed.name if installed else self.project.name)
         return self._arm("", withheld=withheld, prefix=prefix)
 
     def _keep_checkout(self, commit: str, target: Path) -> None:
-        """With whatever the build left in it. git replaces files, so hard links are enough."""
-        if not (source := self._root / CHECKOUT).exists():
+        """Keeps the checkout as the build left it. git replaces files, so hard links do."""
+        source = self._root / CHECKOUT
+        if not source.exists():
             self.env.checkout_project(get_repo(self.project.asv), commit)
         shutil.rmtree(target, ignore_errors=True)
         shutil.copytree(source, target, symlinks=True, copy_function=os.link)
@@ -184,14 +193,15 @@ class Builder:
                 f"asv's install command left no copy of {project} in {self._packages}; "
                 "commits are measured together, so it must install a wheel"
             )
-        shared = dependency_files(self._root, packages, (x.name for x in (installed, *replaced)))
-        linked = set().union(*(recorded_files(self._root, each) for each in replaced))
+        of_the_build = [package.name for package in (installed, *replaced)]
+        shared = dependency_files(self._root, packages, of_the_build)
+        linked = set().union(*(recorded_files(self._root, package) for package in replaced))
         passed_over = {*NOT_INSTALLED, *(str(packages / name) for name in self._replaced)}
-        own = set(files_in(self._root, passed_over | shared))
+        build_files = set(files_in(self._root, passed_over | shared))
         with tempfile.TemporaryDirectory(dir=self._folder) as scratch:
             partial = Path(scratch, "build")
-            for name in own:
-                if "__pycache__" in name and not _is_compiled_from(name, own):
+            for name in build_files:
+                if "__pycache__" in name and not _is_compiled_from(name, build_files):
                     continue
                 (partial / name).parent.mkdir(parents=True, exist_ok=True)
                 # pip replaces a dependency's files. An install command may rewrite the project's.

@@ -61,8 +61,8 @@ def _python_for(jax: str, python: str) -> str:
         return python
     for candidate in NEWER_PYTHONS:
         # A version manager's shim can be on the PATH and still not run.
-        found = Virtualenv._find_python(candidate)
-        if found and subprocess.run([found, "-c", ""], capture_output=True).returncode == 0:
+        path = Virtualenv._find_python(candidate)
+        if path and subprocess.run([path, "-c", ""], capture_output=True).returncode == 0:
             return candidate
     raise KbenchError(f"JAX {jax} needs Python 3.12 or newer; put python3.12 on the PATH")
 

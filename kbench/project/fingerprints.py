@@ -16,7 +16,7 @@ from ..model.results import Fingerprint
 from ..system import git
 from ..system.digests import digest, file_digest
 from ..system.ownership import KBENCH, Ownership
-from . import suite_data as suite_data
+from . import suite_data
 from .project import Project
 from .source_parts import Part, parts
 
@@ -81,18 +81,18 @@ class SuiteSources:
         if levels := len(name) - len(name.lstrip(".")):
             folders = list(importer.parents[levels - 1 : levels])
         else:
-            above = (x for x in importer.parents if x.is_relative_to(self._home))
+            above = (parent for parent in importer.parents if parent.is_relative_to(self._home))
             folders = [importer.parent, *above, self._root.parent, self._home]
-        found = []
+        candidates = []
         for folder, count in itertools.product(dict.fromkeys(folders), range(len(words))):
             module = folder.joinpath(*words[: count + 1])
-            found += [module / "__init__.py", module.with_name(f"{module.name}.py")]
-        return [path for path in found if os.path.isfile(path) and self._is_ours(path)]
+            candidates += [module / "__init__.py", module.with_name(f"{module.name}.py")]
+        return [path for path in candidates if os.path.isfile(path) and self._is_ours(path)]
 
     def _surrounding(self, file: Path, names: Collection[str]) -> list[Path]:
         """Returns the file, and those of these names in the folders above, which run before it."""
         tops = self._home, self._root
-        above = (x for x in file.parents if any(map(x.is_relative_to, tops)))
+        above = (parent for parent in file.parents if any(map(parent.is_relative_to, tops)))
         candidates = (folder / name for folder in above for name in names)
         return [file, *(path for path in candidates if path.is_file() and self._is_ours(path))]
 
@@ -112,14 +112,16 @@ class SuiteSources:
     @functools.cached_property
     def _files(self) -> dict[Path, PurePath]:
         """Each file in the suite's folders that is not hidden, with its path in its folder."""
-        found: dict[Path, PurePath] = {}
+        files: dict[Path, PurePath] = {}
         for place in self._ownership.suite:
             for folder, inner, names in os.walk(place):
-                inner[:] = [x for x in inner if not x.startswith((".", "__pycache__"))]
-                visible = (x for x in names if not x.startswith(".") and x not in STATED_ELSEWHERE)
-                paths = filter(Path.is_file, (Path(folder, name) for name in visible))
-                found |= {x: x.relative_to(place) for x in paths}
-        return {path: x for path, x in found.items() if not self._ownership.is_installed(path)}
+                inner[:] = [name for name in inner if not name.startswith((".", "__pycache__"))]
+                for name in names:
+                    path = Path(folder, name)
+                    is_visible = not name.startswith(".") and name not in STATED_ELSEWHERE
+                    if is_visible and path.is_file() and not self._ownership.is_installed(path):
+                        files[path] = path.relative_to(place)
+        return files
 
     @functools.cached_property
     def _other_files(self) -> list[Path]:
@@ -130,14 +132,17 @@ class SuiteSources:
             )
             paths = (self._home / name for name in listed.split("\0"))
             return [
-                x
-                for x in paths
-                if not x.is_relative_to(self._root) and suite_data.may_be_data(x, self._home)
+                path
+                for path in paths
+                if not path.is_relative_to(self._root) and suite_data.may_be_data(path, self._home)
             ]
         return []
 
     def _named_files(self, texts: Collection[str]) -> Iterator[Path]:
-        """A child process or a C library opens its files unseen, so their names have to tell."""
+        """Yields the files that these strings name.
+
+        A child process or a C library opens its files unseen, so their names have to tell.
+        """
         for path, inner in self._files.items():
             if path.suffix == ".py":  # Only as a script, since modules are followed part by part.
                 is_named = any(text.rpartition("/")[2] == path.name for text in texts)
@@ -153,13 +158,15 @@ class SuiteSources:
     def _reach(self, case: Case) -> _Reached:
         """Adds parts, and the modules that they import, until they use no new name."""
         ignored = frozenset(case.harness.get("unversioned", ()))
-        files, own_names = self._start(case)
+        files, named_as = self._start(case)
         modules: dict[Path, list[Part]] = {file: self._parts(file, ignored) for file in files}
         defined = {name for part in modules[files[0]] for names in part.needs for name in names}
-        takes_all = not (own_names and own_names[0] in defined)  # It was generated, or renamed.
+        takes_all = not (named_as and named_as[0] in defined)  # It was generated, or renamed.
         if takes_all and not case.is_adapted:
-            modules |= {x: self._parts(x, ignored) for x in sorted(self._root.rglob("*.py"))}
-        used = set(own_names)
+            modules |= {
+                file: self._parts(file, ignored) for file in sorted(self._root.rglob("*.py"))
+            }
+        used = set(named_as)
         kept: set[tuple[Path, int]] = set()
 
         def matters(part: Part) -> bool:
@@ -170,8 +177,8 @@ class SuiteSources:
         while True:
             new = [
                 (file, number, part)
-                for file, own in modules.items()
-                for number, part in enumerate(own)
+                for file, its_parts in modules.items()
+                for number, part in enumerate(its_parts)
                 if (file, number) not in kept and matters(part)
             ]
             if not new:
@@ -180,7 +187,9 @@ class SuiteSources:
                 kept.add((file, number))
                 used |= part.names
                 # A string such as "tests.fixtures" may name a plugin, or a module to load.
-                dotted = (x for x in part.names if "." in x and MODULE_NAME.fullmatch(x))
+                dotted = (
+                    text for text in part.names if "." in text and MODULE_NAME.fullmatch(text)
+                )
                 for name in (*part.imports, *dotted):
                     for path in self._imported(name, file):
                         modules[path] = self._parts(path, ignored)

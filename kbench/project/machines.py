@@ -45,8 +45,9 @@ class _Registry:
         self.entries = _read(self._path, MachineCollection.api_version)
         known = _read(self._hosts_path, VERSION)
         # By an entry's name, and by a host's digest. A deleted entry is forgotten.
-        self.hardware = {k: x for k, x in known.get("hardware", {}).items() if k in self.entries}
-        self._names = {k: x for k, x in known.get("names", {}).items() if x in self.entries}
+        hardware, names = known.get("hardware", {}), known.get("names", {})
+        self.hardware = {name: kind for name, kind in hardware.items() if name in self.entries}
+        self._names = {host: name for host, name in names.items() if name in self.entries}
         self.detected = Machine.get_defaults()
         self.ours = _hardware(self.detected)
         self._hostname = Machine.get_unique_machine_name()
@@ -74,7 +75,7 @@ class _Registry:
         MachineCollection.save(name, vars(machine), _path=str(self._path))
         names = dict(self._names)
         if as_usual and name == self._hostname:  # Any other host that took it for its own erred.
-            names = {host: x for host, x in names.items() if x != name}
+            names = {host: known_as for host, known_as in names.items() if known_as != name}
         if as_usual or not (self.entries.keys() - {name} or names):
             names[self._host] = name
         if described:

@@ -60,9 +60,9 @@ class Recipe:
 
     @property
     def fingerprint(self) -> str:
-        """For results. The project's own variables are left out, as they name the series."""
+        """Returns what results record of it: all but the variables that name their series."""
         flags = sorted(item for item in self.variables.items() if item[0] in OF_THE_TOOLCHAIN)
-        commands = [x for x in self.commands if isinstance(x, list)]  # Not the time limit.
+        commands = [part for part in self.commands if isinstance(part, list)]  # Not the time limit.
         return digest([*commands, *flags])[:6]
 
     def place_of(self, commit: str) -> str:

@@ -47,12 +47,12 @@ def _declared(name: str, version: str | None) -> list[str]:
 def of_environment(
     matrix: Mapping[str, str], for_building: Mapping[str, str], jax_extra: str | None
 ) -> list[str]:
-    """pip's arguments. `for_building` is what asv adds, such as pyproject.toml's `requires`."""
+    """Returns pip's arguments. `for_building` is what asv adds, such as a build's `requires`."""
     wanted = [f"asv_runner=={PINNED['asv_runner']}", *BUILD_TOOLS]
     if jax_extra and jax_extra.startswith("cuda"):
         wanted.append("absl-py")  # Mosaic GPU imports it without depending on it.
     left_out = "asv-runner", *(("jax", "jaxlib") if any(map(is_jax, matrix)) else ())
-    tools = {name: x for name, x in for_building.items() if _name(name) not in left_out}
+    tools = {name: version for name, version in for_building.items() if _name(name) not in left_out}
     # asv moves an entry of the matrix to `for_building` if both have it.
     for name, version in (*tools.items(), *matrix.items()):
         wanted += _declared(_with_extra(name, jax_extra), version)
@@ -77,9 +77,10 @@ def installed_project(name: str, packages: str) -> metadata.Distribution | None:
 def moved_pins(
     changed: Mapping[str, metadata.Distribution | None], matrix: Mapping[str, str]
 ) -> str:
-    """Such as "jax==0.10.2 with 0.9.0". Results would be filed under a version that did not run."""
-    return ", ".join(
-        f"{pin} with {now.version}"
-        for pin in map(Requirement, pins(matrix).splitlines())
-        if (now := changed.get(pin.name)) and not pin.specifier.contains(now.version, True)
-    )
+    """Returns the pins that an install has broken, in words such as "jax==0.10.2 with 0.9.0"."""
+    moved = []
+    for pin in map(Requirement, pins(matrix).splitlines()):
+        installed = changed.get(pin.name)
+        if installed and not pin.specifier.contains(installed.version, prereleases=True):
+            moved.append(f"{pin} with {installed.version}")
+    return ", ".join(moved)

@@ -15,11 +15,12 @@ from .project import Project
 
 def with_exact_names(patterns: Iterable[str]) -> list[str]:
     """Lets a case's name, as `kbench list` prints it, select that case despite its parentheses."""
-    return [*patterns, *(f"^{re.escape(x.strip('^$'))}$" for x in patterns if "(" in x)]
+    names = (pattern.strip("^$") for pattern in patterns if "(" in pattern)
+    return [*patterns, *(f"^{re.escape(name)}$" for name in names)]
 
 
 def check_patterns(patterns: str | list[str]) -> None:
-    """asv would find out with a traceback, and only after building an environment."""
+    """Refuses a bad pattern, which asv would meet with a traceback after building."""
     for pattern in [patterns] if isinstance(patterns, str) else patterns:
         try:
             re.compile(pattern)
@@ -41,30 +42,32 @@ class Selection(Benchmarks):
         # A peak would start an accelerator anew, so there it needs a pattern with `peak`.
         on_cpu = self._project.device().platform == "cpu"
         with_peaks = on_cpu or any("peak" in pattern for pattern in self.patterns)
-        of_asv = [name for name, about in self.items() if "adapter" not in about]
+        of_asv = [name for name, benchmark in self.items() if "adapter" not in benchmark]
         suite = self._project.suite_dir.absolute()
         for name in suite_sources.benchmarks_that_read_the_commit(suite, of_asv):
             self[name]["reads_its_commit"] = True
 
         cases = []
-        for name, about in sorted(self.items()):
+        for name, benchmark in sorted(self.items()):
             chosen = self.benchmark_selection[name] or [0]
-            cases += [case for case in Case.all_of(about) if case.index in chosen]
+            cases += [case for case in Case.all_of(benchmark) if case.index in chosen]
         return [case for case in cases if with_peaks or not (case.harness and case.is_a_peak)]
 
     def apply(self, attributes: Mapping[str, Any]) -> None:
         """Sets each benchmark's timeouts and rounds from asv's -a, as asv does."""
         users_of_a_cache = collections.defaultdict(list)
-        for about in self.values():
+        for benchmark in self.values():
             # A harness class always has a timeout, so there `-a timeout` replaces it.
             given = attributes.get("timeout")
-            stated = None if given and "harness" in about else about.get("timeout")
-            about["timeout"] = stated or given or self._project.asv.default_benchmark_timeout
-            if "rounds" in about:  # asv passes `-a processes=N` under this name too.
-                about["rounds"] = attributes.get("rounds", about["rounds"])
-            if key := about.get("setup_cache_key"):
-                users_of_a_cache[key].append(about)
+            stated = None if given and "harness" in benchmark else benchmark.get("timeout")
+            benchmark["timeout"] = stated or given or self._project.asv.default_benchmark_timeout
+            if "rounds" in benchmark:  # asv passes `-a processes=N` under this name too.
+                benchmark["rounds"] = attributes.get("rounds", benchmark["rounds"])
+            if key := benchmark.get("setup_cache_key"):
+                users_of_a_cache[key].append(benchmark)
         for users in users_of_a_cache.values():
-            longest = max(about.get("setup_cache_timeout") or about["timeout"] for about in users)
-            for about in users:
-                about["setup_cache_timeout"] = longest
+            longest = max(
+                benchmark.get("setup_cache_timeout") or benchmark["timeout"] for benchmark in users
+            )
+            for benchmark in users:
+                benchmark["setup_cache_timeout"] = longest

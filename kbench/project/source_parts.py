@@ -130,7 +130,7 @@ class _Module:
             return all(map(self._is_plain, [*decorator.args, *decorator.keywords]))
 
         decorators = definition.decorator_list
-        definition.decorator_list = [each for each in decorators if not lists_plain_cases(each)]
+        definition.decorator_list = [other for other in decorators if not lists_plain_cases(other)]
 
     def _of_a_class(self, definition: ast.ClassDef) -> Iterator[Part]:
         members, definition.body = definition.body, []
@@ -138,12 +138,16 @@ class _Module:
         has_benchmarks = any(map(BENCHMARK.match, names))
         # A decorator or a metaclass may register it, for code that never names it.
         is_registered = (definition.decorator_list or definition.keywords) and not has_benchmarks
-        own = [] if is_registered else [[definition.name]]
-        yield _part(definition, *own, is_a_benchmark=has_benchmarks)
-        values = (x.value for x in members if isinstance(x, ast.Assign | ast.AnnAssign) and x.value)
+        of_the_class = [] if is_registered else [[definition.name]]
+        yield _part(definition, *of_the_class, is_a_benchmark=has_benchmarks)
+        values = (
+            member.value
+            for member in members
+            if isinstance(member, ast.Assign | ast.AnnAssign) and member.value
+        )
         named_in_its_body = {name for value in values for name in _names(value)}
         for member in members:
-            needs = list(own)
+            needs = list(of_the_class)
             if isinstance(member, Definition):
                 self._drop_plain_cases(member)
                 if BENCHMARK.match(member.name) or member.name in self._ignored:

@@ -15,7 +15,9 @@ LARGEST_SOURCE_BYTES = 1 << 20
 
 
 def _texts(suite: Path) -> dict[Path, str]:
-    files = (x for x in suite.rglob("*") if x.is_file() and "__pycache__" not in x.parts)
+    files = (
+        path for path in suite.rglob("*") if path.is_file() and "__pycache__" not in path.parts
+    )
     small = (path for path in files if path.stat().st_size < LARGEST_SOURCE_BYTES)
     return {path: path.read_text("utf-8", errors="replace") for path in small}
 
@@ -31,7 +33,7 @@ def modules_that_read_the_environment(suite: Path) -> list[str]:
 
 
 def benchmarks_that_read_the_commit(suite: Path, names: Iterable[str]) -> set[str]:
-    """Those whose module names a way to it, or names a file of the suite that does, and so on."""
+    """Returns those whose module names a way to the commit, itself or through other files."""
     texts = _texts(suite)
     reading: set[Path] = set()
     new = {path for path, text in texts.items() if OF_THE_COMMIT.search(text)}
@@ -43,10 +45,9 @@ def benchmarks_that_read_the_commit(suite: Path, names: Iterable[str]) -> set[st
     modules = {_module(suite, path): path in reading for path in texts if path.suffix == ".py"}
 
     def reads(name: str) -> bool:
-        own = [
-            x for module, x in modules.items() if f"{suite.name}.{name}".startswith(f"{module}.")
-        ]
+        whole_name = f"{suite.name}.{name}"
+        enclosing = [module for module in modules if whole_name.startswith(f"{module}.")]
         # With `benchmark_name`, a name need not say which module it is from.
-        return any(own) if own[1:] else bool(reading)
+        return any(map(modules.get, enclosing)) if len(enclosing) > 1 else bool(reading)
 
     return set(filter(reads, names))

@@ -20,11 +20,13 @@ MOST_NAMED = 8  # Of the commits that went unmeasured.
 
 
 def _rows(finding: Finding) -> list[Row]:
-    """A cause that several cases share is given once."""
-    rows, said = [], list[str]()
+    """Returns a row for each case. A cause that several cases share is given once."""
+    rows = []
+    said: set[str] = set()
     for change in finding.changes:
-        rows.append(changes.row(change, [x for x in changes.causes(change) if x not in said]))
-        said += changes.causes(change)
+        causes = changes.causes(change)
+        rows.append(changes.row(change, [cause for cause in causes if cause not in said]))
+        said.update(causes)
     return rows
 
 
@@ -45,7 +47,7 @@ class BlameReport:
     suite_cases: int | None = None
 
     def __post_init__(self) -> None:
-        self.findings = [each for search in self.searches for each in findings.of(search)]
+        self.findings = [finding for search in self.searches for finding in findings.of(search)]
         self.unjudged = {
             case: reason
             for search in self.searches
@@ -56,7 +58,7 @@ class BlameReport:
     @property
     def status(self) -> Status:
         is_judged = self.evidence.judged_cases > 0 and not (self.unjudged or self.unmeasured)
-        return Status.of(any(each.is_sure for each in self.findings), is_judged)
+        return Status.of(any(finding.is_sure for finding in self.findings), is_judged)
 
     @property
     def evidence(self) -> Evidence:
@@ -105,15 +107,15 @@ class BlameReport:
 
     def _summary(self) -> str:
         first = self.searches[0]
-        named = {each.span for each in self.findings if each.has_a_culprit}
-        found = [counted(len(named), "culprit")]
-        if ranges := {each.span for each in self.findings} - named:
-            found.append(counted(len(ranges), "unsettled range"))
+        named = {finding.span for finding in self.findings if finding.has_a_culprit}
+        counts = [counted(len(named), "culprit")]
+        if ranges := {finding.span for finding in self.findings} - named:
+            counts.append(counted(len(ranges), "unsettled range"))
+        searched = counted(len(first.timeline.names), first.timeline.noun)
         cases = self.evidence.judged_cases + len(self.unjudged)
         summary = (
-            f"{' and '.join(found)} among {counted(len(first.timeline.names), first.timeline.noun)}"
-            f" and {counted(cases, 'case')} (threshold {100 * first.threshold:g}%, "
-            f"{self.seconds:.0f} s of measuring)."
+            f"{' and '.join(counts)} among {searched} and {counted(cases, 'case')} "
+            f"(threshold {100 * first.threshold:g}%, {self.seconds:.0f} s of measuring)."
         )
         if self.status is Status.CLEAR:
             return f"{summary} {evidence.clear_sentence(self.evidence)}"
@@ -133,20 +135,22 @@ class BlameReport:
         lines = [self._summary(), ""]
         for finding in self.findings:
             lines += [as_code(_heading(finding)), "", *changes.TABLE.markdown(_rows(finding)), ""]
-        return "\n".join(that_fit([*lines, *(f"- {as_code(x)}" for x in self._notes())])) + "\n"
+        return (
+            "\n".join(that_fit([*lines, *(f"- {as_code(note)}" for note in self._notes())])) + "\n"
+        )
 
     def _findings_as_json(self) -> dict[str, list[dict[str, Any]]]:
         culprits, ranges, broken = [], [], []
-        for each in self.findings:
-            for change in each.changes:
+        for finding in self.findings:
+            for change in finding.changes:
                 entry = changes.document(change, "ratio", "low", "high", "causes")
                 if change.ended_at:
                     failure = changes.document(change, "verdict", "cause")
-                    broken.append({"among": each.candidates, **failure})
-                elif each.has_a_culprit:
-                    culprits.append({"at": each.candidates[0], **entry})
+                    broken.append({"among": finding.candidates, **failure})
+                elif finding.has_a_culprit:
+                    culprits.append({"at": finding.candidates[0], **entry})
                 else:
-                    ranges.append({"among": each.candidates, "verdict": change.verdict, **entry})
+                    ranges.append({"among": finding.candidates, "verdict": change.verdict, **entry})
         return {"culprits": culprits, "ranges": ranges, "broken": broken}
 
     def json(self) -> str:

@@ -13,7 +13,8 @@ from ..units import one_line, quantity, ratios
 from .causes import in_words
 from .table import Column, Marked, Quoted, Row, Table
 
-COLUMNS = Column("verdict"), *(Column(x, is_numeric=True) for x in ("B/A", "interval", "A", "B"))
+FIGURES = "B/A", "interval", "A", "B"
+COLUMNS = Column("verdict"), *(Column(title, is_numeric=True) for title in FIGURES)
 TABLE = Table([*COLUMNS, Column("benchmark")])
 COLOURS = {"failed": "red", "lost": "red", "slower": "red", "unsure": "yellow", "faster": "green"}
 # Only a time is slower or faster.
@@ -34,12 +35,13 @@ class Figures(NamedTuple):
 
 
 def _values(change: Change) -> list[str]:
+    """Returns the two values in words, with all their digits if rounding hides a count's change."""
     values, unit = (change.before, change.after), change.case.unit
     if rate := rate_unit(change.case.benchmark):
-        return [quantity(x and 1 / x, rate) for x in values]
-    rounded = [quantity(x, unit) for x in values]
+        return [quantity(value and 1 / value, rate) for value in values]
+    rounded = [quantity(value, unit) for value in values]
     is_hidden = len(set(rounded)) < len(set(values)) and not change.case.is_noisy
-    return [quantity(x, unit, exact=True) for x in values] if is_hidden else rounded
+    return [quantity(value, unit, exact=True) for value in values] if is_hidden else rounded
 
 
 def _interval(change: Change, ratio: float) -> str:
@@ -64,10 +66,10 @@ def figures(change: Change) -> Figures:
 
 
 def size(change: Change) -> str:
-    """Of a rise, such as "1.25x slower"."""
-    found = figures(change)
+    """Returns the size of a rise in words, such as "1.25x slower"."""
+    shown = figures(change)
     is_finite = math.isfinite(change.ratio or 0)
-    return f"{found.ratio}\N{MULTIPLICATION SIGN} {found.verdict}" if is_finite else "up from 0"
+    return f"{shown.ratio}\N{MULTIPLICATION SIGN} {shown.verdict}" if is_finite else "up from 0"
 
 
 def reason(change: Change) -> str:
@@ -83,12 +85,12 @@ def causes(change: Change) -> list[str]:
 
 
 def cells(change: Change) -> Row:
-    """For COLUMNS."""
-    verdict, *others = figures(change)
-    is_plain = PLAIN_UNIT.fullmatch(change.case.unit)
-    values = [x if is_plain else Quoted([x]) for x in others[2:]]
-    marked = Marked(verdict, COLOURS.get(change.verdict, ""), change.is_regression)
-    return [marked, *others[:2], *values]
+    """Returns a cell for each of COLUMNS."""
+    shown = figures(change)
+    verdict = Marked(shown.verdict, COLOURS.get(change.verdict, ""), change.is_regression)
+    if PLAIN_UNIT.fullmatch(change.case.unit):
+        return [verdict, shown.ratio, shown.interval, shown.before, shown.after]
+    return [verdict, shown.ratio, shown.interval, Quoted([shown.before]), Quoted([shown.after])]
 
 
 def row(change: Change, notes: Sequence[str] = ()) -> Row:
@@ -96,12 +98,12 @@ def row(change: Change, notes: Sequence[str] = ()) -> Row:
 
 
 def finite(value: float | None) -> float | None:
-    """JSON has no infinity."""
+    """Returns the value, or None in place of an infinity, which JSON does not have."""
     return value if value is not None and math.isfinite(value) else None
 
 
 def document(change: Change, *keys: str) -> dict[str, Any]:
-    """Its case, and those of its fields that a command's format has."""
+    """Returns a change as JSON data: its case, and the named fields or else all of them."""
     has_ratio = change.ratio is not None and not change.is_of_medians
     fields = {
         "ratio": finite(change.ratio),

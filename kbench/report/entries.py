@@ -38,28 +38,31 @@ class Lead(NamedTuple):
 
 
 def lead(step: Step) -> Lead:
-    found, series = changes.figures(step), step.series
+    figures, series = changes.figures(step), step.series
     topic = series.topic if step.case.kind == RUN_TIME else f"{series.topic} {step.case.kind}"
-    interval = f"({found.interval})" if found.interval[:1].isdigit() else ""
+    interval = f"({figures.interval})" if figures.interval[:1].isdigit() else ""
     case = ", ".join(filter(None, [series.subject_params, step.implementations, series.label]))
-    detail = f"{case}: {found.before} \N{RIGHTWARDS ARROW} {found.after}"
+    detail = f"{case}: {figures.before} \N{RIGHTWARDS ARROW} {figures.after}"
     return Lead(topic, changes.size(step), interval, detail)
 
 
 def others(entry: Entry) -> list[str]:
-    """What the first leads leave out: more topics, and the other kinds of series."""
+    """Returns lines on what the first leads leave out: more topics, and other kinds of series."""
     lines = []
-    if more := entry.leads[MOST_NAMED:]:
-        lines.append(f"Also {', '.join(f'{x.topic} {x.size}' for x in map(lead, more))}.")
+    unnamed = [lead(step) for step in entry.leads[MOST_NAMED:]]
+    if unnamed:
+        listed = ", ".join(f"{topic} {size}" for topic, size, _, _ in unnamed)
+        lines.append(f"Also {listed}.")
     for kind, steps in entry.other_kinds.items():
-        cases, worst = counted(len({x.case.name for x in steps}), "case"), lead(steps[0])
+        cases = counted(len({step.case.name for step in steps}), "case")
+        worst = lead(steps[0])
         rise = f"{steps[0].series.topic}, {worst.size} ({worst.detail})"
         lines.append(f"{kind.capitalize()}: {cases}. The worst is {rise}.")
     return lines
 
 
 def cause(entry: Entry) -> str:
-    """Returns the likeliest one."""
+    """Returns the likeliest cause of an entry, in words."""
     if groups := causes.nearest(entry):
         return f"{causes.shortened(groups[0].title)}: {groups[0].gist}"
     was_sought = any(step.causes is not None for step in entry.nearest)
@@ -67,7 +70,7 @@ def cause(entry: Entry) -> str:
 
 
 def doubt(part: Part) -> str:
-    """Why the commit may not be the one to blame."""
+    """Returns a sentence on why the commit may not be the one to blame."""
     since = part.last_before.short
     if part.is_gradual:
         return f"It crept up over the {part.span} commits since {since}."
@@ -76,41 +79,55 @@ def doubt(part: Part) -> str:
     return ""
 
 
-def outage(found: Outage) -> str:
-    return f"{counted(len(found.cases), 'case')} {STATES[found.status]}"
+def outage(failing: Outage) -> str:
+    return f"{counted(len(failing.cases), 'case')} {STATES[failing.status]}"
 
 
 def accepting(commit: Commit) -> str:
     return f"kbench accept {commit.short}"
 
 
-def headline(verdict: Verdict) -> str:
+def _what_is_slower(slowdowns: Sequence[Entry]) -> str:
+    worst = [lead(entry.leads[0]) for entry in slowdowns[:MOST_NAMED]]
+    named = [f"{topic} {size}" for topic, size, _, _ in worst]
+    if len(slowdowns) > MOST_NAMED:
+        named.append(f"and {len(slowdowns) - MOST_NAMED} older")
+    return f"{counted(len(slowdowns), 'slowdown')}: {', '.join(named)}."
+
+
+def _what_does_not_run(verdict: Verdict) -> str:
     parts = []
     for status, state in STATES.items():
-        names = {x for each in verdict.outages if each.status == status for x in each.cases}
-        parts += [f"{counted(len(names), 'case')} {state}"] if names else []
+        outages = (failing for failing in verdict.outages if failing.status == status)
+        if names := {name for failing in outages for name in failing.cases}:
+            parts.append(f"{counted(len(names), 'case')} {state}")
     parts += [f"{commit.short} does not build" for commit in verdict.broken]
-    sentences = [", ".join(parts)] if parts else []
-    if slowdowns := verdict.slowdowns:
-        named = [f"{x.topic} {x.size}" for x in (lead(x.leads[0]) for x in slowdowns[:MOST_NAMED])]
-        named += [f"and {len(slowdowns) - MOST_NAMED} older"] if slowdowns[MOST_NAMED:] else []
-        sentences.insert(0, f"{counted(len(slowdowns), 'slowdown')}: {', '.join(named)}")
+    return f"{', '.join(parts)}."
+
+
+def headline(verdict: Verdict) -> str:
+    sentences = []
+    if verdict.slowdowns:
+        sentences.append(_what_is_slower(verdict.slowdowns))
+    if verdict.outages or verdict.broken:
+        sentences.append(_what_does_not_run(verdict))
     if sentences:
-        return " ".join(f"{sentence}." for sentence in sentences)
+        return " ".join(sentences)
     if verdict.is_judged:
         return "Nothing is slower, failing or lost."
     first, *others = unjudged(verdict) or ["there is no other commit to compare with"]
-    return f"Not judged: {first}{f', and {len(others)} more' if others else ''}."
+    more = f", and {len(others)} more" if others else ""
+    return f"Not judged: {first}{more}."
 
 
-def why_unjudged(found: Doubt) -> str:
-    return DOUBTS[found.kind].format(cases=counted(len(found.series), "case"))
+def why_unjudged(doubt: Doubt) -> str:
+    return DOUBTS[doubt.kind].format(cases=counted(len(doubt.series), "case"))
 
 
-def judging(found: Doubt) -> str:
+def judging(doubt: Doubt) -> str:
     """Returns the command that measures what the commit lacks, beside the commit before."""
-    is_incomplete = found.kind in (doubts.UNFINISHED, doubts.MISSING)
-    return f"asv run {'--skip-existing ' if is_incomplete else ''}{found.commit.short}^!"
+    is_incomplete = doubt.kind in (doubts.UNFINISHED, doubts.MISSING)
+    return f"asv run {'--skip-existing ' if is_incomplete else ''}{doubt.commit.short}^!"
 
 
 def unreadable(verdict: Verdict) -> list[str]:
@@ -123,7 +140,9 @@ def unreadable(verdict: Verdict) -> list[str]:
 
 def unjudged(verdict: Verdict) -> list[str]:
     """Returns a clause on each reason for which the verdict is not clear."""
-    return unreadable(verdict) + [f"at {x.commit.short}, {why_unjudged(x)}" for x in verdict.doubts]
+    return unreadable(verdict) + [
+        f"at {doubt.commit.short}, {why_unjudged(doubt)}" for doubt in verdict.doubts
+    ]
 
 
 def coverage(verdict: Verdict) -> str:
@@ -141,15 +160,18 @@ def _percent(fraction: float) -> str:
     return f"{math.ceil(round(100 * fraction, 6))}%"
 
 
-def sensitivity(every: Sequence[float]) -> str:
-    """From each timed case's minimum detectable effect, which is 0 for an unchanged program."""
+def sensitivity(effects: Sequence[float]) -> str:
+    """Returns a sentence on how small a slowdown would have been seen.
+
+    `effects` has each timed case's minimum detectable effect, which is 0 for an unchanged program.
+    """
     parts = []
-    if visible := [x for x in every if x]:
+    if visible := [effect for effect in effects if effect]:
         usual, worst = _percent(statistics.median_high(visible)), _percent(max(visible))
         cases = counted(len(visible), "timed case")
         where = cases if usual == worst else f"half of {cases}, and one of {worst} in all"
         parts.append(f"a slowdown of {usual} would have been seen in {where}")
-    if same := len(every) - len(visible):
+    if same := len(effects) - len(visible):
         cases = f"{same:,} more" if visible else counted(same, "timed case")
         parts.append(f"the program is unchanged in {cases}")
     unknown = "How small a slowdown would have been seen is unknown: no times were paired."

@@ -6,8 +6,8 @@ from typing import Any
 
 from ..history.doubts import Doubt
 from ..history.entries import Entry
-from ..history.regressions import Verdict
-from ..history.series import DEFAULT
+from ..history.regressions import Outage, Verdict
+from ..history.series import DEFAULT, Environment
 from ..units import one_line
 from . import causes, changes, entries
 from .table import Quoted
@@ -29,17 +29,29 @@ def _slowdown(entry: Entry) -> Iterator[str]:
     already_named = 1 if causes.nearest(entry) else 0
     if others := causes.every(entry)[already_named:]:
         yield "  Other differences:"
-        yield from _some([f"{x.title}: {x.gist}" for x in others], entries.MOST_NAMED)
+        yield from _some([f"{group.title}: {group.gist}" for group in others], entries.MOST_NAMED)
     yield from (f"  {line}" for line in entries.others(entry))
     for part in entry.parts:
         yield f"  On {part.environment.name}. {entries.doubt(part)}"
         rows = [
-            [*changes.cells(x), Quoted([x.case.name, f"= {DEFAULT}" if x.twin else ""])]
-            for x in part.steps
+            [*changes.cells(step), Quoted([step.case.name, f"= {DEFAULT}" if step.twin else ""])]
+            for step in part.steps
         ]
         yield from _some(changes.TABLE.text(rows), 1 + MOST_LINES)
     yield f"  To confirm it: {entry.blame}"
     yield from (f"  To accept it: {entries.accepting(entry.commit)}", "")
+
+
+def _outage(outage: Outage) -> Iterator[str]:
+    yield f"{entries.outage(outage)} since {outage.commit.short} {outage.commit.subject}"
+    lines_on: dict[Environment, list[str]] = {}
+    for series in outage.series:
+        line = f"{series.case.name}: {series.points[-1].result.cause}"
+        lines_on.setdefault(series.environment, []).append(line)
+    for environment, case_lines in lines_on.items():
+        yield f"  On {environment.name}."
+        yield from _some(case_lines)
+    yield from (f"  To accept it: {entries.accepting(outage.commit)}", "")
 
 
 def _doubt(doubt: Doubt) -> Iterator[str]:
@@ -54,15 +66,10 @@ def _doubt(doubt: Doubt) -> Iterator[str]:
 
 def _lines(verdict: Verdict) -> Iterator[str]:
     for commit, environments in verdict.broken.items():
-        where = ", ".join(each.name for each in environments)
+        where = ", ".join(environment.name for environment in environments)
         yield from (f"{commit.short} {commit.subject}: does not build on {where}", "")
     for outage in verdict.outages:
-        yield f"{entries.outage(outage)} since {outage.commit.short} {outage.commit.subject}"
-        for environment in dict.fromkeys(x.environment for x in outage.series):
-            own = (x for x in outage.series if x.environment is environment)
-            yield f"  On {environment.name}."
-            yield from _some([f"{x.case.name}: {x.points[-1].result.cause}" for x in own])
-        yield from (f"  To accept it: {entries.accepting(outage.commit)}", "")
+        yield from _outage(outage)
     for entry in verdict.slowdowns:
         yield from _slowdown(entry)
     yield from (f"Not judged: {clause}." for clause in entries.unreadable(verdict))
@@ -75,6 +82,7 @@ def _lines(verdict: Verdict) -> Iterator[str]:
 
 
 def lines(verdict: Verdict) -> Iterator[str]:
+    """Yields the text, with whatever users wrote in it made safe for a terminal."""
     for line in _lines(verdict):
         yield " " * (len(line) - len(line.lstrip())) + one_line(line)
 
@@ -92,30 +100,46 @@ def _not_judged(verdict: Verdict) -> Iterator[dict[str, Any]]:
         }
 
 
-def as_json(verdict: Verdict) -> str:
-    found: dict[str, list[Any]] = {"regressions": [], "failed": [], "lost": [], "unbuilt": []}
-    steps = (x for entry in verdict.slowdowns for step in entry.steps for x in (step, step.twin))
-    for step in filter(None, steps):
-        place = {"at": step.commit.hash, "after": step.last_before.hash}
-        figures = changes.document(step, "a", "b", "ratio", "low", "high", "causes")
-        where = {"environment": step.series.environment.name}
-        found["regressions"].append(
-            place | where | figures | {"accept": entries.accepting(step.commit)}
-        )
+def _regressions(verdict: Verdict) -> Iterator[dict[str, Any]]:
+    steps = (step for entry in verdict.slowdowns for step in entry.steps)
+    with_twins = (either for step in steps for either in (step, step.twin) if either)
+    for step in with_twins:
+        yield {
+            "at": step.commit.hash,
+            "after": step.last_before.hash,
+            "environment": step.series.environment.name,
+            **changes.document(step, "a", "b", "ratio", "low", "high", "causes"),
+            "accept": entries.accepting(step.commit),
+        }
+
+
+def _outages(verdict: Verdict, status: str) -> Iterator[dict[str, Any]]:
     for outage in verdict.outages:
+        if outage.status != status:
+            continue
         for series in outage.series:
-            case = {"benchmark": series.name, "params": series.case.plain_params()}
-            where = {"at": outage.commit.hash, "environment": series.environment.name}
-            about = {"accept": entries.accepting(outage.commit)}
-            found[outage.status].append(
-                where | case | about | {"cause": series.points[-1].result.cause}
-            )
-    for commit, environments in verdict.broken.items():
-        found["unbuilt"] += [{"at": commit.hash, "environment": x.name} for x in environments]
+            yield {
+                "at": outage.commit.hash,
+                "environment": series.environment.name,
+                "benchmark": series.name,
+                "params": series.case.plain_params(),
+                "accept": entries.accepting(outage.commit),
+                "cause": series.points[-1].result.cause,
+            }
+
+
+def as_json(verdict: Verdict) -> str:
     document = {
         "version": JSON_VERSION,
         "verdict": verdict.status.name.lower().replace("_", " "),
-        **found,
+        "regressions": list(_regressions(verdict)),
+        "failed": list(_outages(verdict, "failed")),
+        "lost": list(_outages(verdict, "lost")),
+        "unbuilt": [
+            {"at": commit.hash, "environment": environment.name}
+            for commit, environments in verdict.broken.items()
+            for environment in environments
+        ],
         "not_judged": list(_not_judged(verdict)),
         "compared": len({series.case.name for series in verdict.compared}),
         "cases": len(verdict.suite),

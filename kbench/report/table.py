@@ -48,18 +48,19 @@ Row = Sequence[Cell]
 
 
 def as_code(text: str) -> str:
-    """Only in a code span does GitHub leave HTML, links and @names alone."""
+    """Returns text as a code span, the only place where GitHub ignores HTML, links and @names."""
     fence = "`" * (1 + max(map(len, re.findall("`+", text)), default=0))
     # Backslashes before a bar could undo its escape, and so end a table's cell.
-    escaped = re.sub(r"(\\*)\|", lambda found: found[1] * 2 + r"\|", one_line(text))
+    escaped = re.sub(r"(\\*)\|", lambda match: match[1] * 2 + r"\|", one_line(text))
     return f"{fence} {escaped} {fence}"
 
 
 def that_fit(lines: Sequence[str]) -> list[str]:
-    """As many as a comment on a pull request has room for."""
+    """Returns as many of the first lines as a comment on a pull request has room for."""
     room, kept = MOST_CHARACTERS, []
     for line in lines:
-        if (room := room - len(line) - 1) < 0:
+        room -= len(line) + 1
+        if room < 0:
             break
         kept.append(line)
     return kept
@@ -121,7 +122,10 @@ class Table:
         return lines
 
     def html(self, rows: Sequence[Row]) -> str:
-        titles = (f'<th class="{"number" * x.is_numeric}">{x.title}</th>' for x in self.columns)
+        titles = (
+            f'<th class="{"number" * column.is_numeric}">{column.title}</th>'
+            for column in self.columns
+        )
         body = "\n".join(f"<tr>{''.join(map(_html, row, self.columns))}</tr>" for row in rows)
         return f'<table class="cards"><thead><tr>{"".join(titles)}</tr></thead>\n{body}</table>'
 
@@ -130,7 +134,10 @@ class Table:
         return f"| {' | '.join(_markdown(cell).ljust(column.width) for cell, column in cells)} |"
 
     def markdown(self, rows: Sequence[Row] = ()) -> list[str]:
-        """With no rows, the heading alone."""
-        rules = ("-" * max(2, x.width + 1) + (":" if x.is_numeric else "-") for x in self.columns)
+        """Returns the table's lines, which are the heading alone if there are no rows."""
+        rules = (
+            "-" * max(2, column.width + 1) + (":" if column.is_numeric else "-")
+            for column in self.columns
+        )
         heading = self.markdown_row([column.title for column in self.columns])
         return [heading, f"|{'|'.join(rules)}|", *map(self.markdown_row, rows)]

@@ -20,7 +20,7 @@ SMALLEST_READING = 1e-12
 
 @dataclasses.dataclass(frozen=True)
 class Fit(Generic[Key]):
-    """By arm, in logarithms."""
+    """The fitted model, by arm and in logarithms."""
 
     levels: dict[Key, float]
     samples: dict[Key, list[float]]  # The readings, less their blocks' drifts.
@@ -36,17 +36,19 @@ class Fit(Generic[Key]):
 
 
 def _first_drifts(blocks: Sequence[Mapping[Key, float]]) -> list[float]:
-    """Compares each block with those before it.
+    """Returns a first guess of each block's drift, from comparing it with those before it.
 
     Starting from no drift, the fit would converge too slowly for blocks that hold few of the arms.
     """
     seen: dict[Key, list[float]] = {}
     drifts = []
     for block in blocks:
-        gaps = [x - statistics.fmean(seen[key]) for key, x in block.items() if key in seen]
+        gaps = [
+            reading - statistics.fmean(seen[key]) for key, reading in block.items() if key in seen
+        ]
         drifts.append(statistics.median(gaps or [0.0]))
-        for key, x in block.items():
-            seen.setdefault(key, []).append(x - drifts[-1])
+        for key, reading in block.items():
+            seen.setdefault(key, []).append(reading - drifts[-1])
     return drifts
 
 
@@ -59,7 +61,7 @@ def _with_slow_blocks(trimmed: Fit[Key], free_share: float) -> Fit[Key]:
     levels, errors = dict(trimmed.levels), dict(trimmed.errors)
     for key, level in trimmed.levels.items():
         plain = plain_mean(trimmed.samples[key])
-        distances = [abs(x - level) for other, x in trimmed.levels.items() if other != key]
+        distances = [abs(trimmed.levels[other] - level) for other in levels if other != key]
         # The drifts have taken up the rest of each deviation.
         if may_trim((plain.value - level) / free_share, min(distances, default=0.0)):
             continue
@@ -73,31 +75,54 @@ def _with_slow_blocks(trimmed: Fit[Key], free_share: float) -> Fit[Key]:
     return dataclasses.replace(trimmed, levels=levels, errors=errors)
 
 
+def _without_drifts(
+    blocks: Sequence[Mapping[Key, float]], drifts: Sequence[float]
+) -> dict[Key, list[float]]:
+    """Returns each arm's readings, less their blocks' drifts."""
+    samples: dict[Key, list[float]] = {}
+    for block, drift in zip(blocks, drifts, strict=True):
+        for key, reading in block.items():
+            samples.setdefault(key, []).append(reading - drift)
+    return samples
+
+
+def _drifts(blocks: Sequence[Mapping[Key, float]]) -> list[float]:
+    """Returns each block's drift, by fitting the levels and the drifts in turn.
+
+    This is Tukey's median polish, with a trimmed mean for the levels. The usual block has no drift.
+    """
+    drifts = _first_drifts(blocks)
+    for _ in range(PASSES):
+        samples = _without_drifts(blocks, drifts)
+        levels = {key: trimmed_mean(values).value for key, values in samples.items()}
+        drifts = [statistics.median(block[key] - levels[key] for key in block) for block in blocks]
+        usual = statistics.median(drifts)
+        drifts = [drift - usual for drift in drifts]
+    return drifts
+
+
 def fit(blocks: Sequence[Mapping[Key, float]], least_variance: float = 0.0) -> Fit[Key]:
-    """Each block has a reading for some of the arms.
+    """Returns the model of these blocks, each of which has a reading for some of the arms.
 
     A few readings can agree by chance, so their variance is taken to be at least `least_variance`.
     """
-    logs = [{key: math.log(max(x, SMALLEST_READING)) for key, x in row.items()} for row in blocks]
-    logs = [row for row in logs if row]
-    keys = list(dict.fromkeys(key for row in logs for key in row))
-    drifts = _first_drifts(logs) if len(keys) > 1 else [0.0] * len(logs)
-    for remaining in range(PASSES if len(keys) > 1 else 0, -1, -1):
-        samples = {
-            key: [row[key] - drift for row, drift in zip(logs, drifts, strict=True) if key in row]
-            for key in keys
-        }
-        levels = {key: trimmed_mean(values).value for key, values in samples.items()}
-        if remaining:
-            drifts = [statistics.median(x - levels[key] for key, x in row.items()) for row in logs]
-            usual = statistics.median(drifts)
-            drifts = [drift - usual for drift in drifts]
-    means = [trimmed_mean(values) for values in samples.values()]
-    squares, kept = sum(x.squares for x in means), [x.kept for x in means]
+    logs = [
+        {key: math.log(max(reading, SMALLEST_READING)) for key, reading in block.items()}
+        for block in blocks
+        if block
+    ]
+    # With one arm, nothing tells the drift from the error.
+    has_drifts = len({key for block in logs for key in block}) > 1
+    samples = _without_drifts(logs, _drifts(logs) if has_drifts else [0.0] * len(logs))
+    means = {key: trimmed_mean(values) for key, values in samples.items()}
+
     # Each block's drift takes one of its readings' degrees of freedom.
-    free_share = 1 - len(logs) / sum(map(len, logs)) if len(keys) > 1 else 1
-    df = round(free_share * (sum(kept) - len(keys)))
+    free_share = 1 - len(logs) / sum(map(len, logs)) if has_drifts else 1
+    df = round(free_share * sum(mean.kept - 1 for mean in means.values()))
+    squares = sum(mean.squares for mean in means.values())
     variance = max(squares / df, least_variance) if df else 0.0
-    errors = {key: math.sqrt(variance / count) for key, count in zip(keys, kept, strict=True)}
+
+    levels = {key: mean.value for key, mean in means.items()}
+    errors = {key: math.sqrt(variance / mean.kept) for key, mean in means.items()}
     trimmed = Fit(levels, samples, errors, df)
     return _with_slow_blocks(trimmed, free_share) if df else trimmed

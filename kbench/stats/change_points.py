@@ -77,7 +77,7 @@ def _last_below(share: float, old: float, new: float, values: Sequence[float], a
     whole change, so that an outlier hardly moves it.
     """
     progress = (min(max(math.log(values[i] / old) / math.log(new / old), 0), 1) for i in among)
-    return min(zip(itertools.accumulate(x - share for x in progress), among, strict=True))[1]
+    return min(zip(itertools.accumulate(done - share for done in progress), among, strict=True))[1]
 
 
 @dataclasses.dataclass(frozen=True)
@@ -132,9 +132,8 @@ class _Detector:
             is_trusted = length >= min(self.window, TRUSTED_RESULTS)
             if not (is_beyond and is_trusted and self.clearness(first, last, threshold) > 1):
                 continue
-            onset, middle = (
-                _last_below(x, old, new, values, range(start, i)) for x in (ONSET, 0.5)
-            )
+            onset = _last_below(ONSET, old, new, values, range(start, i))
+            middle = _last_below(0.5, old, new, values, range(start, i))
             value = _median(values, range(start, onset + 1))
             # One commit may have made most of it, with a step that is just short of the threshold.
             share = math.log(values[middle + 1] / values[middle]) / math.log(new / old)

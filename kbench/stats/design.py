@@ -57,7 +57,7 @@ def _crossing_probability(z: float, analyses: int) -> float:
 def nominal_level(rate: float, analyses: int) -> float:
     """The one-sided level at which each analysis tests, so that together they err at `rate`."""
     hundredths = bisect.bisect(
-        range(800), False, key=lambda x: _crossing_probability(x / 100, analyses) <= rate
+        range(800), False, key=lambda bound: _crossing_probability(bound / 100, analyses) <= rate
     )
     return float(special.ndtr(-hundredths / 100))
 
@@ -102,7 +102,7 @@ class Design:
             return UNSURE
         size, margin = abs(estimate.log_ratio), self._margin(estimate, self.beta)
         # 105 over 100 is no more than 5%, however it rounds.
-        effect, bound = (math.log1p(x) + 1e-12 for x in (self.effect, self.bound))
+        effect, bound = (math.log1p(change) + 1e-12 for change in (self.effect, self.bound))
         # A verdict that lets a case pass must not rest on blocks having been trimmed.
         of_all_blocks = estimate.log_ratio + estimate.trimmed_off
         if max(size, abs(of_all_blocks)) <= effect and size + margin <= bound:

@@ -37,7 +37,7 @@ def log_ratio(a: float, b: float) -> float:
 def plain_mean(values: Sequence[float]) -> Mean:
     """Returns the mean of all the values."""
     mean = statistics.fmean(values)
-    return Mean(mean, math.fsum((x - mean) ** 2 for x in values), len(values))
+    return Mean(mean, math.fsum((value - mean) ** 2 for value in values), len(values))
 
 
 def trimmed_mean(values: Sequence[float]) -> Mean:

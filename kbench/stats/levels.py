@@ -20,7 +20,7 @@ Reading = tuple[float, Record | None]
 
 
 def threshold(thresholds: Mapping[str, Any], case: str, unit: str) -> float:
-    """The largest of asv.conf.json's `regressions_thresholds` that match. 0: an exact series."""
+    """Returns the largest of `regressions_thresholds` that match. 0 means an exact series."""
     try:
         matching = [float(value) for regex, value in thresholds.items() if re.match(regex, case)]
     except (re.error, TypeError, ValueError) as error:
@@ -32,7 +32,7 @@ def threshold(thresholds: Mapping[str, Any], case: str, unit: str) -> float:
 def stretches(
     readings: Sequence[Reading], threshold: float, is_exact: bool = False
 ) -> list[list[Level]]:
-    """The levels of each scale in the series. The scale of the newest result comes last.
+    """Returns the levels of each scale in a series. The newest result's scale comes last.
 
     Results that are neither paired nor exact are judged by their scatter from commit to commit. asv
     would weigh them by the spread within one process, and so trust them too far.
@@ -45,16 +45,16 @@ def stretches(
     by_origin: dict[str, dict[int, float]] = {}
     for place, (value, record) in enumerate(readings):
         by_origin.setdefault(origin(record), {})[place] = value
-    found = []
+    by_scale = []
     for series in sorted(by_origin.values(), key=max):
         record = readings[max(series)][1]
         has_known_errors = is_exact or (record and record.is_paired)
-        found.append(find_levels(series, threshold, differ if has_known_errors else None))
-    return found
+        by_scale.append(find_levels(series, threshold, differ if has_known_errors else None))
+    return by_scale
 
 
 def undone_across_breaks(
-    found: list[list[Level]],
+    by_scale: list[list[Level]],
     readings: Sequence[Reading],
     positions: Sequence[int],
     threshold: float,
@@ -63,15 +63,15 @@ def undone_across_breaks(
 
     `positions` has each reading's commit. A commit that was read on two scales gives their ratio.
     """
-    if len(found) < 2:
-        return found
+    if len(by_scale) < 2:
+        return by_scale
     marked: list[list[Level]] = []
     falls: dict[int, float] = {}  # By position: the lowest later value, as a share of its own.
-    for stretch in reversed(found):
+    for stretch in reversed(by_scale):
         lowest, newest_first = math.inf, []
         for number, level in reversed(list(enumerate(stretch))):
-            own = [positions[place] for place in level.places]
-            for place, position in zip(level.places, own, strict=True):
+            commits = [positions[place] for place in level.places]
+            for place, position in zip(level.places, commits, strict=True):
                 if position in falls:
                     lowest = min(lowest, falls[position] * readings[place][0])
             was = stretch[number - 1].value * (1 + threshold + ROUNDING)
@@ -80,13 +80,13 @@ def undone_across_breaks(
                 dataclasses.replace(level, is_undone=level.is_undone or is_taken_back)
             )
             if 0 <= lowest < level.value:
-                falls |= dict.fromkeys(own, lowest / level.value)
+                falls |= dict.fromkeys(commits, lowest / level.value)
             lowest = min(lowest, level.value)
         marked.insert(0, newest_first[::-1])
     return marked
 
 
 def breaks(readings: Sequence[Reading]) -> list[int]:
-    """The places of the results that cannot be compared with the one before."""
+    """Returns the places of the results that cannot be compared with the one before."""
     origins = [origin(record) for _, record in readings]
     return [i for i in range(1, len(origins)) if origins[i] != origins[i - 1]]

@@ -37,11 +37,11 @@ def lost_share(used: Usage, cores: int) -> float:
 
 
 def _waits() -> dict[int, float]:
-    found = {}
+    by_thread = {}
     for thread in os.listdir(THREADS):
         with contextlib.suppress(OSError), open(f"{THREADS}/{thread}/schedstat", "rb", 0) as file:
-            found[int(thread)] = int(file.read(100).split()[1]) / 1e9
-    return found
+            by_thread[int(thread)] = int(file.read(100).split()[1]) / 1e9
+    return by_thread
 
 
 def _clocks() -> tuple[float, float, float, int]:
@@ -67,7 +67,7 @@ class Watch:
         if sys.platform != "linux":
             return
         wall, cpu, main_cpu, sleeps = (b - a for a, b in zip(self._clocks, _clocks(), strict=True))
-        waits = {thread: x - self._waits.get(thread, 0.0) for thread, x in _waits().items()}
+        waits = {thread: now - self._waits.get(thread, 0.0) for thread, now in _waits().items()}
         main_waited = waits.get(os.getpid(), 0.0)
         used = Usage(wall, cpu, sum(waits.values()), main_cpu, main_waited, int(sleeps))
         self.lost = lost_share(used, len(os.sched_getaffinity(0)))

@@ -40,7 +40,8 @@ def _query() -> Answer:
             raise OSError(f"{function} gave {name.value.decode() if name.value else status}")
 
     def integer(function: str, *args: int) -> int:
-        call(function, ctypes.byref(value := ctypes.c_int()), *args)
+        value = ctypes.c_int()
+        call(function, ctypes.byref(value), *args)
         return value.value
 
     call("cuInit", 0)
@@ -49,11 +50,12 @@ def _query() -> Answer:
         device, name = integer("cuDeviceGet", ordinal), ctypes.create_string_buffer(256)
         call("cuDeviceGetName", name, len(name), device)
         names.append(name.value.decode())
-        major, minor = (integer("cuDeviceGetAttribute", x, device) for x in CAPABILITY)
+        major, minor = (integer("cuDeviceGetAttribute", part, device) for part in CAPABILITY)
         capabilities.append(major + minor / 10)
         modes.append(integer("cuDeviceGetAttribute", COMPUTE_MODE, device))
         if hasattr(driver, UUID):  # A driver that lacks it is too old for JAX, as we later say.
-            call(UUID, uuid := ctypes.create_string_buffer(16), device)
+            uuid = ctypes.create_string_buffer(16)
+            call(UUID, uuid, device)
             uuids.append(uuid.raw.hex())
     cuda = integer("cuDriverGetVersion") // 1000
     return Answer(names, min(capabilities, default=0.0), cuda, any(modes), uuids)
@@ -75,7 +77,9 @@ def _ask(variables: frozenset[tuple[str, str]]) -> Answer:
 
 def ask(environ: Mapping[str, str]) -> Answer:
     """What a program with these variables would see."""
-    return _ask(frozenset(x for x in environ.items() if x[0].startswith(("CUDA_", "LD_", "NV"))))
+    return _ask(
+        frozenset(item for item in environ.items() if item[0].startswith(("CUDA_", "LD_", "NV")))
+    )
 
 
 if __name__ == "__main__":

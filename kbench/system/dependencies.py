@@ -17,18 +17,18 @@ from .prefixes import files_in, normalized, recorded_files
 FOLDER = "first-dependencies"
 
 
-def _contents(distribution: metadata.Distribution) -> set[tuple[str, ...]]:
-    """The hashes of what came from its wheel. One version number can stand for several."""
-    rows = csv.reader((distribution.read_text("RECORD") or "").splitlines())
-    return {("", distribution.version)} | {
-        (path, digest)
-        for path, digest, *_ in (row for row in rows if row[1:])
-        if digest and not (path.startswith(os.pardir) or ".dist-info/" in path)
-    }
+def _contents(distribution: metadata.Distribution) -> set[tuple[str, str]]:
+    """Returns its version and the hash of each file of its wheel, which may differ in a version."""
+    contents = {("", distribution.version)}
+    for row in csv.reader((distribution.read_text("RECORD") or "").splitlines()):
+        path, digest, *_ = *row, "", ""
+        if digest and not (path.startswith(os.pardir) or ".dist-info/" in path):
+            contents.add((path, digest))
+    return contents
 
 
 def _link(names: Iterable[str], source: Path, target: Path) -> None:
-    """An installer replaces files and does not rewrite them, so hard links are enough."""
+    """Hard-links files, which is enough since an installer replaces and never rewrites them."""
     for name in (name for name in names if os.path.lexists(source / name)):
         (target / name).parent.mkdir(parents=True, exist_ok=True)
         (target / name).unlink(missing_ok=True)
@@ -36,58 +36,62 @@ def _link(names: Iterable[str], source: Path, target: Path) -> None:
 
 
 class Dependencies:
-    """Of the environment at `root`. `project` is never one of them."""
+    """The packages of the environment at `root`, except for the project itself."""
 
     def __init__(self, root: Path, packages: PurePath, project: str) -> None:
         self._root, self._packages, self._project = root, packages, normalized(project)
         self._folder = root / FOLDER
 
     def _in(self, prefix: Path) -> dict[str, metadata.Distribution]:
-        found = metadata.distributions(path=[str(prefix / self._packages)])
-        named = {normalized(each.name or ""): each for each in found if each.read_text("RECORD")}
-        return {name: each for name, each in named.items() if name not in ("", self._project)}
+        by_name = {}
+        for distribution in metadata.distributions(path=[str(prefix / self._packages)]):
+            name = normalized(distribution.name or "") if distribution.read_text("RECORD") else ""
+            if name not in ("", self._project):
+                by_name[name] = distribution
+        return by_name
 
     def _files(self, distribution: metadata.Distribution) -> Iterator[str]:
-        """virtualenv lists folders too."""
-        inside = (
-            x for x in recorded_files(self._root, distribution) if not x.startswith(os.pardir)
-        )
-        return (x for x in inside if (self._root / x).is_symlink() or not (self._root / x).is_dir())
+        """Yields its files in the environment, without the folders that virtualenv lists too."""
+        for name in recorded_files(self._root, distribution):
+            path = self._root / name
+            if not name.startswith(os.pardir) and (path.is_symlink() or not path.is_dir()):
+                yield name
 
     def keep_new_ones(self) -> None:
         for name, distribution in self._in(self._root).items():
             if not (self._folder / name).exists():
-                shutil.rmtree(partial := self._folder / ".partial", ignore_errors=True)
+                partial = self._folder / ".partial"
+                shutil.rmtree(partial, ignore_errors=True)
                 _link(self._files(distribution), self._root, partial)
                 partial.rename(self._folder / name)
 
     def changed(self) -> dict[str, metadata.Distribution | None]:
-        """What is installed in the place of each, if anything."""
-        now, found = self._in(self._root), {}
+        """Returns for each changed package what is installed in its place, if anything."""
+        now, replacements = self._in(self._root), {}
         for kept in self._folder.glob("[!.]*"):
             first, present = self._in(kept).get(kept.name), now.get(kept.name)
             if first and not (present and _contents(present) == _contents(first)):
-                found[kept.name] = present
-        return found
+                replacements[kept.name] = present
+        return replacements
 
     def restore(self) -> bool:
-        """Returns whether any had changed."""
-        for name, present in (changed := self.changed()).items():
+        """Puts each package back as it was first seen. Returns whether any had changed."""
+        changed = self.changed()
+        for name, present in changed.items():
             if present:
                 self._remove(present)
             # Its metadata come last, so that a kill in between leaves it changed.
-            names = sorted(files_in(self._folder / name), key=lambda x: x.endswith("/RECORD"))
+            names = sorted(files_in(self._folder / name), key=lambda file: file.endswith("/RECORD"))
             _link(names, self._folder / name, self._root)
         return bool(changed)
 
     def _remove(self, distribution: metadata.Distribution) -> None:
-        """A folder that was left behind would import as a namespace package."""
-        names = sorted(self._files(distribution), key=lambda x: ".dist-info/" in x)
+        """Removes its files, and its empty folders, which would import as namespace packages."""
+        names = sorted(self._files(distribution), key=lambda name: ".dist-info/" in name)
         for name in names:
             (self._root / name).unlink(missing_ok=True)
-        inside = (
-            x for name in names for x in PurePath(name).parents if self._packages in x.parents
-        )
-        for folder in (self._root / x for x in sorted(set(inside), reverse=True)):
+        parents = {parent for name in names for parent in PurePath(name).parents}
+        inside = [self._root / parent for parent in parents if self._packages in parent.parents]
+        for folder in sorted(inside, reverse=True):
             if folder.is_dir() and set(os.listdir(folder)) <= {"__pycache__"}:
                 shutil.rmtree(folder)

@@ -20,9 +20,9 @@ SNAPSHOT_IDENTITY = {
 
 
 def require_git() -> str:
-    if not (found := shutil.which("git")):
+    if not (path := shutil.which("git")):
         raise KbenchError("git is not on the PATH; install it")
-    return found
+    return path
 
 
 def command(repo: Path, *args: str, **variables: str) -> list[str]:
@@ -87,9 +87,9 @@ def commits(repo: Path, spec: str, notify: Callable[[str], None]) -> list[str]:
     shallow = run(repo, "rev-parse", "--is-shallow-repository") == "true"
     if shallow or len(ends) == 1 or not exists(repo, _without_ancestry(start)):
         raise _unknown(repo, start)
-    found = run(repo, "rev-list", "--first-parent", end, "--").split()
-    notify(f"{spec} is longer than the history; taking all {len(found)} commits")
-    return found
+    history = run(repo, "rev-list", "--first-parent", end, "--").split()
+    notify(f"{spec} is longer than the history; taking all {len(history)} commits")
+    return history
 
 
 def title(repo: Path, commit: str) -> str:
@@ -97,17 +97,17 @@ def title(repo: Path, commit: str) -> str:
 
 
 def commit_address(repo: Path) -> str | None:
-    """What to put before a hash to reach its diff on the forge. It holds no credentials."""
+    """Returns what to put before a hash to reach its diff on the forge, without credentials."""
     remotes = run(repo, "remote").split()
     if not remotes:
         return None
     url = run(repo, "remote", "get-url", "--", "origin" if "origin" in remotes else remotes[0])
     if short_form := re.fullmatch(r"((?:[^/@]+@)?[\w.-]{2,}):(?!//)/?(.+)", url):
         url = f"ssh://{short_form[1]}/{short_form[2]}"
-    found = re.fullmatch(r"(https?|ssh|git)://(?:.*@)?([\w.-]+)(:\d+)?(/[\w./~%+-]+)", url)
-    if not found:
+    match = re.fullmatch(r"(https?|ssh|git)://(?:.*@)?([\w.-]+)(:\d+)?(/[\w./~%+-]+)", url)
+    if not match:
         return None
-    scheme, host, port, path = found.groups("")
+    scheme, host, port, path = match.groups("")
     site = f"{scheme}://{host}{port}" if scheme.startswith("http") else f"https://{host}"
     page = "commits" if host == "bitbucket.org" else "commit"
     return f"{site}{path.rstrip('/').removesuffix('.git')}/{page}/"
@@ -139,10 +139,10 @@ def _add_submodules(checkout: Path, modules: Path) -> None:
             continue
         name = key.removeprefix("submodule.").removesuffix(".path")
         settings = ["-c", "protocol.file.allow=always"]
-        if (own := modules / name).is_dir() and exists(own, tree.split()[2]):
-            run(checkout, "config", f"submodule.{name}.url", str(own))
+        if (local := modules / name).is_dir() and exists(local, tree.split()[2]):
+            run(checkout, "config", f"submodule.{name}.url", str(local))
         run(checkout, *settings, "submodule", "update", "--init", "--checkout", "--", path)
-        _add_submodules(checkout / path, own / "modules")
+        _add_submodules(checkout / path, local / "modules")
 
 
 def check_out_with_own_submodules(repo: Path, commit: str, target: Path) -> bool:

@@ -81,7 +81,7 @@ def _amd_gpus(root: Path) -> list[str]:
     versions = re.findall(r"^gfx_target_version ([1-9]\d*)", "\n".join(map(_read, nodes)), re.M)
     if not any(root.glob("opt/rocm*")):  # A desktop's graphics have such a node too.
         return []
-    return [f"AMD gfx{x // 10**4}{x // 100 % 100:x}{x % 100:x}" for x in map(int, versions)]
+    return [f"AMD gfx{n // 10**4}{n // 100 % 100:x}{n % 100:x}" for n in map(int, versions)]
 
 
 def _shows_an_nvidia_card(environ: Mapping[str, str], root: Path) -> bool:
@@ -129,7 +129,7 @@ def _platform(environ: Mapping[str, str], root: Path) -> str:
         "gpu": _shows_an_nvidia_card(environ, root),
         "rocm": _amd_gpus(root),
     }
-    return next((platform for platform, found in shown.items() if found), "cpu")
+    return next((platform for platform, devices in shown.items() if devices), "cpu")
 
 
 def models(platform: str, environ: Mapping[str, str], root: Path = Path("/")) -> list[str]:
@@ -139,13 +139,13 @@ def models(platform: str, environ: Mapping[str, str], root: Path = Path("/")) ->
 
 
 def detect(environ: Mapping[str, str], root: Path = Path("/")) -> Device:
-    """The device to measure: KBENCH_DEVICE's, else JAX_PLATFORMS', else any accelerator."""
+    """Returns the device to measure: KBENCH_DEVICE's, else JAX_PLATFORMS', else any accelerator."""
     platform, extra = _platform(environ, root), environ.get("KBENCH_JAX_EXTRA", "")
     if not re.fullmatch(r"[\w-]*", extra):
         raise KbenchError(f"KBENCH_JAX_EXTRA is {extra!r}; it must be one extra, such as cuda12")
     if platform == "cpu":
         return Device("cpu")
-    if not (found := models(platform, environ, root)) and not extra:
+    if not (cards := models(platform, environ, root)) and not extra:
         missing = f"{platform} was asked for, but this machine shows no {platform.upper()}"
         if platform == "gpu":
             missing = f"NVIDIA's driver gives no GPU ({cuda_driver.ask(environ).error or 'none'})"
@@ -155,7 +155,7 @@ def detect(environ: Mapping[str, str], root: Path = Path("/")) -> Device:
         )
     extra = extra or {"tpu": "tpu", "rocm": ROCM_EXTRA}.get(platform, "")
     return Device(
-        platform, counted(found) or "unknown", extra or _cuda_extra(cuda_driver.ask(environ))
+        platform, counted(cards) or "unknown", extra or _cuda_extra(cuda_driver.ask(environ))
     )
 
 

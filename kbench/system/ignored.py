@@ -48,10 +48,10 @@ def _within(folder: Path, names: Collection[str], allowed: Collection[Path]) -> 
 
 def among(paths: Iterable[Path], allowed: Collection[Path]) -> list[Path]:
     """Returns the ignored files and folders at or under the paths, other than the allowed ones."""
-    found: set[Path] = set()
+    ignored: set[Path] = set()
     for path in filter(Path.exists, paths):
-        found.update(_within(path.parent, [path.name], allowed))
-    return sorted(found)
+        ignored.update(_within(path.parent, [path.name], allowed))
+    return sorted(ignored)
 
 
 def explained(left_behind: Iterable[Path], failure: str) -> str:

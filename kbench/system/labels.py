@@ -148,9 +148,9 @@ class LabelRules:
         """
         if environ.get("KBENCH_LARGE", "") not in ("", "0", "1"):
             raise KbenchError(f"KBENCH_LARGE is {environ['KBENCH_LARGE']!r}; it must be 0 or 1")
-        taken = {*named, CACHE_LABEL} if CACHE_FOLDER in named else named
+        by_matrix = {*named, CACHE_LABEL} if CACHE_FOLDER in named else named
         others = {
-            name: value for name, value in self.recorded(environ).items() if name not in taken
+            name: value for name, value in self.recorded(environ).items() if name not in by_matrix
         }
         labels = {"KBENCH_DEVICE": device.platform}
         if device.model:

@@ -20,7 +20,7 @@ Notify = Callable[[str], None]
 
 
 def _open(path: Path) -> int:
-    """For writing, without which NFS gives no exclusive lock."""
+    """Opens a lock file for writing, without which NFS gives no exclusive lock."""
     try:
         lock = os.open(path, os.O_RDWR | os.O_CREAT | os.O_EXCL, 0o666)
     except FileExistsError:
@@ -30,9 +30,9 @@ def _open(path: Path) -> int:
         except PermissionError:
             return os.open(path, os.O_RDONLY)  # Enough on a local disk.
     # Every user's runs need it, whatever the umask was. A link or a file with content is not ours.
-    about = path.lstat()
-    is_bare = stat.S_ISREG(about.st_mode) and (about.st_size, about.st_nlink) == (0, 1)
-    if is_bare and os.path.samestat(about, os.fstat(lock)):
+    status = path.lstat()
+    is_bare = stat.S_ISREG(status.st_mode) and (status.st_size, status.st_nlink) == (0, 1)
+    if is_bare and os.path.samestat(status, os.fstat(lock)):
         with contextlib.suppress(PermissionError):  # Only its owner may.
             os.fchmod(lock, 0o666)
     return lock

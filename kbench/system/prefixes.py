@@ -29,26 +29,29 @@ def normalized(name: str) -> str:
 
 
 def recorded_files(prefix: Path, distribution: metadata.Distribution) -> set[str]:
-    """Relative to the prefix."""
+    """Returns the files that a distribution has installed, relative to the prefix."""
     packages = os.path.relpath(str(distribution.locate_file("")), prefix)
     rows = csv.reader((distribution.read_text("RECORD") or "").splitlines())
     return {os.path.normpath(os.path.join(packages, row[0])) for row in rows if row}
 
 
 def dependency_files(prefix: Path, packages: PurePath, others: Iterable[str]) -> set[str]:
-    """What pip, uv or conda has installed there, but for the distributions named in `others`."""
+    """Returns what pip, uv or conda has installed there, but for the packages in `others`."""
     left_out = set(map(normalized, others))
-    shared, own = set[str](), set[str]()
-    for each in metadata.distributions(path=[str(prefix / packages)]):
-        is_own = normalized(each.name or "") in left_out
-        (own if is_own else shared).update(recorded_files(prefix, each))
+    shared: set[str] = set()
+    of_the_others: set[str] = set()
+    for distribution in metadata.distributions(path=[str(prefix / packages)]):
+        if normalized(distribution.name or "") in left_out:
+            of_the_others |= recorded_files(prefix, distribution)
+        else:
+            shared |= recorded_files(prefix, distribution)
     for path in prefix.glob("conda-meta/*.json"):
         shared.update(json.loads(path.read_bytes()).get("files", ()))
-    return shared - own
+    return shared - of_the_others
 
 
 def files_in(folder: Path, passed_over: Collection[str] = ()) -> Iterator[str]:
-    """Files and symbolic links, relative to the folder. `passed_over` are such paths too."""
+    """Yields files and links, relative to the folder. It skips the paths in `passed_over`."""
     for parent, folders, files in os.walk(folder):
         relative = os.path.relpath(parent, folder)
         for name in [*folders, *files]:
@@ -82,8 +85,12 @@ class Prefix:
     def assemble(self, build: Path | None) -> None:
         """Makes all but the checkout anew, from the dependencies as they are now."""
         for old in self.path.glob("*"):
-            if old.name != CHECKOUT:
-                shutil.rmtree(old) if old.is_dir() and not old.is_symlink() else old.unlink()
+            if old.name == CHECKOUT:
+                continue
+            if old.is_dir() and not old.is_symlink():
+                shutil.rmtree(old)
+            else:
+                old.unlink()
         self.site_packages.mkdir(parents=True)
         (self.path / "bin").mkdir()
         for name in files_in(build) if build else ():
@@ -96,22 +103,22 @@ class Prefix:
         if source.is_symlink():
             target.symlink_to(self.moved(os.readlink(source)))
         elif target.parent == self.path / "bin" and is_a_script(source):
-            shared, own = map(os.fsencode, (self.shared, self.path))
-            target.write_bytes(source.read_bytes().replace(shared, own))
+            shared, here = map(os.fsencode, (self.shared, self.path))
+            target.write_bytes(source.read_bytes().replace(shared, here))
             shutil.copymode(source, target)
         else:
             link(source, target)
 
     def _lend_dependencies(self) -> None:
-        """A folder is linked whole, unless a build has files in it too."""
-        held = [each.name for each in metadata.distributions(path=[str(self.site_packages)])]
+        """Links to the dependencies. A folder is linked whole, unless a build has files in it."""
+        held = [package.name for package in metadata.distributions(path=[str(self.site_packages)])]
         names = {normalized(name) for name in (self.project, *held)}
         installed = metadata.distributions(path=[str(self.shared / self.packages)])
         mixed = {
             str(folder)
-            for each in installed
-            if normalized(each.name or "") in names
-            for name in recorded_files(self.shared, each)
+            for package in installed
+            if normalized(package.name or "") in names
+            for name in recorded_files(self.shared, package)
             for folder in PurePath(name).parents
         }
         mixed |= {os.path.relpath(folder, self.path) for folder, *_ in os.walk(self.path)}
@@ -127,11 +134,13 @@ class Prefix:
                 self._take(source, target, os.symlink)
 
     def _add_interpreter(self) -> None:
-        """Python takes the folder above its own for the prefix if that has a pyvenv.cfg."""
+        """Links to Python, which takes this folder for its prefix once it has a pyvenv.cfg."""
         for source in (*self.shared.glob("bin/python*"), *self.shared.glob("pyvenv.cfg")):
-            if not os.path.lexists(target := self.path / source.relative_to(self.shared)):
+            target = self.path / source.relative_to(self.shared)
+            if not os.path.lexists(target):
                 target.symlink_to(source)
-        if not (settings := self.path / "pyvenv.cfg").exists():  # A conda environment has none.
+        settings = self.path / "pyvenv.cfg"
+        if not settings.exists():  # A conda environment has none.
             lines = f"home = {self.shared / 'bin'}\ninclude-system-site-packages = false\n"
             settings.write_text(lines, "utf-8")
 

@@ -32,14 +32,16 @@ class Places:
 
     def __init__(self, build: Path | None, project: str, *suites: Path) -> None:
         self._suites = tuple(f"{folder}{os.sep}" for folder in suites)
-        own = (*self._suites, *([f"{build}{os.sep}"] if build else []))
+        ours = (*self._suites, *([f"{build}{os.sep}"] if build else []))
         installed = metadata.distributions(name=project, path=[str(build)]) if build else ()
-        self._of_the_project = {str(file) for each in installed for file in each.files or ()}
+        self._of_the_project = {str(file) for package in installed for file in package.files or ()}
         others = [*filter(os.path.isabs, sys.path), sysconfig.get_path("stdlib")]
-        self._roots = sorted([*own, *(x + os.sep for x in others)], key=len, reverse=True)
+        self._roots = sorted(
+            [*ours, *(folder + os.sep for folder in others)], key=len, reverse=True
+        )
 
     def short(self, path: str) -> str:
-        return path.removeprefix(next((x for x in self._roots if path.startswith(x)), ""))
+        return path.removeprefix(next((root for root in self._roots if path.startswith(root)), ""))
 
     def own_name(self, path: str) -> str | None:
         """Returns the short name of a file of the project or the suite, and None for others."""
@@ -51,42 +53,44 @@ class Places:
 
 @contextlib.contextmanager
 def executables() -> Iterator[list[Any]]:
-    """All that XLA compiles meanwhile, whoever asks for it."""
-    found: list[Any] = []
+    """Yields a list that collects all that XLA compiles meanwhile, whoever asks for it."""
+    compiled: list[Any] = []
     if importlib.util.find_spec("jax") is None:
-        yield found
+        yield compiled
         return
     compiler: Any = importlib.import_module("jax._src.compiler")
     compile_ = compiler.compile_or_get_cached
 
     def keep(*args: Any, **options: Any) -> Any:
-        found.append(compile_(*args, **options))
-        return found[-1]
+        compiled.append(compile_(*args, **options))
+        return compiled[-1]
 
     compiler.compile_or_get_cached = keep
     try:
-        yield found
+        yield compiled
     finally:
         compiler.compile_or_get_cached = compile_
 
 
 def programs(compiled: Sequence[Any], places: Places) -> list[Program]:
     """Returns the distinct programs among the executables."""
-    found: list[Program] = []
+    distinct: list[Program] = []
     for executable in compiled:
         memory = executable.get_compiled_memory_stats()
         text = "\n".join(module.to_string() for module in executable.hlo_modules())
         operations = tuple(hlo.operations(text, places.short))
         program = Program(operations, memory.temp_size_in_bytes, memory.alias_size_in_bytes)
-        if program not in found:
-            found.append(program)
-    return found
+        if program not in distinct:
+            distinct.append(program)
+    return distinct
 
 
 def _code_digest(code: CodeType) -> str:
-    constants = [x.co_name if isinstance(x, CodeType) else x for x in code.co_consts]
+    constants = [item.co_name if isinstance(item, CodeType) else item for item in code.co_consts]
     # The order of a set's text follows the hash seed.
-    constants = [sorted(map(repr, x)) if isinstance(x, frozenset) else x for x in constants]
+    constants = [
+        sorted(map(repr, item)) if isinstance(item, frozenset) else item for item in constants
+    ]
     return hashlib.sha256(repr((code.co_code, code.co_names, constants)).encode()).hexdigest()[:12]
 
 
@@ -100,11 +104,15 @@ def _profile(sampler: CallSampler, places: Places) -> Evidence:
             calls += sampler.calls or 1
     functions: dict[tuple[str, str], Function] = {}
     for entry in profile.getstats():
-        if not isinstance(code := entry.code, CodeType):
+        code = entry.code
+        if not isinstance(code, CodeType):
             continue
-        if (path := places.short(code.co_filename)).startswith(MEASURING):
+        path = places.short(code.co_filename)
+        if path.startswith(MEASURING):
             continue
-        built_in = sum(x.inlinetime for x in entry.calls or () if isinstance(x.code, str))
+        built_in = sum(
+            callee.inlinetime for callee in entry.calls or () if isinstance(callee.code, str)
+        )
         before = functions.get((path, code.co_qualname), Function(0, "", 0, 0))
         functions[path, code.co_qualname] = Function(
             code.co_firstlineno,
@@ -119,7 +127,9 @@ def _profile(sampler: CallSampler, places: Places) -> Evidence:
 def profile(sampler: CallSampler, places: Places) -> Evidence:
     """Returns the least disturbed of a few profiles: a call's seconds, by function."""
     sampler.resume(sampler.calls or 1, 0)  # So that every sample has as many calls.
-    best = min((_profile(sampler, places) for _ in range(PROFILES)), key=lambda each: each.seconds)
+    best = min(
+        (_profile(sampler, places) for _ in range(PROFILES)), key=lambda evidence: evidence.seconds
+    )
     return dataclasses.replace(best, retraced=tracing.in_a_call(sampler, places.own_name))
 
 
@@ -136,5 +146,10 @@ def loaded_libraries(build: Path | None) -> dict[str, str]:
 
 def packages() -> dict[str, str]:
     """Returns the versions of all but the project, whose version may name its commit."""
-    installed = [x for x in metadata.distributions() if not x.read_text("direct_url.json")]
-    return {x.name: x.version for x in reversed(installed)} | {"Python": platform.python_version()}
+    # Of two with one name, the first is the one that is imported.
+    versions = {
+        package.name: package.version
+        for package in reversed(list(metadata.distributions()))
+        if not package.read_text("direct_url.json")
+    }
+    return versions | {"Python": platform.python_version()}

@@ -123,20 +123,20 @@ class Imports:
         raise ImportError("the folder needs no steering")
 
     def _suite_from_the_tree(
-        self, folder: Path, name: str, found: ModuleSpec | None
+        self, folder: Path, name: str, spec: ModuleSpec | None
     ) -> ModuleSpec | None:
         source = self._source_of(folder / name.rpartition(".")[2])
         in_the_tree = _find_in(source.parent, name) if source else None
         if in_the_tree and self._ownership.is_named_as_the_suites(_place_of(in_the_tree)):
             return in_the_tree
-        return found
+        return spec
 
     def _project_from_the_build(
-        self, _: Path, name: str, found: ModuleSpec | None
+        self, _: Path, name: str, spec: ModuleSpec | None
     ) -> ModuleSpec | None:
-        if not (found and self._ownership.is_the_projects(_place_of(found))):
-            return found
-        place = _place_of(found)
+        if not (spec and self._ownership.is_the_projects(_place_of(spec))):
+            return spec
+        place = _place_of(spec)
         source = self._ownership.top_level_source(place) or place
         installed = self._build / place.relative_to(source.parent)
         return _find_in(installed.parent, name)

@@ -18,7 +18,7 @@ UNTIMED = {"do_setup", "redo_setup", "run_setups", "do_teardown", "_wait_for_jax
 
 @contextlib.contextmanager
 def _listening(listen: Callable[[str, str, float], None]) -> Iterator[None]:
-    """`listen` is given the event, the function's name and the seconds."""
+    """Calls `listen` for each trace and compile, with the event, the name and the seconds."""
     is_on = True
 
     def listener(event: str, duration_secs: float, fun_name: Any = "", **_: Any) -> None:
@@ -45,15 +45,16 @@ def in_a_call(sampler: CallSampler, own_name: Callable[[str], str | None]) -> di
 
     `own_name` shortens the path of a file, if it is the project's or the suite's.
     """
-    found: dict[str, Traced] = {}
+    by_name: dict[str, Traced] = {}
 
     def note(event: str, name: str, seconds: float) -> None:
         stack = [(frame.f_code, line) for frame, line in traceback.walk_stack(sys._getframe())]
         if any(code.co_name in UNTIMED for code, _ in stack):
             return
-        sources = (f"{x}:{line}" for code, line in stack if (x := own_name(code.co_filename)))
+        places = ((own_name(code.co_filename), line) for code, line in stack)
+        sources = (f"{file}:{line}" for file, line in places if file)
         callers = frozenset(code.co_qualname for code, _ in stack)
-        traced = found.setdefault(name, Traced(next(sources, ""), callers))
+        traced = by_name.setdefault(name, Traced(next(sources, ""), callers))
         traced.traces += (event == TRACE_EVENT) / calls
         traced.compilations += (event == COMPILE_EVENT) / calls
         traced.seconds += seconds / calls
@@ -61,4 +62,4 @@ def in_a_call(sampler: CallSampler, own_name: Callable[[str], str | None]) -> di
     calls = sampler.calls or 1
     with _listening(note):
         sampler.sample()
-    return found
+    return by_name

@@ -23,14 +23,18 @@ def _counts(cls: Any) -> Iterator[Count]:
 def of_suite(folder: Path) -> Facts:
     suite = importlib.import_module("kbench.harness.suite")
     package = suite.bind(folder)
-    counts = (count for cls in suite.kernel_benchmarks(package) for count in _counts(cls))
-    shapes = {
-        (_name(cls), repr(parameter)): ", ".join(
-            f"{spec.dtype}{list(spec.shape)}" for spec in workload.arguments()
-        )
-        for cls in suite.classes(package, object)
-        if isinstance(workloads := getattr(cls, "workloads", None), dict)
-        for parameter, workload in workloads.items()
-        if isinstance(workload, suite.Workload)
+    counts = {
+        (count.benchmark, count.version, count.workload): count
+        for cls in suite.kernel_benchmarks(package)
+        for count in _counts(cls)
     }
-    return Facts({(x.benchmark, x.version, x.workload): x for x in counts}, shapes)
+    shapes = {}
+    for cls in suite.classes(package, object):
+        workloads = getattr(cls, "workloads", None)
+        if not isinstance(workloads, dict):
+            continue
+        for parameter, workload in workloads.items():
+            if isinstance(workload, suite.Workload):
+                specs = (f"{spec.dtype}{list(spec.shape)}" for spec in workload.arguments())
+                shapes[_name(cls), repr(parameter)] = ", ".join(specs)
+    return Facts(counts, shapes)

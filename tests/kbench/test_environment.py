@@ -121,9 +121,10 @@ def start_a_worker(python, env, folder):
     workers.start(Arm("", python, given_to_a_worker(env)), 0, [])
 
 
-def test_a_nightly_comes_from_its_own_index_with_its_own_jaxlib(environments, monkeypatch):
-    (env,) = environments("3.12", KBENCH_JAX="0.12.2.dev20261201")
-    monkeypatch.setenv("KBENCH_NIGHTLY_INDEX", "file:///mirror")
+def test_a_nightly_comes_from_its_own_index_with_its_own_jaxlib(environments):
+    (env,) = environments(
+        "3.12", KBENCH_JAX="0.12.2.dev20261201", KBENCH_NIGHTLY_INDEX="file:///mirror"
+    )
     calls = []
     env._run_pip = lambda args, **_: calls.append(args) or ("", "", 0)
     env._install_requirements()

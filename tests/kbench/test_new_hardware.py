@@ -117,7 +117,10 @@ def test_asking_pytest_for_an_accelerator_fails_without_one():
 
 def test_every_op_comes_before_any_second_workload():
     sizes = {"a.huge": 10**10, "a.telling": 3 * 10**8, "a.middle": 10**6, "a.tiny": 1, "b.only": 9}
-    facts = {name: {"op": name[0], "bytes": size, "flops": 0} for name, size in sizes.items()}
+    facts = {
+        name: WorkloadFacts(name[0], 0, size, "float32", "toy", "gpu", [])
+        for name, size in sizes.items()
+    }
     assert check.by_importance(facts) == ["a.tiny", "b.only", "a.telling", "a.middle", "a.huge"]
 
 

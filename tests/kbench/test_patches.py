@@ -61,6 +61,7 @@ def test_no_command_patches_asv_while_it_runs():
     found = {
         (path.name, change)
         for path in (ROOT / "kbench").rglob("*.py")
+        if path.parent.name != "harness"  # It sets attributes of a user's classes, in workers.
         for change in changes_to_asv(ast.parse(path.read_bytes()))
     }
     assert found == {("patches.py", "setattr"), ("kbench_loader.py", "PluginManager.import_plugin")}

@@ -3,7 +3,6 @@ import json
 import os
 import subprocess
 import sys
-from argparse import Namespace
 from pathlib import Path
 
 import numpy as np
@@ -95,7 +94,7 @@ def test_targets_name_real_workloads_and_judge_the_fastest_form():
 )
 def test_a_target_is_met_or_missed_only_beyond_its_interval(rivals, verdict, blocks):
     taken, judged = [], []
-    while targets.need_another_block(len(taken), judged):
+    while targets.UntilDecided({"workload": judged}).wanted(len(taken)):
         taken.append({"ours": [1], "rival": [rivals[len(taken) % 2]]})
         judged = [targets.judge(taken, "rival", "ours", 2)]
     (row,) = judged
@@ -124,9 +123,9 @@ def test_roofline_takes_the_binding_limit():
 
 
 def test_a_listed_case_names_its_workload():
-    (rows,) = selection.workloads(Namespace(bench=["argmax.rows_f32"], suite=None))
+    (rows,) = selection.workloads("benchmarks", ["argmax.rows_f32"])
     name = f"kernels.argreduce.Argmax.time_to_completion({rows.parameter!r}, 'native')"
-    assert selection.workloads(Namespace(bench=[name], suite=None)) == [rows]
+    assert selection.workloads("benchmarks", [name]) == [rows]
 
 
 @pytest.mark.parametrize("op", ["rope", "segmented_matmul", "paged_write", "matvec"])
@@ -153,7 +152,7 @@ def test_the_sweep_is_seeded_valid_and_has_every_shape_of_input():
     ("ours", "theirs", "met"), [(12e-6, 8e-6, True), (1.1, 1, True), (1.2, 1, False)]
 )
 def test_a_swept_shape_may_trail_by_a_tenth_or_by_five_microseconds(ours, theirs, met):
-    result = sweep.describe(TINY["argmax"]) | sweep.judge(
+    result = sweep.describe(TINY["argmax"]) | targets.judge_swept(
         [{"ours": [ours], "baseline": [theirs]}] * 4
     )
     assert result["met"] is met
@@ -201,10 +200,10 @@ def test_runs_from_a_bare_tree_and_writes_json(tmp_path):
 
 def test_what_is_compiled_for_the_limits_survives_the_first_kernel():
     program = """
-import argparse, jax
+import jax
 from kbench.harness.timing import compiles
-from kbench.peers import selection
-(workload,) = selection.workloads(argparse.Namespace(bench=["argmax.rows_f32"], suite=None))
+from kbench.peers.worker import selection
+(workload,) = selection.workloads("benchmarks", ["argmax.rows_f32"])
 (limit := jax.jit(lambda x: -x))(1.0)
 jax.eval_shape(workload.kernel, *workload.arguments())
 before = compiles.count

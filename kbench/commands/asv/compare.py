@@ -118,9 +118,9 @@ def print_table(
         if pair.b.is_lost:  # As a skip, it would go unmarked.
             pair = Pair(pair.a, dataclasses.replace(pair.b, value=None))
         mark, ratio = pair.mark_and_ratio(factor, use_stats)
-        about = benchmarks.get(key.benchmark, {})
-        unjudged += not pair.is_judged(mark, about, factor)
-        a, b = (_shown(result, key.benchmark, about.get("unit")) for result in (pair.a, pair.b))
+        benchmark = benchmarks.get(key.benchmark, {})
+        unjudged += not pair.is_judged(mark, benchmark, factor)
+        a, b = (_shown(result, key.benchmark, benchmark.get("unit")) for result in (pair.a, pair.b))
         lines.append(
             Line(mark, a, b, ratio, key.case if is_one_place else f"{key.case} [{key.place}]")
         )

@@ -22,8 +22,8 @@ Values = Mapping[Case, float]
 
 def _rise(a: Values, b: Values, sign: int) -> float:
     """Returns the largest relative change of any case, in the direction of `sign`."""
-    common = a.keys() & b.keys()
-    return max((sign * (b[x] - a[x]) / (abs(a[x]) + abs(b[x]) or 1) for x in common), default=0)
+    pairs = [(a[case], b[case]) for case in a.keys() & b.keys()]
+    return max((sign * (new - old) / (abs(old) + abs(new) or 1) for old, new in pairs), default=0)
 
 
 def bisect(values_at: Callable[[int], Values], count: int, sign: int) -> tuple[int, int]:
@@ -36,7 +36,9 @@ def bisect(values_at: Callable[[int], Values], count: int, sign: int) -> tuple[i
     if low is None or high is None or (low == high and count > 1):
         raise util.UserError("Too many commits failed")
     while True:
-        nearest_the_middle = sorted((abs(2 * x - low - high), x) for x in range(low + 1, high))
+        nearest_the_middle = sorted(
+            (abs(2 * place - low - high), place) for place in range(low + 1, high)
+        )
         middle = first_to_run(place for _, place in nearest_the_middle)
         if middle is None:
             return low, high
@@ -67,14 +69,14 @@ def _find(testbed: Testbed, bench: str, invert: bool, options: Options) -> None:
     @functools.cache
     def values_at(place: int) -> Values:
         log.info(f"For {project.name} commit {repo.get_decorated_hash(commits[place], 8)}:")
-        file, found = run.measure_alone(commits[place]), {}
+        file, values = run.measure_alone(commits[place]), {}
         failures = run.recording.failures[commits[place]]
         for case in run.recording.cases:
             if (result := file.get(case)) and result.value is not None:
-                found[case] = result.value
+                values[case] = result.value
             elif case.is_timed and failures.get(case.name, "").endswith("the process timed out"):
-                found[case] = case.timeout
-        return found
+                values[case] = case.timeout
+        return values
 
     before, after = bisect(values_at, len(commits), -1 if invert else 1)
     if after - before > 1:

@@ -40,7 +40,9 @@ def _profile(
         if stored.has_profile(benchmark):
             return bytes(stored.get_profile(benchmark))
     # The profile's format is that of the Python that made it.
-    env = next((x for x in environments if util.env_py_is_sys_version(x.python)), environments[0])
+    env = next(
+        (env for env in environments if util.env_py_is_sys_version(env.python)), environments[0]
+    )
     benchmarks = discovery.discover_one(testbed, env, [commit], benchmark)
     results = (
         EnvironmentRun(testbed, env, machine, benchmarks, options).measure_alone(commit).results
@@ -60,7 +62,11 @@ def main(
     force: bool,
     **flags: Any,
 ) -> Any:
-    viewers = {x.name: x for x in util.iter_subclasses(ProfilerGui) if x.name and x.is_available()}
+    viewers = {
+        viewer.name: viewer
+        for viewer in util.iter_subclasses(ProfilerGui)
+        if viewer.name and viewer.is_available()
+    }
     if gui == "list":
         listed = (f"{name}: {viewer.description}" for name, viewer in viewers.items())
         return log.info("\n".join(["Available profiler GUIs:", *listed]))

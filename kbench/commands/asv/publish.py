@@ -31,8 +31,10 @@ class Published:
 
 
 def _read_facts(project: Project, stored: Stored) -> tuple[Facts, list[str]]:
-    """Returns them with a line on each workload that gets no rates."""
-    if not any(x["param_names"] == series.KERNEL_AXES for x in stored.benchmarks.values()):
+    """Returns the workloads' facts, and a line on each workload that gets no rates."""
+    if not any(
+        benchmark["param_names"] == series.KERNEL_AXES for benchmark in stored.benchmarks.values()
+    ):
         return Facts({}, {}), []
     try:
         facts = counts.read(project)

@@ -21,7 +21,7 @@ def _matches(results: Results, key: str, pattern: str) -> bool:
 
 def main(project: Project, patterns: Sequence[str], confirmed: bool = True) -> None:
     wanted: dict[str, str] = {}
-    for key, equals, pattern in (each.partition("=") for each in patterns):
+    for key, equals, pattern in (word.partition("=") for word in patterns):
         if not equals:
             raise util.UserError(f"Invalid pattern '{key}'")
         if key in wanted:

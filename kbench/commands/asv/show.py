@@ -21,15 +21,19 @@ from ...project.selection import with_exact_names
 def _invert(view: Any, name: str) -> None:
     """Turns a limit's seconds into rates, in a shallow copy of its results."""
 
-    def inverse(x: Any) -> Any:
-        return list(map(inverse, x)) if isinstance(x, list) else x and float(f"{1 / x:.4g}")
+    def inverse(value: Any) -> Any:
+        return (
+            list(map(inverse, value))
+            if isinstance(value, list)
+            else value and float(f"{1 / value:.4g}")
+        )
 
     ends = {"ci_99_a": "ci_99_b", "ci_99_b": "ci_99_a", "q_25": "q_75", "q_75": "q_25"}
     view._results = {name: inverse(view._results[name])}
     view._samples = {name: inverse(view._samples[name])}
     view._stats[name] = view._stats[name] and [
-        each and each | {new: inverse(each[old]) for new, old in ends.items() if old in each}
-        for each in view._stats[name]
+        stats and stats | {new: inverse(stats[old]) for new, old in ends.items() if old in stats}
+        for stats in view._stats[name]
     ]
 
 

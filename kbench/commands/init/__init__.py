@@ -68,11 +68,17 @@ def _package(project: str) -> str:
     modules = [path.stem for root in roots for path in root.glob("*.py")]
     if (usual := re.sub(r"\W", "_", project).lower()) in (*packages, *modules):
         return usual
-    found = sorted({x for x in packages or modules if not NOT_THE_LIBRARY.fullmatch(x)})
-    if len(found) != 1:
-        seen = f"it could be {' or '.join(found)}" if found else "there is none here or in src/"
+    candidates = sorted(
+        {name for name in packages or modules if not NOT_THE_LIBRARY.fullmatch(name)}
+    )
+    if len(candidates) != 1:
+        seen = (
+            f"it could be {' or '.join(candidates)}"
+            if candidates
+            else "there is none here or in src/"
+        )
         raise KbenchError(f"name the project's package with --package: {seen}")
-    return found[0]
+    return candidates[0]
 
 
 def _configuration(project: str, jax: str, adapted: Mapping[str, list[str]]) -> str:
@@ -111,10 +117,13 @@ def _files(pattern: str) -> list[Path]:
 
 
 def _advise(config: Path, adapted: Mapping[str, list[str]]) -> KbenchError:
-    """A configuration has comments and an order of its own, so its owner makes the change."""
+    """Returns an error that says how to change an existing configuration, which is its owner's."""
     advice = f'{config} exists; add "plugins": [".kbench.plugin"] to it instead'
     if adapted:
-        moved = {k: [os.path.relpath(x, config.parent) for x in own] for k, own in adapted.items()}
+        moved = {
+            key: [os.path.relpath(path, config.parent) for path in paths]
+            for key, paths in adapted.items()
+        }
         advice += f', and for your other benchmarks "{KEY}": {json.dumps(moved)}'
     return KbenchError(advice + ("" if config.parent == Path() else f"; work in {config.parent}"))
 
@@ -131,8 +140,10 @@ def _write_suite(args: argparse.Namespace) -> None:
     project = _distribution_name()
     files = {Path(".asv/.gitignore"): "*\n"}
     if adapted:
-        found = " and ".join(f"{counted(len(x), 'file')} for {key}" for key, x in adapted.items())
-        advice = f"{CONFIG} names {found}. Add what else they import to its matrix"
+        listed = " and ".join(
+            f"{counted(len(paths), 'file')} for {key}" for key, paths in adapted.items()
+        )
+        advice = f"{CONFIG} names {listed}. Add what else they import to its matrix"
     else:
         package = args.package or _package(project)
         if not package.isidentifier():

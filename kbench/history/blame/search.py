@@ -171,7 +171,8 @@ class Search:
     @contextlib.contextmanager
     def _measuring(self, places: Collection[int]) -> Iterator[dict[int, Arm]]:
         """Yields the arms that build, and counts the time from then on."""
-        arms = {place: arm for place in sorted(places) if (arm := self.timeline.arm(place))}
+        attempts = {place: self.timeline.arm(place) for place in sorted(places)}
+        arms = {place: arm for place, arm in attempts.items() if arm}
         self._measuring_since = monotonic()
         try:
             yield arms
@@ -274,7 +275,8 @@ class Search:
 
     def _keep(self, span: Span, a: Arm, b: Arm, changes: Sequence[Change]) -> None:
         slower = [change.case for change in changes if change.is_slower]
-        causes = {case: known for case in slower if (known := self._causes_of_its_time(span, case))}
+        known = {case: self._causes_of_its_time(span, case) for case in slower}
+        causes = {case: its_causes for case, its_causes in known.items() if its_causes}
         causes |= self._inquiry.causes([case for case in slower if case not in causes], a, b)
         for change in changes:
             reason = self._settings.publishable(change.reason)

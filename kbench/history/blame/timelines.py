@@ -36,7 +36,11 @@ class Commits(Timeline):
             raise KbenchError(f"{good} is not an ancestor of {bad}; give the older commit first")
         # A commit that does not descend from GOOD would be blamed for lacking GOOD's work.
         descendants = set(self._between("--ancestry-path", first, last))
-        path = [x for x in self._between("--first-parent", first, last) if x in descendants]
+        path = [
+            commit
+            for commit in self._between("--first-parent", first, last)
+            if commit in descendants
+        ]
         super().__init__([first, *reversed(path)])
         self.env = first_environment(project, spec)
         if not self.env.can_install_project():

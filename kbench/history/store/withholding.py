@@ -17,14 +17,14 @@ LONG_VALUE_PIECE = re.compile(r"KBENCH_(\w+)_\d+")
 
 def _stored_settings(labels: Mapping[str, str]) -> dict[str, str]:
     """Returns the variables that the labels hold, with each long value in one piece again."""
-    found: dict[str, str] = {}
+    variables: dict[str, str] = {}
     for label, value in labels.items():
         if label.startswith(DIGEST):
             continue
         piece = LONG_VALUE_PIECE.fullmatch(label)
         name = piece[1] if piece else label
-        found[name] = found.get(name, "") + str(value)
-    return found
+        variables[name] = variables.get(name, "") + str(value)
+    return variables
 
 
 def _is_to_withhold(name: str, rules: LabelRules) -> bool:

@@ -37,14 +37,16 @@ CONTENTS = (
 
 
 def _row(results: Results, name: str) -> list[Any]:
-    """A benchmark's entry in the file."""
+    """Returns a benchmark's entry in the file."""
     stats = results._stats[name] or ()
-    columns = ([each.get(key) if each else None for each in stats] for key in STATISTICS)
+    columns = (
+        [of_a_case.get(key) if of_a_case else None for of_a_case in stats] for key in STATISTICS
+    )
     return [
         *(results._results[name], results._benchmark_params[name]),
         *(results.benchmark_version.get(name), results.started_at.get(name)),
         *(results.duration.get(name), results._samples[name], results._profiles.get(name)),
-        *(column if any(x is not None for x in column) else None for column in columns),
+        *(column if any(cell is not None for cell in column) else None for column in columns),
     ]
 
 
@@ -55,7 +57,9 @@ def _write(results: Results, folder: Path, rows: Mapping[str, list[Any]]) -> Non
         "env_vars": results.env_vars,
         "result_columns": [*COLUMNS, *(f"stats_{key}" for key in STATISTICS)],
         "results": rows,
-        "durations": {key: x for key, x in results.duration.items() if key.startswith("<")},
+        "durations": {
+            key: seconds for key, seconds in results.duration.items() if key.startswith("<")
+        },
         "version": Results.api_version,
     }
     path = Path(folder, results._filename)

@@ -60,7 +60,7 @@ def _lost_jits(a: Evidence, b: Evidence) -> Iterator[Cause]:
     It does if it is traced again, so beside a retrace it counts only if it leads to that.
     """
     lost = a.compiled - b.compiled
-    new = [x for name, x in b.retraced.items() if name not in a.retraced]
+    new = [traced for name, traced in b.retraced.items() if name not in a.retraced]
     for (path, name), now in b.functions.items():
         is_new = now.calls >= OFTEN > a.functions.get((path, name), NO_FUNCTION).calls
         is_eager = not new or any(name in traced.callers for traced in new)
@@ -152,7 +152,8 @@ def _python(a: Evidence, b: Evidence, is_explained: bool) -> Iterator[Cause]:
 
     # Many small functions can gain what no one of them does.
     busier = tuple(key for key in largest_first if _is_busier(*pairs[key]))
-    in_a, in_b = (round(sum(each.calls for each in arm.functions.values())) for arm in (a, b))
+    in_a = round(sum(function.calls for function in a.functions.values()))
+    in_b = round(sum(function.calls for function in b.functions.values()))
     gained_together = sum(gains[key] for key in busier)
     if len(busier) > 1 and in_b > 1.1 * in_a and gained_together >= least_gain:
         yield MoreCalls(in_a, in_b, busier)

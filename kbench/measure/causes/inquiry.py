@@ -92,7 +92,7 @@ class Inquiry:
         """Returns why each case is slower at `b`. One is left out if an arm gave no evidence."""
         tasks = (Task(functools.partial(findings, case, a, b), [case]) for case in cases)
         causes = {}
-        for _, found in self.runner.results(tasks):
-            if isinstance(found, Findings):
-                causes[found.case] = found.causes(self.repo, self.rules)
+        for _, item in self.runner.results(tasks):
+            if isinstance(item, Findings):
+                causes[item.case] = item.causes(self.repo, self.rules)
         return causes

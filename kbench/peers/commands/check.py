@@ -106,14 +106,15 @@ def _check(
 
 def _rows(result: dict[str, Any]) -> list[str]:
     seconds, rows = result["seconds"], []
-    peers = sorted((x for x in seconds if x not in result["kernels"]), key=seconds.get)
+    peers = sorted((name for name in seconds if name not in result["kernels"]), key=seconds.get)
     beside = [f"{name} {quantity(seconds[name], 'seconds')}" for name in peers]
-    beside += [as_code(f"{x} failed: {cause_in(y)[:200]}") for x, y in result["troubles"].items()]
+    for peer, trouble in result["troubles"].items():
+        beside.append(as_code(f"{peer} failed: {cause_in(trouble)[:200]}"))
     for kernel, (status, cause) in result["kernels"].items():
         figures, note = ["", "", ""], as_code(cause_in(cause)[:200]) if cause else ""
-        if own := seconds.get(kernel):
-            rates = result["flops"] / own / 1e12, result["bytes"] / own / 1e9
-            figures, note = [quantity(own, "seconds"), *map(number, rates)], "; ".join(beside)
+        if time := seconds.get(kernel):
+            rates = result["flops"] / time / 1e12, result["bytes"] / time / 1e9
+            figures, note = [quantity(time, "seconds"), *map(number, rates)], "; ".join(beside)
             beside = []
         rows.append(TABLE.markdown_row([result["workload"], kernel, status, *figures, note]))
     return rows
@@ -121,9 +122,9 @@ def _rows(result: dict[str, Any]) -> list[str]:
 
 def _failures(results: list[dict[str, Any]]) -> list[tuple[str, str]]:
     return [
-        (f"{each['workload']}, {kernel}", cause)
-        for each in results
-        for kernel, (status, cause) in each["kernels"].items()
+        (f"{result['workload']}, {kernel}", cause)
+        for result in results
+        for kernel, (status, cause) in result["kernels"].items()
         if status == FAILED
     ]
 
@@ -132,17 +133,19 @@ def _unchecked(
     facts: Mapping[str, WorkloadFacts], results: list[dict[str, Any]]
 ) -> dict[str, list[str]]:
     """Returns the workloads and the implementations of which nothing was shown, by the reason."""
-    by_workload = {each["workload"]: set[str]() for each in results}
+    by_workload = {result["workload"]: set[str]() for result in results}
     by_implementation: dict[str, set[str]] = {}
-    for each in results:
-        for kernel, (status, _) in each["kernels"].items():
-            by_workload[each["workload"]].add(status)
-            if kernel in facts[each["workload"]].implementations:
+    for result in results:
+        for kernel, (status, _) in result["kernels"].items():
+            by_workload[result["workload"]].add(status)
+            if kernel in facts[result["workload"]].implementations:
                 by_implementation.setdefault(kernel, set()).add(status)
     return {
         "not_reached": sorted(facts.keys() - by_workload.keys()),
         "declined_workloads": [name for name, seen in by_workload.items() if seen <= {DECLINED}],
-        "declining_kernels": [x for x, seen in by_implementation.items() if seen == {DECLINED}],
+        "declining_kernels": [
+            name for name, seen in by_implementation.items() if seen == {DECLINED}
+        ],
     }
 
 

@@ -163,7 +163,9 @@ def _run(asking: Session, report: dict[str, Any], args: argparse.Namespace, cach
     roofs, buffer_bytes = asking.need(WorkloadRequests.roofs)
     limits = {
         "bytes_per_second": {buffer_bytes: 1e9 * roofs.gbps},
-        "flops_per_second": {x: 1e12 * roofs.tflops(x) for x in ("float32", "bfloat16", "float16")},
+        "flops_per_second": {
+            dtype: 1e12 * roofs.tflops(dtype) for dtype in ("float32", "bfloat16", "float16")
+        },
     }
     report |= {"results": [], "failed": {}, "limits": limits}
     for name, its_facts in facts.items():

@@ -80,5 +80,7 @@ class Contenders:
                 yield name, timed(tensors.finish, call, check=check)
 
     def _check_peer(self, name: str, to_numpy: Callable[[Any], np.ndarray], result: Any) -> None:
-        outputs = [to_numpy(x) for x in (result if isinstance(result, tuple | list) else [result])]
+        outputs = [
+            to_numpy(part) for part in (result if isinstance(result, tuple | list) else [result])
+        ]
         self.workload.check(outputs, self._expected, name)

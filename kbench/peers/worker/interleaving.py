@@ -35,6 +35,6 @@ def _warm_sample(sampler: Sampler) -> float:
 def sample(
     samplers: Mapping[str, Sampler], seconds: float, least_rounds: int = LEAST_ROUNDS
 ) -> dict[str, list[float]]:
-    """The seconds of one call of each, by round."""
-    warm = {name: functools.partial(_warm_sample, each) for name, each in samplers.items()}
+    """Returns each contender's seconds for one call, by round."""
+    warm = {name: functools.partial(_warm_sample, sampler) for name, sampler in samplers.items()}
     return alternate(warm, (least_rounds, MOST_ROUNDS, seconds))

@@ -16,23 +16,23 @@ _PYTORCH, _PYTORCH_READ = "PyTorch's product", "PyTorch's sum"
 
 @functools.cache
 def samplers() -> dict[str, Sampler]:
-    """Seconds for a gigabyte, or for a teraflop."""
-    found, xla = {}, limits.Xla()
+    """Returns a sampler for each limit, of the seconds for a gigabyte or for a teraflop."""
+    by_name, xla = {}, limits.Xla()
     for name in roofline.LIMITS:
         _, cls, series = name.split(".")
         if devices.platform() == "cpu" and series.endswith("on_device"):
             continue
         with contextlib.suppress(Skip):
-            found[name] = (xla if cls == "Xla" else limits.Blas()).sampler(series)
+            by_name[name] = (xla if cls == "Xla" else limits.Blas()).sampler(series)
     if tensors := pytorch():
         side = 2 * limits.CPU_SIDE if devices.platform() == "cpu" else limits.ACCELERATOR_SIDE
         square = tensors.to_tensor(limits.random_square(side).astype(jnp.bfloat16))
         product = timed(tensors.finish, lambda: square @ square.T)
-        found[_PYTORCH] = limits.per(1e12, 2 * side**3, product)
+        by_name[_PYTORCH] = limits.per(1e12, 2 * side**3, product)
         buffer = square.new_ones(limits.buffer_bytes() // 4, dtype=tensors.torch.float32)
         read = timed(tensors.finish, buffer.sum)
-        found[_PYTORCH_READ] = limits.per(1e9, buffer.nbytes, read)
-    return found
+        by_name[_PYTORCH_READ] = limits.per(1e9, buffer.nbytes, read)
+    return by_name
 
 
 def reads() -> list[Sampler]:
@@ -46,7 +46,7 @@ def dense_products(dtype: str) -> list[Sampler]:
 
 def measure() -> roofline.Roofs:
     readings = sample(samplers(), seconds=0.5)
-    found = roofline.Roofs.best_of(readings)
-    assert found, "XLA's limits run on every device"
-    rates = [found.narrow_tflops, *(1 / seconds for seconds in readings.get(_PYTORCH, ()))]
-    return dataclasses.replace(found, narrow_tflops=max(rates))
+    roofs = roofline.Roofs.best_of(readings)
+    assert roofs, "XLA's limits run on every device"
+    rates = [roofs.narrow_tflops, *(1 / seconds for seconds in readings.get(_PYTORCH, ()))]
+    return dataclasses.replace(roofs, narrow_tflops=max(rates))

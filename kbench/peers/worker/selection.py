@@ -24,9 +24,15 @@ def workloads(package: str, patterns: Sequence[str] | None) -> list[Workload]:
 
     every = suite.kernel_workloads(package)
     library.import_libraries()  # Later, one that adds to jit's cache key would void every program.
-    if not (matching := [x for x in every if any(names(regex, x) for regex in wanted)]):
+    if not (
+        matching := [
+            workload for workload in every if any(names(regex, workload) for regex in wanted)
+        ]
+    ):
         like = f"; they are named like {every[0].name}" if every else ""
         raise KbenchError(f"no workload matches {patterns}{like}")
-    if chosen := [x for x in matching if devices.large_enabled() or not x.large]:
+    if chosen := [
+        workload for workload in matching if devices.large_enabled() or not workload.large
+    ]:
         return chosen
     raise KbenchError(f"only large workloads match {patterns}; KBENCH_LARGE=1 runs them")

@@ -23,7 +23,7 @@ PACKAGES = (
 
 
 def describe(rules: LabelRules, variables: Mapping[str, str]) -> dict[str, Any]:
-    installed = {each.name.lower(): each.version for each in metadata.distributions()}
+    installed = {package.name.lower(): package.version for package in metadata.distributions()}
     plugins = sorted(name for name in installed if name.startswith("jax") and "plugin" in name)
     device = jax.devices()[0]
     return {

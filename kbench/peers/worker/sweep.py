@@ -41,12 +41,16 @@ def entries(types: Sequence[type[Workload]], count: int = SHAPES) -> Iterator[Wo
 
 
 def sample(workload: Workload) -> Samples:
-    """One block."""
+    """Returns the samples of one block."""
     contenders = Contenders(workload)
     samplers = {OURS: contenders.jitted(None), BASELINE: contenders.jitted(BASELINE)}
-    return alternate({name: each.sample for name, each in samplers.items()}, _REPEAT)
+    return alternate({name: sampler.sample for name, sampler in samplers.items()}, _REPEAT)
 
 
 def describe(workload: Workload) -> dict[str, Any]:
-    keys = {key: x for key, x in vars(workload).items() if x != getattr(type(workload), key, None)}
+    keys = {
+        key: value
+        for key, value in vars(workload).items()
+        if value != getattr(type(workload), key, None)
+    }
     return {"op": workload.op, "keys": keys}

@@ -18,10 +18,12 @@ def is_usable() -> bool:
     return DEVICE == "cpu" or (DEVICE == "cuda" and torch.cuda.is_available())
 
 
-def to_tensor(x: np.ndarray) -> Any:
-    x = x.astype(np.int8) if x.dtype.name == "int4" else x  # PyTorch cannot compute with int4.
-    bits = torch.from_numpy(np.ascontiguousarray(x).view(np.uint8))
-    return bits.view(getattr(torch, x.dtype.name)).to(DEVICE, copy=True)
+def to_tensor(array: np.ndarray) -> Any:
+    array = (
+        array.astype(np.int8) if array.dtype.name == "int4" else array
+    )  # PyTorch cannot compute with int4.
+    bits = torch.from_numpy(np.ascontiguousarray(array).view(np.uint8))
+    return bits.view(getattr(torch, array.dtype.name)).to(DEVICE, copy=True)
 
 
 def to_numpy(tensor: Any) -> np.ndarray:

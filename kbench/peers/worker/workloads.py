@@ -86,7 +86,7 @@ class WorkloadWorker(Worker, WorkloadRequests):
 
     def times(self, seconds: float) -> dict[str, float]:
         samples = interleaving.sample(self._admitted, seconds)
-        return {name: statistics.median(own) for name, own in samples.items()}
+        return {name: statistics.median(times) for name, times in samples.items()}
 
     def tunings(self, name: str) -> Sequence[KernelOptions]:
         workload = self._workloads[name]

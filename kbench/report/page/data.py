@@ -18,7 +18,7 @@ MOST_FREEDOM = 1000  # Student's t hardly changes beyond it.
 
 
 def _chart(series: Series) -> dict[str, Any]:
-    """A chart with `work` shows that work over the raw time."""
+    """Returns a chart's description. One that has `work` shows that work over the raw time."""
     rate = rate_unit(series.name)
     return {
         "label": series.label,
@@ -38,11 +38,13 @@ def _rates(kernel: Kernel) -> Iterator[tuple[str, dict[str, Any]]]:
 
 
 def _rows(kernel: Kernel) -> list[list[str]]:
-    rows = {name: [name, *tables.kernel_cells(x)] for name, x in kernel.readings.items()}
+    rows = {
+        name: [name, *tables.kernel_cells(reading)] for name, reading in kernel.readings.items()
+    }
     if default := kernel.readings.get(DEFAULT):
-        taken = kernel.times[DEFAULT].taken_at(default.point.commit)
-        if taken in rows and rows[taken][1:] == rows[DEFAULT][1:]:
-            rows[taken][0] += f" = {rows.pop(DEFAULT)[0]}"
+        chosen = kernel.times[DEFAULT].taken_at(default.point.commit)
+        if chosen in rows and rows[chosen][1:] == rows[DEFAULT][1:]:
+            rows[chosen][0] += f" = {rows.pop(DEFAULT)[0]}"
     return list(rows.values())
 
 
@@ -53,7 +55,7 @@ def _usual_first(series: Series) -> tuple[Any, ...]:
 
 
 def _share_columns(by_implementation: Mapping[str, dict[str, Any]]) -> None:
-    """Where `default` always took one implementation, that one's name stands for its results."""
+    """Where `default` always took one implementation, puts that one's name for its results."""
     for line in by_implementation.values():
         for _, name in line["took"]:
             if by_implementation.get(name, {}).get("columns") == line["columns"]:
@@ -66,15 +68,19 @@ def _subject(
     environments: Sequence[Environment],
     line_of: Callable[[Series], dict[str, Any]],
 ) -> dict[str, Any]:
-    """`charts` and `results` are by environment. An environment's first chart is its usual one."""
+    """Returns one subject's data.
+
+    `charts` and `results` are by environment. An environment's first chart is its usual one.
+    """
     charts: dict[int, dict[str, Any]] = collections.defaultdict(dict)
     results: dict[int, dict[str, Any]] = collections.defaultdict(dict)
     for series in sorted(every, key=_usual_first):
         number = environments.index(series.environment)
         charts[number].setdefault(series.method, _chart(series))
         results[number].setdefault(series.method, {})[series.implementation] = line_of(series)
-    for by_implementation in (x for own in results.values() for x in own.values()):
-        _share_columns(by_implementation)
+    for by_method in results.values():
+        for by_implementation in by_method.values():
+            _share_columns(by_implementation)
     first = every[0]
     return {
         "title": f"{first.topic} {first.subject_params}".strip(),
@@ -89,7 +95,7 @@ def _subject(
 def _subjects(
     verdict: Verdict, kernels: Sequence[Sequence[Kernel]], shapes: Shapes, places: lines.Places
 ) -> dict[str, Any]:
-    """A subject is a workload, or a class with one choice of parameters."""
+    """Returns each subject's data. A subject is a workload, or a class with its parameters."""
     steps, by_subject = collections.defaultdict(list), collections.defaultdict(list)
     for step in verdict.steps:
         steps[step.series].append(step)
@@ -99,32 +105,34 @@ def _subjects(
     def line_of(series: Series) -> dict[str, Any]:
         return lines.line(series, steps[series], verdict.acceptance, places)
 
-    found = {
+    subjects = {
         name: _subject(every, shapes, verdict.environments, line_of)
         for name, every in by_subject.items()
     }
-    for number, own in enumerate(kernels):
-        for kernel in own:
-            subject = found[kernel.series.subject]
+    for number, of_one_environment in enumerate(kernels):
+        for kernel in of_one_environment:
+            subject = subjects[kernel.series.subject]
             subject["charts"][number] |= _rates(kernel)
             subject["kernel"][number] = {"series": kernel.series.method, "rows": _rows(kernel)}
-    return dict(sorted(found.items(), key=lambda item: item[1]["title"].lower()))
+    return dict(sorted(subjects.items(), key=lambda item: item[1]["title"].lower()))
 
 
 def of(verdict: Verdict, kernels: Sequence[Sequence[Kernel]], shapes: Shapes) -> dict[str, Any]:
-    commits = sorted({commit for each in verdict.environments for commit in each.commits})
+    commits = sorted(
+        {commit for environment in verdict.environments for commit in environment.commits}
+    )
     places = {commit: place for place, commit in enumerate(commits)}
     margins = (HISTORY.interval(Estimate(0, 1, df, 0))[1] for df in range(1, MOST_FREEDOM + 1))
     return {
         "commits": [[commit.hash, commit.subject] for commit in commits],
         "environments": [
             {
-                "name": each.name,
-                "commits": [places[commit] for commit in each.commits],
-                "unbuilt": [places[commit] for commit in each.unbuilt],
-                "roofline": plots.roofline(own, roofs(each)),
+                "name": environment.name,
+                "commits": [places[commit] for commit in environment.commits],
+                "unbuilt": [places[commit] for commit in environment.unbuilt],
+                "roofline": plots.roofline(its_kernels, roofs(environment)),
             }
-            for each, own in zip(verdict.environments, kernels, strict=True)
+            for environment, its_kernels in zip(verdict.environments, kernels, strict=True)
         ],
         "subjects": _subjects(verdict, kernels, shapes, places),
         "kinds": KINDS,

@@ -38,18 +38,19 @@ def packed(text: str) -> str:
 
 
 def _short(value: float, series: Series) -> float:
-    """Fewer digits, unless that would round the printed figure twice."""
+    """Returns the value with fewer digits, unless that would round the printed figure twice."""
     short, unit = float(f"{value:.6g}"), series.case.unit
     is_safe = series.case.is_noisy and quantity(short, unit) == quantity(value, unit)
     return short if is_safe else value
 
 
 def _variance(value: float) -> float:
-    """Two are subtracted, so a large one keeps more than three digits."""
+    """Returns a variance in few digits. The page subtracts two, so a large one keeps more."""
     return float(f"{value:.3g}") if value < 1e-3 else round(value, 6)
 
 
 def _facts(point: Point, series: Series, numbers: dict[str, int]) -> list[Any]:
+    """Returns a point's row, from `value` on. `numbers` stand for the long names of groups."""
     if (value := point.result.number) is None:
         return [point.result.status]
     spread, record, above, below = point.result.spread, point.result.record, 1.0, 1.0
@@ -61,17 +62,17 @@ def _facts(point: Point, series: Series, numbers: dict[str, int]) -> list[Any]:
     facts = [_short(value, series), raw, above, 0 if below == above else below]
     facts += series.level_numbers[point.commit.hash]
     if record and record.is_paired:
-        control, group = (
-            numbers.setdefault(x, len(numbers)) for x in (record.control, record.group)
-        )
-        errors = (float(f"{x:.3g}") for x in (record.error, record.control_error))
+        control = numbers.setdefault(record.control, len(numbers))
+        group = numbers.setdefault(record.group, len(numbers))
+        errors = (float(f"{error:.3g}") for error in (record.error, record.control_error))
         facts += [group, control, record.carried_freedom, record.freedom, *errors]
         facts += map(_variance, (record.inherited, record.transient))
     return facts
 
 
 def _runs(series: Series, places: Places) -> Iterator[list[Any]]:
-    points, numbers = {x.commit: x for x in [*series.gaps, *series.points]}, dict[str, int]()
+    points = {point.commit: point for point in [*series.gaps, *series.points]}
+    numbers: dict[str, int] = {}
 
     def facts_at(commit: Commit) -> list[Any] | None:
         return _facts(points[commit], series, numbers) if commit in points else None
@@ -83,31 +84,33 @@ def _runs(series: Series, places: Places) -> Iterator[list[Any]]:
 
 
 def _columns(series: Series, places: Places) -> dict[str, Sequence[Any]]:
-    found = itertools.zip_longest(*_runs(series, places), fillvalue=0)
-    columns: dict[str, Sequence[Any]] = dict(zip(OF_A_RESULT + OF_A_RECORD, found, strict=False))
+    cells = itertools.zip_longest(*_runs(series, places), fillvalue=0)
+    columns: dict[str, Sequence[Any]] = dict(zip(OF_A_RESULT + OF_A_RECORD, cells, strict=False))
     for name in filter(columns.__contains__, SUMMED):
-        columns[name] = [b - a for a, b in itertools.pairwise([0, *columns[name]])]
+        columns[name] = [
+            value - previous for previous, value in itertools.pairwise([0, *columns[name]])
+        ]
     return columns
 
 
 def line(
     series: Series, steps: Sequence[Step], acceptance: Acceptance, places: Places
 ) -> dict[str, Any]:
-    """Its steps come with their figures, so that every view prints the same ones."""
-    taken = itertools.groupby((x.commit for x in series.measured), series.taken_at)
+    """Returns a series' data. Its steps bring their figures, so every view prints the same."""
+    choices = itertools.groupby((point.commit for point in series.measured), series.taken_at)
     return {
         "columns": _columns(series, places),
         "threshold": series.threshold,
         "isJudged": series.is_the_projects,
         "address": series.address,
-        "took": [[places[next(commits)], name] for name, commits in taken],
+        "took": [[places[next(commits)], name] for name, commits in choices],
         "steps": [
             {
-                "ends": [places[x.last_before], places[x.commit]],
-                "verdict": x.verdict,
-                "size": min(x.factor, 1e300),
-                "cells": [tables.verdict(x, acceptance), *changes.figures(x)[1:]],
+                "ends": [places[step.last_before], places[step.commit]],
+                "verdict": step.verdict,
+                "size": min(step.factor, 1e300),
+                "cells": [tables.verdict(step, acceptance), *changes.figures(step)[1:]],
             }
-            for x in steps
+            for step in steps
         ],
     }

@@ -13,6 +13,7 @@ import jinja2
 from ... import units
 from ...history import kernels as latest
 from ...history.regressions import Verdict
+from ...history.series import Commit, Environment
 from ...model.roofline import Shapes
 from ...project.project import Project
 from .. import causes, entries
@@ -27,7 +28,7 @@ SCRIPTS = "figures", "elements", "results", "plots", "search", "workload", "comp
 
 
 def _label(key: str, value: str) -> str:
-    """asv stores the size of memory in bytes. Its early releases stored kilobytes."""
+    """Returns a label in words. asv stores `ram` in bytes, and its early releases in kilobytes."""
     is_bytes = key == "ram" and str(value).isdecimal() and int(value) >= 2**30
     return f"{key}: {units.quantity(int(value), 'bytes') if is_bytes else value}"
 
@@ -54,8 +55,14 @@ def _templates() -> jinja2.Environment:
 
 
 def _digest(script: str) -> str:
-    """The page's policy admits a script by this, and no other script."""
+    """Returns the hash by which the page's content security policy admits a script."""
     return base64.b64encode(hashlib.sha256(script.encode()).digest()).decode()
+
+
+def _breaks(environment: Environment) -> collections.Counter[Commit]:
+    """Returns how many series have a break at each commit."""
+    every = environment.series.values()
+    return collections.Counter(commit for series in every for commit in series.breaks())
 
 
 def write(
@@ -73,10 +80,7 @@ def write(
         csv=CSV,
         notes=notes,
         kernels=kernels,
-        breaks=[
-            collections.Counter(c for x in each.series.values() for c in x.breaks())
-            for each in verdict.environments
-        ],
+        breaks=list(map(_breaks, verdict.environments)),
         diffs="" if project.asv.show_commit_url == COMMIT_VIEW else project.asv.show_commit_url,
         data=data.of(verdict, kernels, shapes),
         script=script,

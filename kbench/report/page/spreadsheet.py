@@ -12,7 +12,7 @@ STATUSES = {"": "ok", "failed": "failed", "unbuilt": "failed", "lost": "lost"}
 
 
 def _inert(cell: object) -> object:
-    """A spreadsheet would run text that starts like a formula. A leading ' keeps it text."""
+    """Returns the cell, with a leading ' if a spreadsheet would run it as a formula."""
     if isinstance(cell, str) and (
         cell.startswith(("\t", "\r", "\n")) or cell.lstrip().startswith(tuple("=+-@"))
     ):
@@ -52,16 +52,16 @@ def _row(series: Series, point: Point) -> dict[str, object]:
 
 def _rows(environments: Sequence[Environment]) -> Iterator[dict[str, object]]:
     for environment in environments:
-        for _, series in sorted(environment.series.items()):
+        for series in environment.in_order():
             for point in sorted([*series.points, *series.gaps], key=lambda point: point.commit):
                 yield _row(series, point)
 
 
 def _heading() -> list[str]:
     """Returns the columns' names, which a file with no results has too."""
-    about = {"name": "", "unit": "", "param_names": []}
+    benchmark = {"name": "", "unit": "", "param_names": []}
     commit = Commit(0, "", datetime.datetime.min, "")
-    return list(_row(Series(about, (), Environment({}), 0.0), Point(commit, Result(None))))
+    return list(_row(Series(benchmark, (), Environment({}), 0.0), Point(commit, Result(None))))
 
 
 def write(path: Path, environments: Sequence[Environment]) -> None:

@@ -40,28 +40,31 @@ def _step(step: Step, acceptance: Acceptance) -> Row:
 
 
 def steps(every: Sequence[Step], acceptance: Acceptance) -> str:
-    """A table for each kind of series."""
+    """Returns a table for each kind of series, as HTML."""
     return "\n".join(
-        Table([Column(kind), *changes.COLUMNS]).html([_step(x, acceptance) for x in own])
-        for kind, own in itertools.groupby(every, lambda step: step.case.kind)
+        Table([Column(kind), *changes.COLUMNS]).html(
+            [_step(step, acceptance) for step in of_that_kind]
+        )
+        for kind, of_that_kind in itertools.groupby(every, lambda step: step.case.kind)
     )
 
 
 def causes(group: Group) -> str:
     rows = [
-        (_case(x.series, x.implementations), Quoted(said[:1], said[1:])) for x, said in group.cases
+        (_case(step.series, step.implementations), Quoted(said[:1], said[1:]))
+        for step, said in group.cases
     ]
     return Table([Column("case"), Column("what differs")]).html(rows)
 
 
-def outage(found: Outage) -> str:
+def outage(failing: Outage) -> str:
     rows = [
         (
-            _case(x, x.implementation),
-            Quoted([x.environment.name]),
-            Quoted([x.points[-1].result.cause]),
+            _case(series, series.implementation),
+            Quoted([series.environment.name]),
+            Quoted([series.points[-1].result.cause]),
         )
-        for x in found.series
+        for series in failing.series
     ]
     return Table([Column("case"), Column("environment"), Column("cause")]).html(rows)
 
@@ -69,9 +72,9 @@ def outage(found: Outage) -> str:
 def _share(reading: Latest) -> str:
     if not (reading.roofs and reading.point.count):
         return "limits not measured" if reading.point.count else "work unknown"
-    if not (found := reading.share_of_roof):
+    if not reading.share_of_roof:
         return ""
-    share, bound = found
+    share, bound = reading.share_of_roof
     limit = quantity(reading.roofs.gbps, "GB/s")
     if bound == "arithmetic":
         limit = quantity(reading.roofs.tflops(reading.point.count.dtype), "TFLOP/s")
@@ -82,7 +85,7 @@ KERNEL_COLUMNS = "Time", "Baseline", "Speed-up", "TFLOP/s", "GB/s", "Of the limi
 
 
 def kernel_cells(reading: Latest) -> list[str]:
-    """For KERNEL_COLUMNS."""
+    """Returns a cell for each of KERNEL_COLUMNS."""
     point, rival = reading.point, reading.baseline
     missing = "" if reading.implementation == BASELINE else NOT_MEASURED
     return [

@@ -32,13 +32,13 @@ ASVS_PAGES = Path(asv.__file__).with_name("www")
 
 
 def _rank(benchmark: Benchmark, value: str) -> tuple[bool, bool]:
-    """A graph opens on the first few values, which should be the tuned kernels."""
+    """Returns a key that puts the tuned kernels first, since a graph opens on its first values."""
     platforms = benchmark.get("implementation_platforms", {})
     return is_baseline(benchmark, plain(value)), not platforms.get(plain(value))
 
 
 def _shown(stored: Stored) -> list[Benchmark]:
-    """The benchmarks and parameter values that have something to plot."""
+    """Returns the benchmarks, cut to the parameter values that have something to plot."""
     seen: dict[str, set[tuple[str, ...]]] = {}
     for file in stored.files:
         for name, params, result in stored.cases(file):
@@ -57,53 +57,54 @@ def _shown(stored: Stored) -> list[Benchmark]:
 def _views(
     project: Project, stored: Stored, revisions: dict[str, int], tagged: set[str]
 ) -> Iterator[View]:
-    """A tagged commit that is on no branch shows on all of them, as in asv."""
+    """Yields each environment on each branch.
+
+    A tagged commit that is on no branch shows on all of them, as in asv.
+    """
     repo = get_repo(project.asv)
-    branches = {repo.get_branch_name(x): repo.get_branch_commits(x) for x in project.branches}
-    loose = tagged.difference(*branches.values())
-    dates = {file.commit: file.asvs.date / 1000 for file in stored.files}
+    branches = {
+        repo.get_branch_name(branch): repo.get_branch_commits(branch) for branch in project.branches
+    }
+    on_no_branch = tagged.difference(*branches.values())
+    measured = {}
+    for file in stored.files:
+        if file.commit in revisions:
+            date = datetime.datetime.fromtimestamp(file.asvs.date / 1000, datetime.UTC)
+            measured[file.commit] = series.Commit(revisions[file.commit], file.commit, date, "")
     for branch, hashes in branches.items():
-        commits = {
-            x: series.Commit(
-                revisions[x], x, datetime.datetime.fromtimestamp(date, datetime.UTC), ""
-            )
-            for x in loose.union(hashes)
-            if (date := dates.get(x)) is not None
-        }
+        shown = on_no_branch.union(hashes)
+        commits = {hash_: commit for hash_, commit in measured.items() if hash_ in shown}
         acceptance = Acceptance(project, Path(repo._path), branch)
         parents = dict(itertools.pairwise(hashes))
-        for each in series.collect(project, stored, branch, commits, {}):
-            if each.series:
-                yield View(each, branch, acceptance, parents)
+        for environment in series.collect(project, stored, branch, commits, {}):
+            if environment.series:
+                yield View(environment, branch, acceptance, parents)
 
 
 def _filters(views: list[View]) -> dict[str, list[str | None]]:
-    """The values of each label."""
-    values = {
-        key: {view.labels[key] for view in views} for each in views[:1] for key in each.labels
-    }
-    return {
-        key: sorted(own, key=lambda x: "[none]" if x is None else x) for key, own in values.items()
-    }
+    """Returns the values of each label, in asv's order."""
+
+    def asvs_order(value: str | None) -> str:
+        return "[none]" if value is None else value
+
+    keys = views[0].labels if views else {}  # Every view has the same ones.
+    return {key: sorted({view.labels[key] for view in views}, key=asvs_order) for key in keys}
 
 
 def _for_the_index(benchmark: Benchmark, views: list[View]) -> Benchmark:
-    own = (x for view in views for x in view.series_of(benchmark) if x)
+    lines = (line for view in views for line in view.series_of(benchmark) if line)
     return benchmark | {
         "title": benchmark.get("pretty_name") or benchmark["name"],
         "description": series.description(benchmark),
-        "breaks": sorted({commit.position for each in own for commit in each.breaks()}),
+        "breaks": sorted({commit.position for line in lines for commit in line.breaks()}),
         # asv's scripts take these, and the details of a machine, for HTML.
         **{key: html.escape(benchmark[key]) for key in benchmark.keys() & {"pretty_name", "code"}},
     }
 
 
 def _write_data(project: Project, stored: Stored) -> None:
-    repo, folder, benchmarks = (
-        get_repo(project.asv),
-        project.html_dir,
-        Benchmarks(project.asv, _shown(stored)),
-    )
+    repo, folder = get_repo(project.asv), project.html_dir
+    benchmarks = Benchmarks(project.asv, _shown(stored))
     tags = repo.get_tags()
     dates = {file.commit: file.asvs.date for file in stored.files}
     dates |= {commit: repo.get_date_from_name(commit) for commit in tags.values()}
@@ -116,9 +117,12 @@ def _write_data(project: Project, stored: Stored) -> None:
     pages.write_regressions(project, views, benchmarks.values(), filters)
     publishers = sorted(util.iter_subclasses(OutputPublisher), key=lambda cls: cls.order)
     with log.set_level(logging.WARNING):
-        for publisher in (x for x in publishers if x not in (SummaryList, Regressions)):
-            publisher.publish(project.asv, repo, benchmarks, graphs, revisions)
-    machines = {x["machine"]: x for x in map(util.load_json, stored.machine_files)}
+        for publisher in publishers:
+            if publisher not in (SummaryList, Regressions):  # Their data are written above.
+                publisher.publish(project.asv, repo, benchmarks, graphs, revisions)
+    machines = {
+        details["machine"]: details for details in map(util.load_json, stored.machine_files)
+    }
     of_the_project = "project", "project_url", "show_commit_url", "hash_length"
     index = {
         **{key: getattr(project.asv, key) for key in of_the_project},
@@ -126,17 +130,19 @@ def _write_data(project: Project, stored: Stored) -> None:
         "revision_to_date": {number: dates[commit] for commit, number in revisions.items()},
         "params": filters,
         "graph_param_list": [view.labels for view in views],
-        "benchmarks": {name: _for_the_index(x, views) for name, x in benchmarks.items()},
+        "benchmarks": {
+            name: _for_the_index(benchmark, views) for name, benchmark in benchmarks.items()
+        },
         "machines": {
             name: {html.escape(key): html.escape(str(value)) for key, value in details.items()}
             for name, details in machines.items()
         },
         "tags": {tag: revisions[commit] for tag, commit in tags.items()},
-        "pages": [[x.name, x.button_label, x.description] for x in publishers],
+        "pages": [[page.name, page.button_label, page.description] for page in publishers],
     }
     util.write_json(str(folder / "index.json"), index, compact=True)
-    about = {"asv-version": asv.__version__, "timestamp": round(1000 * time.time())}
-    util.write_json(str(folder / "info.json"), about)
+    info = {"asv-version": asv.__version__, "timestamp": round(1000 * time.time())}
+    util.write_json(str(folder / "info.json"), info)
 
 
 def build(project: Project, range_spec: str | None = None, pull: bool = True) -> Stored:

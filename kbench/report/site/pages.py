@@ -37,21 +37,22 @@ class View:
 
     @property
     def folder_labels(self) -> dict[str, str | None]:
-        """The site's script replaces backslashes in a path. asv means to, but does not."""
+        """Its labels without backslashes, as the site's script puts them in a path."""
         return {
-            key.replace("\\", "_"): x and x.replace("\\", "_") for key, x in self.labels.items()
+            key.replace("\\", "_"): value and value.replace("\\", "_")
+            for key, value in self.labels.items()
         }
 
     def path(self, name: str) -> str:
         return f"{Graph.get_file_path(self.folder_labels, name)}.json"
 
     def series_of(self, benchmark: Benchmark) -> list[Series | None]:
-        """For each combination of its parameters."""
+        """Returns the series, or None, for each combination of a benchmark's parameters."""
         every = itertools.product(*benchmark["params"])
         return [self.environment.series.get((benchmark["name"], params)) for params in every]
 
     def revisions(self, step: Step) -> list[int | None]:
-        """Those before and after a step. The first is None if a single commit made it."""
+        """Returns the revisions before and after a step. The first is None for a single commit."""
         is_single = self.parents.get(step.commit.hash) == step.last_before.hash
         return [None if is_single else step.last_before.position, step.commit.position]
 
@@ -59,14 +60,17 @@ class View:
 def write_graphs(
     folder: Path, view: View, benchmarks: Collection[Benchmark], graphs: GraphSet
 ) -> None:
-    """The site asks for each benchmark in each environment, measured there or not."""
+    """Writes each benchmark's graph, even if empty, since the site asks for them all."""
     for benchmark in benchmarks:
         name, lines = benchmark["name"], view.series_of(benchmark)
         if not any(lines):
             util.write_json(str(folder / view.path(name)), [], compact=True)
             continue
         points = ([*line.points, *line.gaps] if line else () for line in lines)
-        values = [{x.commit.position: x.result.number for x in own} for own in points]
+        values = [
+            {point.commit.position: point.result.number for point in of_a_line}
+            for of_a_line in points
+        ]
         graph = graphs.get_graph(name, view.folder_labels)
         for revision in set().union(*values):
             row = [line.get(revision) for line in values]
@@ -79,19 +83,21 @@ def _latest(view: View, series: Series) -> dict[str, Any]:
         return {}
     *earlier, level = series.stretches[-1]
     points = [series.readings[place] for place in level.places]
-    found = {
+    row = {
         "last_rev": points[-1].commit.position,
         "last_value": level.value,
-        "last_err": statistics.median(abs((x.result.number or 0) - level.value) for x in points),
+        "last_err": statistics.median(
+            abs((point.result.number or 0) - level.value) for point in points
+        ),
     }
     if not earlier:
-        return found
+        return row
     step = between(series, earlier[-1], level)
-    return found | {"prev_value": step.before, "change_rev": view.revisions(step)}
+    return row | {"prev_value": step.before, "change_rev": view.revisions(step)}
 
 
 def _list_row(view: View, series: Series | None, title: str) -> dict[str, Any]:
-    """asv's list would show a case's last value, however long ago it was measured."""
+    """Returns a row of the list view. Its title says so if the last value is an old one."""
     row: dict[str, Any] = dict.fromkeys(
         ("last_rev", "last_value", "last_err", "prev_value", "change_rev")
     )
@@ -109,7 +115,9 @@ def _list_row(view: View, series: Series | None, title: str) -> dict[str, Any]:
 
 def write_list(folder: Path, view: View, benchmarks: Collection[Benchmark]) -> None:
     rows = []
-    for benchmark in (x for x in benchmarks if any(view.series_of(x))):
+    for benchmark in benchmarks:
+        if not any(view.series_of(benchmark)):
+            continue
         cases = zip(itertools.product(*benchmark["params"]), view.series_of(benchmark), strict=True)
         for index, (params, series) in enumerate(cases):
             title = case_name(benchmark.get("pretty_name") or benchmark["name"], params)
@@ -121,7 +129,10 @@ def write_list(folder: Path, view: View, benchmarks: Collection[Benchmark]) -> N
 def _open_steps(
     view: View, series: Series, stretch: Sequence[Level]
 ) -> Iterator[tuple[Step, float]]:
-    """Each with the best value since. A limit has none, and a quotient's would be a repeat."""
+    """Yields each open step, with the best value since.
+
+    A limit is not the project's, and a quotient's step repeats another.
+    """
     for index, pair in enumerate(itertools.pairwise(stretch), 1):
         step = between(series, *pair)
         if view.acceptance.is_open(step) and not (
@@ -137,7 +148,7 @@ def _feed_entry(
     query = {**labels, **{f"p-{name}": value for name, value in step.case.params.items()}}
     query["commits"] = "-".join(filter(None, [since, step.commit.hash]))
     link = f"index.html#{step.case.benchmark}?{urllib.parse.urlencode(query)}"
-    before, after = (quantity(x, step.case.unit) for x in (step.before, step.after))
+    before, after = (quantity(amount, step.case.unit) for amount in (step.before, step.after))
     size = f"{(step.ratio or 1) - 1:.2%}" if step.before else f"{before} to {after}"
     address = html.escape(project.asv.show_commit_url + step.commit.hash)
     commit = f'<a href="{address}">{step.commit.short}</a>'
@@ -151,25 +162,36 @@ def _feed_entry(
     return feed.FeedEntry(f"{size} {step.case.name}", updated, link, content, *identity)
 
 
+def _regressed_stretches(
+    view: View, benchmark: Benchmark
+) -> Iterator[tuple[int, Series, Sequence[Level], list[tuple[Step, float]]]]:
+    """Yields each stretch that has open steps: its case's index, its series, itself and those."""
+    for index, series in enumerate(view.series_of(benchmark)):
+        if series is None:
+            continue
+        for stretch in series.stretches:
+            if steps := list(_open_steps(view, series, stretch)):
+                yield index, series, stretch, steps
+
+
 def write_regressions(
     project: Project,
     views: Sequence[View],
     benchmarks: Collection[Benchmark],
     filters: Mapping[str, Sequence[str | None]],
 ) -> None:
+    """Writes the data of asv's page of regressions, and its feed."""
+    varying = {key for key, values in filters.items() if sum(map(bool, values)) > 1}
     rows, entries = [], []
     for view, benchmark in itertools.product(views, benchmarks):
-        telling = {key: x for key, x in view.labels.items() if sum(map(bool, filters[key])) > 1}
+        labels = {key: value for key, value in view.labels.items() if key in varying}
         path = urllib.parse.quote(view.path(benchmark["name"]))  # A label may hold # or %.
-        for index, series in enumerate(view.series_of(benchmark)):
-            for stretch in series.stretches if series else ():
-                if not (series and (steps := list(_open_steps(view, series, stretch)))):
-                    continue
-                jumps = [[*view.revisions(step), step.before, best] for step, best in steps]
-                values = stretch[-1].value, min(level.value for level in stretch)
-                place = telling, index if series.params else None
-                rows.append([series.case.name, path, *place, *values, jumps])
-                entries += [_feed_entry(project, view, step, telling) for step, _ in steps]
+        for index, series, stretch, steps in _regressed_stretches(view, benchmark):
+            case_index = index if series.params else None
+            last, best_ever = stretch[-1].value, min(level.value for level in stretch)
+            jumps = [[*view.revisions(step), step.before, best] for step, best in steps]
+            rows.append([series.case.name, path, labels, case_index, last, best_ever, jumps])
+            entries += [_feed_entry(project, view, step, labels) for step, _ in steps]
     folder = project.html_dir
     util.write_json(str(folder / "regressions.json"), {"regressions": rows}, compact=True)
     feed.write_atom(

@@ -72,10 +72,10 @@ class AdaptedWorker(SuiteWorker, AdaptedRequests):
         from .guest import Guest  # It needs greenlet.
 
         self._enter_the_project()
-        about = self._setup.benchmarks[case.benchmark]
-        adapter, file, function, arguments = about["adapter"]
+        benchmark = self._setup.benchmarks[case.benchmark]
+        adapter, file, function, arguments = benchmark["adapter"]
         path = Path(os.path.abspath(self._adapted.home / file))
-        which = function, arguments[case.index], about["values"][case.index]
+        which = function, arguments[case.index], benchmark["values"][case.index]
         return Guest(functools.partial(_adapter(adapter).run, self._adapted, path, *which))
 
     @contextlib.contextmanager

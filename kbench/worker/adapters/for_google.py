@@ -49,13 +49,13 @@ class _Builder:
 
     def label(self, arguments: Sequence[int]) -> str:
         named = zip(itertools.chain(self._names, itertools.repeat("")), arguments, strict=False)
-        return "/".join(f"{name}:{x}" if name else str(x) for name, x in named)
+        return "/".join(f"{name}:{value}" if name else str(value) for name, value in named)
 
     def _between(self, low: int, high: int) -> list[int]:
-        """Both ends, and 0 and the multiplier's powers of either sign that lie between them."""
+        """Returns both ends, with 0 and the multiplier's powers of either sign between them."""
         powers = [self._multiplier**exponent for exponent in range(64)]
-        every = (0, *powers, *(-x for x in powers))
-        return sorted({low, high, *(x for x in every if low < x < high)})
+        every = (0, *powers, *(-value for value in powers))
+        return sorted({low, high, *(value for value in every if low < value < high)})
 
     def _with_arg(self, value: int) -> None:
         self.arguments.append((value,))
@@ -64,7 +64,9 @@ class _Builder:
         self.arguments.append(tuple(values))
 
     def _with_args_product(self, axes: Sequence[Sequence[int]]) -> None:
-        self.arguments += (x[::-1] for x in itertools.product(*axes[::-1]))  # The first is fastest.
+        self.arguments += (
+            row[::-1] for row in itertools.product(*axes[::-1])
+        )  # The first is fastest.
 
     def _with_range(self, start: int, limit: int) -> None:
         self._with_ranges([(start, limit)])
@@ -194,10 +196,10 @@ def _run_case(name: str, builder: _Builder, arguments: Sequence[int]) -> None:
     guest.imported()
     for option in builder.settings.keys() - {*SETTINGS, *CLOCKS}:
         raise guest.refuse(f"option.{option}")
-    own: Any = type("State", (State,), {})
-    state = own(name, arguments, builder.settings)
+    subclass: Any = type("State", (State,), {})
+    state = subclass(name, arguments, builder.settings)
     # No Python runs between two iterations.
-    own.__bool__ = staticmethod(itertools.chain.from_iterable(state.turns()).__next__)
+    subclass.__bool__ = staticmethod(itertools.chain.from_iterable(state.turns()).__next__)
     builder.function(state)
     if state.counters or state.items_processed or state.bytes_processed:
         print("kbench stores the time, and not state.counters or the items and bytes processed")
@@ -222,7 +224,8 @@ def _with_registry(
         for arguments in dict.fromkeys(builder.arguments or [()]):
             names = itertools.chain([name], (f"{name}_{n}" for n in itertools.count(2)))
             label = builder.label(arguments)
-            cases[next(x for x in names if (x, label) not in cases), label] = builder, arguments
+            unique = next(candidate for candidate in names if (candidate, label) not in cases)
+            cases[unique, label] = builder, arguments
         return builder.function
 
     def main(*_: Any) -> None:
@@ -242,17 +245,20 @@ def _with_registry(
 
 
 def listed(adapted: AdaptedSetup, files: Sequence[Path]) -> list[guest.Listed]:
-    (file,), found = files, list[guest.Listed]()
+    (file,) = files
+    listing: list[guest.Listed] = []
 
     def note(cases: dict[tuple[str, str], tuple[_Builder, Any]]) -> None:
         for (name, label), (builder, _) in cases.items():
             code, settings = guest.source_of(builder.function), builder.settings
-            meaning = repr([(x, settings[x]) for x in ("iterations", *CLOCKS[1:]) if x in settings])
+            meaning = repr(
+                [(key, settings[key]) for key in ("iterations", *CLOCKS[1:]) if key in settings]
+            )
             rounds = settings.get("repetitions", 0)
-            found.append(guest.Listed(str(file), name, label, code, meaning, rounds))
+            listing.append(guest.Listed(str(file), name, label, code, meaning, rounds))
 
     _with_registry(file, adapted.home, note)
-    return found
+    return listing
 
 
 def run(adapted: AdaptedSetup, file: Path, function: str, argument: str, _: str) -> None:

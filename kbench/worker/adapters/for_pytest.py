@@ -137,7 +137,9 @@ def _may_ask_by_name(item: Any) -> bool:
         if is_marked or ASKS_BY_NAME.search(item.path.read_text("utf-8", errors="replace")):
             return True
     fixtures = itertools.chain.from_iterable(item._fixtureinfo.name2fixturedefs.values())
-    sources = (guest.source_of(x.func) for x in fixtures if "request" in x.argnames)
+    sources = (
+        guest.source_of(fixture.func) for fixture in fixtures if "request" in fixture.argnames
+    )
     return any(map(ASKS_BY_NAME.search, sources))
 
 
@@ -228,9 +230,9 @@ class _Session:
         sys.path.insert(0, str(adapted.home))  # As `python -m pytest` does.
         if any(arg.endswith("importlib") for arg in adapted.pytest_args):
             _import_packages_above(files)
-        own = tempfile.mkdtemp()  # No commit may find what another has left.
-        args = [*ARGS, f"--benchmark-storage={own}/storage", f"--basetemp={own}/tmp"]
-        args.append(f"--override-ini=cache_dir={own}/cache")
+        scratch = tempfile.mkdtemp()  # No commit may find what another has left.
+        args = [*ARGS, f"--benchmark-storage={scratch}/storage", f"--basetemp={scratch}/tmp"]
+        args.append(f"--override-ini=cache_dir={scratch}/cache")
         with contextlib.redirect_stderr(errors := io.StringIO()):  # Such as a conftest's.
             status = pytest.main([*args, *adapted.pytest_args, *map(str, files)], [self])
         print(errors.getvalue(), end="", file=sys.stderr)
@@ -243,9 +245,11 @@ class _Session:
 
 
 def _import_packages_above(files: Sequence[Path]) -> None:
-    """In its `importlib` mode, pytest would load them from the working tree by their paths."""
+    """Imports them first. In `importlib` mode pytest would take them from the working tree."""
     for file in files:
-        packages = list(itertools.takewhile(lambda x: (x / "__init__.py").exists(), file.parents))
+        packages = list(
+            itertools.takewhile(lambda folder: (folder / "__init__.py").exists(), file.parents)
+        )
         if packages and packages[-1].name.isidentifier() and find_spec(packages[-1].name):
             importlib.import_module(".".join(folder.name for folder in reversed(packages)))
 

@@ -68,7 +68,7 @@ def test_the_commit_that_stopped_a_case_is_named_whatever_the_budget(ending, ver
     broken = [(x["benchmark"], x["among"], x["verdict"]) for x in document["broken"]]
     assert broken == [("a", ["23"], verdict), ("b", ["30", "31"], verdict)]
     assert [each["at"] for each in document["culprits"]] == ["9"]
-    assert ending.value in text
+    assert ending.cause in text
 
 
 @pytest.mark.parametrize("costs", [[FAILS, 1, 1], [FAILS] * 3])

@@ -139,7 +139,7 @@ def test_other_pages_on_the_branch_are_not_overwritten(origin, monkeypatch):
 
     monkeypatch.setattr(site.asv_publish, "write", write)
     git(".", "push", "--quiet", "origin", "trunk:gh-pages")
-    with pytest.raises(KbenchError, match=r"overwrite gh-pages/asv\.project\.json.*--folder"):
+    with pytest.raises(KbenchError, match=r"overwrite gh-pages/asv\.conf\.json.*--folder"):
         site.publish(job(), ".")
     assert files(origin, "gh-pages") == files(origin, "trunk")
 

@@ -39,7 +39,7 @@ def sent(home, *allowed, benchmark_dir="benchmarks"):
         project="toy", benchmark_dir=benchmark_dir, env_dir="env", launch_method=None, kbench=ours
     )
     suite = Suite.of(project, Options()).without_ignored_files()
-    packed = Files(tuple(suite.files()), left_out=frozenset(suite.left_behind)).pack()
+    packed = Files(tuple(suite.layout.files()), left_out=frozenset(suite.left_behind)).pack()
     with tarfile.open(fileobj=io.BytesIO(packed)) as archive:
         return {str(Path("/", x.name).relative_to(home)) for x in archive if not x.isdir()}
 

@@ -15,7 +15,7 @@ from kbench.model.cases import Case
 from kbench.project import machines
 from kbench.system.hardware import Device
 from tests.kbench import cuda
-from tests.kbench.stand_in import host_of
+from tests.kbench.stand_in import host_of, project_of
 
 MACHINE = {"cpu": "Intel(R) Xeon(R) 8480", "arch": "x86_64", "num_cpu": "16", "machine": "node1"}
 
@@ -68,8 +68,8 @@ def gpu_worker(tmp_path):
     driver = cuda.driver(tmp_path / "driver", *[cuda.H100] * 4) | {"KBENCH_DEVICE": "gpu"}
 
     def describe(**variables):
-        described = seats.offer(driver | variables, lambda: MACHINE)
-        return dataclasses.replace(described, cores=list(range(16)))
+        described = seats.offer(driver | variables, project_of(project="toy").rules)
+        return dataclasses.replace(described, machine=MACHINE, cores=list(range(16)))
 
     return describe
 

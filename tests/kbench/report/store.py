@@ -109,7 +109,7 @@ class Store:
         machine.save(str(self.results))
         name = "-".join(["cpu", *variables])
         env = SimpleNamespace(python="3.11", requirements={}, name=name, env_vars=variables)
-        file = ResultFile(str(self.results), vars(machine), env, self.commits[index])
+        file = ResultFile(self.project, vars(machine), env, self.commits[index])
         for case, result in results.items():
             file.put(case, result, 1, 1.0)
         file.save(1_700_000_000_000 + 3_600_000 * index, finished=True)

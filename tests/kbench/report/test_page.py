@@ -28,7 +28,9 @@ LIMITS = {
     (roofline.BFLOAT16[0],): 20.0,
 }
 read_counts = counts.read
-todays_facts = functools.cache(lambda: read_counts(ROOT / "benchmarks"))
+todays_facts = functools.cache(
+    lambda: read_counts(project_of(benchmark_dir=str(ROOT / "benchmarks")))
+)
 
 
 @pytest.fixture(autouse=True)
