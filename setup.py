@@ -20,7 +20,20 @@ from setuptools.command.build_py import build_py
 COMPILER = shlex.split(os.environ.get("CXX") or "c++")
 USER_FLAGS = shlex.split(os.environ.get("CXXFLAGS", ""))
 FLAGS = ["-std=c++17", "-O2", "-fPIC", "-fvisibility=hidden", "-ffp-contract=fast", "-Wno-psabi"]
-SOURCES = sorted(str(path) for path in Path("kernellib").rglob("*.cc"))
+RUNTIME = "kernellib.backends.native._kernellib_runtime"
+
+
+def sources_by_library() -> dict[str, list[str]]:
+    """Each op's folder makes a library, so that a benchmark can tell which op has changed.
+
+    All other sources make the runtime, whose threads and instruction set the ops share.
+    """
+    libraries: dict[str, list[str]] = {}
+    for source in sorted(Path("kernellib").rglob("*.cc")):
+        op = next((folder for folder in source.parents if (folder / "api.py").exists()), None)
+        name = ".".join([*op.parts, "_native"]) if op else RUNTIME
+        libraries.setdefault(name, []).append(str(source))
+    return libraries
 
 
 def release(version: str) -> tuple[int, ...]:
@@ -80,6 +93,24 @@ def compile_cached(source: Path, cache: Path) -> str:
         return str(partial.replace(name_for(partial)))
 
 
+def link(objects: list[str], library: Path, runtime: Path) -> None:
+    """An op's library finds the runtime by a relative path, and may leave no symbol undefined."""
+    on_macos = sys.platform == "darwin"
+    if library == runtime:
+        flags = (
+            ["-install_name", f"@rpath/{runtime.name}"] if on_macos else ["-soname", runtime.name]
+        )
+    else:
+        origin = "@loader_path" if on_macos else "$ORIGIN"
+        flags = ["-rpath", f"{origin}/{os.path.relpath(runtime.parent, library.parent)}"]
+        objects = [*objects, str(runtime)]
+    if not on_macos:  # There it is the default.
+        flags += ["-z", "defs"]
+    library.parent.mkdir(parents=True, exist_ok=True)
+    command = [*COMPILER, "-shared", "-pthread", ",".join(["-Wl", *flags]), *USER_FLAGS]
+    subprocess.run([*command, *objects, "-o", library], check=True)
+
+
 class BuildKernels(build_ext):
     extensions: list[Extension]
 
@@ -89,15 +120,19 @@ class BuildKernels(build_ext):
             self.extensions = []
         super().run()
 
-    def build_extension(self, ext: Extension) -> None:
+    def build_extensions(self) -> None:
         cache = Path(os.environ.get("KERNELLIB_BUILD_CACHE") or self.build_temp)
         cache.mkdir(parents=True, exist_ok=True)
         with ThreadPoolExecutor(os.cpu_count()) as pool:
-            objects = list(pool.map(lambda source: compile_cached(Path(source), cache), SOURCES))
-        library = Path(self.get_ext_fullpath(ext.name))
-        library.parent.mkdir(parents=True, exist_ok=True)
-        link = [*COMPILER, "-shared", "-pthread", *USER_FLAGS, *objects, "-o", str(library)]
-        subprocess.run(link, check=True)
+            compiling = {
+                source: pool.submit(compile_cached, Path(source), cache)
+                for library in self.extensions
+                for source in library.sources
+            }
+        runtime = Path(self.get_ext_fullpath(RUNTIME))
+        for library in sorted(self.extensions, key=lambda library: library.name != RUNTIME):
+            objects = [compiling[source].result() for source in library.sources]
+            link(objects, Path(self.get_ext_fullpath(library.name)), runtime)
 
 
 class LeaveBenchmarksOpen(build_py):
@@ -114,10 +149,12 @@ class WithData(Distribution):
         return True
 
 
-# The library is loaded with ctypes and uses no Python API, so one build serves every Python.
-native = Extension("kernellib.backends._native", SOURCES, py_limited_api=True)
 setup(
-    ext_modules=[native] if SOURCES else [],
+    # They are loaded with ctypes and use no Python API, so one build serves every Python.
+    ext_modules=[
+        Extension(name, sources, py_limited_api=True)
+        for name, sources in sources_by_library().items()
+    ],
     distclass=WithData,
     cmdclass={"build_ext": BuildKernels, "build_py": LeaveBenchmarksOpen},
     # From a wheel's folder of data, this leads into site-packages.

@@ -10,6 +10,7 @@ from typing import Literal, TypeAlias, TypeVar, get_args
 
 from kernellib.backends.checks import Tiles
 from kernellib.backends.errors import UnsupportedError
+from kernellib.backends.native import ffi
 from kernellib.backends.tuning import Entry, pass_over
 
 Implementation: TypeAlias = Literal["xla", "native", "mosaic_tpu", "mosaic_gpu"]
@@ -54,6 +55,8 @@ def _load(package: str, implementation: str, platform: str, interpret: bool) -> 
         raise UnsupportedError(
             f"it runs on {needed}, and the call is compiled for {platform}{hint}"
         )
+    if implementation == "native":
+        ffi.load(package)
     # Imported late, because Pallas is slow to import and a CPU never needs it.
     return importlib.import_module(name)
 

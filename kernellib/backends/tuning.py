@@ -7,7 +7,7 @@ import contextlib
 import dataclasses
 import functools
 import hashlib
-import importlib.util
+import importlib
 import json
 import os
 import platform as host
@@ -20,6 +20,7 @@ from typing import Any
 import jax
 
 from kernellib.backends.checks import Tiles
+from kernellib.backends.native import ffi
 
 FORMAT_VERSION = 1
 VARIABLE, OFF = "KERNELLIB_TUNING", "off"
@@ -67,8 +68,7 @@ def _path(within: Path, device: str) -> Path:
 def _kernels(package: str, platform: str) -> str:
     """A digest of the code that was measured."""
     files = sorted(Path(importlib.import_module(package).__path__[0]).glob("*.py"))
-    native = importlib.util.find_spec("kernellib.backends._native") if platform == "cpu" else None
-    files += [Path(native.origin)] if native and native.origin else []
+    files += ffi.library_files(package) if platform == "cpu" else []
     return hashlib.sha256(b"".join(map(Path.read_bytes, files))).hexdigest()[:16]
 
 

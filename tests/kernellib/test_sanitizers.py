@@ -16,7 +16,7 @@ FLAGS = "-O1 -fsanitize=address,undefined -fno-sanitize-recover=all -DKL_EMULATE
 PROGRAM = f"""{WITHOUT_EDITABLE}
 import pytest
 from kernellib.backends.native import ffi
-assert hasattr(ffi._open(), "__asan_init"), "the sanitized library was not the one loaded"
+assert hasattr(ffi._runtime(), "__asan_init"), "the sanitized library was not the one loaded"
 sys.exit(pytest.main(sys.argv[1:]))
 """
 

@@ -1,4 +1,4 @@
-"""Loads the native library, and calls its handlers through XLA's FFI."""
+"""Loads the native libraries, and calls its handlers through XLA's FFI."""
 
 import contextlib
 import ctypes
@@ -9,6 +9,7 @@ import re
 import threading
 import warnings
 from collections.abc import Iterator, Mapping, Sequence
+from pathlib import Path
 from typing import Any
 
 import jax
@@ -18,53 +19,67 @@ import numpy as np
 from kernellib.backends.errors import UnsupportedError
 
 INSTRUCTION_SETS = ("portable", "avx2", "avx512", "avx512_bf16")
-_loading = threading.Lock()
+_RUNTIME = f"{__package__}._kernellib_runtime"
+_ROOT = Path(__file__).parents[2]
+_loading = threading.RLock()
 
 
 def _release(version: str) -> tuple[int, ...]:
     return tuple(map(int, re.findall(r"\d+", version)[:3]))
 
 
-def _open() -> ctypes.CDLL:
-    spec = importlib.util.find_spec("kernellib.backends._native")
+def library_files(package: str) -> list[Path]:
+    """The runtime and that op's library, as far as they were built."""
+    specs = map(importlib.util.find_spec, (_RUNTIME, f"{package}._native"))
+    return [Path(spec.origin) for spec in specs if spec and spec.origin]
+
+
+def _open(module: str) -> ctypes.CDLL:
+    spec = importlib.util.find_spec(module)
     if spec is None or spec.origin is None:
         raise OSError("they were not built; reinstall kernellib with a C++17 compiler at hand")
-    library = ctypes.CDLL(spec.origin)
-    library.kernellib_jaxlib_version.restype = ctypes.c_char_p
-    built_for = library.kernellib_jaxlib_version().decode()
+    return ctypes.CDLL(spec.origin)
+
+
+def _open_runtime() -> ctypes.CDLL:
+    runtime = _open(_RUNTIME)
+    runtime.kernellib_jaxlib_version.restype = ctypes.c_char_p
+    runtime.kernellib_handler_names.restype = ctypes.c_char_p
+    runtime.kernellib_scratch_bytes.restype = ctypes.c_int64
+    built_for = runtime.kernellib_jaxlib_version().decode()
     if _release(built_for) > _release(jaxlib.__version__):
         raise OSError(
             f"they were built for jaxlib {built_for}, and this is {jaxlib.__version__}; "
             "reinstall kernellib"
         )
-    return library
+    if wanted := os.environ.get("KERNELLIB_ISA"):
+        _choose(runtime, wanted)
+    return runtime
 
 
-def _handlers(library: ctypes.CDLL) -> list[str]:
-    library.kernellib_handler_names.restype = ctypes.c_char_p
-    return library.kernellib_handler_names().decode().split()
+def _handlers(runtime: ctypes.CDLL) -> list[str]:
+    """Those of all the libraries that are loaded."""
+    return runtime.kernellib_handler_names().decode().split()
 
 
-def _register(library: ctypes.CDLL) -> None:
+def _open_and_register(module: str) -> ctypes.CDLL:
+    library = _open(module)
     # A handler that is refused while the back end starts takes the back end down with it.
     # Once it has started, a refusal is an ordinary exception.
     jax.local_devices(backend="cpu")
-    library.kernellib_scratch_bytes.restype = ctypes.c_int64
-    for name in _handlers(library):
-        jax.ffi.register_ffi_target(name, jax.ffi.pycapsule(getattr(library, name)), platform="cpu")
+    for name in _handlers(_runtime()):
+        if handler := getattr(library, name, None):
+            jax.ffi.register_ffi_target(name, jax.ffi.pycapsule(handler), platform="cpu")
+    return library
 
 
 @functools.cache
-def _load() -> ctypes.CDLL | str:
-    """The library with its handlers registered, or else why not."""
+def _try_to_load(module: str) -> ctypes.CDLL | str:
+    """The library, or else why it cannot be used."""
     try:
-        library = _open()
-        _register(library)
+        return _open_runtime() if module == _RUNTIME else _open_and_register(module)
     except (OSError, AttributeError, RuntimeError) as error:
         return str(error)
-    if wanted := os.environ.get("KERNELLIB_ISA"):
-        _choose(library, wanted)
-    return library
 
 
 @functools.cache
@@ -72,14 +87,24 @@ def _warn_once(reason: str) -> None:
     warnings.warn(f"kernellib runs on XLA, since {reason}", RuntimeWarning, stacklevel=1)
 
 
-def _library() -> ctypes.CDLL:
+def _library(module: str) -> ctypes.CDLL:
     with _loading:
-        library = _load()
+        library = _try_to_load(module)
         if isinstance(library, str):
             reason = f"the native kernels are unavailable: {library}"
             _warn_once(reason)
             raise UnsupportedError(reason)
     return library
+
+
+def _runtime() -> ctypes.CDLL:
+    return _library(_RUNTIME)
+
+
+def load(package: str) -> None:
+    """Registers one op's handlers. A process loads only the ops that it calls."""
+    _runtime()
+    _library(f"{package}._native")
 
 
 def _available(library: ctypes.CDLL) -> tuple[str, ...]:
@@ -94,17 +119,17 @@ def _choose(library: ctypes.CDLL, name: str) -> int:
 
 def instruction_sets() -> tuple[str, ...]:
     """Those that this CPU has."""
-    return _available(_library())
+    return _available(_runtime())
 
 
 @contextlib.contextmanager
 def instruction_set(name: str) -> Iterator[None]:
     """Makes every native kernel in the process take one path, compiled programs included."""
-    previous = _choose(_library(), name)
+    previous = _choose(_runtime(), name)
     try:
         yield
     finally:
-        _library().kernellib_exchange_isa(previous)
+        _runtime().kernellib_exchange_isa(previous)
 
 
 def native_targets() -> list[str]:
@@ -112,12 +137,15 @@ def native_targets() -> list[str]:
 
     `jax.export` needs the names, and a process that runs an exported program needs the kernels.
     """
-    return _handlers(_library())
+    for library in _ROOT.rglob("_native.*"):
+        if library.with_name("api.py").exists():
+            load(".".join(library.parent.relative_to(_ROOT.parent).parts))
+    return sorted(_handlers(_runtime()))
 
 
 def scratch_bytes() -> int:
     """All the scratch memory that native kernels have taken so far, which XLA does not see."""
-    return _library().kernellib_scratch_bytes()
+    return _runtime().kernellib_scratch_bytes()
 
 
 def call(
@@ -127,7 +155,6 @@ def call(
     aliases: Mapping[int, int] | None = None,
     **attributes: Any,
 ) -> Any:
-    _library()
     target = f"kernellib_{handler}"
     return jax.ffi.ffi_call(target, results, input_output_aliases=dict(aliases or {}))(
         *operands, **attributes

@@ -14,7 +14,7 @@ using Output = ffi::Result<ffi::AnyBuffer>;
 using Indices = ffi::Buffer<ffi::S32>;
 
 // Adds a handler to those that Python registers.
-bool AnnounceHandler(const char* name);
+KL_SHARED bool AnnounceHandler(const char* name);
 
 // Runs `body(threads)`. No exception may cross into XLA.
 template <class Body>

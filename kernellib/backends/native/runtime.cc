@@ -18,7 +18,7 @@
 #include <unistd.h>
 #endif
 
-#define KL_EXPORT extern "C" __attribute__((visibility("default")))
+#define KL_EXPORT extern "C" KL_SHARED
 
 namespace kernellib {
 namespace {
@@ -156,7 +156,7 @@ bool UsesVnni() {
   return CurrentIsa() >= Isa::kAvx512;
 }
 
-bool AnnounceHandler(const char* name) {
+KL_SHARED bool AnnounceHandler(const char* name) {
   HandlerNames().append(name).append(" ");
   return true;
 }

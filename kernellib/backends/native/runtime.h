@@ -21,13 +21,15 @@
 #endif
 
 #define KL_INLINE inline __attribute__((always_inline))
+// The runtime is a library of its own. This marks what the ops' libraries take from it.
+#define KL_SHARED __attribute__((visibility("default")))
 
 namespace kernellib {
 
 enum class Isa { kPortable, kAvx2, kAvx512, kAvx512Bf16 };
-Isa CurrentIsa();
+KL_SHARED Isa CurrentIsa();
 // Whether the 64-byte path is taken, and has VNNI's dot products of bytes.
-bool UsesVnni();
+KL_SHARED bool UsesVnni();
 
 struct BFloat16 {
   uint16_t bits;
@@ -79,10 +81,10 @@ class Threads {
 
   // How many tasks to cut a pass over `bytes` into: one where waking a thread costs more than it
   // saves, and several for each thread otherwise, so that a slow core does not hold up the rest.
-  int64_t TasksFor(int64_t bytes) const;
+  KL_SHARED int64_t TasksFor(int64_t bytes) const;
 
   // Runs task(0) .. task(tasks - 1) and returns when all have. Throws std::bad_alloc if one did.
-  void Run(int64_t tasks, const std::function<void(int64_t)>& task) const;
+  KL_SHARED void Run(int64_t tasks, const std::function<void(int64_t)>& task) const;
 
  private:
   int64_t count_;
@@ -90,13 +92,13 @@ class Threads {
 };
 
 // Asks for huge pages under a large output: faulting in small ones costs more than filling them.
-void PrepareOutput(void* data, int64_t bytes);
+KL_SHARED void PrepareOutput(void* data, int64_t bytes);
 
 // Zeroes a buffer, on several threads if it is large.
-void Zero(const Threads& threads, void* data, int64_t bytes);
+KL_SHARED void Zero(const Threads& threads, void* data, int64_t bytes);
 
 // XLA's figures of memory cannot see scratch, so its bytes are added up here.
-void CountScratch(int64_t bytes);
+KL_SHARED void CountScratch(int64_t bytes);
 
 // Uninitialised memory, aligned to a cache line.
 template <class T>

@@ -4,36 +4,7 @@
 // Packing rhs pays only if many rows of lhs then use it. So a block of few rows is streamed
 // (native_streamed.h), and any other is packed (native_packed.h). Block::IsStreamed draws the line.
 
-#include "kernellib/ops/segmented_matmul/native_lanes.h"
-#include "kernellib/ops/segmented_matmul/native_weights.h"
-#include "kernellib/ops/segmented_matmul/native_packing.h"
-#include "kernellib/ops/segmented_matmul/native_packed.h"
-#include "kernellib/ops/segmented_matmul/native_streamed.h"
-
-// All that depends on the dtype of rhs, so that it is not compiled again for each dtype of lhs.
-template <class Lane>
-struct Readers {
-  Packer<Lane> pack;
-  void (*stream)(const Stream<Lane>&, const Weights&);
-};
-
-template <class Q>
-Readers<float> ScaledReaders(const Weights& rhs) {
-  using Contiguous = Scaled<Q, Spread::kContiguous>;
-  using One = Scaled<Q, Spread::kOne>;
-  Readers<float> readers{PackPanels<Scaled<Q, Spread::kScattered>>, nullptr};
-  // Where they cut the lines, as in a gradient, the scales go on the weights.
-  if (SpreadOf(rhs.scales) == Spread::kContiguous) {
-    readers.pack = PackPanels<Contiguous>;
-    readers.stream = [](auto& stream, auto& rhs) { StreamColumns(stream, Contiguous::Of(rhs)); };
-  } else if (SpreadOf(rhs.scales) == Spread::kOne) {
-    readers.pack = PackPanels<One>;
-    readers.stream = [](auto& stream, auto& rhs) { StreamRows(stream, One::Of(rhs)); };
-  }
-  const bool cut_the_depth = rhs.scales.blocks_cut_rows != rhs.layout.lines_are_contiguous;
-  if (cut_the_depth) readers.stream = StreamWeights<Unscaled<Q>>;
-  return readers;
-}
+#include "kernellib/ops/segmented_matmul/native_readers.h"
 
 template <class Lanes>
 Readers<typename Lanes::Lane> PlainReaders() {
