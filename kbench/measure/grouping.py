@@ -10,8 +10,9 @@ from ..model.cases import Case
 from ..model.endings import Ending
 from ..system.prefixes import CHECKOUT
 from ..worker.protocol import Lowered, SuiteRequests
-from . import deduplication
+from .executed_code import executed_code_digest
 from .host import Host
+from .installed_files import brings_dependencies, files_digest
 
 LOWERING_AT_ONCE = 4
 
@@ -21,7 +22,7 @@ def _installed(arm: Arm) -> Hashable:
 
 
 def _brings_dependencies(arm: Arm) -> bool:
-    return bool(arm.built_packages and deduplication.brings_dependencies(arm.built_packages))
+    return bool(arm.built_packages and brings_dependencies(arm.built_packages))
 
 
 def _xla_first(case: Case) -> tuple[bool, int]:
@@ -33,13 +34,14 @@ def _program_keys(arm: Arm, lowered: Lowered) -> Iterator[Hashable | None]:
     """Yields, for each case, all that its time can depend on in that build, if that is known."""
     assert arm.build
     assert arm.packages
-    python = deduplication.executed_code_digest(arm.packages, lowered.executed_code)
+    assert arm.built_packages
+    python = executed_code_digest(arm.packages, lowered.executed_code, lowered.named_outside)
     for program in lowered.programs:
         if program is None:
             yield None
         else:
-            files = deduplication.all_but_python(arm.build, program.may_use_native_code)
-            yield python, files, program.digest
+            files = files_digest(arm.build, arm.built_packages, program.libraries)
+            yield python, lowered.state, files, program.digest
 
 
 class Grouping:

@@ -1,13 +1,14 @@
 """Identifies a compiled call by its lowered program, and by the Python that ran to make it."""
 
 import contextlib
-import hashlib
 import os
 import sys
+import threading
 from collections.abc import Collection, Iterator
 from pathlib import Path
 from types import CodeType
 
+from ..system.digests import digest
 from .protocol import ExecutedCode, LoweredProgram
 
 
@@ -34,10 +35,21 @@ def of_the_build(entered: Collection[CodeType], packages: Path | None) -> Execut
     return {name: frozenset(lines) for name, lines in first_lines.items()}
 
 
-def _may_have_loaded_native_code(packages: Path | None) -> bool:
-    with contextlib.suppress(OSError):
-        return os.fsencode(packages or "") in Path("/proc/self/maps").read_bytes()
-    return True
+def named_outside(entered: Collection[CodeType], packages: Path | None) -> frozenset[str]:
+    """Returns the names and attributes that other code has used, such as the suite's."""
+    others = (code for code in entered if not code.co_filename.startswith(f"{packages}{os.sep}"))
+    return frozenset(name for code in others for name in code.co_names)
+
+
+def _loaded_libraries(packages: Path) -> frozenset[str] | None:
+    """Returns the build's loaded libraries, or None where the system does not say."""
+    try:
+        mapped = Path("/proc/self/maps").read_bytes()
+    except OSError:
+        return None
+    # The system resolves any link in a path, so only its end is compared.
+    names = (str(path.relative_to(packages)) for path in packages.rglob("*.so"))
+    return frozenset(name for name in names if os.fsencode(f"{os.sep}{name}\n") in mapped)
 
 
 def program(text: str, packages: Path | None) -> LoweredProgram | None:
@@ -45,5 +57,18 @@ def program(text: str, packages: Path | None) -> LoweredProgram | None:
     text = text.replace(str(packages), "")
     if "callback" in text:
         return None
-    digest = hashlib.sha256(text.encode()).hexdigest()
-    return LoweredProgram(digest, _may_have_loaded_native_code(packages))
+    return LoweredProgram(digest([text]), _loaded_libraries(packages) if packages else None)
+
+
+def state_of_the_process() -> set[tuple[str, str]]:
+    """Returns the settings through which one call's code can change the speed of another's."""
+    jax = sys.modules.get("jax")
+    settings = {
+        **os.environ,
+        **(jax.config.values if jax else {}),
+        "cores": sorted(os.sched_getaffinity(0)) if sys.platform == "linux" else [],
+        "niceness": os.nice(0),
+        "threads": threading.active_count(),
+        "switch interval": sys.getswitchinterval(),
+    }
+    return {(name, repr(value)) for name, value in settings.items()}

@@ -83,12 +83,14 @@ class Sampled:
 @dataclasses.dataclass(frozen=True)
 class LoweredProgram:
     digest: str
-    may_use_native_code: bool
+    libraries: frozenset[str] | None  # The build's that were loaded by then. None: unknown.
 
 
 @dataclasses.dataclass(frozen=True)
 class Lowered:
     executed_code: ExecutedCode  # While all the cases were lowered.
+    named_outside: frozenset[str]  # By the code that ran meanwhile, and is not the build's.
+    state: str  # A digest of what has changed in the process's settings.
     programs: Sequence[LoweredProgram | None]  # None: that case could run anything.
 
 

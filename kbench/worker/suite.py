@@ -22,6 +22,7 @@ from asv_runner.discovery import disc_benchmarks, get_benchmark_from_name, list_
 from ..model.cases import Benchmark, CaseKey
 from ..model.endings import FAILED, NEEDS_THE_BUILD, SKIPPED, Ending, Refusal
 from ..model.evidence import Evidence
+from ..system.digests import digest
 from . import evidence, lowering, ordinary, tracing
 from .base import Worker, threads_in_place
 from .imports import Imports
@@ -226,11 +227,18 @@ class SuiteWorker(Worker, SuiteRequests):
     # Looking at a case, in a process that times nothing.
 
     def lower(self, cases: Sequence[CaseKey]) -> Lowered:
+        before = lowering.state_of_the_process()
         with lowering.entered_code() as entered:
             programs = [self._lower(case) for case in cases]
         if _has_had_children():
             raise Refusal(FAILED, "what another process ran is unknown")
-        return Lowered(lowering.of_the_build(entered, self._arm.packages), programs)
+        packages = self._arm.packages
+        return Lowered(
+            executed_code=lowering.of_the_build(entered, packages),
+            named_outside=lowering.named_outside(entered, packages),
+            state=digest(sorted(lowering.state_of_the_process() - before)),
+            programs=programs,
+        )
 
     def _lower(self, case: CaseKey) -> LoweredProgram | None:
         with contextlib.suppress(Refusal, Exception), self._loaded(case) as loaded:

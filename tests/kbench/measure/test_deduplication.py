@@ -7,8 +7,9 @@ import pytest
 
 import kernellib
 from benchmarks.kernels import argreduce
-from kbench.measure.deduplication import executed_code_digest
+from kbench.measure.executed_code import executed_code_digest
 from kbench.measure.host import Host
+from kbench.measure.installed_files import files_digest
 from kbench.model.arms import Arm
 from kbench.model.cases import Case
 from kbench.system.digests import content_digest
@@ -31,7 +32,23 @@ EDITS = {
         'os.environ.get("KERNELLIB_ISA", "portable")',
         False,
     ),
-    "the native library": ("backends/_native.abi3.so", None, "\0", False),
+    "the native library": ("ops/argreduce/_native.abi3.so", None, "\0", False),
+    "another op's library": ("ops/rope/_native.abi3.so", None, "\0", True),
+    "the runtime": ("backends/native/_kernellib_runtime.abi3.so", None, "\0", False),
+    "another op's constant": ("ops/rope/api.py", None, "_ROWS = 64 << 10, 'all'\n", True),
+    "a constant on the way": (
+        "backends/selection.py",
+        '"native", "tpu"',
+        '"native",  "TPU"',
+        False,
+    ),
+    "a shared helper": ("backends/op.py", None, "sum(range(10**6))\n", False),
+    "what importing another op does": (
+        "ops/rope/api.py",
+        None,
+        "from kernellib.backends.native import ffi\nffi._runtime().kernellib_exchange_isa(0)\n",
+        False,
+    ),
     "a data file": ("tuning.json", None, "{}", False),
     "what importing does": ("__init__.py", None, "import os\nos.nice(1)\n", False),
 }
@@ -162,6 +179,66 @@ def test_a_function_that_could_run_unseen_counts(tmp_path):
         return executed_code_digest(build, {"a.py": frozenset()})
 
     assert digest(1) != digest(2)
+
+
+def digest_of_modules(folder, named_outside=(), **sources):
+    folder.mkdir()
+    for name, source in sources.items():
+        (folder / name).write_text(source)
+    return executed_code_digest(folder, dict.fromkeys(sources, frozenset()), named_outside)
+
+
+@pytest.mark.parametrize(
+    ("module", "other", "counts"),
+    [
+        ("SIZE = {}", "", False),
+        ("SIZE, ROWS = -{} * 4, [1, 'a']", "from a import SIZE", False),
+        ("SIZE = {}", "def idle():\n    return a.SIZE", False),
+        ("SIZE = {}", "print(a.SIZE)", True),
+        ("SIZE = {}", "from a import SIZE as size\nprint(size)", True),
+        ("SIZE = {}", "print(getattr(a, 'SIZE'))", True),
+        ("SIZE = {}\nKEY = 'SIZE'", "print(getattr(a, a.KEY))", True),
+        ("SIZE = {}\nprint(globals())", "", True),
+        ("SIZE = {}", "print(a.SIZE) in a newer Python", True),
+        ("OF_THE_SUITE = {}", "", True),
+        ("__all__ = ['name{}']", "", True),
+        ("TABLE = [0] * {}", "", True),
+        ("SIZE = 9 ** {}", "", True),
+        ("SIZE = pause({})", "", True),
+        ("os.environ['SIZE'] = '{}'", "", True),
+        ("config.size = {}", "", True),
+    ],
+)
+def test_a_constant_counts_unless_it_is_plain_and_nothing_names_it(tmp_path, module, other, counts):
+    digests = {
+        digest_of_modules(tmp_path / size, ["OF_THE_SUITE"], a=module.format(size), b=other)
+        for size in "12"
+    }
+    assert len(digests) == 1 + counts
+
+
+@pytest.mark.parametrize(
+    ("contents", "loaded", "counts"),
+    [("", {"a.so"}, False), ("", {"b.so"}, True), ("dlopen", {"a.so"}, True), ("", None, True)],
+)
+def test_a_library_counts_if_it_is_loaded_or_could_be(tmp_path, contents, loaded, counts):
+    digests = set()
+    for edit in "12":
+        (build := tmp_path / edit).mkdir()
+        (build / "a.so").write_text(contents)
+        (build / "b.so").write_text(edit)
+        digests.add(files_digest(build, build, loaded and frozenset(loaded)))
+    assert len(digests) == 1 + counts
+
+
+def test_a_constant_that_is_reached_by_a_computed_name_shows_in_the_processs_state(host, arms):
+    pair = [installed_arm(f"nice {number}", arms["base"].build.parent) for number in (0, 1)]
+    for number, arm in enumerate(pair):
+        (library_of(arm) / "table.py").write_text(f"LEVEL = {number}")
+        with (library_of(arm) / "__init__.py").open("a") as file:
+            file.write("import os\nfrom . import table\nos.nice(getattr(table, 'level'.upper()))")
+    case = case_of(TIME, "vocabulary_f32", "native")
+    assert len(set(experiment_on(host, {case: pair}).groups[case].values())) == 2
 
 
 def test_a_build_is_its_files_but_not_its_readme_or_where_its_wheel_lay(tmp_path):
