@@ -38,8 +38,8 @@ EDITS = {
     "another op's constant": ("ops/rope/api.py", None, "_ROWS = 64 << 10, 'all'\n", True),
     "a constant on the way": (
         "backends/selection.py",
-        '"native", "tpu"',
-        '"native",  "TPU"',
+        '_IMPLEMENTATION"',
+        '_KERNEL"',
         False,
     ),
     "a shared helper": ("backends/op.py", None, "sum(range(10**6))\n", False),
