@@ -57,7 +57,8 @@ class BuildSteps(_Base):
     """Goes before one of asv's environment classes."""
 
     def __init__(self, config: Config, *args: Any) -> None:
-        self.settings = Project.of(config).settings
+        project = Project.of(config)
+        self.settings, self._compared_settings = project.settings, project.compared_settings
         self.unbuilt: dict[str, str] = {}  # Why each commit that has failed to build did so.
         super().__init__(config, *args)  # type: ignore[no-untyped-call]
 
@@ -123,7 +124,7 @@ class BuildSteps(_Base):
     ) -> None:
         """No commit's requirements, and no install command, may replace what the matrix pins."""
         # uv would take the activated environment, or a .venv in a folder above.
-        variables = {**(extra_env or {}), "VIRTUAL_ENV": self._path}
+        variables = {**self._compared_settings, **(extra_env or {}), "VIRTUAL_ENV": self._path}
         if commands is self._install_command:
             (pins := Path(self._path, "pins.txt")).write_text(requirements.pins(self.requirements))
             for name in ("PIP_CONSTRAINT", "UV_CONSTRAINT"):

@@ -117,7 +117,6 @@ def with_labels(
         if name not in matrix:
             labelled["build" if is_of_the_build else "nobuild", name] = value
     asvs(env, config, python, packages, labelled)
-    env._global_env_vars.update(project.compared_settings)  # All of its commands get these.
 
 
 def name_without_secrets(
