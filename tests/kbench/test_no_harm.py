@@ -95,7 +95,7 @@ def is_alive(process):
 
 def has_a_server(process):
     with contextlib.suppress(psutil.Error):
-        return any("processes.serve" in " ".join(x.cmdline()) for x in descendants(process))
+        return any("serving.serve" in " ".join(x.cmdline()) for x in descendants(process))
     return False
 
 
@@ -138,7 +138,9 @@ def test_a_killed_server_is_not_the_commits_failure(toy):
     wait_until(lambda: calls.extend(toy.calls()) or calls)
     psutil.Process(int(calls[0][2])).parent().kill()
     assert "the fork server was killed" in process.communicate(timeout=60)[0]
-    assert (process.returncode, toy.results(commit)) == (2, [])
+    (stored,) = toy.results(commit)
+    assert (process.returncode, list(stored.get_all_result_keys())) == (2, [])
+    assert "<unfinished>" in stored.duration
 
 
 def test_an_interrupted_run_whose_results_are_deleted_starts_again(toy):
