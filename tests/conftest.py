@@ -38,8 +38,18 @@ def asv_starts_commands_without_a_fork():
         yield
 
 
+def uses_the_shared_asv(item):
+    return "scratch" in item.fixturenames or hasattr(item.module, "shared_folder")
+
+
+@pytest.hookimpl(tryfirst=True)  # Before xdist reads the groups.
 def pytest_collection_modifyitems(config, items):
-    """Compiler tests need an environment of their own, so they run only when -m names them."""
+    # These take one lock, so a second worker that ran them would only wait for the first.
+    if config.pluginmanager.hasplugin("xdist"):
+        for item in filter(uses_the_shared_asv, items):
+            item.add_marker(pytest.mark.xdist_group("shared asv"))
+
+    # Compiler tests need an environment of their own, so they run only when -m names them.
     unasked = [marker for marker in OPT_IN_MARKERS if marker not in config.option.markexpr]
     dropped = [item for item in items if any(map(item.get_closest_marker, unasked))]
     if dropped:

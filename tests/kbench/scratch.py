@@ -3,6 +3,7 @@
 They have no C++, so a commit builds in seconds, and all of them share one asv environment.
 """
 
+import contextlib
 import json
 import os
 import shutil
@@ -37,6 +38,10 @@ def shared_folder(tmp_path_factory):
     base = tmp_path_factory.getbasetemp()
     folder = (base.parent if "PYTEST_XDIST_WORKER" in os.environ else base) / "shared asv"
     folder.mkdir(exist_ok=True)
+    objects = ROOT / ".asv/env/objects"
+    if objects.exists():  # Saves compiling all of the C++.
+        with contextlib.suppress(FileExistsError):
+            shutil.copytree(objects, folder / "env/objects")
     return folder
 
 

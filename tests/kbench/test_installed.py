@@ -11,7 +11,7 @@ import pytest
 from tests.kbench.installing import install, wheel_of
 from tests.kbench.scratch import ROOT, Scratch, cases, shared_folder
 
-pytestmark = [pytest.mark.slow, pytest.mark.xdist_group("installed")]
+pytestmark = pytest.mark.slow
 
 
 @pytest.mark.parametrize("source", ["wheel", "git"])

@@ -9,7 +9,7 @@ import pytest
 
 from tests.kbench.scratch import Scratch, cases, git, shared_folder
 
-pytestmark = [pytest.mark.slow, pytest.mark.xdist_group("planted")]
+pytestmark = pytest.mark.slow
 
 ARGMAX = "kernels.argreduce.Argmax"
 WRITE = "kernels.paged_kv.PagedWrite"

@@ -1,13 +1,29 @@
 import contextlib
+import os
 
 import jax
 import pytest
+from jax.experimental.compilation_cache import compilation_cache as cc
 
 import kernellib as kl
 from kernellib.backends import gpu
 from kernellib.backends.native import ffi
 
 MOSAIC = ("mosaic_tpu", "mosaic_gpu")
+
+
+@pytest.fixture(autouse=True)
+def compilation_cache(pytestconfig):
+    """Keeps programs from run to run. The tracker's tests time compiling, and so go without."""
+    if not hasattr(pytestconfig, "cache") or "CI" in os.environ:  # It would be filled in vain.
+        yield
+        return
+    jax.config.update("jax_persistent_cache_min_compile_time_secs", 0)
+    cc.set_cache_dir(str(pytestconfig.cache.mkdir("jax")))
+    cc.reset_cache()
+    yield
+    cc.set_cache_dir(None)
+    cc.reset_cache()
 
 
 @pytest.fixture(autouse=True)

@@ -26,6 +26,7 @@ def runtime(name):
 
 
 @pytest.mark.slow
+@pytest.mark.xdist_group("longest")  # A group starts early. Alone, it would end the run late.
 def test_native_tests_pass_under_address_and_undefined_behaviour_sanitizers(tmp_path):
     """This build also runs the AVX-512 path's 64-byte logic, made of AVX2 instructions."""
     copy_of_the_source(tmp_path)

@@ -85,8 +85,6 @@ def blamed(tmp_path_factory):
     repo = Scratch(tmp_path_factory.mktemp("causes") / "a repo", shared_folder(tmp_path_factory))
     built = shutil.ignore_patterns("__pycache__", "*.so")
     shutil.copytree(ROOT / "kernellib", repo.path / "kernellib", ignore=built, dirs_exist_ok=True)
-    if (objects := ROOT / ".asv/env/objects").exists():  # Saves compiling all of the C++.
-        shutil.copytree(objects, repo.shared / "env/objects", dirs_exist_ok=True)
     first, repo.commits = repo.commit("Start"), {}
     for name, (_, (file, old, new), _) in PLANTS.items():
         text, count = re.subn(old, new, (repo.path / file).read_text())
@@ -101,7 +99,6 @@ def blamed(tmp_path_factory):
 
 
 @pytest.mark.slow
-@pytest.mark.xdist_group("causes")
 @pytest.mark.parametrize("name", PLANTS)
 def test_each_slowdown_gets_its_commit_and_its_cause(blamed, name):
     (culprit,) = (each for each in blamed.culprits if each["at"] == blamed.commits[name])

@@ -17,7 +17,7 @@ from asv.results import iter_results
 
 from tests.kbench.scratch import ROOT, Scratch, git, record_in
 
-pytestmark = [pytest.mark.slow, pytest.mark.xdist_group("differential")]
+pytestmark = [pytest.mark.slow, pytest.mark.xdist_group("longest")]
 
 SETUP = """
 import setuptools

@@ -13,7 +13,7 @@ from tests.kbench.report.store import MARKUP, TIME, Store
 from tests.kbench.scratch import Scratch, git, shared_folder
 from tests.kbench.toy import WORK
 
-pytestmark = [pytest.mark.slow, pytest.mark.browser, pytest.mark.xdist_group("browser")]
+pytestmark = [pytest.mark.slow, pytest.mark.browser]
 
 TIMED = rf"{TIME}\('vocabulary_f32@.*'(xla|baseline)'"
 SORTS_FIRST = """
