@@ -169,8 +169,10 @@ def confining(platform: str, environ: Mapping[str, str]) -> dict[str, str]:
 
 
 def insist(environ: Mapping[str, str], root: Path = Path("/")) -> dict[str, str]:
-    """For a command that takes JAX as it is installed: the variables with which it fails, and
-    does not measure the CPU, if JAX cannot reach this machine's accelerator."""
+    """Returns the variables with which JAX fails if it cannot reach this machine's accelerator.
+
+    Without them, a command that takes JAX as it is installed would measure the CPU.
+    """
     if (platform := _platform(environ, root)) == "cpu":
         return {}
     wanted = Device(platform, counted(_tpus(root))).variables | {"KBENCH_DEVICE": platform}

@@ -1,5 +1,7 @@
 """The kernels on a real GPU or TPU. It needs only JAX and pytest: `pytest -m accelerator`."""
 
+import os
+
 import jax
 import pytest
 
@@ -26,7 +28,7 @@ def is_asked_for(request):
 @pytest.fixture(scope="module")
 def platform(is_asked_for):
     if (name := jax.default_backend()) == "cpu":
-        stop = pytest.fail if is_asked_for or hardware.insist() else pytest.skip
+        stop = pytest.fail if is_asked_for or hardware.insist(os.environ) else pytest.skip
         stop("needs a GPU or a TPU, and JAX runs on the cpu")
     return name
 

@@ -46,7 +46,8 @@ class NoisyWorker(StandInWorker):
         return Sampled(self.bias, calls=1)
 
     def lower(self, cases):
-        return Lowered({}, [LoweredProgram(f"{self.arm.title}{case}", False) for case in cases])
+        programs = [LoweredProgram(f"{self.arm.title}{case}", frozenset()) for case in cases]
+        return Lowered({}, frozenset(), "", programs)
 
     def startup_seconds(self):
         return 9.0
