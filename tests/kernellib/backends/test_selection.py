@@ -105,8 +105,8 @@ def test_builds_and_runs_without_a_compiler(tmp_path):
 def test_a_handler_that_xla_refuses_does_not_stop_jax(tmp_path):
     """The version check cannot foresee a jaxlib that drops our FFI version."""
     copy_of_the_source(tmp_path)
-    for source in tmp_path.glob("kernellib/**/native.cc"):
-        if source.parent.name != "paged_kv":
+    for source in tmp_path.glob("kernellib/**/native*.cc"):
+        if source.parent.name not in ("argreduce", "rope"):
             source.unlink()
     header = tmp_path / "kernellib/backends/native/handler.h"
     other = (
