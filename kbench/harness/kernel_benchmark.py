@@ -135,7 +135,7 @@ class KernelBenchmark(Benchmark, abc.ABC):
         call, check = _call_and_check(self.workload, implementation, self.compiled)
         return timing.to_completion(call, check=check, before_each=devices.cache_evictor())
 
-    @series(label="compile time")
+    @series(label="compile time", depends_on="compiling")
     def time_compile(self, workload: str, implementation: str) -> timing.Sampler:
         """Tracing, lowering and compiling, from empty caches."""
         return timing.Compilation(lambda: self.lower().compile(), is_warm=bool(self.compiled))
@@ -151,7 +151,7 @@ class KernelBenchmark(Benchmark, abc.ABC):
         """Peak resident memory of the process during one call, JAX and the arguments included."""
         self._call_once()
 
-    @series(label="bytes that the call needs", unit="bytes")
+    @series(label="bytes that the call needs", unit="bytes", depends_on="program")
     def track_call_bytes(self, workload: str, implementation: str) -> int:
         """The compiler's temporaries, and the outputs that do not reuse a donated argument."""
         return memory.call_bytes(self.compiled)

@@ -18,6 +18,14 @@ from .ledger import Ledger
 Troubles = dict[str, dict[str, str]]
 
 
+def _is_worth_saving(event: Event) -> bool:
+    """Results that cost nothing to find again wait for the next ones."""
+    if isinstance(event, Measured):
+        every = (result for results in event.results.values() for result in results.values())
+        return any(event.measured.values()) or any(result.value is None for result in every)
+    return isinstance(event, Planned)
+
+
 class Recording:
     def __init__(
         self,
@@ -87,9 +95,9 @@ class Recording:
                 self.not_appended += sum(map(len, order.wanted.values())) - planned
             elif isinstance(event, Measured):
                 self._put_family(event, plans)
-            else:
+            elif isinstance(event, Abandoned):
                 self._give_up(event, plans)
-            if plans:
+            if plans and _is_worth_saving(event):
                 self._save(order.commits, is_finished=False)
             yield event
         if plans:

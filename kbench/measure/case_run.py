@@ -11,7 +11,7 @@ from typing import Any
 from ..model.arms import Arm
 from ..model.cases import Case
 from ..model.endings import SKIPPED, Ending
-from ..model.results import METHOD, Bridge, Record, Result
+from ..model.results import METHOD, NO_PROJECT_CODE, Bridge, Record, Result
 from ..stats import block_model
 from ..stats.design import HISTORY, PEAKS
 from ..stats.estimates import KNOWN_DF, PEAK_ERROR
@@ -109,12 +109,19 @@ class CaseRun:
         record = self.plan.stored[self.plan.control].record
         if not (record and record.method == METHOD and not record.quick):
             return False
-        # That a case needs no build is known only once it has run without one. An ordinary count
-        # may rest on anything, and reading it again shows whether it does.
-        has_to_run = not group.build or not (self._case.harness or self._case.is_noisy)
-        if not self._rows() and (has_to_run or self._continuity.failed_when_watched):
+        if not self._rows() and self._has_to_run(group):
             return False
         return self.plan.control in self._continuity.still_valid()
+
+    def _has_to_run(self, group: Arm) -> bool:
+        """Whether only running the case can show that the control's result serves."""
+        if not group.build:  # It has to have run without one, and with this very code.
+            return self.plan.control_is_shared_for != NO_PROJECT_CODE
+        if self._experiment.is_to_be_skipped(self.measured):
+            return True
+        # An ordinary count may rest on anything, and reading it again shows whether it does.
+        is_an_ordinary_count = not (self._case.harness or self._case.is_noisy)
+        return is_an_ordinary_count or self._continuity.failed_when_watched
 
     def wanted(self, blocks: int) -> dict[Case, set[Arm]]:
         """Returns the arms that need another block, when `blocks` have been taken."""
@@ -251,6 +258,15 @@ class CaseRun:
         has_run_before = not all(map(self._ending, earlier))
         return Result(math.nan, cause=ending.cause, is_lost=has_run_before)
 
+    def count_measured(self) -> int:
+        """Returns how many of the results were measured. The others are carried over."""
+        groups = self._groups
+        of_the_control = groups[self.plan.control] if self.plan.control else None
+        new = {groups[arm] for arm in self.plan.stored_arms}
+        if self.plan.control in self._continuity.still_valid():
+            new.discard(of_the_control)
+        return len(new & {group for row in self._rows() for group in row})
+
     def results(self) -> dict[Arm, Result]:
         """Returns the result of each commit that the run is to store."""
         experiment, groups, by_group = self._experiment, self._groups, self._by_group()
@@ -264,7 +280,10 @@ class CaseRun:
                 result = self._without_a_value(arm, ending)
             else:
                 result = self._with_anchor(by_group[groups[arm]])
-                result = result.with_record(shared=group_sizes[groups[arm]] > 1)
+                result = result.with_record(
+                    shared=group_sizes[groups[arm]] > 1,
+                    shared_for=experiment.shared_for(self.measured),
+                )
                 if calls_made := experiment.calls_made.get(job):  # Else a control's count stays.
                     result = result.with_record(calls=calls_made)
                 if arm in valid:

@@ -24,11 +24,26 @@ class Planned:
 
 
 @dataclasses.dataclass(frozen=True)
+class Keyed:
+    """The keys of one more batch are known."""
+
+    share: float  # Of all the batches that need them.
+
+
+@dataclasses.dataclass(frozen=True)
+class Deduplicated:
+    """Measuring begins."""
+
+    work: Mapping[Case, float]  # A guess at each case's share of the time.
+
+
+@dataclasses.dataclass(frozen=True)
 class Measured:
     """One family of cases has all its results."""
 
     results: Mapping[Case, dict[Arm, Result]]
     seconds: Mapping[Case, float]
+    measured: Mapping[Case, int]  # How many of a case's results. The others are carried over.
     evidence: Sequence[Findings] = ()  # Of its steps. It has yet to become causes.
     workers: int | None = None  # Of the cluster, if there is one.
 
@@ -41,4 +56,4 @@ class Abandoned:
     cause: str
 
 
-Event = Built | Planned | Measured | Abandoned
+Event = Built | Planned | Keyed | Deduplicated | Measured | Abandoned

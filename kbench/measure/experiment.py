@@ -61,6 +61,12 @@ class Experiment:
     def twin(self, case: Case) -> Case:
         return self._grouping.twin(case)
 
+    def shared_for(self, case: Case) -> str:
+        return self._grouping.shared_for.get(case, "")
+
+    def is_to_be_skipped(self, case: Case) -> bool:
+        return case in self._grouping.to_be_skipped
+
     def ending(self, case: Case, arm: Arm) -> Ending | None:
         return self.endings.get((self.twin(case), self.groups[case][arm]))
 
@@ -136,7 +142,7 @@ class Experiment:
         return block, [case for case in cases if case in again]
 
     def _regroup_those_that_need_their_build(self, block: Block) -> set[Case]:
-        """Returns the cases that were tried with the project withheld, and cannot do without."""
+        """Returns the cases that have turned out to use more of the build than was thought."""
         cases = set()
         for job, ending in block.endings.items():
             case, arm = job
@@ -145,8 +151,13 @@ class Experiment:
             failed_alone = ending.is_a_failure and not block.shared_its_process(job)
             if was_withheld and (ending.status == NEEDS_THE_BUILD or failed_alone):
                 cases.add(case)
+        self._grouping.group_by_use(cases)
+        # A key that rests on a skip says nothing of what the case would have run.
+        for case, arm in block.values:
+            if arm in self._grouping.to_be_skipped.get(case, ()):
+                self._grouping.group_by_build(case)
+                cases.add(case)
         for case in cases:
-            self._grouping.group_by_build(case)
             self._rows[case].clear()
         return cases
 

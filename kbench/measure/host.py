@@ -4,6 +4,7 @@ import abc
 import contextlib
 import dataclasses
 from collections.abc import Sequence
+from pathlib import Path
 
 from ..model.arms import Arm
 from ..model.cases import Case
@@ -17,6 +18,10 @@ class Workers(abc.ABC):
 
     def launch_servers(self, arm: Arm, cases: Sequence[Case], blocks: int) -> None:
         """Lets the fork servers of that many blocks begin to import, all at once."""
+        return None
+
+    def footprint_folder(self, arm: Arm) -> Path | None:
+        """Returns where the footprints of today's suite in that arm's environment are kept."""
         return None
 
     def prepare(self, arms: Sequence[Arm], number: int) -> None:

@@ -1,7 +1,7 @@
 """What a run is to measure of each case, and against which stored results."""
 
 import dataclasses
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Any, NamedTuple
 
 from ..model.arms import Arm
@@ -42,12 +42,30 @@ class Plan:
         return [arm for arm in self.arms if arm not in (self.control, *self.neighbours)]
 
     @property
+    def control_is_shared_for(self) -> str:
+        """How the control's run grouped the case, if that had exactly today's code of the suite."""
+        record = self.stored[self.control].record if self.control else None
+        if record and record.suite and self.suite and record.suite.code == self.suite.code:
+            return record.shared_for
+        return ""
+
+    @property
     def all_arms(self) -> list[Arm]:
         """The arms, and the anchor next to the control."""
         if not self.anchor:
             return list(self.arms)
         is_first = self.arms[0] is self.control
         return [self.anchor.arm, *self.arms] if is_first else [*self.arms, self.anchor.arm]
+
+
+def arms_by_case(plans: Iterable[Plan]) -> dict[Case, list[Arm]]:
+    """Returns the arms of each case that runs. A quotient runs as the two that it divides."""
+    arms: dict[Case, list[Arm]] = {}
+    for plan in plans:
+        for case in plan.operands or [plan.case]:
+            known = arms.setdefault(case, [])
+            known += [arm for arm in plan.all_arms if arm not in known]
+    return arms
 
 
 @dataclasses.dataclass(frozen=True)

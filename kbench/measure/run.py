@@ -11,15 +11,16 @@ from ..project.builds import Builds
 from ..project.fingerprints import SuiteSources
 from ..project.project import Project
 from ..project.suite_data import SuiteData
+from . import survey
 from .case_run import CaseRun, UntilJudged
 from .causes.largest_steps import Witness
-from .events import Abandoned, Built, Event, Measured, Planned
+from .events import Abandoned, Built, Deduplicated, Event, Measured, Planned
 from .experiment import Experiment
-from .grouping import Grouping
+from .grouping import Foreknowledge, Grouping
 from .host import Host
-from .loop import take_blocks
+from .loop import BlockBegins, take_blocks
 from .planning import Planner, StoredHistory
-from .plans import Order, Plan, Terms
+from .plans import Order, Plan, Terms, arms_by_case
 from .pool import SERVERS
 from .runner import GivenUp, Task
 from .testbed import Testbed
@@ -49,11 +50,13 @@ def run(
     terms = _terms(project, order, builds)
     timed_cases = max(1, sum(case.is_timed for case in plans))
     with testbed.runner(order.platform, order.options, timed_cases) as runner:
-        # Deduplicate, take blocks and judge. Each batch does so on one host, in `measure_batch`.
-        tasks = []
-        for cases in runner.batches(plans):
-            of_the_batch = [plans[case] for case in cases]
-            tasks.append(Task(functools.partial(measure_batch, of_the_batch, terms), cases))
+        # Deduplicate: find each case's key in each build.
+        batches = [[plans[case] for case in cases] for cases in runner.batches(plans)]
+        keys = (yield from survey.program_keys(runner, batches)) if terms.deduplicate else {}
+        yield Deduplicated(survey.work(plans, keys, terms.deduplicate))
+
+        # Take blocks and judge. Each batch does so on one host, in `measure_batch`.
+        tasks = [_task(batch, terms, survey.foreknowledge(batch, keys)) for batch in batches]
         for task, family in runner.results(runner.in_order(tasks)):
             if isinstance(family, GivenUp):
                 yield Abandoned(task.cases, family.cause)
@@ -67,17 +70,23 @@ def run(
             yield dataclasses.replace(family, evidence=(), workers=runner.workers)
 
 
-def measure_batch(plans: Sequence[Plan], terms: Terms, host: Host) -> Iterator[Measured]:
-    """Yields each family of the batch as soon as it has had its blocks."""
-    _launch_servers(plans, host)
+def _task(plans: Sequence[Plan], terms: Terms, known: Foreknowledge) -> Task[Measured]:
+    measure = functools.partial(measure_batch, plans, terms, known)
+    return Task(measure, [plan.case for plan in plans])
 
-    # Deduplicate.
-    experiment = Experiment(host, Grouping(host, _arms_by_case(plans), terms.deduplicate))
+
+def measure_batch(
+    plans: Sequence[Plan], terms: Terms, known: Foreknowledge, host: Host
+) -> Iterator[Measured]:
+    """Yields each family of the batch as soon as it has had its blocks."""
+    experiment = Experiment(host, Grouping(host, arms_by_case(plans), terms.deduplicate, known))
 
     # Take blocks.
     rule = UntilJudged(CaseRun(plan, experiment, terms, host.conditions) for plan in plans)
     witness = Witness(host, terms.thresholds)
-    for _ in take_blocks([experiment], rule):
+    for progress in take_blocks([experiment], rule):
+        if isinstance(progress, BlockBegins) and progress.number == 1:
+            _launch_servers(plans, host)
         for family in rule.newly_finished():
             # Judge.
             results = {case_run.plan.case: case_run.results() for case_run in family}
@@ -87,7 +96,9 @@ def measure_batch(plans: Sequence[Plan], terms: Terms, host: Host) -> Iterator[M
             evidence = witness.of_family(its_plans, results)
             if terms.with_profiles:
                 _add_profiles(experiment, its_plans, results)
-            yield Measured(results, {case: experiment.seconds[case] for case in results}, evidence)
+            seconds = {case: experiment.seconds[case] for case in results}
+            measured = {case_run.plan.case: case_run.count_measured() for case_run in family}
+            yield Measured(results, seconds, measured, evidence)
 
 
 def _terms(project: Project, order: Order, builds: Builds) -> Terms:
@@ -106,20 +117,9 @@ def _terms(project: Project, order: Order, builds: Builds) -> Terms:
 
 
 def _launch_servers(plans: Sequence[Plan], host: Host) -> None:
-    arms = [arm for plan in plans for arm in plan.arms]
-    if arms:
-        blocks = 1 if host.conditions.quick else SERVERS
-        host.workers.launch_servers(arms[0], [plan.case for plan in plans], blocks)
-
-
-def _arms_by_case(plans: Iterable[Plan]) -> dict[Case, list[Arm]]:
-    """Returns the arms of each case that runs. A quotient runs as the two that it divides."""
-    arms: dict[Case, list[Arm]] = {}
-    for plan in plans:
-        for case in plan.operands or [plan.case]:
-            known = arms.setdefault(case, [])
-            known += [arm for arm in plan.all_arms if arm not in known]
-    return arms
+    """A run that takes a second block will take more, so their servers import all at once."""
+    arm = next(arm for plan in plans for arm in plan.arms)
+    host.workers.launch_servers(arm, [plan.case for plan in plans], SERVERS)
 
 
 def _add_profiles(

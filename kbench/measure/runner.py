@@ -20,6 +20,7 @@ class Task(Generic[Item]):
 
     run: Callable[[Host], Iterable[Item]]
     cases: Sequence[Case] = ()
+    part: str = ""  # Begins its name, where several tasks have one family.
 
     @property
     def name(self) -> str:
@@ -28,7 +29,7 @@ class Task(Generic[Item]):
         first, *others = families(self.cases)
         owner, *params = first[0].family
         name = case_name(owner, params) if len(first) > 1 else first[0].name
-        return f"{name} and {len(others)} more" if others else name
+        return self.part + (f"{name} and {len(others)} more" if others else name)
 
 
 class GivenUp(NamedTuple):

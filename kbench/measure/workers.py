@@ -17,8 +17,9 @@ from ..system import hardware
 from ..system.digests import digest
 from ..worker.protocol import AdaptedSetup, SuiteRequests, SuiteSetup
 from ..worker.start import preload_suite, suite_worker
-from .children import Child, Process, Refusing
+from .children import SERVER_SECONDS, Child, Process, Refusing
 from .fixed_paths import FixedPaths, commit_of
+from .footprint_cache import surroundings
 from .host import Workers
 from .pool import Pool
 from .suite import Suite
@@ -57,6 +58,7 @@ class SuiteWorkers(Workers):
         self._arms: dict[Hashable, Arm] = {}
         self._fixed_paths = FixedPaths()
         self._caches: dict[Hashable, Path | Ending] = {}
+        self._footprint_folders: dict[str, Path | None] = {}
         shutil.rmtree(self._layout.cache_folder, ignore_errors=True)
         left_to_forks = suite_sources.modules_that_read_the_environment(self._layout.root)
         preload = functools.partial(preload_suite, self._layout.root, left_to_forks)
@@ -78,6 +80,21 @@ class SuiteWorkers(Workers):
         for arm in arms:
             self._note(arm)
         self.pool.prepare(arms, number)
+
+    def footprint_folder(self, arm: Arm) -> Path | None:
+        if arm.runtime not in self._footprint_folders:
+            self._footprint_folders[arm.runtime] = self._find_footprint_folder(arm)
+        return self._footprint_folders[arm.runtime]
+
+    def _find_footprint_folder(self, arm: Arm) -> Path | None:
+        if not arm.prefix:
+            return None
+        self._note(arm)
+        with contextlib.closing(self._start(arm.without_project(), 0, [], {})) as child:
+            files = child.ask(SERVER_SECONDS, SuiteRequests.files_of_the_suite)
+        if isinstance(files, Ending):
+            return None
+        return self._layout.footprint_folder / surroundings(arm, files)
 
     def _note(self, arm: Arm) -> None:
         """A worker has to know the other commits' packages too, which its own may lack."""

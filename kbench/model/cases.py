@@ -142,6 +142,11 @@ class Case:
     def is_baseline(self) -> bool:
         return is_baseline(self.about, self.plain_params().get("implementation"))
 
+    @property
+    def is_compiled(self) -> bool:
+        """Whether it is a call of the project's whose lowered program the harness can give."""
+        return bool(self.harness.get("compiled")) and not self.is_baseline
+
     def missing_hardware(self, platform: str) -> str | None:
         if self.about.get("accelerator_only") and platform == "cpu":
             return "needs a GPU or a TPU"

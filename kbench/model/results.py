@@ -16,6 +16,13 @@ UNPAIRED = "unpaired"
 # The cause of every failure at a commit that does not build begins with this.
 NO_BUILD = "does not build"
 
+NO_PROJECT_CODE, ONE_KEY, ONE_BUILD = "no project code", "key", "build"
+SHARED_FOR = {
+    NO_PROJECT_CODE: "it runs none of the project's code",
+    ONE_KEY: "they differ in nothing that it uses",
+    ONE_BUILD: "they install the same files",
+}
+
 
 @dataclasses.dataclass(frozen=True)
 class Fingerprint:
@@ -86,6 +93,8 @@ class Record:
     # Results that no control scales are compared only within an edition of the suite.
     edition: str = ""
     bridges: tuple[Bridge, ...] = ()
+    # Why commits share a result of this case, if any do: one of `SHARED_FOR`, or empty.
+    shared_for: str = ""
 
     def across(self, bridge: Bridge) -> "Record":
         """Returns the record of a bridge's value, which this result's run measured."""

@@ -19,6 +19,10 @@ class Layout:
     cache_folder: Path  # For `setup_cache`.
     adapted: Adapted
 
+    @property
+    def footprint_folder(self) -> Path:
+        return self.cache_folder.with_name("footprints")
+
     @functools.cached_property
     def places(self) -> tuple[Path, ...]:
         """The files and folders that are the suite's, even if a wheel ships them."""

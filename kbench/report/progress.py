@@ -1,87 +1,84 @@
-"""What a run prints as it goes: a line for each case that ran, with the time that is left."""
+"""What a run prints as it goes: a line for each case, after a bar and the time left."""
 
-import itertools
-import math
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+import statistics
+from collections.abc import Iterable, Iterator, Mapping
 from time import monotonic
 
 from asv.console import log
 
 from ..errors import cause_in
-from ..measure.events import Abandoned, Event, Measured, Planned
-from ..measure.runner import weight
+from ..measure.events import Abandoned, Deduplicated, Event, Keyed, Measured, Planned
 from ..model.arms import Arm
 from ..model.cases import Case
-from ..model.results import UNPAIRED, Result
+from ..model.results import Result
 from ..project.settings import Settings
-from ..stats.design import are_different
 from ..units import counted
 from .asv_values import readable
+from .tally import duration, steps_in
 
 # Until this share of the work is done, an estimate would mislead.
 ENOUGH_TO_ESTIMATE = 0.03
-ASV_FACTOR = 1.1
+BAR_WIDTH = 10
+QUIET_SECONDS = 15
 LONGEST_CAUSE = 200
 
 
-def _duration(seconds: float) -> str:
-    return f"{seconds:.0f} s" if seconds < 90 else f"{seconds / 60:.0f} min"
-
-
-def _has_changed(old: Result, new: Result) -> bool:
-    """Whether `asv compare` would flag two results of one run."""
-    if not (old.record and new.record) or old.record.origin == UNPAIRED:
-        return False
-    low, high = sorted((old.value, new.value))
-    return low < high / ASV_FACTOR and (
-        not old.record.is_paired or are_different(old.value, old.record, new.value, new.record)
-    )
+def _bar(share: float) -> str:
+    return f"{'#' * int(share * BAR_WIDTH):.<{BAR_WIDTH}} {share:4.0%}"
 
 
 class Progress:
-    """`cases` are those of every environment, which are each measured at that many commits."""
+    """For a run of that many `stretches`, counting those of each environment."""
 
-    def __init__(
-        self, cases: Iterable[Case], commits: int, settings: Settings, show_stderr: bool
-    ) -> None:
+    def __init__(self, settings: Settings, show_stderr: bool, stretches: int = 1) -> None:
         self._settings, self._show_stderr = settings, show_stderr
-        self._work, self._done = commits * sum(map(weight, cases)), 0.0
-        self._seconds, self._last, self._workers = 0.0, monotonic(), ""
+        self._stretches_left = stretches
+        self._work: Mapping[Case, float] = {}
+        self._done, self._workers = 0.0, ""
+        self._stretch_began = self._measuring_began = self._last_line = monotonic()
+        self._stretch_seconds: list[float] = []
 
-    def follow(
-        self, events: Iterable[Event], cases: Sequence[Case], commits: int, environment: str
-    ) -> None:
-        """Prints the events of one stretch of that many commits."""
+    def follow(self, events: Iterable[Event], environment: str) -> None:
+        """Prints the events of one stretch."""
+        self._stretch_began = monotonic()
+        self._stretches_left -= 1
         for event in events:
-            if isinstance(event, Planned):
-                unplanned = (case for case in cases if case not in event.plans)
-                self._pass_over(commits * sum(map(weight, unplanned)))
-                if event.plans:
-                    distinct = len({arm.build for arm in event.arms})
-                    what = f"{len(event.arms)} commits, {distinct} distinct builds"
-                    log.info(f"Measuring {what}, in {environment}")
+            if isinstance(event, Planned) and event.plans:
+                distinct = len({arm.build for arm in event.arms})
+                what = f"{len(event.arms)} commits, {distinct} distinct builds"
+                log.info(f"Measuring {what}, in {environment}")
+                self._last_line = monotonic()
+            elif isinstance(event, Keyed) and monotonic() > self._last_line + QUIET_SECONDS:
+                log.info(f"[{_bar(event.share)}] finding which cases the commits can affect")
+                log.flush()
+                self._last_line = monotonic()
+            elif isinstance(event, Deduplicated):
+                self._work, self._done, self._measuring_began = event.work, 0.0, monotonic()
             elif isinstance(event, Abandoned):
-                self._pass_over(commits * sum(map(weight, event.cases)))
+                self._work = {**self._work, **dict.fromkeys(event.cases, 0.0)}
             elif isinstance(event, Measured):
-                self._advance(commits * sum(map(weight, event.results)), event.workers)
-                for case, results in event.results.items():
-                    self.show(case, results)
+                self._show_family(event)
+        self._stretch_seconds.append(monotonic() - self._stretch_began)
 
-    def _pass_over(self, work: float) -> None:
-        self._work -= work
-        self._last = monotonic()
-
-    def _advance(self, work: float, workers: int | None) -> None:
-        self._workers = "" if workers is None else f", {counted(workers, 'worker')}"
-        self._done += work
-        self._seconds += monotonic() - self._last
-        self._last = monotonic()
+    def _show_family(self, family: Measured) -> None:
+        self._done += sum(self._work[case] for case in family.results)
+        self._workers = "" if family.workers is None else f", {counted(family.workers, 'worker')}"
+        prefix = self._prefix()
+        for case, results in family.results.items():
+            self.show(case, results, prefix)
 
     def _prefix(self) -> str:
-        share, left = min(1, self._done / max(self._work, 1)), ""
-        if share >= ENOUGH_TO_ESTIMATE:
-            left = f", {_duration(self._seconds * (1 / share - 1))} left"
-        return f"[{share:4.0%}{left}{self._workers}]"
+        work, now = sum(self._work.values()), monotonic()
+        share = min(1.0, self._done / work) if work else 1.0
+        if share < ENOUGH_TO_ESTIMATE:
+            return f"[{_bar(share)}{self._workers}]"
+        left = (now - self._measuring_began) * (1 / share - 1)
+        of_this_stretch = now - self._stretch_began + left
+        left += self._stretches_left * statistics.fmean([*self._stretch_seconds, of_this_stretch])
+        so_far = sum(self._stretch_seconds) + now - self._stretch_began
+        is_alone = not (self._stretch_seconds or self._stretches_left)
+        of_the_run = share if is_alone else so_far / (so_far + left)
+        return f"[{_bar(of_the_run)}, {duration(left)} left{self._workers}]"
 
     def _troubles(self, results: Mapping[Arm, Result]) -> Iterator[str]:
         """Yields the first failure and the first loss."""
@@ -94,18 +91,15 @@ class Progress:
             cause = self._settings.loggable(results[lost[0]].cause)
             yield f"lost at {lost[0].commit[:8]}: {cause[:LONGEST_CAUSE]}"
 
-    def show(self, case: Case, results: Mapping[Arm, Result]) -> None:
+    def show(self, case: Case, results: Mapping[Arm, Result], prefix: str) -> None:
         """Prints the newest value, and where along the way it changed or failed."""
         ran = [(arm, result) for arm, result in results.items() if not result.is_skipped]
         parts = [readable(case.benchmark, result.value, case.unit) for _, result in ran[-1:]]
-        for (_, old), (arm, new) in itertools.pairwise(ran):
-            if _has_changed(old, new):
-                ratio = new.value / old.value if old.value else math.inf
-                parts.append(f"{ratio:.2f}x at {arm.commit[:8]}")
+        parts += [f"{ratio:.2f}x at {arm.commit[:8]}" for arm, ratio in steps_in(ran)]
         troubles = list(self._troubles(results))
         if parts or troubles:
             write = log.error if troubles else log.info
-            write(f"{self._prefix()} {case.name}  {'; '.join([*parts, *troubles])}")  # type: ignore[no-untyped-call]
+            write(f"{prefix} {case.name}  {'; '.join([*parts, *troubles])}")  # type: ignore[no-untyped-call]
         if self._show_stderr:
             self._show_output(case, results.values())
         log.flush()

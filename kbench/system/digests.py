@@ -3,7 +3,7 @@
 import functools
 import hashlib
 import os
-from collections.abc import Collection, Iterable, Iterator
+from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import Any
 
@@ -28,12 +28,22 @@ def file_digest(path: Path) -> str:
     return _digest_of_contents(path, path.stat().st_ctime_ns)
 
 
-def installed_contents(build: Path, leave_out: Collection[str] = ()) -> Iterator[tuple[str, str]]:
-    """Yields each file's name and digest, but for the suffixes in `leave_out`."""
+def path_digest(path: Path) -> str:
+    """Returns a digest of a file's contents or of a folder's names, or "" if there is neither."""
+    try:
+        if path.is_dir():
+            return digest(sorted(set(os.listdir(path)) - {"__pycache__"}))
+        return file_digest(path) if path.is_file() else ""
+    except OSError:
+        return ""
+
+
+def installed_contents(build: Path) -> Iterator[tuple[str, str]]:
+    """Yields each file's name and digest."""
     for name in sorted(files_in(build)):
         path = build / name
         is_metadata = path.parent.suffix == ".dist-info"
-        if "__pycache__" in name or path.suffix in leave_out:
+        if "__pycache__" in name:
             continue
         if is_metadata and path.name not in OF_THE_WHEEL:
             continue

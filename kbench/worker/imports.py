@@ -59,7 +59,7 @@ def _place_of(spec: ModuleSpec) -> Path:
     return Path(os.path.abspath(folders[0] if folders else str(spec.origin)))
 
 
-def _loaded_files() -> dict[str, str]:
+def module_files() -> dict[str, str]:
     """Returns the file of each loaded module, by the module's name."""
     files = {}
     for name, module in list(sys.modules.items()):
@@ -168,7 +168,7 @@ class Imports:
 
     def check(self) -> None:
         """Fails the request if any loaded module has come from the wrong place."""
-        for name, file in _loaded_files().items():
+        for name, file in module_files().items():
             if fault := self._fault(file):
                 raise Refusal("failed", f"ImportError: {name} is {fault}")
 

@@ -15,8 +15,8 @@ from ..model.evidence import Evidence
 from ..model.sampling import Repeat
 from ..system.ownership import Ownership
 
-# What a case ran of a build: for each Python file, the first lines of the functions it entered.
-ExecutedCode = Mapping[str, frozenset[int]]
+# Among the attributes that were read of a module, it stands for all of them.
+EVERY_NAME = "__dict__"
 
 
 @dataclasses.dataclass(frozen=True)
@@ -81,17 +81,38 @@ class Sampled:
 
 
 @dataclasses.dataclass(frozen=True)
-class LoweredProgram:
-    digest: str
-    libraries: frozenset[str] | None  # The build's that were loaded by then. None: unknown.
+class ModuleUse:
+    entered: frozenset[str]  # The qualified names of its outermost functions that ran.
+    read: frozenset[str]  # The attributes that other modules asked it for.
 
 
 @dataclasses.dataclass(frozen=True)
-class Lowered:
-    executed_code: ExecutedCode  # While all the cases were lowered.
-    named_outside: frozenset[str]  # By the code that ran meanwhile, and is not the build's.
+class Use:
+    """What a process has used of its build. Files are named from the build's packages."""
+
+    modules: Mapping[str, ModuleUse]
+    libraries: frozenset[str] | None  # Those that are loaded. None: unknown.
     state: str  # A digest of what has changed in the process's settings.
-    programs: Sequence[LoweredProgram | None]  # None: that case could run anything.
+
+
+@dataclasses.dataclass(frozen=True)
+class WatchedCase:
+    use: Use  # By this case and the earlier ones.
+    program: str = ""  # A digest, if it is a compiled call.
+    program_length: int = 0
+    handlers: frozenset[str] = frozenset()  # The libraries that only running the program needs.
+    is_skipped: bool = False
+
+
+@dataclasses.dataclass(frozen=True)
+class Watched:
+    cases: Sequence[WatchedCase | None]  # None: that case could run anything.
+    on_import: Mapping[str, ModuleUse]  # Before the first case began.
+    # For each module, the lines that called a function of the build until then.
+    calling_lines: Mapping[str, frozenset[int]]
+    use: Use  # At the end.
+    opened: frozenset[str]  # The build's files that were read, other than to import them.
+    outside: Sequence[Path]  # The files that were read, and belong to no environment.
 
 
 class Requests(Protocol):
@@ -134,8 +155,11 @@ class SuiteRequests(Requests, Protocol):
     def read(self, case: CaseKey) -> Any:
         """Returns the value of a case that is not timed."""
 
-    def lower(self, cases: Sequence[CaseKey]) -> Lowered:
-        """Returns the programs of compiled calls, for deduplication."""
+    def watch(self, cases: Sequence[CaseKey], are_programs: bool) -> Watched:
+        """Lowers compiled calls, or runs other harness cases, and returns what they have used."""
+
+    def files_of_the_suite(self) -> list[Path]:
+        """Imports the suite, and returns what that has read outside the environment."""
 
     def profile(self, case: CaseKey) -> bytes:
         """Returns cProfile's data for what the case times."""

@@ -20,23 +20,23 @@ from asv_runner._aux import set_cpu_affinity_from_params
 from asv_runner.discovery import disc_benchmarks, get_benchmark_from_name, list_benchmarks
 
 from ..model.cases import Benchmark, CaseKey
-from ..model.endings import FAILED, NEEDS_THE_BUILD, SKIPPED, Ending, Refusal
+from ..model.endings import NEEDS_THE_BUILD, SKIPPED, Ending, Refusal
 from ..model.evidence import Evidence
-from ..system.digests import digest
-from . import evidence, lowering, ordinary, tracing
+from . import evidence, ordinary, tracing
 from .base import Worker, threads_in_place
 from .imports import Imports
-from .preloading import Withhold
+from .preloading import Withhold, import_suite
 from .protocol import (
     Birth,
-    Lowered,
-    LoweredProgram,
     Opened,
     Sampled,
     SuiteRequests,
     SuiteSetup,
     Turn,
+    Watched,
+    WatchedCase,
 )
+from .usage import Usage
 from .watching import OpenedFiles
 
 PROFILE_SECONDS = 0.2
@@ -226,25 +226,36 @@ class SuiteWorker(Worker, SuiteRequests):
 
     # Looking at a case, in a process that times nothing.
 
-    def lower(self, cases: Sequence[CaseKey]) -> Lowered:
-        before = lowering.state_of_the_process()
-        with lowering.entered_code() as entered:
-            programs = [self._lower(case) for case in cases]
-        if _has_had_children():
-            raise Refusal(FAILED, "what another process ran is unknown")
-        packages = self._arm.packages
-        return Lowered(
-            executed_code=lowering.of_the_build(entered, packages),
-            named_outside=lowering.named_outside(entered, packages),
-            state=digest(sorted(lowering.state_of_the_process() - before)),
-            programs=programs,
-        )
+    def watch(self, cases: Sequence[CaseKey], are_programs: bool) -> Watched:
+        opened = OpenedFiles()
+        usage = Usage(self._arm, opened)
+        with usage.following_calls():
+            seen = [self._watch(case, is_a_program=are_programs, usage=usage) for case in cases]
+        if _has_had_children():  # What another process ran is unknown.
+            seen = [None for _ in cases]
+        return usage.watched(seen, self._outside(opened))
 
-    def _lower(self, case: CaseKey) -> LoweredProgram | None:
-        with contextlib.suppress(Refusal, Exception), self._loaded(case) as loaded:
-            text = loaded.instance.lowered_program(case.method, *loaded.params)
-            return lowering.program(text, self._arm.packages)
-        return None
+    def _watch(self, case: CaseKey, is_a_program: bool, usage: Usage) -> WatchedCase | None:
+        try:
+            with self._loaded(case) as loaded:
+                usage.end_the_import()
+                if is_a_program:
+                    program = loaded.instance.lowered_program(case.method, *loaded.params)
+                    return usage.of_a_case(program)
+            self._run_once(case)
+            return usage.of_a_case()
+        except Refusal as refusal:
+            return usage.of_a_skip() if refusal.ending.status == SKIPPED else None
+        except Exception:
+            return None
+
+    def _outside(self, opened: OpenedFiles) -> list[Path]:
+        return opened.outside([*self._arm.environments, *self._own_places])
+
+    def files_of_the_suite(self) -> list[Path]:
+        opened = OpenedFiles()
+        import_suite(self._setup.root, self._arm.withheld)
+        return self._outside(opened)
 
     def profile(self, case: CaseKey) -> bytes:
         with self._loaded(case) as loaded:
@@ -275,12 +286,16 @@ class SuiteWorker(Worker, SuiteRequests):
         if case in self._ordinary:  # Opening any other case has called it.
             self._samplers[case].sample()
 
-    def _at_fixed_paths(self, opened: OpenedFiles, *own_folders: Path) -> list[Path]:
+    @property
+    def _own_places(self) -> list[Path]:
+        """Where this process may write without troubling another commit's."""
         of_the_commit = [self._arm.prefix.path] if self._arm.prefix else []
         # These caches name each file by its content.
         caches = (self._arm.variables.get(name) for name in SHARED_CACHES)
-        shared_safely = [Path(folder) for folder in caches if folder]
-        return opened.at_fixed_paths([self._scratch, *own_folders, *of_the_commit, *shared_safely])
+        return [self._scratch, *of_the_commit, *(Path(folder) for folder in caches if folder)]
+
+    def _at_fixed_paths(self, opened: OpenedFiles, *own_folders: Path) -> list[Path]:
+        return opened.at_fixed_paths([*own_folders, *self._own_places])
 
     def fixed_paths(self, case: CaseKey) -> list[Path]:
         opened = OpenedFiles()

@@ -11,6 +11,8 @@ from collections.abc import Iterable
 from pathlib import Path
 from typing import Any
 
+from .imports import module_files
+
 WRITING = os.O_WRONLY | os.O_RDWR
 # Audit events that write a file without opening it, and which of their arguments names it.
 OTHER_WRITES = {"os.rename": 1, "os.link": 1, "os.symlink": 1, "sqlite3.connect": 0}
@@ -33,6 +35,9 @@ class OpenedFiles:
         self._written: set[str] = set()
         self._replaced: set[str] = set()  # Not a log, which is only appended to.
         self._temporary: set[str] = set()
+        self.by_the_importer: set[str] = set()
+        self.by_others: set[str] = set()
+        self._old_modules = set(sys.modules)
         self._started = time.time()
         sys.addaudithook(self._note)
 
@@ -52,6 +57,21 @@ class OpenedFiles:
                 self._replaced.add(path)
         else:
             self._read.add(path)
+            is_importing = sys._getframe(1).f_code.co_filename.startswith("<frozen importlib")
+            (self.by_the_importer if is_importing else self.by_others).add(path)
+
+    def new_modules(self) -> list[str]:
+        """Returns the files of the modules that have been imported since it began."""
+        files = module_files()
+        return [files[name] for name in files.keys() - self._old_modules]
+
+    def outside(self, folders: Iterable[Path]) -> list[Path]:
+        """Returns what was read or imported, but for Python's own files and these folders'."""
+        known = [*folders, *map(Path, (*self._temporary, sys.base_prefix, "/dev", "/proc", "/sys"))]
+        known += [folder.resolve() for folder in known]
+        names = {*self.by_others, *self.new_modules()} - self._written
+        paths = {Path(name).resolve() for name in names}
+        return sorted(path for path in paths if not any(map(path.is_relative_to, known)))
 
     def at_fixed_paths(self, own_folders: Iterable[Path]) -> list[Path]:
         """Returns the files that it has left where another process would put its own.

@@ -7,7 +7,7 @@ from asv.config import Config
 
 from kbench.measure.children import Child
 from kbench.measure.experiment import Experiment
-from kbench.measure.grouping import Grouping
+from kbench.measure.grouping import Foreknowledge, Grouping
 from kbench.measure.host import Conditions, Host, Workers
 from kbench.measure.options import Options
 from kbench.measure.plans import Terms
@@ -63,7 +63,7 @@ def experiment_on(host, arms, deduplicate=True):
 
 def measured(plans, host, deduplicate=True):
     """The results of one batch, by case and arm."""
-    families = measure_batch(plans, Terms(0, deduplicate), host)
+    families = measure_batch(plans, Terms(0, deduplicate), Foreknowledge(), host)
     return {case: results for family in families for case, results in family.results.items()}
 
 

@@ -63,7 +63,7 @@ def test_a_runs_progress_shows_a_rate(monkeypatch):
     lines = []
     monkeypatch.setattr(progress.log, "info", lines.append)
     (case,) = Case.all_of(discover()[MULTIPLY])
-    progress.Progress([case], 1, Settings(), False).show(case, {Arm("", "", {}): Result(8.0)})
+    progress.Progress(Settings(), False).show(case, {Arm("", "", {}): Result(8.0)}, "")
     assert lines[0].endswith(f"{MULTIPLY}  0.125TFLOP/s")
 
 

@@ -22,6 +22,7 @@ from ...project.environment import platform_of
 from ...project.project import Project
 from ...project.selection import Selection
 from ...report.progress import Progress
+from ...report.tally import Tally
 
 
 def machine_and_environments(
@@ -63,22 +64,22 @@ class EnvironmentRun:
         self.recording = Recording(self.ledger, project, benchmarks, platform_of(env), options)
 
     def begin_stretch(self, commits: Sequence[str]) -> None:
-        self._commits, self._builds = commits, Builds(self.builder)
+        self._builds = Builds(self.builder)
         self._order = self.recording.order(commits)
 
     def build_ahead(self) -> None:
         for commit in reversed(self._order.commits):
             self._builds.arm(commit)
 
-    def measure(self, progress: Progress) -> None:
+    def measure(self, progress: Progress, tally: Tally) -> None:
         events = run(self._order, self._builds, self.ledger, self._testbed)
         with contextlib.closing(events):  # Its workers end, whatever stops the printing.
             stored = self.recording.store(self._order, events)
-            progress.follow(stored, self.recording.cases, len(self._commits), self.env.name)
+            progress.follow(tally.count(stored), self.env.name)
 
     def measure_alone(self, commit: str) -> ResultFile:
         """Serves a command that chooses one commit after another. Earlier ones are controls."""
         settings = self._testbed.project.settings
         self.begin_stretch([commit])
-        self.measure(Progress(self.recording.cases, 1, settings, self._options.show_stderr))
+        self.measure(Progress(settings, self._options.show_stderr), Tally())
         return self.ledger.file(commit)

@@ -25,6 +25,7 @@ from ...project.project import Project
 from ...project.selection import Selection
 from ...project.settings import Settings
 from ...report.progress import Progress
+from ...report.tally import Tally
 from ...units import counted
 from .. import entry
 from .measuring import EnvironmentRun, machine_and_environments, without_git
@@ -40,6 +41,7 @@ class RunOutcome:
     machine: str
     runs: Sequence[EnvironmentRun]
     has_results: bool
+    changes: Sequence[str]  # In words.
 
     @property
     def has_failed(self) -> bool:
@@ -74,18 +76,20 @@ def _measure_stretches(
     benchmarks: Selection,
     options: Options,
     settings: Settings,
+    tally: Tally,
 ) -> bool:
     """Returns whether any of the commits has a result."""
-    cases = [case for run in runs for case in run.recording.cases]
-    progress, has_results = Progress(cases, len(commits), settings, options.show_stderr), False
-    for stretch in util.iter_chunks(commits, COMMITS_AT_ONCE):
+    stretches = list(util.iter_chunks(commits, COMMITS_AT_ONCE))
+    progress = Progress(settings, options.show_stderr, len(stretches) * len(runs))
+    has_results = False
+    for stretch in stretches:
         for run in runs:
             run.ledger.forget()
             run.begin_stretch(stretch)
         if options.parallel != 1:
             _build_side_by_side(runs, options.parallel)
         for run in runs:
-            run.measure(progress)
+            run.measure(progress, tally)
             has_results |= run.recording.has_results(stretch)
             for commit in stretch if options.durations else ():
                 _print_durations(run, commit, benchmarks, options.durations)
@@ -109,6 +113,7 @@ def _say_what_was_kept(recording: Recording) -> None:
 
 def measure_range(testbed: Testbed, options: Options) -> RunOutcome | None:
     """Returns None if it was only to discover the suite."""
+    tally = Tally()
     machine, environments = machine_and_environments(testbed.project, options)
     can_install = all(env.can_install_project() for env in environments)
     if options.range_spec is not None and not can_install:
@@ -136,17 +141,21 @@ def measure_range(testbed: Testbed, options: Options) -> RunOutcome | None:
         commits = [repo.get_hash_from_name(options.set_commit_hash)]
 
     runs = [EnvironmentRun(testbed, env, machine, benchmarks, options) for env in environments]
-    has_results = _measure_stretches(runs, commits, benchmarks, options, project.settings)
+    has_results = _measure_stretches(runs, commits, benchmarks, options, project.settings, tally)
+    for line in tally.costs():
+        log.info(line)
     for run in runs:
         _say_what_was_kept(run.recording)
     if not any(run.recording.runnable for run in runs):
         notify(f"This machine's {project.device().platform} can run none of these cases")
     elif not has_results:
         notify("Every case was skipped; --show-stderr gives the reasons")
-    return RunOutcome(commits, machine["machine"], runs, has_results)
+    return RunOutcome(commits, machine["machine"], runs, has_results, tally.changes())
 
 
 def main(project: Project, args: argparse.Namespace) -> int:
     with entry.alone_with(project) as testbed:
         outcome = measure_range(testbed, Options.of_asv_run(args))
+    for line in outcome.changes if outcome else ():
+        log.info(line)
     return SOMETHING_FAILED if outcome and outcome.has_failed else 0

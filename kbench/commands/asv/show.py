@@ -12,7 +12,7 @@ from asv_runner.console import color_print
 
 from ...history.store import columns, withholding
 from ...model.cases import case_name
-from ...model.results import Record, Result
+from ...model.results import SHARED_FOR, Record, Result
 from ...model.roofline import rate_unit
 from ...project.project import Project
 from ...project.selection import with_exact_names
@@ -39,6 +39,8 @@ def _invert(view: Any, name: str) -> None:
 
 def _describe(replicates: int | None, record: Record) -> str:
     shared = "shared with other commits" if record.shared else "not shared"
+    if record.shared and record.shared_for in SHARED_FOR:
+        shared += f" since {SHARED_FOR[record.shared_for]}"
     seen = "unknown" if record.resolution is None else f"{record.resolution:.1%}"
     return f"{shared}, replicates: {replicates}, smallest visible change: {seen}"
 

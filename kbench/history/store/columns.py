@@ -25,7 +25,7 @@ from ...stats.design import t_quantile
 LATEST_DATE = 253_402_214_400_000  # The last day that Python's datetime can hold, in milliseconds.
 LONGEST_CAUSE = 200
 # Most records need no room for these.
-OMITTED_IF_EMPTY = ("quick", "suite", "edition", "bridges")
+OMITTED_IF_EMPTY = ("quick", "suite", "edition", "bridges", "shared_for")
 
 Date = Annotated[float, msgspec.Meta(ge=0, le=LATEST_DATE)]
 Axes = list[list[str]]  # For each parameter, the repr of each of its values.

@@ -48,7 +48,7 @@ def test_two_workers_give_one_machines_verdicts(toy, two_cores):
         share = toy.results(slow)[0].env_vars.get("KBENCH_SHARE")
         shutil.rmtree(toy.path / ".asv/results")
     assert re.fullmatch(rf"\d+ of {os.cpu_count()} cores", share)
-    assert re.search(r"\[ 50%, \d+ s left, 2 workers\]", output)
+    assert re.search(r"\[#{5}\.{5}  50%, \d+ s left, 2 workers\]", output)
     assert re.search(r"^ +512 +\d", toy.run("kbench", "plan"), re.MULTILINE)
 
 

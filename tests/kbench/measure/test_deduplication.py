@@ -7,14 +7,12 @@ import pytest
 
 import kernellib
 from benchmarks.kernels import argreduce
-from kbench.measure.executed_code import executed_code_digest
 from kbench.measure.host import Host
-from kbench.measure.installed_files import files_digest
 from kbench.model.arms import Arm
 from kbench.model.cases import Case
 from kbench.system.digests import content_digest
 from tests.kbench.report.store import ARGMAX, ROOT, TIME, discover
-from tests.kbench.scratch import cases, git, installed_arm, library_of
+from tests.kbench.scratch import installed_arm, library_of
 from tests.kbench.stand_in import experiment_on, host_of, project_of, workers_of
 
 NATIVE, API = "ops/argreduce/native.py", "ops/argreduce/api.py"
@@ -23,7 +21,7 @@ EDITS = {
     "a comment": (API, "    request = Request(", "    # Why.\n    request = Request(", True),
     "a docstring": (API, "What `jnp.argmax` gives", "Like `jnp.argmax`", True),
     "another op": ("ops/rope/native.py", None, "raise SystemError\n", True),
-    "a function that is not called": ("__init__.py", None, "def _new():\n    return 1\n", True),
+    "a function that is not called": (API, None, "def _new():\n    return 1\n", True),
     "the program": (NATIVE, "flip = 0 if largest", "flip = 1 if largest", False),
     "Python on the way": (NATIVE, "    sign_bit =", "    sum(range(10**6))\n    sign_bit =", False),
     "the kernel that Python picks": (
@@ -35,7 +33,7 @@ EDITS = {
     "the native library": ("ops/argreduce/_native.abi3.so", None, "\0", False),
     "another op's library": ("ops/rope/_native.abi3.so", None, "\0", True),
     "the runtime": ("backends/native/_kernellib_runtime.abi3.so", None, "\0", False),
-    "another op's constant": ("ops/rope/api.py", None, "_ROWS = 64 << 10, 'all'\n", True),
+    "another op's constant": ("ops/rope/api.py", None, "_SPARE = 64 << 10, 'all'\n", True),
     "a constant on the way": (
         "backends/selection.py",
         '_IMPLEMENTATION"',
@@ -47,6 +45,12 @@ EDITS = {
         "ops/rope/api.py",
         None,
         "from kernellib.backends.native import ffi\nffi._runtime().kernellib_exchange_isa(0)\n",
+        False,
+    ),
+    "a binding of another op that calls the build": (
+        "ops/rope/api.py",
+        None,
+        "from kernellib.backends.native import ffi\n_ = ffi._runtime().kernellib_exchange_isa(0)\n",
         False,
     ),
     "a data file": ("tuning.json", None, "{}", False),
@@ -105,11 +109,39 @@ def test_xla_is_shared_across_native_code_whatever_else_its_family_holds(host, a
     assert [len(set(experiment.groups[case].values())) for case in (scratch, xla)] == [2, 1]
 
 
+@pytest.mark.parametrize(
+    ("series", "measured_again"),
+    [
+        ("time_compile", {"the runtime", "Python on the way", "the program"}),
+        ("track_call_bytes", {"the program"}),
+        (
+            "peakmem_process",
+            {"the native library", "the runtime", "Python on the way", "the program"},
+        ),
+    ],
+)
+def test_a_series_has_the_key_of_what_it_can_depend_on(host, arms, series, measured_again):
+    edits = "the native library", "the runtime", "Python on the way", "the program", "a comment"
+    case = case_of(f"{ARGMAX}.{series}", "vocabulary_f32", "native")
+    groups = experiment_on(host, {case: [arms[name] for name in ("base", *edits)]}).groups[case]
+    assert {name for name in edits if groups[arms[name]] is not arms["base"]} == measured_again
+
+
+def test_an_eager_call_is_measured_again_for_any_python_and_for_its_own_libraries(host, arms):
+    case = case_of("overhead.TinyCall.time_eager_to_completion", "argmax")
+    shared = "base", "a comment", "another op's library", "another op's constant"
+    apart = "another op", "a function that is not called", "the native library", "the runtime"
+    wanted = {case: [arms[name] for name in (*shared, *apart)]}
+    experiment = experiment_on(host, wanted)
+    experiment.take_block(wanted, 0)
+    assert {arm.title for arm in experiment.readings(case)[0]} == {"base", *apart}
+
+
 def test_a_baseline_is_one_group_though_it_shares_a_process_with_the_kernel(host, arms):
     ours, theirs = (
         case_of(f"sparse.Eager.time_{x}to_completion", "matvec") for x in ("", "baseline_")
     )
-    wanted = dict.fromkeys((ours, theirs), (arms["base"], arms["a comment"]))
+    wanted = dict.fromkeys((ours, theirs), (arms["base"], arms["the runtime"]))
     experiment = experiment_on(host, wanted)
     experiment.take_block(wanted, 0)
     assert [len(experiment.readings(case)[0]) for case in (ours, theirs)] == [2, 1]
@@ -146,7 +178,6 @@ def test_a_default_that_falls_back_is_measured_on_its_own(host, arms):
     [
         ("dispatch.DevicePut.time_to_completion", (), 1),
         (TIME, ("vocabulary_f32", "baseline"), 1),
-        ("overhead.TinyCall.time_eager_to_completion", ("argmax",), 2),
         ("overhead.Import.time_import", (), 2),
     ],
 )
@@ -171,66 +202,6 @@ def test_a_subclasss_own_series_is_not_taken_for_the_compiled_call():
         WithMore().lowered_program("time_eager", *params)
 
 
-def test_a_function_that_could_run_unseen_counts(tmp_path):
-    def digest(number):
-        (build := tmp_path / str(number)).mkdir()
-        hook = f"def deep():\n    return {number}\ndef hook():\n    return deep()\n"
-        (build / "a.py").write_text(f"import atexit\n{hook}atexit.register(hook)\n")
-        return executed_code_digest(build, {"a.py": frozenset()})
-
-    assert digest(1) != digest(2)
-
-
-def digest_of_modules(folder, named_outside=(), **sources):
-    folder.mkdir()
-    for name, source in sources.items():
-        (folder / name).write_text(source)
-    return executed_code_digest(folder, dict.fromkeys(sources, frozenset()), named_outside)
-
-
-@pytest.mark.parametrize(
-    ("module", "other", "counts"),
-    [
-        ("SIZE = {}", "", False),
-        ("SIZE, ROWS = -{} * 4, [1, 'a']", "from a import SIZE", False),
-        ("SIZE = {}", "def idle():\n    return a.SIZE", False),
-        ("SIZE = {}", "print(a.SIZE)", True),
-        ("SIZE = {}", "from a import SIZE as size\nprint(size)", True),
-        ("SIZE = {}", "print(getattr(a, 'SIZE'))", True),
-        ("SIZE = {}\nKEY = 'SIZE'", "print(getattr(a, a.KEY))", True),
-        ("SIZE = {}\nprint(globals())", "", True),
-        ("SIZE = {}", "print(a.SIZE) in a newer Python", True),
-        ("OF_THE_SUITE = {}", "", True),
-        ("__all__ = ['name{}']", "", True),
-        ("TABLE = [0] * {}", "", True),
-        ("SIZE = 9 ** {}", "", True),
-        ("SIZE = pause({})", "", True),
-        ("os.environ['SIZE'] = '{}'", "", True),
-        ("config.size = {}", "", True),
-    ],
-)
-def test_a_constant_counts_unless_it_is_plain_and_nothing_names_it(tmp_path, module, other, counts):
-    digests = {
-        digest_of_modules(tmp_path / size, ["OF_THE_SUITE"], a=module.format(size), b=other)
-        for size in "12"
-    }
-    assert len(digests) == 1 + counts
-
-
-@pytest.mark.parametrize(
-    ("contents", "loaded", "counts"),
-    [("", {"a.so"}, False), ("", {"b.so"}, True), ("dlopen", {"a.so"}, True), ("", None, True)],
-)
-def test_a_library_counts_if_it_is_loaded_or_could_be(tmp_path, contents, loaded, counts):
-    digests = set()
-    for edit in "12":
-        (build := tmp_path / edit).mkdir()
-        (build / "a.so").write_text(contents)
-        (build / "b.so").write_text(edit)
-        digests.add(files_digest(build, build, loaded and frozenset(loaded)))
-    assert len(digests) == 1 + counts
-
-
 def test_a_constant_that_is_reached_by_a_computed_name_shows_in_the_processs_state(host, arms):
     pair = [installed_arm(f"nice {number}", arms["base"].build.parent) for number in (0, 1)]
     for number, arm in enumerate(pair):
@@ -252,30 +223,6 @@ def test_a_build_is_its_files_but_not_its_readme_or_where_its_wheel_lay(tmp_path
     for added in ("direct_url.json", "INSTALLER", "uv_cache.json"):
         assert digest(f"a-1.dist-info/{added}", "{}") == first
     assert len({first, digest("a-1.dist-info/METADATA", "Version: 2"), digest("a/table", "1")}) == 3
-
-
-@pytest.mark.slow
-def test_real_asv_sees_a_change_in_a_cpp_header_alone_and_one_in_what_importing_does(scratch):
-    shutil.copytree(ROOT / "kernellib", scratch.path / "kernellib", dirs_exist_ok=True)
-    source = scratch.path / "kernellib/ops/argreduce/native.cc"
-    tunable = source.read_text().replace("return WithThreads(", "PAUSE; return WithThreads(")
-    source.write_text(f'#include <unistd.h>\n#include "tuning.h"\n{tunable}')
-    source.with_name("tuning.h").write_text("#define PAUSE\n")
-    good = scratch.commit("good")
-    source.with_name("tuning.h").write_text("#define PAUSE usleep(5000)\n")
-    in_cpp = scratch.commit("C++")
-    git(scratch.path, "checkout", good, "kernellib")
-    on_import = scratch.commit(
-        "import", 'import os\nos.environ["KERNELLIB_IMPLEMENTATION"] = "xla"'
-    )
-    scratch.run("asv", "run", "ALL", "-b", rf"{TIME}\('vocabulary_f32@.*'(native|default)'")
-
-    def seconds(commit, implementation):
-        times = cases(scratch.results(commit)[0], f"{ARGMAX}.time_to_completion")
-        return times["vocabulary_f32", implementation]
-
-    assert seconds(in_cpp, "native") > 3 * seconds(good, "native")
-    assert seconds(on_import, "default") > 3 * seconds(good, "default")
 
 
 def test_a_build_that_replaces_a_dependency_is_measured_on_its_own(tmp_path):

@@ -16,10 +16,17 @@ from kbench.project.project import Project
 from kbench.project.selection import Selection
 from kbench.stats.design import gate
 from kbench.system.hardware import Device
-from kbench.worker.protocol import Lowered, LoweredProgram, Opened, Sampled
+from kbench.worker.protocol import Opened, Sampled, Use, Watched, WatchedCase
 from tests.kbench.report.store import RATIO, ROOT, discover
 from tests.kbench.scratch import installed_arm
-from tests.kbench.stand_in import StandInWorker, host_of, measured, project_of, workers_of
+from tests.kbench.stand_in import (
+    StandInWorker,
+    experiment_on,
+    host_of,
+    measured,
+    project_of,
+    workers_of,
+)
 
 OF_THE_LIBRARY = ("kernels.", "sparse.", "overhead.", "sharded_kernels.")
 
@@ -45,9 +52,10 @@ class NoisyWorker(StandInWorker):
     def take_sample(self, case, turn):
         return Sampled(self.bias, calls=1)
 
-    def lower(self, cases):
-        programs = [LoweredProgram(f"{self.arm.title}{case}", frozenset()) for case in cases]
-        return Lowered({}, frozenset(), "", programs)
+    def watch(self, cases, are_programs):
+        use = Use({}, frozenset(), "")
+        programs = [WatchedCase(use, f"{self.arm.title}{case}") for case in cases]
+        return Watched(programs, {}, {}, use, frozenset(), [])
 
     def startup_seconds(self):
         return 9.0
@@ -64,6 +72,7 @@ def cases_on(platform, monkeypatch, patterns=None):
 def arms(tmp_path):
     for name in "ab":
         (tmp_path / name / "library").mkdir(parents=True)
+        (tmp_path / name / "library/data").write_text(name)
     return [Arm(name, "python", {}, name, tmp_path / name) for name in "ab"]
 
 
@@ -79,6 +88,20 @@ def test_a_commit_and_its_control_start_the_device_at_most_sixty_times(platform,
     spared = ("overhead.Import.", "sharding.HostLocalToGlobal.")
     starts = sum(not any(name.startswith(spared) for name in x.names) for x in started)
     assert starts + 2 * MOST_EXPLAINED_ON_A_DEVICE <= 60
+
+
+def test_two_workloads_with_one_program_are_no_twins(arms, monkeypatch):
+    """They share a batch on an accelerator, and have other inputs."""
+
+    class OneProgram(NoisyWorker):
+        def watch(self, cases, are_programs):
+            use = Use({}, frozenset(), "")
+            return Watched([WatchedCase(use, "a") for _ in cases], {}, {}, use, frozenset(), [])
+
+    cases = cases_on("gpu", monkeypatch, ["Argmax.time_to_completion.*'(xla|default)'"])
+    host = host_of(lambda arm, *_: OneProgram(arm, []), "gpu")
+    experiment = experiment_on(host, dict.fromkeys(cases, arms))
+    assert len({experiment.twin(case) for case in cases}) == len(cases) / 2 > 1
 
 
 def test_ratios_divide_device_times_and_peaks_must_be_asked_for(monkeypatch):
