@@ -1,4 +1,12 @@
+import random
+
 import pytest
+
+
+@pytest.fixture(autouse=True)
+def seeded_engine():
+    """It draws the order of its workers, and so which of them gets which simulated noise."""
+    random.seed(0)
 
 
 @pytest.fixture

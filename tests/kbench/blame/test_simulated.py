@@ -3,6 +3,7 @@
 import pytest
 
 from kbench.history.blame import search as searching
+from kbench.stats.design import ERROR_OF_RULING_OUT
 from tests.kbench.blame.simulation import FAILS, SKIPS, blame
 
 
@@ -78,12 +79,12 @@ def test_a_case_that_fails_at_the_good_end_is_not_judged(costs):
     assert "b is not judged: it fails at commit 0: ValueError: off" in text
 
 
-def test_a_noisy_case_is_never_cleared_while_a_fifth_is_not_ruled_out():
-    verdicts = {
+def test_a_noisy_slowdown_is_cleared_no_more_often_than_ruling_out_may_err():
+    verdicts = [
         blame({"a": [1, 1], "noisy": [1, 1.3]}, noise={"noisy": 0.35}, seed=seed)[0]["verdict"]
-        for seed in range(30)
-    }
-    assert "clear" not in verdicts
+        for seed in range(200)
+    ]
+    assert verdicts.count("clear") <= ERROR_OF_RULING_OUT * len(verdicts)
 
 
 def test_a_suspect_that_stays_unsure_near_the_threshold_passes_with_its_bound():
