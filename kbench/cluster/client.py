@@ -104,6 +104,10 @@ class Stage(Runner):
     def workers(self) -> int:
         return len(self._pool.members.keys() - self._passed_over)
 
+    @property
+    def measures_here(self) -> bool:
+        return any(offer.host == seats.this_host() for offer in self._pool.offers.values())
+
     def in_order(self, tasks: Sequence[Task[Item]]) -> Sequence[Task[Item]]:
         """Returns the longest first, since a long task that came last would leave workers idle."""
 

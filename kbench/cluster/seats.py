@@ -100,6 +100,10 @@ def kbench_digest() -> str:
     return digest(path.read_bytes() for path in sorted(KBENCH.rglob("*.py")))
 
 
+def this_host() -> str:
+    return BOOT_ID.read_text() if BOOT_ID.exists() else ""
+
+
 def own_settings(environ: Mapping[str, str], rules: LabelRules) -> dict[str, str]:
     """Returns those that can move a worker's numbers. Builds and tables are sent."""
     recorded = rules.recorded({**environ, tuning_variable(rules.project): NO_TUNING})
@@ -133,7 +137,7 @@ def _cards(device: hardware.Device, environ: Mapping[str, str]) -> list[Card]:
 def offer(environ: Mapping[str, str], rules: LabelRules) -> Offer:
     device = hardware.detect(environ)
     return Offer(
-        BOOT_ID.read_text(),
+        this_host(),
         Machine.get_defaults(),
         allowed_cores(),
         device,

@@ -35,6 +35,7 @@ class Deduplicated:
     """Measuring begins."""
 
     work: Mapping[Case, float]  # A guess at each case's share of the time.
+    measures_here: bool  # Otherwise this machine is free for other work meanwhile.
 
 
 @dataclasses.dataclass(frozen=True)

@@ -5,7 +5,7 @@ import functools
 from collections.abc import Generator, Iterable, Iterator, Mapping, Sequence
 
 from ..model.arms import Arm
-from ..model.cases import Case
+from ..model.cases import COMPILE_TIME, Case
 from ..model.results import Result
 from ..project.builds import Builds
 from ..project.fingerprints import SuiteSources
@@ -18,11 +18,12 @@ from .events import Abandoned, Built, Deduplicated, Event, Measured, Planned
 from .experiment import Experiment
 from .grouping import Foreknowledge, Grouping
 from .host import Host
+from .keys import Keys
 from .loop import BlockBegins, take_blocks
 from .planning import Planner, StoredHistory
 from .plans import Order, Plan, Terms, arms_by_case
 from .pool import SERVERS
-from .runner import GivenUp, Task
+from .runner import GivenUp, Runner, Task
 from .testbed import Testbed
 
 # For an environment that cannot install commits, whose results nothing pairs. asv's own interval
@@ -53,10 +54,10 @@ def run(
         # Deduplicate: find each case's key in each build.
         batches = [[plans[case] for case in cases] for cases in runner.batches(plans)]
         keys = (yield from survey.program_keys(runner, batches)) if terms.deduplicate else {}
-        yield Deduplicated(survey.work(plans, keys, terms.deduplicate))
+        yield Deduplicated(survey.work(plans, keys, terms.deduplicate), runner.measures_here)
 
         # Take blocks and judge. Each batch does so on one host, in `measure_batch`.
-        tasks = [_task(batch, terms, survey.foreknowledge(batch, keys)) for batch in batches]
+        tasks = [task for batch in batches for task in tasks_of(batch, terms, keys, runner)]
         for task, family in runner.results(runner.in_order(tasks)):
             if isinstance(family, GivenUp):
                 yield Abandoned(task.cases, family.cause)
@@ -70,9 +71,27 @@ def run(
             yield dataclasses.replace(family, evidence=(), workers=runner.workers)
 
 
-def _task(plans: Sequence[Plan], terms: Terms, known: Foreknowledge) -> Task[Measured]:
-    measure = functools.partial(measure_batch, plans, terms, known)
-    return Task(measure, [plan.case for plan in plans])
+def _part_of(case: Case) -> str:
+    """Names the part of its family that can be measured apart from the rest."""
+    if case.is_compiled or case.is_baseline:
+        if case.is_a_peak:
+            return "the peaks of "
+        if case.kind == COMPILE_TIME:
+            return "compiling "
+    return ""
+
+
+def tasks_of(
+    batch: Sequence[Plan], terms: Terms, keys: Keys, runner: Runner
+) -> Iterator[Task[Measured]]:
+    """A cluster waits for its longest task, so there a batch on the CPU is divided."""
+    is_divided = runner.width > 1 and not runner.conditions.is_slow_to_start
+    parts: dict[str, list[Plan]] = {}
+    for plan in batch:
+        parts.setdefault(_part_of(plan.case) if is_divided else "", []).append(plan)
+    for part, plans in parts.items():
+        measure = functools.partial(measure_batch, plans, terms, survey.foreknowledge(plans, keys))
+        yield Task(measure, [plan.case for plan in plans], part)
 
 
 def measure_batch(

@@ -55,6 +55,11 @@ class Runner(abc.ABC):
         """How many tasks run at once."""
         return self.workers or 1
 
+    @property
+    def measures_here(self) -> bool:
+        """Whether work on this machine could disturb a timing."""
+        return True
+
     @abc.abstractmethod
     def follow(
         self, tasks: Iterable[Task[Item]]

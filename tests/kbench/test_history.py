@@ -94,6 +94,54 @@ def test_a_long_range_is_taken_in_joined_stretches(toy):
     assert toy.regressions() == {(A, commits[24])}
 
 
+AS_IF_ELSEWHERE = """
+import sys
+from asv import main
+from kbench.commands.asv import run
+from kbench.measure.runner import LocalRunner
+run.COMMITS_AT_ONCE, LocalRunner.measures_here = 2, False
+sys.exit(main.main())
+"""
+WAITS_FOR_A_BUILD = """
+import os, time
+def track_whether_it_was_built():
+    for _ in range(300):
+        if os.path.exists(os.environ["EVENTS"] + " of the third"):
+            return 1
+        time.sleep(0.1)
+    return 0
+"""
+
+
+@pytest.mark.slow
+def test_the_next_stretch_is_built_while_other_machines_measure(toy):
+    toy.append("elsewhere.py", AS_IF_ELSEWHERE)
+    toy.append("benchmarks/waiting.py", WAITS_FOR_A_BUILD)
+    first = toy.step()
+    toy.step(size=9)
+    toy.append("install.py", "import os\nif 'a=3' in open('toy/__init__.py').read():\n")
+    toy.append("install.py", "    open(os.environ['EVENTS'] + ' of the third', 'w')\n")
+    third = toy.step(a=3)
+    toy.step(a=3.001)
+    toy.run("elsewhere", "run", "ALL", "-b", A, "-b", "waiting")
+    (results,) = toy.results(first)
+    assert results.get_result_value("waiting.track_whether_it_was_built", []) == [1]
+    assert toy.regressions() == {(A, third)}
+
+
+@pytest.mark.slow
+def test_a_run_ends_with_what_changed_and_what_it_cost(toy):
+    toy.step(), toy.step()
+    assert "2 of the 4 results took a measurement" in toy.run("asv", "run", "ALL", "-b", "time_")
+    slow = toy.step(b=1.5)
+    output = toy.run("asv", "run", "HEAD^!", "-b", "time_")
+    assert re.search(rf"At {slow[:8]}, 1 case rose, by up to 1\.(49|5\d)x, and 0 fell", output)
+    assert re.search(r"Measured 2 cases and carried 0 over.*\n.*It took \d+ s: .*measuring", output)
+    toy.step(b=1.5)
+    output = toy.run("asv", "run", "HEAD^!", "-b", "time_")
+    assert ("Measured 0 cases and carried 2 over" in output, "rose" in output) == (True, False)
+
+
 @pytest.mark.slow
 def test_remeasuring_turns_sharing_off(toy):
     commits = {toy.step(), toy.step()}

@@ -2,8 +2,9 @@
 
 import contextlib
 import dataclasses
-from collections.abc import Mapping, Sequence
-from typing import Any
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from typing import Any, NamedTuple
 
 from asv import util
 from asv.environment import Environment as AsvEnvironment
@@ -12,7 +13,9 @@ from asv.environment import get_environments
 from ...history.ledger import Ledger
 from ...history.recording import Recording
 from ...history.store.writing import ResultFile
+from ...measure.events import Deduplicated, Event, Measured
 from ...measure.options import Options
+from ...measure.plans import Order
 from ...measure.run import run
 from ...measure.testbed import Testbed
 from ...project import machines
@@ -47,6 +50,11 @@ def without_git(testbed: Testbed) -> Testbed:
     return dataclasses.replace(testbed, project=testbed.project.configured(dvcs="none"))
 
 
+class Stretch(NamedTuple):
+    order: Order
+    builds: Builds
+
+
 class EnvironmentRun:
     def __init__(
         self,
@@ -62,19 +70,45 @@ class EnvironmentRun:
         self.ledger = Ledger(project, env, machine, options)
         benchmarks.apply(options.attributes)
         self.recording = Recording(self.ledger, project, benchmarks, platform_of(env), options)
+        self._next_stretch: Stretch | None = None
 
-    def begin_stretch(self, commits: Sequence[str]) -> None:
-        self._builds = Builds(self.builder)
-        self._order = self.recording.order(commits)
+    def _stretch_of(self, commits: Sequence[str]) -> Stretch:
+        return Stretch(self.recording.order(commits), Builds(self.builder))
+
+    def begin_stretch(self, commits: Sequence[str], following: Sequence[str] = ()) -> None:
+        self._stretch = self._next_stretch or self._stretch_of(commits)
+        self._next_stretch, self._following = None, following
 
     def build_ahead(self) -> None:
-        for commit in reversed(self._order.commits):
-            self._builds.arm(commit)
+        for commit in reversed(self._stretch.order.commits):
+            self._stretch.builds.arm(commit)
+
+    def prune(self) -> None:
+        if not self._next_stretch:  # Or it would remove what has just been built.
+            self.builder.prune()
+
+    def _building_meanwhile(self, events: Iterable[Event]) -> Iterator[Event]:
+        """Passes the events on, and builds the next stretch while other machines measure."""
+        pool, is_free = ThreadPoolExecutor(1), False
+        building: Iterable[object] = ()
+        try:
+            for event in events:
+                if isinstance(event, Deduplicated):
+                    is_free = bool(self._following) and not event.measures_here
+                # By the first result the environment has been described, and a build may touch it.
+                elif isinstance(event, Measured) and is_free and not self._next_stretch:
+                    self._next_stretch = order, builds = self._stretch_of(self._following)
+                    building = pool.map(builds.arm, reversed(order.commits))
+                yield event
+            list(building)
+        finally:
+            pool.shutdown(wait=False, cancel_futures=True)
 
     def measure(self, progress: Progress, tally: Tally) -> None:
-        events = run(self._order, self._builds, self.ledger, self._testbed)
+        order, builds = self._stretch
+        events = run(order, builds, self.ledger, self._testbed)
         with contextlib.closing(events):  # Its workers end, whatever stops the printing.
-            stored = self.recording.store(self._order, events)
+            stored = self._building_meanwhile(self.recording.store(order, events))
             progress.follow(tally.count(stored), self.env.name)
 
     def measure_alone(self, commit: str) -> ResultFile:

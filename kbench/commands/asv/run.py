@@ -3,6 +3,7 @@
 import argparse
 import collections
 import dataclasses
+import itertools
 import os
 from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
@@ -82,10 +83,10 @@ def _measure_stretches(
     stretches = list(util.iter_chunks(commits, COMMITS_AT_ONCE))
     progress = Progress(settings, options.show_stderr, len(stretches) * len(runs))
     has_results = False
-    for stretch in stretches:
+    for stretch, following in itertools.pairwise([*stretches, []]):
         for run in runs:
             run.ledger.forget()
-            run.begin_stretch(stretch)
+            run.begin_stretch(stretch, following)
         if options.parallel != 1:
             _build_side_by_side(runs, options.parallel)
         for run in runs:
@@ -94,7 +95,7 @@ def _measure_stretches(
             for commit in stretch if options.durations else ():
                 _print_durations(run, commit, benchmarks, options.durations)
         for run in runs:
-            run.builder.prune()
+            run.prune()
     return has_results
 
 

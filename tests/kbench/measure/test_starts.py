@@ -6,9 +6,10 @@ import types
 
 import pytest
 
+from kbench.measure import run
 from kbench.measure.causes.largest_steps import MOST_EXPLAINED_ON_A_DEVICE
 from kbench.measure.comparison import Comparison
-from kbench.measure.plans import Plan
+from kbench.measure.plans import Plan, Terms
 from kbench.measure.runner import LocalRunner
 from kbench.model.arms import Arm
 from kbench.model.endings import NEEDS_THE_BUILD, Ending
@@ -17,7 +18,7 @@ from kbench.project.selection import Selection
 from kbench.stats.design import gate
 from kbench.system.hardware import Device
 from kbench.worker.protocol import Opened, Sampled, Use, Watched, WatchedCase
-from tests.kbench.report.store import RATIO, ROOT, discover
+from tests.kbench.report.store import RATIO, ROOT, TIME, discover
 from tests.kbench.scratch import installed_arm
 from tests.kbench.stand_in import (
     StandInWorker,
@@ -145,3 +146,14 @@ def test_real_workers_serve_several_families_in_turn(tmp_path, monkeypatch):
     shared = {case.benchmark.split(".")[0] for case, x in found.items() if x[arms[0]].record.shared}
     assert (len(found), "dispatch" in shared, "overhead" in shared) == (7, True, False)
     assert len(started) <= 7
+
+
+@pytest.mark.parametrize(("platform", "tasks"), [("cpu", 3), ("gpu", 1)])
+def test_a_cluster_divides_a_family_unless_that_starts_a_device(platform, tasks, monkeypatch):
+    plans = [Plan(case, []) for case in cases_on(platform, monkeypatch, ["Argmax.*'rows_f32"])]
+    runner = types.SimpleNamespace(width=2, conditions=host_of(None, platform).conditions)
+    divided = list(run.tasks_of(plans, Terms(0), {}, runner))
+    assert len({task.name for task in divided}) == tasks
+    assert sum(len(task.cases) for task in divided) == len(plans)
+    with_the_ratios = next(x for x in divided if any(y.benchmark == RATIO for y in x.cases))
+    assert any(case.benchmark == TIME for case in with_the_ratios.cases)
