@@ -145,6 +145,7 @@ def measure_range(testbed: Testbed, options: Options) -> RunOutcome | None:
     has_results = _measure_stretches(runs, commits, benchmarks, options, project.settings, tally)
     for line in tally.costs():
         log.info(line)
+    log.flush()
     for run in runs:
         _say_what_was_kept(run.recording)
     if not any(run.recording.runnable for run in runs):
