@@ -22,6 +22,7 @@ INSTRUCTION_SETS = ("portable", "avx2", "avx512", "avx512_bf16")
 _RUNTIME = f"{__package__}._kernellib_runtime"
 _ROOT = Path(__file__).parents[2]
 _loading = threading.RLock()
+_has_warned = threading.Event()
 
 
 def _release(version: str) -> tuple[int, ...]:
@@ -82,9 +83,11 @@ def _try_to_load(module: str) -> ctypes.CDLL | str:
         return str(error)
 
 
-@functools.cache
 def _warn_once(reason: str) -> None:
-    warnings.warn(f"kernellib runs on XLA, since {reason}", RuntimeWarning, stacklevel=1)
+    """One cause fails every op's library, though each words it in its own way."""
+    if not _has_warned.is_set():
+        _has_warned.set()
+        warnings.warn(f"kernellib runs on XLA, since {reason}", RuntimeWarning, stacklevel=1)
 
 
 def _library(module: str) -> ctypes.CDLL:
