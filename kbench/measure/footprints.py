@@ -11,7 +11,7 @@ from collections.abc import Mapping, Sequence
 from ..model.arms import Arm
 from ..model.cases import Case
 from ..system.digests import digest, path_digest
-from ..worker.protocol import ModuleUse, Use, Watched, WatchedCase
+from ..worker.protocol import ModuleUse, ProgramSize, Use, Watched, WatchedCase
 from . import executed_code
 from .installed_files import InstalledFiles, installed_files
 
@@ -29,9 +29,9 @@ class Key:
     imported: str = ""
     is_a_skip: bool = False
     program: str = dataclasses.field(default="", compare=False)  # Cases with one are twins.
-    # To choose sentinels by.
+    # To choose sentinels by, and to guess the time that is left.
     libraries: tuple[str, ...] = dataclasses.field(default=(), compare=False)
-    program_length: int = dataclasses.field(default=0, compare=False)
+    size: ProgramSize = dataclasses.field(default=ProgramSize(), compare=False)
 
 
 def _files(arm: Arm) -> InstalledFiles:
@@ -87,8 +87,8 @@ def _key_of_a_program(
     own = digest([program, python, files.but_python(libraries)])
     imported = _executed_python(files, watched.on_import)
     if case.is_a_peak:  # Any binding takes memory.
-        return Key(digest([own, imported]), program=program)
-    return Key(own, imported, False, program, tuple(sorted(seen.handlers)), seen.program_length)
+        return Key(digest([own, imported]), program=program, size=seen.size)
+    return Key(own, imported, False, program, tuple(sorted(seen.handlers)), seen.size)
 
 
 @dataclasses.dataclass(frozen=True)

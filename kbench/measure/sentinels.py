@@ -7,12 +7,15 @@ in what importing runs, every case is timed again, unless the sentinels are the 
 
 import dataclasses
 import itertools
+import math
 from collections.abc import Sequence
 
 from ..model.arms import Arm
 from ..model.cases import RUN_TIME, Case, families
-from ..stats.design import HISTORY, SAME
+from ..model.changes import Change
+from ..stats.design import HISTORY, SAME, UNSURE
 from .comparison import Comparison
+from .footprints import Key
 from .keys import Keys
 from .runner import Runner
 
@@ -20,10 +23,16 @@ SENTINELS = 3
 # With fewer families than this, timing them all again costs no more than the sentinels.
 FEWEST_FAMILIES = 2 * SENTINELS
 SECONDS_OF_A_STEP = 60
+# A smaller call times little but its dispatch. A larger one is slow to set up, and noisy.
+BEST_ELEMENTS = 1 << 18
+
+
+def _distance_from_the_best_size(key: Key) -> float:
+    return abs(math.log(max(key.size.elements, 1) / BEST_ELEMENTS))
 
 
 def _chosen(keys: Keys, before: Arm, after: Arm) -> list[Case]:
-    """Returns the shortest programs whose own keys stay, each with other native code."""
+    """Returns programs of a middling size whose own keys stay, each with other native code."""
     candidates = []
     for case, by_arm in keys.items():
         old, new = by_arm.get(before), by_arm.get(after)
@@ -32,7 +41,7 @@ def _chosen(keys: Keys, before: Arm, after: Arm) -> list[Case]:
             candidates.append((case, new))
     if len(families(case for case, _ in candidates)) < FEWEST_FAMILIES:
         return []
-    candidates.sort(key=lambda candidate: candidate[1].program_length)
+    candidates.sort(key=lambda candidate: _distance_from_the_best_size(candidate[1]))
     by_libraries: dict[tuple[str, ...], Case] = {}
     for case, key in candidates:
         by_libraries.setdefault(key.libraries, case)
@@ -40,10 +49,17 @@ def _chosen(keys: Keys, before: Arm, after: Arm) -> list[Case]:
     return list(dict.fromkeys([*by_libraries.values(), *others]))[:SENTINELS]
 
 
+def _has_stayed(change: Change) -> bool:
+    """One that noise leaves unsure will do, if it shows no change and rules a slowdown out."""
+    if change.verdict != UNSURE:
+        return change.verdict == SAME
+    return change.low < 1 < change.high and change.largest_slowdown < HISTORY.bound
+
+
 def _have_stayed(runner: Runner, sentinels: Sequence[Case], before: Arm, after: Arm) -> bool:
     comparison = Comparison([before, after], HISTORY, deduplicate=False)
     changes = comparison.changes(runner, sentinels, SECONDS_OF_A_STEP)
-    return all(change.verdict == SAME for change in changes)
+    return all(map(_has_stayed, changes))
 
 
 def vouched(runner: Runner, keys: Keys, arms: Sequence[Arm]) -> Keys:

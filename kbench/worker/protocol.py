@@ -96,10 +96,18 @@ class Use:
 
 
 @dataclasses.dataclass(frozen=True)
+class ProgramSize:
+    """What a program costs to compile and to run, roughly."""
+
+    lines: int = 0
+    elements: int = 0  # Of its largest array.
+
+
+@dataclasses.dataclass(frozen=True)
 class WatchedCase:
     use: Use  # By this case and the earlier ones.
     program: str = ""  # A digest, if it is a compiled call.
-    program_length: int = 0
+    size: ProgramSize = ProgramSize()
     handlers: frozenset[str] = frozenset()  # The libraries that only running the program needs.
     is_skipped: bool = False
 

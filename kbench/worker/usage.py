@@ -6,6 +6,7 @@ It slows the process down for good, so only one that times nothing may do that.
 import contextlib
 import functools
 import inspect
+import math
 import os
 import re
 import sys
@@ -17,12 +18,18 @@ from typing import Any
 
 from ..model.arms import Arm
 from ..system.digests import digest
-from .protocol import EVERY_NAME, ModuleUse, Use, Watched, WatchedCase
+from .protocol import EVERY_NAME, ModuleUse, ProgramSize, Use, Watched, WatchedCase
 from .watching import OpenedFiles
 
 # They take a module's names only to look up annotations, which its own code names too.
 READERS_OF_ANNOTATIONS = ("dataclasses", "typing")
 CUSTOM_CALL = re.compile(r'custom_call @"?([\w.]+)|custom_call_target="([^"]+)')
+SHAPE = re.compile(r"tensor<((?:\d+x)+)")
+
+
+def _size(program: str) -> ProgramSize:
+    shapes = (map(int, shape.split("x")[:-1]) for shape in set(SHAPE.findall(program)))
+    return ProgramSize(program.count("\n"), max(map(math.prod, shapes), default=0))
 
 
 def _state_of_the_process() -> set[tuple[str, str]]:
@@ -147,7 +154,7 @@ class Usage:
             return None
         use = self._so_far()
         handlers = self._handlers(program, use.libraries or frozenset())
-        return WatchedCase(use, digest([program]), len(program), handlers)
+        return WatchedCase(use, digest([program]), _size(program), handlers)
 
     def of_a_skip(self) -> WatchedCase:
         return WatchedCase(self._so_far(), is_skipped=True)

@@ -7,10 +7,11 @@ import pytest
 from kbench.measure import sentinels
 from kbench.measure.footprints import Key
 from kbench.measure.runner import LocalRunner
+from kbench.measure.sentinels import BEST_ELEMENTS
 from kbench.model.arms import Arm
 from kbench.model.cases import Case
 from kbench.model.endings import FAILED, Ending
-from kbench.worker.protocol import Opened, Sampled
+from kbench.worker.protocol import Opened, ProgramSize, Sampled
 from tests.kbench.stand_in import StandInWorker, host_of
 
 ABOUT = {"type": "time", "unit": "seconds"}
@@ -22,7 +23,12 @@ def vouched(imports, seconds, count=10):
     cases = [Case(f"suite.time_{number}", about=ABOUT) for number in range(count)]
     keys = {
         case: {
-            arm: Key("own", imported, libraries=(str(number // 2),), program_length=number)
+            arm: Key(
+                "own",
+                imported,
+                libraries=(str(number // 2),),
+                size=ProgramSize(1, BEST_ELEMENTS << number),
+            )
             for arm, imported in zip(ARMS, imports, strict=True)
         }
         for number, case in enumerate(cases)
@@ -44,7 +50,7 @@ def vouched(imports, seconds, count=10):
     return "".join(key.imported for key in after[cases[-1]].values()), timed
 
 
-def test_they_are_short_programs_of_different_libraries_and_run_only_where_the_import_differs():
+def test_they_are_middling_programs_of_different_libraries_and_run_only_where_the_import_differs():
     imports, timed = vouched("xxyy", lambda *_: 1.0)
     assert (imports, timed) == ("xxxx", {(arm, case) for arm in "bc" for case in "024"})
 
