@@ -1,6 +1,7 @@
 """Builds the native CPU kernels, and places what setup.cfg cannot."""
 
 import configparser
+import functools
 import hashlib
 import os
 import re
@@ -68,15 +69,21 @@ def dependencies(command: list[str], source: Path) -> list[Path]:
     return [Path(re.sub(r"\\([ #])", r"\1", word).replace("$$", "$")) for word in words]
 
 
+@functools.cache
+def identity(*compiler: str) -> bytes:
+    """The macros say which compiler this is, and what -march=native means here."""
+    questions = ["--version"], ["-dM", "-E", "-x", "c++", os.devnull]
+    answers = (subprocess.check_output([*compiler, *question]) for question in questions)
+    return b"".join(line for answer in answers for line in sorted(answer.splitlines()))
+
+
 def compile_cached(source: Path, cache: Path) -> str:
     """Objects are keyed by content: a checkout changes every timestamp, and asv makes many."""
     jaxlib = metadata.distribution("jaxlib")
     compiler = [*COMPILER, *FLAGS, f'-DKL_JAXLIB_VERSION="{jaxlib.version}"', *USER_FLAGS]
     command = [*compiler, "-I.", "-isystem", str(jaxlib.locate_file("jaxlib/include"))]
     key = hashlib.sha256(repr((compiler, str(source))).encode())
-    # The macros say which compiler this is, and what -march=native means here.
-    for question in (["--version"], ["-dM", "-E", "-x", "c++", os.devnull]):
-        key.update(b"".join(sorted(subprocess.check_output([*compiler, *question]).splitlines())))
+    key.update(identity(*compiler))
     for path in dependencies(command, source):
         key.update(hashlib.sha256(path.read_bytes()).digest())
 

@@ -44,7 +44,11 @@ class Experiment:
         # What each group read, by the number of the block.
         self._rows: dict[Case, dict[int, dict[Arm, Any]]] = {case: {} for case in self._arms}
         self._sample_errors: dict[Case, list[float]] = collections.defaultdict(list)
-        self.endings: dict[Job, Ending] = {}
+        self.endings: dict[Job, Ending] = {
+            (case, group): skip
+            for case, skip in grouping.skips.items()
+            for group in self.groups[case].values()
+        }
         self.output: dict[Job, str] = {}
         self.calls: dict[Job, int] = {}
         self.calls_made: dict[Job, int] = {}

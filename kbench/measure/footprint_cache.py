@@ -17,7 +17,7 @@ from ..system import safeguards, sweeper
 from ..system.digests import digest, path_digest
 from ..system.prefixes import normalized
 from ..system.processes import KBENCH
-from .footprints import Footprint
+from .footprints import Footprint, FootprintStore
 
 KEPT_FOOTPRINTS, KEPT_FOLDERS = 32, 16
 # They differ from one command to the next, and choose no code.
@@ -41,8 +41,8 @@ def surroundings(arm: Arm, of_the_suite: Sequence[Path]) -> str:
     return digest([sorted(dependencies), sorted(variables.items()), contents, machine])
 
 
-class FootprintCache:
-    """For one batch of cases. The folder is named by their `surroundings`."""
+class FootprintCache(FootprintStore):
+    """The folder is named by their `surroundings`."""
 
     def __init__(self, folder: Path, cases: Sequence[Case]) -> None:
         self._path = folder / digest(case.name for case in cases)
@@ -65,7 +65,6 @@ class FootprintCache:
         ]
 
     def write(self, footprints: Sequence[Footprint]) -> None:
-        """Takes the newest first."""
         text = msgspec.json.encode(footprints[:KEPT_FOOTPRINTS]).decode()
         with contextlib.suppress(OSError):  # Then the next run is only slower.
             self._path.parent.mkdir(parents=True, exist_ok=True)

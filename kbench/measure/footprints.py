@@ -134,3 +134,13 @@ class Footprint:
 
     def serves(self, arm: Arm) -> bool:
         return self.contents_of(arm) == self.contents
+
+
+class FootprintStore:
+    """Keeps the footprints of one batch of cases for later runs. This one keeps none."""
+
+    def read(self) -> list[Footprint]:
+        return []
+
+    def write(self, footprints: Sequence[Footprint]) -> None:
+        """Takes the newest first."""

@@ -17,7 +17,7 @@ from .installed_files import brings_dependencies
 from .keys import Keys, installed
 
 
-def _brings_dependencies(arm: Arm) -> bool:
+def brings_its_dependencies(arm: Arm) -> bool:
     return bool(arm.built_packages and brings_dependencies(arm.built_packages))
 
 
@@ -31,6 +31,7 @@ class Foreknowledge:
 
     program_keys: Keys | None = None  # None: they have yet to be found.
     need_the_build: Collection[Case] = ()  # So their stored results say.
+    skips: Mapping[Case, Ending] = dataclasses.field(default_factory=dict)  # On every arm.
 
 
 class Grouping:
@@ -48,7 +49,7 @@ class Grouping:
         deduplicate: bool = True,
         known: Foreknowledge = Foreknowledge(),
     ) -> None:
-        self._host, self.arms = host, arms
+        self._host, self.arms, self.skips = host, arms, known.skips
         self.groups: dict[Case, dict[Arm, Arm]] = {}
         self.shared_for: dict[Case, str] = {}
         # The groups whose keys rest on the case being skipped there.
@@ -63,7 +64,7 @@ class Grouping:
                 self.groups[case] = {arm: arm for arm in its_arms}
             elif has_a_program_key(case, its_arms):
                 compiled[case] = its_arms
-            elif not case.harness or any(map(_brings_dependencies, its_arms)):
+            elif not case.harness or any(map(brings_its_dependencies, its_arms)):
                 self.group_by_build(case)
             elif case in known.need_the_build:
                 need_the_build.append(case)

@@ -4,11 +4,11 @@ import abc
 import contextlib
 import dataclasses
 from collections.abc import Sequence
-from pathlib import Path
 
 from ..model.arms import Arm
 from ..model.cases import Case
 from .children import Child
+from .footprints import FootprintStore
 
 
 class Workers(abc.ABC):
@@ -20,9 +20,9 @@ class Workers(abc.ABC):
         """Lets the fork servers of that many blocks begin to import, all at once."""
         return None
 
-    def footprint_folder(self, arm: Arm) -> Path | None:
-        """Returns where the footprints of today's suite in that arm's environment are kept."""
-        return None
+    def footprints(self, arm: Arm, cases: Sequence[Case]) -> FootprintStore:
+        """Returns those of today's suite, in that arm's environment."""
+        return FootprintStore()
 
     def prepare(self, arms: Sequence[Arm], number: int) -> None:
         """Does all that a block needs first, so that no budget has to pay for that."""

@@ -7,7 +7,6 @@ from ..model.arms import Arm
 from ..model.cases import Case
 from ..model.endings import Ending
 from ..worker.protocol import SuiteRequests
-from .footprint_cache import FootprintCache
 from .footprints import Footprint, Key
 from .host import Host
 
@@ -56,17 +55,16 @@ def _next_to_watch(host: Host, footprints: Sequence[Footprint], arms: Sequence[A
 
 def _footprints(host: Host, cases: Sequence[Case], arms: Sequence[Arm]) -> list[Footprint]:
     """Returns enough to serve these arms, which share an environment."""
-    folder = host.workers.footprint_folder(arms[0])
-    cache = FootprintCache(folder, cases) if folder else None
-    footprints = cache.read() if cache else []
+    store = host.workers.footprints(arms[0], cases)
+    footprints = store.read()
     waiting = [arm for arm in arms if not _serving(footprints, arm)]
     while waiting:
         watched = _next_to_watch(host, footprints, waiting)
         new = list(_watch(host, cases, watched))
         footprints = new + footprints
         waiting = [arm for arm in waiting if arm not in watched and not _serving(new, arm)]
-        if cache and not waiting:
-            cache.write(footprints)
+        if not waiting:
+            store.write(footprints)
     return footprints
 
 

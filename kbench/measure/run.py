@@ -11,19 +11,18 @@ from ..project.builds import Builds
 from ..project.fingerprints import SuiteSources
 from ..project.project import Project
 from ..project.suite_data import SuiteData
-from . import survey
 from .case_run import CaseRun, UntilJudged
 from .causes.largest_steps import Witness
 from .events import Abandoned, Built, Deduplicated, Event, Measured, Planned
 from .experiment import Experiment
 from .grouping import Foreknowledge, Grouping
 from .host import Host
-from .keys import Keys
 from .loop import BlockBegins, take_blocks
 from .planning import Planner, StoredHistory
 from .plans import Order, Plan, Terms, arms_by_case
 from .pool import SERVERS
 from .runner import GivenUp, Runner, Task
+from .survey import Survey, survey
 from .testbed import Testbed
 
 # For an environment that cannot install commits, whose results nothing pairs. asv's own interval
@@ -53,11 +52,12 @@ def run(
     with testbed.runner(order.platform, order.options, timed_cases) as runner:
         # Deduplicate: find each case's key in each build.
         batches = [[plans[case] for case in cases] for cases in runner.batches(plans)]
-        keys = (yield from survey.program_keys(runner, batches)) if terms.deduplicate else {}
-        yield Deduplicated(survey.work(plans, keys, terms.deduplicate), runner.measures_here)
+        known = yield from survey(runner, batches, terms.deduplicate)
+        work = {case: known.work(plan) for case, plan in plans.items()}
+        yield Deduplicated(work, runner.measures_here)
 
         # Take blocks and judge. Each batch does so on one host, in `measure_batch`.
-        tasks = [task for batch in batches for task in tasks_of(batch, terms, keys, runner)]
+        tasks = [task for batch in batches for task in tasks_of(batch, terms, known, runner)]
         for task, family in runner.results(runner.in_order(tasks)):
             if isinstance(family, GivenUp):
                 yield Abandoned(task.cases, family.cause)
@@ -82,7 +82,7 @@ def _part_of(case: Case) -> str:
 
 
 def tasks_of(
-    batch: Sequence[Plan], terms: Terms, keys: Keys, runner: Runner
+    batch: Sequence[Plan], terms: Terms, known: Survey, runner: Runner
 ) -> Iterator[Task[Measured]]:
     """A cluster waits for its longest task, so there a batch on the CPU is divided."""
     is_divided = runner.width > 1 and not runner.conditions.is_slow_to_start
@@ -90,7 +90,7 @@ def tasks_of(
     for plan in batch:
         parts.setdefault(_part_of(plan.case) if is_divided else "", []).append(plan)
     for part, plans in parts.items():
-        measure = functools.partial(measure_batch, plans, terms, survey.foreknowledge(plans, keys))
+        measure = functools.partial(measure_batch, plans, terms, known.of(plans))
         yield Task(measure, [plan.case for plan in plans], part)
 
 

@@ -19,7 +19,8 @@ from ..worker.protocol import AdaptedSetup, SuiteRequests, SuiteSetup
 from ..worker.start import preload_suite, suite_worker
 from .children import SERVER_SECONDS, Child, Process, Refusing
 from .fixed_paths import FixedPaths, commit_of
-from .footprint_cache import surroundings
+from .footprint_cache import FootprintCache, surroundings
+from .footprints import FootprintStore
 from .host import Workers
 from .pool import Pool
 from .suite import Suite
@@ -81,17 +82,20 @@ class SuiteWorkers(Workers):
             self._note(arm)
         self.pool.prepare(arms, number)
 
-    def footprint_folder(self, arm: Arm) -> Path | None:
+    def footprints(self, arm: Arm, cases: Sequence[Case]) -> FootprintStore:
         if arm.runtime not in self._footprint_folders:
             self._footprint_folders[arm.runtime] = self._find_footprint_folder(arm)
-        return self._footprint_folders[arm.runtime]
+        folder = self._footprint_folders[arm.runtime]
+        return FootprintCache(folder, cases) if folder else FootprintStore()
 
     def _find_footprint_folder(self, arm: Arm) -> Path | None:
         if not arm.prefix:
             return None
         self._note(arm)
         with contextlib.closing(self._start(arm.without_project(), 0, [], {})) as child:
-            files = child.ask(SERVER_SECONDS, SuiteRequests.files_of_the_suite)
+            listing = child.send(SuiteRequests.files_of_the_suite)
+            self.pool.launch(arm, 0)  # The cases are about to need it.
+            files = listing.result(SERVER_SECONDS)
         if isinstance(files, Ending):
             return None
         return self._layout.footprint_folder / surroundings(arm, files)

@@ -163,6 +163,9 @@ class SuiteRequests(Requests, Protocol):
     def read(self, case: CaseKey) -> Any:
         """Returns the value of a case that is not timed."""
 
+    def early_skips(self, cases: Sequence[CaseKey]) -> dict[CaseKey, Ending]:
+        """Returns the harness cases that skip before `setup`, without asking for the project."""
+
     def watch(self, cases: Sequence[CaseKey], are_programs: bool) -> Watched:
         """Lowers compiled calls, or runs other harness cases, and returns what they have used."""
 

@@ -3,6 +3,7 @@
 import contextlib
 import cProfile
 import dataclasses
+import functools
 import importlib
 import io
 import json
@@ -225,6 +226,20 @@ class SuiteWorker(Worker, SuiteRequests):
                 return ordinary.value_of(benchmark.do_run())
 
     # Looking at a case, in a process that times nothing.
+
+    def early_skips(self, cases: Sequence[CaseKey]) -> dict[CaseKey, Ending]:
+        named, skips = functools.cache(get_benchmark_from_name), {}
+        for case in cases:
+            try:
+                with self._without_the_build(case.benchmark):
+                    benchmark = named(self._root, case.benchmark)
+                    benchmark.set_param_idx(case.index)
+                    benchmark.func.__self__.device_count(*benchmark._current_params)
+            except NotImplementedError as skip:
+                skips[case] = Ending(SKIPPED, str(skip))
+            except (Refusal, Exception):  # Its own process will say what is wrong.
+                continue
+        return skips
 
     def watch(self, cases: Sequence[CaseKey], are_programs: bool) -> Watched:
         opened = OpenedFiles()

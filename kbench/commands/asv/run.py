@@ -3,7 +3,6 @@
 import argparse
 import collections
 import dataclasses
-import itertools
 import os
 from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
@@ -83,7 +82,7 @@ def _measure_stretches(
     stretches = list(util.iter_chunks(commits, COMMITS_AT_ONCE))
     progress = Progress(settings, options.show_stderr, len(stretches) * len(runs))
     has_results = False
-    for stretch, following in itertools.pairwise([*stretches, []]):
+    for stretch, following in zip(stretches, [*stretches[1:], []], strict=True):
         for run in runs:
             run.ledger.forget()
             run.begin_stretch(stretch, following)

@@ -8,6 +8,10 @@ import pytest
 import kernellib
 from benchmarks.kernels import argreduce
 from kbench.measure.host import Host
+from kbench.measure.plans import Plan, Terms
+from kbench.measure.run import measure_batch
+from kbench.measure.runner import LocalRunner
+from kbench.measure.survey import survey
 from kbench.model.arms import Arm
 from kbench.model.cases import Case
 from kbench.system.digests import content_digest
@@ -232,3 +236,16 @@ def test_a_build_that_replaces_a_dependency_is_measured_on_its_own(tmp_path):
     (locked.build / "numpy-2.0.dist-info").mkdir()
     case = case_of("dispatch.DevicePut.time_to_completion")
     assert experiment_on(host_of(None), {case: [base, locked]}).groups[case][locked] is locked
+
+
+def test_one_process_finds_every_skip_that_needs_no_build(host, arms):
+    large, small = (case_of(TIME, name, "native") for name in ("llama_2048", "rows_f32"))
+    plans, started = [Plan(case, [arms["base"]]) for case in (large, small)], []
+    counting = host_of(lambda *args: started.append(args) or host.workers.start(*args))
+    with pytest.raises(StopIteration) as stopped:
+        next(survey(LocalRunner(counting), [plans], deduplicate=False))
+    known = stopped.value.value.of(plans[:1])
+    assert list(stopped.value.value.skips) == [large]
+    (family,) = measure_batch(plans[:1], Terms(0), known, counting)
+    assert "a large case" in family.results[large][arms["base"]].cause
+    assert len(started) == 1

@@ -11,6 +11,7 @@ from kbench.measure.causes.largest_steps import MOST_EXPLAINED_ON_A_DEVICE
 from kbench.measure.comparison import Comparison
 from kbench.measure.plans import Plan, Terms
 from kbench.measure.runner import LocalRunner
+from kbench.measure.survey import Survey
 from kbench.model.arms import Arm
 from kbench.model.endings import NEEDS_THE_BUILD, Ending
 from kbench.project.project import Project
@@ -152,7 +153,7 @@ def test_real_workers_serve_several_families_in_turn(tmp_path, monkeypatch):
 def test_a_cluster_divides_a_family_unless_that_starts_a_device(platform, tasks, monkeypatch):
     plans = [Plan(case, []) for case in cases_on(platform, monkeypatch, ["Argmax.*'rows_f32"])]
     runner = types.SimpleNamespace(width=2, conditions=host_of(None, platform).conditions)
-    divided = list(run.tasks_of(plans, Terms(0), {}, runner))
+    divided = list(run.tasks_of(plans, Terms(0), Survey(), runner))
     assert len({task.name for task in divided}) == tasks
     assert sum(len(task.cases) for task in divided) == len(plans)
     with_the_ratios = next(x for x in divided if any(y.benchmark == RATIO for y in x.cases))
