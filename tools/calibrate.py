@@ -1,7 +1,7 @@
 """Measures how often plain asv, the site and `kbench compare` are wrong on this machine.
 
 Run it as `python -m tools.calibrate`, with the machine otherwise idle. It works in a clone
-of the working tree, with deduplication off. It saves each scenario as it ends, and can resume.
+of the working tree. It saves each scenario as it ends, and can resume.
 """
 
 import argparse
@@ -39,12 +39,14 @@ class Scenario:
     phase: str
     title: str
     busy: bool = False
+    deduplicates: bool = False
     after: str = ""  # The scenario whose older commits' results it builds on.
 
 
 SCENARIOS = (
     Scenario("quiet", "quiet", "together, quiet"),
     Scenario("busy", "busy", "together, one core busy", busy=True),
+    Scenario("deduplicated", "deduplicated", "together, deduplicated", deduplicates=True),
     Scenario("later-busy", "asv", "one at a time, busy after quiet", busy=True, after="quiet"),
     Scenario("later-quiet", "asv", "one at a time, quiet after busy", after="busy"),
     Scenario("compare", "op", "`kbench compare`"),
@@ -61,11 +63,13 @@ def _one_busy_core() -> Iterator[None]:
             spinner.kill()
 
 
-def _command(folder: Path, *words: str, statuses: Sequence[int] = (0,)) -> str:
+def _command(
+    folder: Path, *words: str, statuses: Sequence[int] = (0,), deduplicates: bool = False
+) -> str:
     done = subprocess.run(
         [sys.executable, "-m", *words],
         cwd=folder / "repo",
-        env=os.environ | {"KBENCH_REMEASURE": "1"},
+        env=os.environ | {"KBENCH_REMEASURE": "0" if deduplicates else "1"},
         stdout=subprocess.PIPE,
         stderr=subprocess.STDOUT,
         encoding="utf-8",
@@ -138,7 +142,8 @@ def _history(scenario: Scenario, folder: Path) -> dict[str, Any]:
     started = monotonic()
     with _one_busy_core() if scenario.busy else contextlib.nullcontext():
         for commits in ranges:
-            _command(folder, "asv", "run", commits, *(f"--bench={x}" for x in plan.patterns()))
+            patterns = (f"--bench={pattern}" for pattern in plan.patterns())
+            _command(folder, "asv", "run", commits, *patterns, deduplicates=scenario.deduplicates)
     seconds = monotonic() - started
     shutil.copytree(results, kept, dirs_exist_ok=True)
     pairs = [(a, b) for a, b in itertools.combinations(range(COMMITS), 2) if b >= first]

@@ -79,10 +79,10 @@ def _measure_stretches(
     tally: Tally,
 ) -> bool:
     """Returns whether any of the commits has a result."""
-    stretches = list(util.iter_chunks(commits, COMMITS_AT_ONCE))
+    stretches: list[Sequence[str]] = list(util.iter_chunks(commits, COMMITS_AT_ONCE))
     progress = Progress(settings, options.show_stderr, len(stretches) * len(runs))
     has_results = False
-    for stretch, following in zip(stretches, [*stretches[1:], []], strict=True):
+    for stretch, following in zip(stretches, [*stretches[1:], ()], strict=True):
         for run in runs:
             run.ledger.forget()
             run.begin_stretch(stretch, following)

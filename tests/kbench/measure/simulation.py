@@ -40,6 +40,12 @@ class SimulatedExperiment:
     def has(self, case):
         return True
 
+    def shared_for(self, case):
+        return ""
+
+    def is_to_be_skipped(self, case):
+        return False
+
     def twin(self, case):
         return case
 
