@@ -43,7 +43,9 @@ def test_commits_are_measured_together_and_equal_builds_once(toy):
     assert toy.regressions() == {(A, slower), (SIZE, slower)}
     shown = toy.run("asv", "show", same, "--details")
     why = "since they install the same files"
-    assert f"{A}: shared with other commits {why}, replicates: 7, smallest visible change: " in shown
+    assert (
+        f"{A}: shared with other commits {why}, replicates: 7, smallest visible change: " in shown
+    )
 
 
 def test_a_control_joins_runs_under_different_loads(toy):

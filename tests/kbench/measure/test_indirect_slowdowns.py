@@ -13,18 +13,18 @@ from tests.kbench.scratch import cases, git
 
 pytestmark = pytest.mark.slow
 
+BRIEFLY = "-a", "repeat=3"
 NATIVE = "kernellib/backends/native"
 # As a binding that calls none of the library, it is in no key but that of the import.
 SLOWS_EVERY_CALL = """
-import jax, time
+import time as _time
 def _late(self, *args, _call=jax.stages.Compiled.__call__):
-    time.sleep(0.005)
+    _time.sleep(0.005)
     return _call(self, *args)
 _ = setattr(jax.stages.Compiled, "__call__", _late)
 """
-TURNS_IT_OVER = """
-    for _ in range(40):
-        operands = [jax.lax.optimization_barrier(x[..., ::-1]) for x in operands]
+SORTS_IN_VAIN = """
+    operands = [jax.numpy.minimum(x, jax.numpy.sort(x)[..., -1:]) for x in operands]
     target = f"kernellib_"""
 EDITS = {
     "a shared header": (f"{NATIVE}/handler.h", "#define PAUSE 0", "#define PAUSE 1"),
@@ -34,7 +34,7 @@ EDITS = {
         "TasksFor(int64_t bytes) const {",
         "TasksFor(int64_t bytes) const { usleep(5000);",
     ),
-    "a Python helper": (f"{NATIVE}/ffi.py", '\n    target = f"kernellib_', TURNS_IT_OVER),
+    "a Python helper": (f"{NATIVE}/ffi.py", '\n    target = f"kernellib_', SORTS_IN_VAIN),
     "importing another op": ("kernellib/ops/rope/api.py", None, SLOWS_EVERY_CALL),
 }
 
@@ -70,13 +70,13 @@ def test_each_is_found_and_another_ops_edit_is_not_timed(scratch, monkeypatch):
 
     tune("native")
     base = scratch.commit("base")
-    edit(scratch, "kernellib/ops/rope/native.cc", None, "KL_EXPORT int unused() { return 1; }\n")
+    edit(scratch, "kernellib/ops/rope/native.cc", None, "int unused() { return 1; }\n")
     unrelated, slowed = scratch.commit("rope"), {}
     for name in (*EDITS, "a tuning table"):
         git(scratch.path, "checkout", base, ".")
         edit(scratch, *EDITS[name]) if name in EDITS else tune("xla")
         slowed[name] = scratch.commit(name)
-    scratch.run("asv", "run", "ALL", "-b", rf"{TIME}\('vocabulary_f32@.*'default'")
+    scratch.run("asv", "run", "ALL", "-b", rf"{TIME}\('vocabulary_f32@.*'default'", *BRIEFLY)
 
     def seconds(commit):
         times = cases(scratch.results(commit)[0], f"{ARGMAX}.time_to_completion")
@@ -89,13 +89,13 @@ def test_each_is_found_and_another_ops_edit_is_not_timed(scratch, monkeypatch):
 
 
 def test_the_sentinels_see_a_side_effect_that_no_key_of_a_call_has(scratch):
+    with_argmax_and_rope(scratch)
     before = scratch.commit("before")
     edit(scratch, *EDITS["importing another op"])
     after = scratch.commit("after")
-    patterns = [rf"{ARGMAX}.time_to_completion.*'xla'", r"TopK.time_to_completion.*'xla'"]
-    output = scratch.run("asv", "run", "ALL", *(f"--bench={pattern}" for pattern in patterns))
+    output = scratch.run("asv", "run", "ALL", "-b", rf"{TIME}.*'native'", *BRIEFLY)
     old, new = (
         cases(scratch.results(x)[0], f"{ARGMAX}.time_to_completion") for x in (before, after)
     )
     assert "sentinels" in output
-    assert new["vocabulary_f32", "xla"] > 3 * old["vocabulary_f32", "xla"]
+    assert new["vocabulary_f32", "native"] > 3 * old["vocabulary_f32", "native"]
