@@ -16,13 +16,13 @@ from ..units import counted
 
 ASV_FACTOR = 1.1
 MOST_COMMITS, MOST_CLASSES = 8, 3
-SETTING_UP, MEASURING = "setting up", "measuring"
+SETTING_UP, KEYS, SENTINELS, MEASURING = "setting up", "keys", "sentinels", "measuring"
 # The time before an event was spent on this.
 PHASES = {
     Built: "building",
     Planned: "building",
-    Keyed: "keys",
-    Deduplicated: "sentinels",
+    Keyed: KEYS,
+    Deduplicated: SENTINELS,
     Measured: MEASURING,
 }
 
@@ -76,7 +76,9 @@ class Tally:
         self._spend(SETTING_UP)
         plans: Mapping[Case, Plan] = {}
         for event in events:
-            seconds = self._spend(PHASES.get(type(event), MEASURING))
+            phase = PHASES.get(type(event), MEASURING)
+            has_no_keys = phase == SENTINELS and KEYS not in self._seconds
+            seconds = self._spend(SETTING_UP if has_no_keys else phase)
             if isinstance(event, Planned):
                 plans = event.plans
             elif isinstance(event, Measured):
@@ -101,7 +103,8 @@ class Tally:
         lines = []
         for commit, ratios in sorted(self._ratios.items(), key=lambda item: -max(item[1])):
             rises = [ratio for ratio in ratios if ratio > 1]
-            most = f", by up to {max(rises):.2f}x" if rises else ""
+            largest = max(filter(math.isfinite, rises), default=None)  # A count may rise from 0.
+            most = f", by up to {largest:.2f}x" if largest else ""
             falls = len(ratios) - len(rises)
             lines.append(
                 f"At {commit[:8]}, {counted(len(rises), 'case')} rose{most}, and {falls} fell"
