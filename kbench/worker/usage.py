@@ -21,8 +21,7 @@ from ..system.digests import digest
 from .protocol import EVERY_NAME, ModuleUse, ProgramSize, Use, Watched, WatchedCase
 from .watching import OpenedFiles
 
-# They take a module's names only to look up annotations, which its own code names too.
-READERS_OF_ANNOTATIONS = ("dataclasses", "typing")
+READERS_OF_ANNOTATIONS = ("annotationlib", "dataclasses", "typing")
 CUSTOM_CALL = re.compile(r'custom_call @"?([\w.]+)|custom_call_target="([^"]+)')
 SHAPE = re.compile(r"tensor<((?:\d+x)+)")
 
@@ -46,6 +45,13 @@ def _state_of_the_process() -> set[tuple[str, str]]:
     return {(name, repr(value)) for name, value in settings.items()}
 
 
+def _reads_annotations(frame: FrameType) -> bool:
+    """Such code takes all of a module's names, and uses only those that the module names too."""
+    module = frame.f_globals.get("__name__")
+    is_inspects = module == "inspect" and frame.f_code.co_name == "get_annotations"
+    return is_inspects or module in READERS_OF_ANNOTATIONS
+
+
 class _Module:
     """One Python file of the build, from the moment at which it begins to run."""
 
@@ -57,7 +63,7 @@ class _Module:
 
         class Overheard(ModuleType):
             def __getattribute__(self, name: str) -> Any:
-                if sys._getframe(1).f_globals.get("__name__") not in READERS_OF_ANNOTATIONS:
+                if not _reads_annotations(sys._getframe(1)):
                     read.add(EVERY_NAME if name == "__all__" else name)
                 return super().__getattribute__(name)
 
