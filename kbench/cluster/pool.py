@@ -15,6 +15,7 @@ from ..project.log import notify
 from ..project.project import Project
 from ..project.settings import WAIT
 from ..system import hardware
+from ..system.digests import kbench_digest
 from . import connection, leases, seats
 from .parcels import Parcel
 from .seats import Kind, Offer, Seat
@@ -82,7 +83,7 @@ class WorkerPool:
             return str(offer) if isinstance(offer, KbenchError) else f"it raised {offer!r}"
         if not connection.is_safe(address):
             return "it does not use Dask's TLS"
-        if offer.kbench != seats.kbench_digest():
+        if offer.kbench != kbench_digest():
             return "it has another version of kbench"
         if offer.machine["arch"] != platform.machine():
             return f"it is {offer.machine['arch']}, and commits are built on {platform.machine()}"

@@ -2,7 +2,6 @@
 
 import collections
 import dataclasses
-import functools
 import os
 import platform
 from collections.abc import Collection, Iterable, Mapping, Sequence
@@ -12,9 +11,8 @@ from typing import NamedTuple
 from asv.machine import Machine
 
 from ..system import cuda_driver, hardware
-from ..system.digests import digest
+from ..system.digests import kbench_digest
 from ..system.labels import BUILD_SETTINGS, NO_TUNING, LabelRules, tuning_variable
-from ..system.processes import KBENCH
 from ..units import counted
 from . import parcels
 
@@ -93,11 +91,6 @@ class Seat:
         visible = {VISIBLE[self.offer.device.platform]: ",".join(card.mask for card in self.cards)}
         is_tpu = self.offer.device.platform == "tpu"  # libtpu would lock the whole host.
         return visible | ({"ALLOW_MULTIPLE_LIBTPU_LOAD": "1"} if is_tpu else {})
-
-
-@functools.cache
-def kbench_digest() -> str:
-    return digest(path.read_bytes() for path in sorted(KBENCH.rglob("*.py")))
 
 
 def this_host() -> str:

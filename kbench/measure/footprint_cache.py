@@ -3,7 +3,6 @@
 import contextlib
 import os
 import platform
-import shutil
 import sys
 from collections.abc import Sequence
 from importlib import metadata
@@ -14,9 +13,8 @@ import msgspec
 from ..model.arms import Arm
 from ..model.cases import Case
 from ..system import safeguards, sweeper
-from ..system.digests import digest, path_digest
+from ..system.digests import digest, kbench_digest, path_digest
 from ..system.prefixes import normalized
-from ..system.processes import KBENCH
 from .footprints import Footprint, FootprintStore
 
 KEPT_FOOTPRINTS, KEPT_FOLDERS = 32, 16
@@ -35,10 +33,12 @@ def surroundings(arm: Arm, of_the_suite: Sequence[Path]) -> str:
         if normalized(package.name or "") != normalized(prefix.project)
     ]
     variables = {name: value for name, value in arm.variables.items() if name not in FLEETING}
-    files = [*of_the_suite, *sorted(KBENCH.rglob("*.py")), Path(arm.python)]
+    files = [*of_the_suite, Path(arm.python)]
     contents = [(str(path), path_digest(path)) for path in files]
     machine = platform.node(), sys.version
-    return digest([sorted(dependencies), sorted(variables.items()), contents, machine])
+    return digest(
+        [sorted(dependencies), sorted(variables.items()), contents, kbench_digest(), machine]
+    )
 
 
 class FootprintCache(FootprintStore):
@@ -69,6 +69,4 @@ class FootprintCache(FootprintStore):
         with contextlib.suppress(OSError):  # Then the next run is only slower.
             self._path.parent.mkdir(parents=True, exist_ok=True)
             safeguards.write_text(self._path, f"{self._checksum(text)}\n{text}")
-            folders = sorted(self._path.parents[1].iterdir(), key=os.path.getmtime)
-            for unused in folders[:-KEPT_FOLDERS]:
-                shutil.rmtree(unused)
+            safeguards.keep_latest([*self._path.parents[1].iterdir()], KEPT_FOLDERS)

@@ -17,10 +17,6 @@ from .installed_files import brings_dependencies
 from .keys import Keys, installed
 
 
-def brings_its_dependencies(arm: Arm) -> bool:
-    return bool(arm.built_packages and brings_dependencies(arm.built_packages))
-
-
 def has_a_program_key(case: Case, arms: Sequence[Arm]) -> bool:
     return case.is_compiled and not case.reads_its_commit and all(arm.build for arm in arms)
 
@@ -64,7 +60,7 @@ class Grouping:
                 self.groups[case] = {arm: arm for arm in its_arms}
             elif has_a_program_key(case, its_arms):
                 compiled[case] = its_arms
-            elif not case.harness or any(map(brings_its_dependencies, its_arms)):
+            elif not case.harness or any(map(brings_dependencies, its_arms)):
                 self.group_by_build(case)
             elif case in known.need_the_build:
                 need_the_build.append(case)

@@ -16,8 +16,8 @@ class Workers(abc.ABC):
     def start(self, arm: Arm, number: int, cases: Sequence[Case]) -> Child:
         """Returns a worker for the cases, in the block of that number."""
 
-    def launch_servers(self, arm: Arm, cases: Sequence[Case], blocks: int) -> None:
-        """Lets the fork servers of that many blocks begin to import, all at once."""
+    def launch_servers(self, arm: Arm, cases: Sequence[Case]) -> None:
+        """Lets the fork servers begin to import, all at once."""
         return None
 
     def footprints(self, arm: Arm, cases: Sequence[Case]) -> FootprintStore:

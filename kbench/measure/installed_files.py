@@ -4,15 +4,17 @@ import functools
 from collections.abc import Collection
 from pathlib import Path
 
+from ..model.arms import Arm
 from ..system.digests import digest, installed_contents
 
 LIBRARY, PYTHON = ".so", ".py"
 
 
 @functools.lru_cache(256)
-def brings_dependencies(packages: Path) -> bool:
+def brings_dependencies(arm: Arm) -> bool:
     """Whether a build has more than the project in it, as when its lock file replaced NumPy."""
-    return len(list(packages.glob("*.dist-info"))) > 1
+    packages = arm.built_packages
+    return packages is not None and len(list(packages.glob("*.dist-info"))) > 1
 
 
 class InstalledFiles:

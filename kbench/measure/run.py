@@ -20,7 +20,6 @@ from .host import Host
 from .loop import BlockBegins, take_blocks
 from .planning import Planner, StoredHistory
 from .plans import Order, Plan, Terms, arms_by_case
-from .pool import SERVERS
 from .runner import GivenUp, Runner, Task
 from .survey import Survey, survey
 from .testbed import Testbed
@@ -138,7 +137,7 @@ def _terms(project: Project, order: Order, builds: Builds) -> Terms:
 def _launch_servers(plans: Sequence[Plan], host: Host) -> None:
     """A run that takes a second block will take more, so their servers import all at once."""
     arm = next(arm for plan in plans for arm in plan.arms)
-    host.workers.launch_servers(arm, [plan.case for plan in plans], SERVERS)
+    host.workers.launch_servers(arm, [plan.case for plan in plans])
 
 
 def _add_profiles(

@@ -12,8 +12,9 @@ from ..worker.protocol import ProgramSize, SuiteRequests
 from . import keys, sentinels
 from .children import SERVER_SECONDS
 from .events import Keyed
-from .grouping import Foreknowledge, brings_its_dependencies, has_a_program_key
+from .grouping import Foreknowledge, has_a_program_key
 from .host import Host
+from .installed_files import brings_dependencies
 from .keys import Keys, installed
 from .plans import Plan, arms_by_case
 from .runner import GivenUp, Runner, Task
@@ -82,7 +83,7 @@ def _skips(runner: Runner, plans: Sequence[Plan], arms: Sequence[Arm]) -> dict[C
     cases = [
         case for case in new if not (case.reads_its_commit or case.about.get("setup_cache_key"))
     ]
-    if not cases or any(not arm.build or brings_its_dependencies(arm) for arm in arms):
+    if not cases or any(not arm.build or brings_dependencies(arm) for arm in arms):
         return {}
     task = Task(functools.partial(_find_skips, cases, arms[-1]), cases, "the skips of ")
     answers = [skips for _, skips in runner.results([task]) if not isinstance(skips, GivenUp)]

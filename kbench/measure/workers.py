@@ -22,7 +22,7 @@ from .fixed_paths import FixedPaths, commit_of
 from .footprint_cache import FootprintCache, surroundings
 from .footprints import FootprintStore
 from .host import Workers
-from .pool import Pool
+from .pool import SERVERS, Pool
 from .suite import Suite
 
 SECONDS_TO_START = 300
@@ -71,10 +71,10 @@ class SuiteWorkers(Workers):
         is_asked_for = self._suite.launch_method == "forkserver" and not is_adapted
         return bool(cases) and (is_asked_for or all(case.harness for case in cases))
 
-    def launch_servers(self, arm: Arm, cases: Sequence[Case], blocks: int) -> None:
+    def launch_servers(self, arm: Arm, cases: Sequence[Case]) -> None:
         self._note(arm)
         if any(self.would_fork([case]) for case in cases):
-            for number in range(blocks):
+            for number in range(SERVERS):
                 self.pool.launch(arm, number)
 
     def prepare(self, arms: Sequence[Arm], number: int) -> None:

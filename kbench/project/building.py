@@ -213,16 +213,11 @@ class Builder:
     def prune(self) -> None:
         """Keeps as many of the latest used builds as asv keeps wheels."""
         builds = [path for path in self._folder.glob("*") if path.name != "commits"]
-        _keep_latest(builds, max(2, getattr(self.project.asv, "build_cache_size", 0)))
-        _keep_latest([*self._root.glob("commits/*")], KEPT_COMMITS)
-        _keep_latest([*self._root.glob(f"{recipes.OTHER_WHEELS}/*")], KEPT_RECIPES)
+        safeguards.keep_latest(builds, max(2, getattr(self.project.asv, "build_cache_size", 0)))
+        safeguards.keep_latest([*self._root.glob("commits/*")], KEPT_COMMITS)
+        safeguards.keep_latest([*self._root.glob(f"{recipes.OTHER_WHEELS}/*")], KEPT_RECIPES)
 
 
 def _is_compiled_from(cached: str, sources: Collection[str]) -> bool:
     path = PurePath(cached)
     return str(path.parents[1] / f"{path.name.partition('.')[0]}.py") in sources
-
-
-def _keep_latest(folders: list[Path], count: int) -> None:
-    for path in sorted(folders, key=lambda path: -path.stat().st_mtime)[count:]:
-        shutil.rmtree(path)

@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from .prefixes import files_in
+from .processes import KBENCH
 
 # The metadata that come from a wheel. An installer adds more, with paths and times in them.
 OF_THE_WHEEL = ("METADATA", "WHEEL", "entry_points.txt")
@@ -26,6 +27,11 @@ def _digest_of_contents(path: Path, changed: int) -> str:
 def file_digest(path: Path) -> str:
     """Many cases may read one large file, so it is read again only when it has changed."""
     return _digest_of_contents(path, path.stat().st_ctime_ns)
+
+
+@functools.cache
+def kbench_digest() -> str:
+    return digest(path.read_bytes() for path in sorted(KBENCH.rglob("*.py")))
 
 
 def path_digest(path: Path) -> str:

@@ -92,3 +92,9 @@ def write_text(path: Path, text: str) -> None:
         path.write_text(text, "utf-8")
     else:
         write_atomically(lambda name: Path(name).write_text(text, "utf-8"), path)
+
+
+def keep_latest(folders: list[Path], count: int) -> None:
+    """Removes all but that many of the folders, which are those that were touched last."""
+    for path in sorted(folders, key=lambda path: -path.stat().st_mtime)[count:]:
+        shutil.rmtree(path)
