@@ -91,9 +91,16 @@ def _key_of_a_program(
     return Key(own, imported, False, program, tuple(sorted(seen.handlers)), seen.size)
 
 
+def _key_of_a_callback(files: InstalledFiles, watched: Watched, seen: WatchedCase) -> Key:
+    """It has no twin, since two programs with one text may call back different functions."""
+    use = seen.use
+    used = _all_python(files, use), files.but_python(use.libraries), files.contents(watched.opened)
+    return Key(digest([seen.program, use.state, *used]), size=seen.size)
+
+
 @dataclasses.dataclass(frozen=True)
 class Footprint:
-    is_of_programs: bool  # The cases were lowered. Otherwise they were run.
+    was_run: bool  # Some case was. Otherwise they were only lowered.
     use: Use
     opened: frozenset[str]
     outside: dict[str, str]  # The digests of the files that were read outside any build.
@@ -103,9 +110,10 @@ class Footprint:
 
     @classmethod
     def of(cls, arm: Arm, cases: Sequence[Case], watched: Watched) -> "Footprint":
-        files, is_of_programs = _files(arm), cases[0].is_compiled
+        files = _files(arm)
+        was_run = not cases[0].is_compiled or any(seen and seen.was_run for seen in watched.cases)
         outside = {str(path): path_digest(path) for path in watched.outside}
-        footprint = cls(is_of_programs, watched.use, watched.opened, outside, files.names)
+        footprint = cls(was_run, watched.use, watched.opened, outside, files.names)
         contents = footprint.contents_of(arm)
 
         def key(case: Case, seen: WatchedCase | None) -> Key | None:
@@ -113,9 +121,11 @@ class Footprint:
                 return None
             if seen.is_skipped:
                 return Key("", is_a_skip=True)
-            if is_of_programs:
-                return _key_of_a_program(files, watched, case, seen)
-            return Key(digest([contents, seen.use.state]))
+            if not case.is_compiled:
+                return Key(digest([contents, seen.use.state]))
+            if seen.was_run:
+                return _key_of_a_callback(files, watched, seen)
+            return _key_of_a_program(files, watched, case, seen)
 
         keys = tuple(map(key, cases, watched.cases))
         return dataclasses.replace(footprint, contents=contents, keys=keys)
@@ -125,10 +135,10 @@ class Footprint:
         files = _files(arm)
         if files.names != self.file_names:  # Code may ask which files there are.
             return files.names
-        if self.is_of_programs:
-            python = _executed_python(files, self.use.modules)
-        else:
+        if self.was_run:
             python = _all_python(files, self.use)
+        else:
+            python = _executed_python(files, self.use.modules)
         others = files.but_python(self.use.libraries), files.contents(self.opened)
         return digest([files.names, python, *others])
 

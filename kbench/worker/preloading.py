@@ -2,6 +2,7 @@
 
 import contextlib
 import importlib
+import mmap
 import sys
 from collections.abc import Collection
 from pathlib import Path
@@ -16,7 +17,16 @@ class Withhold:
     """An import hook that refuses these modules, and remembers that it was asked."""
 
     def __init__(self, modules: Collection[str]) -> None:
-        self._modules, self.asked = modules, False
+        self._modules = modules
+        self._asked = mmap.mmap(-1, 1)  # Shared with this process's forks.
+
+    @property
+    def asked(self) -> bool:
+        return bool(self._asked[0])
+
+    @asked.setter
+    def asked(self, value: bool) -> None:
+        self._asked[0] = value
 
     def find_spec(self, name: str, *_: Any) -> None:
         if name in self._modules:

@@ -109,6 +109,7 @@ class WatchedCase:
     program: str = ""  # A digest, if it is a compiled call.
     size: ProgramSize = ProgramSize()
     handlers: frozenset[str] = frozenset()  # The libraries that only running the program needs.
+    was_run: bool = False  # Lowering it could not show all that it uses.
     is_skipped: bool = False
 
 
@@ -167,7 +168,7 @@ class SuiteRequests(Requests, Protocol):
         """Returns the harness cases that skip before `setup`, without asking for the project."""
 
     def watch(self, cases: Sequence[CaseKey], are_programs: bool) -> Watched:
-        """Lowers compiled calls, or runs other harness cases, and returns what they have used."""
+        """Returns what the cases use. It lowers a program, and runs whatever runs Python."""
 
     def files_of_the_suite(self) -> list[Path]:
         """Imports the suite, and returns what that has read outside the environment."""

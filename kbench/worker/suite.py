@@ -10,7 +10,6 @@ import json
 import marshal
 import os
 import pickle
-import resource
 import sys
 import time
 from collections.abc import Iterator, Sequence
@@ -23,7 +22,7 @@ from asv_runner.discovery import disc_benchmarks, get_benchmark_from_name, list_
 from ..model.cases import Benchmark, CaseKey
 from ..model.endings import NEEDS_THE_BUILD, SKIPPED, Ending, Refusal
 from ..model.evidence import Evidence
-from . import evidence, ordinary, tracing
+from . import descendants, evidence, ordinary, tracing
 from .base import Worker, threads_in_place
 from .imports import Imports
 from .preloading import Withhold, import_suite
@@ -37,20 +36,12 @@ from .protocol import (
     Watched,
     WatchedCase,
 )
-from .usage import Usage
+from .usage import Usage, calls_back
 from .watching import OpenedFiles
 
 PROFILE_SECONDS = 0.2
 CACHE_FILE = "cache.pickle"  # asv's name for it.
 SHARED_CACHES = ("KBENCH_DATA_CACHE", "JAX_COMPILATION_CACHE_DIR")
-
-
-def _has_had_children() -> bool:
-    try:
-        os.waitid(os.P_ALL, 0, os.WEXITED | os.WNOHANG | os.WNOWAIT)
-    except ChildProcessError:
-        return resource.getrusage(resource.RUSAGE_CHILDREN).ru_minflt > 0
-    return True
 
 
 def _inputs_of_cache(folder: Path) -> Path:
@@ -100,8 +91,7 @@ class SuiteWorker(Worker, SuiteRequests):
                 self._hook.asked = False  # Nothing hid it, so the next case starts clean.
             raise
         finally:
-            # Another process could have used the project unseen.
-            if self._arm.withheld and (self._hook.asked or _has_had_children()):
+            if self._arm.withheld and (self._hook.asked or descendants.may_have_run_a_program()):
                 raise Refusal(NEEDS_THE_BUILD, name)
 
     def _benchmark(self, case: CaseKey) -> Any:
@@ -246,7 +236,7 @@ class SuiteWorker(Worker, SuiteRequests):
         usage = Usage(self._arm, opened)
         with usage.following_calls():
             seen = [self._watch(case, is_a_program=are_programs, usage=usage) for case in cases]
-        if _has_had_children():  # What another process ran is unknown.
+        if descendants.has_had_children():  # What another process ran is unknown.
             seen = [None for _ in cases]
         return usage.watched(seen, self._outside(opened))
 
@@ -254,11 +244,14 @@ class SuiteWorker(Worker, SuiteRequests):
         try:
             with self._loaded(case) as loaded:
                 usage.end_the_import()
+                program = ""
                 if is_a_program:
                     program = loaded.instance.lowered_program(case.method, *loaded.params)
-                    return usage.of_a_case(program)
+                    is_never_run = hasattr(loaded.benchmark.func, "depends_on")
+                    if is_never_run or not calls_back(program):
+                        return usage.of_a_case(program, was_run=False)
             self._run_once(case)
-            return usage.of_a_case()
+            return usage.of_a_case(program, was_run=True)
         except Refusal as refusal:
             return usage.of_a_skip() if refusal.ending.status == SKIPPED else None
         except Exception:

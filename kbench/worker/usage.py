@@ -23,12 +23,19 @@ from .watching import OpenedFiles
 
 READERS_OF_ANNOTATIONS = ("annotationlib", "dataclasses", "typing")
 CUSTOM_CALL = re.compile(r'custom_call @"?([\w.]+)|custom_call_target="([^"]+)')
-SHAPE = re.compile(r"tensor<((?:\d+x)+)")
+# As StableHLO and as HLO write it.
+SHAPE = re.compile(r"tensor<((?:\d+x)+)|\w\[(\d[\d,]*)\]")
 
 
 def _size(program: str) -> ProgramSize:
-    shapes = (map(int, shape.split("x")[:-1]) for shape in set(SHAPE.findall(program)))
+    texts = {"".join(groups) for groups in SHAPE.findall(program)}
+    shapes = (map(int, re.findall(r"\d+", text)) for text in texts)
     return ProgramSize(program.count("\n"), max(map(math.prod, shapes), default=0))
+
+
+def calls_back(program: str) -> bool:
+    """Such a program runs Python, which its text does not show."""
+    return "callback" in program
 
 
 def _state_of_the_process() -> set[tuple[str, str]]:
@@ -153,14 +160,11 @@ class Usage:
         contents = ((name, (self._built / name).read_bytes()) for name in loaded - imported)
         return frozenset(name for name, code in contents if any(map(code.__contains__, targets)))
 
-    def of_a_case(self, program: str = "") -> WatchedCase | None:
-        """Returns None for a program that calls back into Python, which could run anything."""
+    def of_a_case(self, program: str, was_run: bool) -> WatchedCase:
         program = program.replace(self._folder, "")
-        if "callback" in program:
-            return None
         use = self._so_far()
         handlers = self._handlers(program, use.libraries or frozenset())
-        return WatchedCase(use, digest([program]), _size(program), handlers)
+        return WatchedCase(use, digest([program]), _size(program), handlers, was_run)
 
     def of_a_skip(self) -> WatchedCase:
         return WatchedCase(self._so_far(), is_skipped=True)

@@ -141,6 +141,26 @@ def test_an_eager_call_is_measured_again_for_any_python_and_for_its_own_librarie
     assert {arm.title for arm in experiment.readings(case)[0]} == {"base", *apart}
 
 
+def test_a_program_that_calls_back_is_measured_again_for_any_python(host, arms):
+    shared = "base", "a comment", "another op's library", "another op's constant"
+    names = *shared, "a function that is not called"
+    time, size = (
+        case_of(f"sparse.Fromdense.{series}", "2000_f32", "xla")
+        for series in ("time_to_completion", "track_call_bytes")
+    )
+    groups = experiment_on(host, dict.fromkeys((time, size), tuple(map(arms.get, names)))).groups
+    assert {arm.title for arm in groups[time].values()} == {"base", names[-1]}
+    assert {arm.title for arm in groups[size].values()} == {"base"}
+
+
+def test_two_jax_processes_that_need_no_library_are_one_group(host, arms):
+    _, case = Case.all_of(discover()["sharding.HostLocalToGlobal.time_to_completion"])
+    wanted = {case: [arms["base"], arms["the runtime"]]}
+    experiment = experiment_on(host, wanted)
+    experiment.take_block(wanted, 0)
+    assert len(experiment.readings(case)[0]) == 1
+
+
 def test_a_baseline_is_one_group_though_it_shares_a_process_with_the_kernel(host, arms):
     ours, theirs = (
         case_of(f"sparse.Eager.time_{x}to_completion", "matvec") for x in ("", "baseline_")
