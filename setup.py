@@ -21,6 +21,8 @@ from setuptools.command.build_py import build_py
 COMPILER = shlex.split(os.environ.get("CXX") or "c++")
 USER_FLAGS = shlex.split(os.environ.get("CXXFLAGS", ""))
 FLAGS = ["-std=c++17", "-O2", "-fPIC", "-fvisibility=hidden", "-ffp-contract=fast", "-Wno-psabi"]
+# Otherwise an edit of one function moves the others' loops across cache lines, and so their speed.
+FLAGS += ["-falign-functions=64"]
 RUNTIME = "kernellib.backends.native._kernellib_runtime"
 
 
