@@ -18,7 +18,7 @@ from typing import Any
 
 from ..errors import KbenchError
 from ..measure.host import Conditions
-from ..measure.runner import Begun, GivenUp, Item, Runner, Task, weight
+from ..measure.runner import Begun, GivenUp, Item, Runner, Task
 from ..measure.suite import Suite
 from ..model.arms import Arm
 from ..model.endings import Ending
@@ -113,7 +113,7 @@ class Stage(Runner):
 
         def length(task: Task[Item]) -> tuple[float, float]:
             last_seconds = self._dispatcher.log.last_seconds.get(task.name, math.inf)
-            return last_seconds, sum(map(weight, task.cases))
+            return last_seconds, task.work
 
         return sorted(tasks, key=length, reverse=True)
 

@@ -90,7 +90,7 @@ def tasks_of(
         parts.setdefault(_part_of(plan.case) if is_divided else "", []).append(plan)
     for part, plans in parts.items():
         measure = functools.partial(measure_batch, plans, terms, known.of(plans))
-        yield Task(measure, [plan.case for plan in plans], part)
+        yield Task(measure, [plan.case for plan in plans], part, sum(map(known.work, plans)))
 
 
 def measure_batch(

@@ -21,6 +21,7 @@ class Task(Generic[Item]):
     run: Callable[[Host], Iterable[Item]]
     cases: Sequence[Case] = ()
     part: str = ""  # Begins its name, where several tasks have one family.
+    work: float = 0.0  # A guess at its seconds.
 
     @property
     def name(self) -> str:
@@ -73,8 +74,16 @@ class Runner(abc.ABC):
                 yield task, item
 
     def in_order(self, tasks: Sequence[Task[Item]]) -> Sequence[Task[Item]]:
-        """Returns the tasks in the order that ends them soonest."""
-        return tasks
+        """Spreads each class's tasks over the run, so that the first foretell the time left."""
+        by_class: dict[str, list[Task[Item]]] = {}
+        for task in tasks:
+            by_class.setdefault(task.cases[0].owner, []).append(task)
+        places = {
+            task: number / len(of_a_class)
+            for of_a_class in by_class.values()
+            for number, task in enumerate(of_a_class)
+        }
+        return sorted(tasks, key=places.__getitem__)
 
     def batches(self, cases: Iterable[Case]) -> list[list[Case]]:
         """Returns the cases that are measured together: a family, or on an accelerator many."""
@@ -98,8 +107,3 @@ class LocalRunner(Runner):
             yield task, Begun()
             for item in task.run(self.host):
                 yield task, item
-
-
-def weight(case: Case) -> float:
-    """Returns a guess at a case's share of the time. What JAX alone runs is measured only once."""
-    return 3.0 if case.harness.get("compiled") or not case.harness else 1.0

@@ -120,6 +120,11 @@ class Case:
         return cast(Mapping[str, Any], self.about.get("harness", {}))
 
     @property
+    def owner(self) -> str:
+        """The class, or for a function the module, that its benchmark belongs to."""
+        return self.benchmark.rpartition(".")[0]
+
+    @property
     def family(self) -> tuple[str, ...]:
         """The cases of a family are measured together, and may share a process."""
         if not self.harness:
@@ -127,7 +132,7 @@ class Case:
         apart = (
             value for name, value in self.params.items() if name not in self.harness["shared_axes"]
         )
-        return self.benchmark.rpartition(".")[0], *apart
+        return self.owner, *apart
 
     @property
     def is_a_peak(self) -> bool:

@@ -14,6 +14,7 @@ from ..model.results import Result
 from ..project.settings import Settings
 from ..units import counted
 from .asv_values import readable
+from .forecast import Forecast
 from .tally import duration, steps_in
 
 # Until this share of the work is done, an estimate would mislead.
@@ -33,8 +34,7 @@ class Progress:
     def __init__(self, settings: Settings, show_stderr: bool, stretches: int = 1) -> None:
         self._settings, self._show_stderr = settings, show_stderr
         self._stretches_left = stretches
-        self._work: Mapping[Case, float] = {}
-        self._done, self._workers = 0.0, ""
+        self._forecast, self._workers = Forecast({}), ""
         self._stretch_began = self._measuring_began = self._last_line = monotonic()
         self._stretch_seconds: list[float] = []
 
@@ -53,23 +53,22 @@ class Progress:
                 log.flush()
                 self._last_line = monotonic()
             elif isinstance(event, Deduplicated):
-                self._work, self._done, self._measuring_began = event.work, 0.0, monotonic()
+                self._forecast, self._measuring_began = Forecast(event.work), monotonic()
             elif isinstance(event, Abandoned):
-                self._work = {**self._work, **dict.fromkeys(event.cases, 0.0)}
+                self._forecast.drop(event.cases)
             elif isinstance(event, Measured):
                 self._show_family(event)
         self._stretch_seconds.append(monotonic() - self._stretch_began)
 
     def _show_family(self, family: Measured) -> None:
-        self._done += sum(self._work[case] for case in family.results)
+        self._forecast.add(family.seconds)
         self._workers = "" if family.workers is None else f", {counted(family.workers, 'worker')}"
         prefix = self._prefix()
         for case, results in family.results.items():
             self.show(case, results, prefix)
 
     def _prefix(self) -> str:
-        work, now = sum(self._work.values()), monotonic()
-        share = min(1.0, self._done / work) if work else 1.0
+        share, now = self._forecast.share_done(), monotonic()
         if share < ENOUGH_TO_ESTIMATE:
             return f"[{_bar(share)}{self._workers}]"
         left = (now - self._measuring_began) * (1 / share - 1)
