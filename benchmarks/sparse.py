@@ -68,6 +68,10 @@ class SparseWorkload(Workload):
             return data, Spec((self.entries, 2), "int32")
         return data, Spec((self.entries,), "int32"), Spec((self.rows + 1,), "int32")
 
+    def argument_names(self) -> tuple[str, ...]:
+        of_the_matrix = ("indices",) if self.format == "bcoo" else ("indices", "indptr")
+        return "data", *of_the_matrix, "vector"
+
     def draw_buffers(self, rng: np.random.Generator) -> tuple[np.ndarray, ...]:
         """Entries at distinct places, in row-major order, as fromdense leaves them."""
         places = np.sort(rng.choice(self.rows * self.columns, self.entries, replace=False))
@@ -119,6 +123,9 @@ class FromdenseWorkload(SparseWorkload):
 
     def arguments(self) -> tuple[Spec, ...]:
         return (Spec((self.rows, self.columns), self.dtype),)
+
+    def argument_names(self) -> tuple[str, ...]:
+        return ("dense",)
 
     def draw(self, rng: np.random.Generator) -> tuple[np.ndarray, ...]:
         return (self.scipy_matrix(*self.draw_buffers(rng)).toarray().astype(self.dtype),)

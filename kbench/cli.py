@@ -47,7 +47,7 @@ COMMANDS = {
         uses_asv=False,
     ),
     "compare": Command(
-        "commands.compare", "give a paired verdict on two commits, JAX versions or settings"
+        "commands.compare", "give a paired verdict on two commits, cases, JAX versions or settings"
     ),
     "blame": Command(
         "commands.blame", "find every commit, or JAX release, that made a case slower, and say why"

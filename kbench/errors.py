@@ -15,6 +15,13 @@ class MachineTrouble(KbenchError):
     """This machine cannot measure, where another could."""
 
 
+def abridged(text: str, longest: int) -> str:
+    """Returns the text without its middle if it is too long. An error's reason tends to be last."""
+    if len(text) <= longest:
+        return text
+    return f"{text[: longest // 3]} … {text[longest // 3 + 3 - longest :]}"
+
+
 def cause_in(text: str) -> str:
     """Returns the line of a traceback, or of a process's last words, that names the error."""
     lines = text.strip().splitlines() or [""]

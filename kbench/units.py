@@ -73,11 +73,21 @@ def quantity(value: float | None, unit: str, exact: bool = False) -> str:
     return f"{number(value / scale)} {name}".strip()
 
 
+def ratio_or_difference(before: float, after: float, ratio: float, unit: str) -> str:
+    """Returns the ratio, or the difference of two counts where the ratio would read 1.000."""
+    if math.isinf(ratio):
+        return "from 0"
+    (rounded,) = ratios(ratio)
+    if unit not in ("seconds", "ratio") and rounded == "1.000" and abs(after - before):
+        return f"{'+' if before < after else '-'}{quantity(abs(after - before), unit)}"
+    return rounded
+
+
 def counted(count: int, noun: str) -> str:
     return f"{fixed(count, 0)} {noun}{'' if count == 1 else 's'}"
 
 
-FOR_THE_PAGE = decimals_of, number, ratios, scale_of, quantity, counted
+FOR_THE_PAGE = decimals_of, number, ratios, scale_of, quantity, ratio_or_difference, counted
 
 
 def one_line(text: str, longest: int | None = None) -> str:

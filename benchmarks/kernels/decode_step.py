@@ -67,6 +67,9 @@ class DecodeStepWorkload(Workload):
         queries = self.rotate(self.query_heads).arguments()[0]
         return *self.write.arguments(), queries, *self.sample.arguments()
 
+    def argument_names(self) -> tuple[str, ...]:
+        return *self.write.argument_names(), "queries", "logits"
+
     def draw(self, rng: np.random.Generator) -> tuple[np.ndarray, ...]:
         return *self.write.draw(rng), *(normal(rng, spec) for spec in self.arguments()[6:])
 

@@ -81,6 +81,9 @@ class GroupedWorkload(RaggedWorkload):
         scales = Spec((self.groups, self.k_blocks, self.n), self.scales_dtype)
         return (lhs, rhs, sizes, scales) if self.quantised else (lhs, rhs, sizes)
 
+    def argument_names(self) -> tuple[str, ...]:
+        return "lhs", "rhs", "group_sizes", "rhs_scales"
+
     def draw(self, rng: np.random.Generator) -> tuple[np.ndarray, ...]:
         if not self.quantised:
             return super().draw(rng)
@@ -267,6 +270,9 @@ class GroupedGradientWorkload(GroupedWorkload):
 
     def arguments(self) -> tuple[Spec, ...]:
         return *super().arguments(), Spec((self.total, self.n), self.dtype)
+
+    def argument_names(self) -> tuple[str, ...]:
+        return "lhs", "rhs", "group_sizes", "cotangent"
 
     def draw(self, rng: np.random.Generator) -> tuple[np.ndarray, ...]:
         return *super().draw(rng), normal(rng, self.arguments()[3])

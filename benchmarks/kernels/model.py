@@ -83,6 +83,11 @@ class ModelWorkload(Workload):
         weights = (spec for shape in self.stacks().values() for spec in self._specs_of(*shape))
         return pool, pool, Spec((self.tokens, self.hidden), "float32"), Spec((), "int32"), *weights
 
+    def argument_names(self) -> tuple[str, ...]:
+        kinds = ("", " scales") if self.is_quantised else ("",)
+        weights = (f"{name}{kind}" for name in self.stacks() for kind in kinds)
+        return "key_pages", "value_pages", "x", "context", *weights
+
     def draw(self, rng: np.random.Generator) -> tuple[np.ndarray, ...]:
         """Each matrix keeps its input's size."""
         drawn = [*(normal(rng, x) for x in self.arguments()[:3]), np.array(self.context, np.int32)]
@@ -275,6 +280,6 @@ class _ByArrays(_Pass):
 
 
 class Model(KernelBenchmark):
-    """A Llama-shaped and a mixture-of-experts model on the kernels, against plain JAX."""
+    """Decoding and prefill of a Llama-shaped and a mixture-of-experts model, against plain JAX."""
 
     workload_type = ModelWorkload

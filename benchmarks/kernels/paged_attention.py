@@ -61,6 +61,9 @@ class PagedAttentionWorkload(Workload):
         queries = Spec((self.batch, self.heads, self.queries, self.head_dim), self.dtype)
         return queries, pool, pool, table, Spec((self.batch,), "int32")
 
+    def argument_names(self) -> tuple[str, ...]:
+        return "queries", "key_pages", "value_pages", "page_table", "lengths"
+
     def draw(self, rng: np.random.Generator) -> tuple[np.ndarray, ...]:
         *arrays, table, _ = self.arguments()
         pages = rng.permutation(table.size).reshape(table.shape).astype(np.int32)

@@ -80,6 +80,9 @@ class PagedWriteWorkload(Workload):
         table = Spec((self.batch, self.pages // self.batch), "int32")
         return *pools, *news, table, Spec((self.batch,), "int32")
 
+    def argument_names(self) -> tuple[str, ...]:
+        return "key_pages", "value_pages", "keys", "values", "page_table", "offsets"
+
     def draw(self, rng: np.random.Generator) -> tuple[np.ndarray, ...]:
         *arrays, table, _ = self.arguments()[:6]
         pages = rng.permutation(self.pages)[: table.size].reshape(table.shape).astype(np.int32)

@@ -26,6 +26,7 @@ from asv.environment import Environment
 from asv.machine import Machine
 from asv.plugins.uv import Uv
 from asv.plugins.virtualenv import Virtualenv
+from asv_runner.console import Log
 
 from ..commands.asv import (
     check,
@@ -41,6 +42,7 @@ from ..commands.asv import (
     show,
 )
 from ..project import environment
+from ..project.log import with_short_names
 from ..project.project import Project
 from ..report import asv_values
 from ..system import safeguards
@@ -88,7 +90,8 @@ PATCHES: list[tuple[Any, str, Any]] = [
     (Environment, "__init__", Around(environment.with_labels)),
     (Virtualenv, "tool_name", "plain-virtualenv"),  # Leaves its name to JaxVirtualenv.
     (Uv, "tool_name", "plain-uv"),
-    # Two helpers that most commands use.
+    # Helpers that most commands use.
+    (Log, "info", Around(with_short_names)),
     (util, "write_json", Around(safeguards.write_atomically)),
     (util, "human_value", Around(asv_values.human_value)),
 ]

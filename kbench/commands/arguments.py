@@ -43,6 +43,23 @@ def writable_file(text: str) -> Path:
     return path
 
 
+def _writable_folder(text: str) -> Path:
+    path = Path(text).absolute()
+    existing = next(folder for folder in (path, *path.parents) if os.path.lexists(folder))
+    if not (existing.is_dir() and os.access(existing, os.W_OK)):
+        raise argparse.ArgumentTypeError(f"cannot make a folder at {text!r}")
+    return path
+
+
+def add_profile(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument(
+        "--profile",
+        metavar="DIR",
+        type=_writable_folder,
+        help="save both arms' HLO, Python profile and trace there, for each case that has changed",
+    )
+
+
 def add_cases(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "-b",

@@ -23,10 +23,19 @@ from ..model.verdicts import Status
 from ..project.environment import platform_of
 from ..project.log import say
 from ..project.settings import Settings
+from ..report import profiles
 from ..report.blame import BlameReport
-from ..system import git, safeguards
+from ..system import safeguards
 from . import entry
-from .arguments import add_cluster, add_selection, fraction, positive, with_cluster, writable_file
+from .arguments import (
+    add_cluster,
+    add_profile,
+    add_selection,
+    fraction,
+    positive,
+    with_cluster,
+    writable_file,
+)
 
 BUDGET_SECONDS = 270
 
@@ -41,6 +50,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add("bad", metavar="BAD", help="the newer commit")
     add("--jax", action="store_true", help="GOOD and BAD are JAX versions, under the working tree")
     add_selection(parser)
+    add_profile(parser)
     add_cluster(parser)
     add("--json", metavar="FILE", type=writable_file, help="write the culprits as JSON")
     add("--markdown", metavar="FILE", type=writable_file, help="write them for an issue")
@@ -71,8 +81,8 @@ def _over_commits(testbed: Testbed, args: argparse.Namespace) -> tuple[Commits, 
     ends = timeline.arm(len(timeline.names) - 1), timeline.arm(0)
     built = [arm.commit for arm in ends if arm]
     commits = built or timeline.names[::-1]
-    chosen, suite_cases = choice.discover(testbed, timeline.env, commits, args.bench)
-    return timeline, _comparable(chosen, platform_of(timeline.env), args), suite_cases
+    chosen, suite = choice.discover(testbed, timeline.env, commits, args.bench)
+    return timeline, _comparable(chosen, platform_of(timeline.env), args), len(suite)
 
 
 def _run_without_the_project(cases: Sequence[Case], bare: Arm, host: Host) -> Iterator[Case]:
@@ -90,20 +100,22 @@ def _over_releases(
     """
     project = testbed.project
     environments = releases_between(project, args.environment, args.good, args.bad)
-    env, commit = environments[args.bad], git.working_tree(project.repo)
+    env, commit = environments[args.bad], project.commit_to_run()
     alone = Releases(project, environments, None)
     bare = alone.arm(len(environments) - 1)
     assert bare
     unbuilt = choice.discover_in(project, runner, bare, args.bench)
-    chosen, suite_cases = unbuilt or choice.discover(testbed, env, [commit], args.bench)
+    chosen, suite = unbuilt or choice.discover(testbed, env, [commit], args.bench)
     cases = _comparable(chosen, platform_of(env), args)
+    if project.builds_nothing:
+        return [(alone, cases)], len(suite)
     tries = (
         Task(functools.partial(_run_without_the_project, batch, bare), batch)
         for batch in runner.batches(cases)
     )
     jax_only = [case for _, case in runner.results(tries) if isinstance(case, Case)]
     others = [case for case in cases if case not in jax_only]
-    return [(alone, jax_only), (Releases(project, environments, commit), others)], suite_cases
+    return [(alone, jax_only), (Releases(project, environments, commit), others)], len(suite)
 
 
 def _searches(testbed: Testbed, args: argparse.Namespace) -> tuple[list[Search], int]:
@@ -118,7 +130,7 @@ def _searches(testbed: Testbed, args: argparse.Namespace) -> tuple[list[Search],
             commits, cases, suite_cases = _over_commits(testbed, args)
             stack.callback(commits.builder.prune)
             parts = [(commits, cases)]
-        inquiry = Inquiry(runner, project.repo, project.rules)
+        inquiry = Inquiry(runner, project.repo, project.rules, records=bool(args.profile))
         seconds_left, confirmations = args.budget, 0
         for timeline, cases in parts:
             if not cases:
@@ -130,6 +142,8 @@ def _searches(testbed: Testbed, args: argparse.Namespace) -> tuple[list[Search],
                 say(line)
             searches.append(search)
             seconds_left, confirmations = seconds_left - search.seconds, search.confirmations
+    if args.profile:
+        say(profiles.save(args.profile, inquiry.recorded, by_arm=True))
     return searches, suite_cases
 
 

@@ -6,8 +6,9 @@ from collections.abc import Sequence
 from time import monotonic
 
 from ..errors import NothingMatches
-from ..measure import choice
+from ..measure import choice, substitution
 from ..measure.causes.inquiry import Inquiry
+from ..measure.choice import Choice
 from ..measure.comparison import Comparison, left_out
 from ..measure.options import Options
 from ..measure.testbed import Testbed
@@ -20,11 +21,20 @@ from ..project.environment import platform_of
 from ..project.log import say
 from ..project.project import Project
 from ..project.settings import Settings
+from ..report import profiles
 from ..report.compare import CompareReport
 from ..stats.design import gate
 from ..system import safeguards
 from . import entry
-from .arguments import add_cluster, add_selection, fraction, positive, with_cluster, writable_file
+from .arguments import (
+    add_cluster,
+    add_profile,
+    add_selection,
+    fraction,
+    positive,
+    with_cluster,
+    writable_file,
+)
 from .compared_arms import DoesNotBuild, Side, build_both
 
 BISECT_SKIPS = 125  # Also the status of a commit that does not build.
@@ -47,7 +57,14 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         action="store_true",
         help="A and B are environment variables, as 'NAME=VALUE' or '', under the working tree",
     )
+    instead(
+        "--cases",
+        action="store_true",
+        help="A and B are parts of a name: each case that has A is compared with the one that "
+        "has B in its place, in the working tree",
+    )
     add_selection(parser)
+    add_profile(parser)
     add_cluster(parser)
     add("--json", metavar="FILE", type=writable_file, help="write every result as JSON")
     add("--markdown", metavar="FILE", type=writable_file, help="write the table for a pull request")
@@ -81,7 +98,7 @@ def _suite_edits(
     project: Project, args: argparse.Namespace, a: Arm, b: Arm
 ) -> dict[str, list[str]]:
     """Returns, for each arm that is a commit, the suite's files that differ from those run."""
-    if args.settings or args.jax:
+    if args.settings or args.jax or args.cases:
         return {}
     repo = project.repo
     places = project.layout.places
@@ -98,7 +115,8 @@ def _measure(
         b.project.settings.with_variables(a.project.compared_settings),
     )
     budget = args.budget or max(LEAST_BUDGET_SECONDS, BUDGET_SECONDS_FOR_A_CASE * len(cases))
-    comparison = Comparison([a.arm, b.arm], gate(args.threshold, len(cases)), settings.deduplicate)
+    deduplicate = settings.deduplicate and not args.cases
+    comparison = Comparison([a.arm, b.arm], gate(args.threshold, len(cases)), deduplicate)
     # A cause may show the values that the arms' titles show.
     named = *project.rules.declared, *a.project.compared_settings, *b.project.compared_settings
     rules = dataclasses.replace(project.rules, declared=named)
@@ -112,8 +130,10 @@ def _measure(
                 changes.append(event)
             else:
                 say(f"{event.how_far}, at most {event.most_seconds_left:.0f} s left")
-        slower = [change.case for change in changes if change.is_slower]
-        causes = Inquiry(runner, project.repo, rules).causes(slower, a.arm, b.arm)
+        inquiry = Inquiry(runner, project.repo, rules, records=bool(args.profile))
+        causes = inquiry.causes(changes, a.arm, b.arm)
+    if args.profile:
+        say(profiles.save(args.profile, inquiry.recorded))
     if any(change.verdict == "failed" for change in changes):
         safeguards.require_disk_space(project.env_dir)  # Then the commit is not to blame.
 
@@ -124,26 +144,60 @@ def _measure(
     return list(map(reportable, changes))
 
 
+def _between_arms(
+    testbed: Testbed, a: Side, b: Side, chosen: Choice, args: argparse.Namespace
+) -> list[Change]:
+    # Between two environments or settings, even plain JAX may differ.
+    patterns = (args.bench or []) if a.arm.runtime == b.arm.runtime else None
+    skipped = {case: left_out(case, platform_of(b.env), patterns) for case in chosen.cases}
+    changes = _measure(testbed, a, b, [case for case in skipped if not skipped[case]], args)
+    return [*changes, *filter(None, skipped.values())]
+
+
+def _between_cases(
+    testbed: Testbed, a: Side, b: Side, chosen: Choice, args: argparse.Namespace
+) -> list[Change]:
+    partners = substitution.pairs(chosen.suite, chosen.cases, args.a, args.b)
+    if not any(partners.values()):
+        raise NothingMatches(
+            f"no two cases have names that differ only in {args.a!r} and {args.b!r}; "
+            "`kbench list` prints the names"
+        )
+    substitutes, skipped = {}, []
+    for case, partner in partners.items():
+        both = filter(None, (case, partner))
+        if reason := substitution.why_incomparable(case, partner):
+            skipped.append(Change(case=case, verdict="skipped", ended_at="B", reason=reason))
+        elif skips := [*filter(None, (left_out(each, platform_of(b.env), None) for each in both))]:
+            skipped.append(dataclasses.replace(skips[0], case=case))
+        elif partner:
+            substitutes[case] = partner
+    b = b._replace(arm=dataclasses.replace(b.arm, substitutes=substitutes))
+
+    def of_the_pair(change: Change) -> Change:
+        verdict = "skipped" if change.verdict == "lost" else change.verdict  # B never ran it.
+        return dataclasses.replace(change, verdict=verdict, case_at_b=partners[change.case])
+
+    return list(map(of_the_pair, [*_measure(testbed, a, b, list(substitutes), args), *skipped]))
+
+
 def _compare(testbed: Testbed, args: argparse.Namespace) -> CompareReport:
     project = testbed.project
     _ = project.settings.deduplicate  # A wrong value is refused before anything is built.
     a, b = build_both(project, args)
     of_b = dataclasses.replace(testbed, project=b.project)
-    chosen, suite_cases = choice.discover(of_b, b.env, [b.arm.commit, a.arm.commit], args.bench)
+    chosen = choice.discover(of_b, b.env, [b.arm.commit, a.arm.commit], args.bench)
     edits = _suite_edits(project, args, a.arm, b.arm)
 
-    # Between two environments or settings, even plain JAX may differ.
-    patterns = (args.bench or []) if a.arm.runtime == b.arm.runtime else None
-    skipped = {case: left_out(case, platform_of(b.env), patterns) for case in chosen}
     started = monotonic()
-    changes = _measure(testbed, a, b, [case for case in chosen if not skipped[case]], args)
+    changes = (_between_cases if args.cases else _between_arms)(testbed, a, b, chosen, args)
     return CompareReport(
         a.arm.title,
         b.arm.title,
         args.threshold,
         seconds=round(monotonic() - started, 1),
-        changes=[*changes, *filter(None, skipped.values())],
-        suite_cases=suite_cases,
+        changes=changes,
+        suite_cases=len(chosen.suite),
         allow_lost=args.allow_lost,
         suite_edits=edits,
     )

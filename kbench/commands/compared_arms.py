@@ -1,6 +1,7 @@
-"""Builds the two arms of `kbench compare`: two commits, two JAX releases or two settings."""
+"""Builds the two arms of `kbench compare`: two commits, JAX releases, settings or sets of cases."""
 
 import argparse
+import dataclasses
 import re
 import shlex
 from collections.abc import Iterator, Sequence
@@ -52,19 +53,20 @@ class Side(NamedTuple):
 
 
 def _build(project: Project, title: str, env: AsvEnvironment, commit: str) -> Side:
-    if not env.can_install_project():
+    if not (env.can_install_project() or project.builds_nothing):
         raise KbenchError(f"asv cannot install a commit into {env.name}; name a virtualenv")
     builder = Builder(project, env)
     arm = builder.arm(commit, title)
     if arm is None:
         raise DoesNotBuild(title, commit, builder.failure(commit))
-    builder.prune()
+    if commit:
+        builder.prune()
     return Side(arm, env, project)
 
 
 def _under_settings(project: Project, spec: str | None, texts: Sequence[str]) -> Iterator[Side]:
     parsed = list(map(parse_settings, texts))  # A slip in B is refused before A is built.
-    commit = git.working_tree(project.repo)
+    commit = project.commit_to_run()
     for title, variables in zip(texts, parsed, strict=True):
         if any(map(privacy.says_secret, variables)):  # The title goes into the reports.
             title = " ".join(map("=".join, without_secret_values(variables).items()))
@@ -73,13 +75,22 @@ def _under_settings(project: Project, spec: str | None, texts: Sequence[str]) ->
 
 
 def _on_releases(project: Project, spec: str | None, releases: Sequence[str]) -> Iterator[Side]:
-    commit = git.working_tree(project.repo)
+    commit = project.commit_to_run()
     for release, env in zip(releases, jax_environments(project, spec, releases), strict=True):
         yield _build(project, f"JAX {release}, Python {env.python}", env, commit)
 
 
+def _for_cases(project: Project, spec: str | None, parts: Sequence[str]) -> Iterator[Side]:
+    a, b = parts
+    env = first_environment(project, spec)
+    side = _build(project, "the working tree", env, project.commit_to_run())
+    for title in (f"the cases that have {a}", f"the same with {b} in its place"):
+        yield side._replace(arm=dataclasses.replace(side.arm, title=title))
+
+
 def _at_commits(project: Project, spec: str | None, names: Sequence[str | None]) -> Iterator[Side]:
     """A name of None stands for the working tree."""
+    project.require_builds()
     repo, env = project.repo, first_environment(project, spec)
     commits = [
         git.working_tree(repo) if name is None else git.resolve(repo, name) for name in names
@@ -93,7 +104,11 @@ def build_both(project: Project, args: argparse.Namespace) -> Iterator[Side]:
         raise KbenchError("--settings needs two, such as `--settings '' OMP_NUM_THREADS=1`")
     if args.jax and args.b is None:
         raise KbenchError("--jax needs two releases, such as `--jax 0.10.2 0.12.1`")
+    if args.cases and args.b is None:
+        raise KbenchError("--cases needs two parts of a name, such as `--cases xla native`")
     both = args.a, args.b
+    if args.cases:
+        return _for_cases(project, args.environment, both)
     if args.settings:
         return _under_settings(project, args.environment, both)
     return (_on_releases if args.jax else _at_commits)(project, args.environment, both)

@@ -53,7 +53,7 @@ def _journal(project: Project, *identity: object) -> Path:
     for path in (*sorted(project.suite_dir.rglob("*")), *project.layout.adapted.every_file):
         if path.suffix in (".py", ".toml"):
             digest.update(path.read_bytes())
-    return project.env_dir.parent / "unfinished" / digest.hexdigest()[:16]
+    return project.env_dir / "unfinished" / digest.hexdigest()[:16]
 
 
 def _summarise(project: Project, outcome: RunOutcome) -> int:
@@ -82,6 +82,8 @@ def _run(testbed: Testbed, options: Options, flags: list[str]) -> int:
     if not (options.range_spec or all(name.startswith("existing-") for name in environments)):
         options = dataclasses.replace(options, range_spec=DEFAULT_RANGE)
     spec = options.range_spec
+    if spec:
+        project.require_builds()
     repo = project.repository([] if options.dry_run else project.branches)
     commits = choose_commits(project, repo, options)
 

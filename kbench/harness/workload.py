@@ -3,6 +3,7 @@
 import abc
 import dataclasses
 import functools
+import inspect
 import itertools
 import math
 from collections.abc import Callable, Mapping, Sequence
@@ -32,7 +33,7 @@ UNMEASURED = frozenset(
     {"implementations", "project", "with_scratch", "choices", "jax_peers"}
     | {"tile_choices", "tunings", "store_tuning"}
     | {"reference", "tolerance", "comparable", "flops", "bytes_moved", "validate", "is_large"}
-    | {"numpy_peers", "torch_peers", "targets", "yardsticks", "grown", "swept"}
+    | {"numpy_peers", "torch_peers", "targets", "yardsticks", "grown", "swept", "argument_names"}
 )
 MOST_AXES, MOST_ELEMENTS = 16, 2**34  # Of any one array.
 _CHUNK = 1 << 16  # Elements compared at a time, so that the temporaries stay in cache.
@@ -85,6 +86,11 @@ class Workload(abc.ABC):
     @abc.abstractmethod
     def flops(self) -> int:
         """The number of floating-point operations that the result needs."""
+
+    def argument_names(self) -> Sequence[str]:
+        """What the site calls each argument. By default, the names that `kernel` gives them."""
+        parameters = inspect.signature(self.kernel).parameters.values()
+        return [each.name for each in parameters if each.kind is each.POSITIONAL_OR_KEYWORD]
 
     def eager_call(self, args: Sequence[Any]) -> Callable[[], Any]:
         """A repeatable call of the kernel outside jit, as a user would write it."""

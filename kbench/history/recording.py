@@ -53,6 +53,9 @@ class Recording:
         if options.skip_existing_commits:
             is_complete = file.exists and not file.is_unfinished
             return stored is None and not is_complete
+        is_this_runs = file.results.started_at.get(case.benchmark) == options.began
+        if options.resumes and is_this_runs and not file.is_unfinished:
+            return False  # Its skips, failures and carried results are done too.
         if stored is None:
             return True
         if options.resumes and stored.record and stored.record.run == options.began:

@@ -1,8 +1,7 @@
-"""What is open in the stored results: slowdowns, failures, lost cases and doubts."""
+"""What is open in the stored results: slowdowns, wrong results, failures, losses and doubts."""
 
 import dataclasses
 import functools
-import itertools
 from collections.abc import Collection, Iterator, Mapping
 
 from ..model.cases import Benchmark, Case, is_quotient
@@ -10,33 +9,16 @@ from ..model.results import origin
 from ..model.roofline import Counts
 from ..model.verdicts import Status
 from ..project.project import Project
-from . import doubts, steps
+from ..stats.design import HISTORY
+from ..stats.estimates import of_stored
+from . import doubts, outages, steps
 from .acceptance import Acceptance
 from .doubts import Doubt
 from .entries import Entry, Part, by_commit
+from .outages import Outage
 from .series import Commit, Environment, Series, collect, commits_of, is_limit
 from .steps import Step
 from .store.reading import Stored
-
-
-@dataclasses.dataclass(frozen=True)
-class Outage:
-    """The series that have failed, or been lost, ever since one commit."""
-
-    status: str
-    commit: Commit
-    series: list[Series]
-
-    @property
-    def cases(self) -> set[str]:
-        return {series.case.name for series in self.series}
-
-
-def _onset_of_last_status(series: Series) -> Commit:
-    """Returns the commit from which every point of a series has the status of its last."""
-    status = series.points[-1].result.status
-    alike = itertools.takewhile(lambda point: point.result.status == status, series.points[::-1])
-    return list(alike)[-1].commit
 
 
 def _visible_change(series: Series, commit: Commit | None) -> float | None:
@@ -45,16 +27,17 @@ def _visible_change(series: Series, commit: Commit | None) -> float | None:
     It is 0 where the commit runs the same program as the one before.
     """
     place = max(place for place, point in enumerate(series.readings) if point.commit == commit)
-    now = series.readings[place].result.record
-    earlier = (point.result.record for point in reversed(series.readings[:place]))
-    before = next((record for record in earlier if origin(record) == origin(now)), None)
-    if not (before and now):
+    now = series.readings[place].result
+    earlier = (point.result for point in reversed(series.readings[:place]))
+    before = next((old for old in earlier if origin(old.record) == origin(now.record)), None)
+    if not (before and before.record and now.record):
         return None
-    if before.group == now.group:
+    if before.record.group == now.record.group:
         return 0.0
-    if now.is_paired and now.resolution is not None:
-        return max(now.resolution, series.threshold)
-    return None
+    if not (now.record.is_paired and before.number and now.number):
+        return None
+    estimate = of_stored(before.number, before.record, now.number, now.record)
+    return HISTORY.smallest_listed(estimate, series.threshold)
 
 
 @dataclasses.dataclass
@@ -101,20 +84,44 @@ class Verdict:
         )
 
     @functools.cached_property
+    def _every_outage(self) -> list[Outage]:
+        ours = (series for series in self.series if not series.is_quotient)
+        every = outages.of(ours, self.acceptance)
+        return [outage for outage in every if self._is_wanted(outage.commit)]
+
+    @property
     def outages(self) -> list[Outage]:
-        """The cases that have failed or been lost ever since some commit, newest commit first."""
-        by_onset: dict[tuple[Commit, str], list[Series]] = {}
-        for series in self.series:
-            status = series.points[-1].result.status
-            if not status or series.is_quotient:
-                continue
-            since = _onset_of_last_status(series)
-            if self._is_wanted(since) and not self.acceptance.covers(series, since):
-                by_onset.setdefault((since, status), []).append(series)
-        return [
-            Outage(status, since, by_onset[since, status])
-            for since, status in sorted(by_onset, reverse=True)
-        ]
+        """The cases that have been wrong, failed or been lost ever since some commit."""
+        return [outage for outage in self._every_outage if outage.is_open]
+
+    @property
+    def wrong_results(self) -> list[Outage]:
+        """Those that nobody has accepted, mended or not: whoever has such a commit should know."""
+        wrong = (outage for outage in self._every_outage if outage.outcome == "wrong")
+        return [outage for outage in wrong if not outage.is_accepted]
+
+    @property
+    def past_outages(self) -> list[Outage]:
+        """All the others."""
+        listed = [*self.outages, *self.wrong_results]
+        return [outage for outage in self._every_outage if outage not in listed]
+
+    @functools.cached_property
+    def marks(self) -> dict[Commit, str]:
+        """The worst outcome at each commit that gave a wrong result, or does not build."""
+        unbuilt = (commit for environment in self.environments for commit in environment.unbuilt)
+        points = (point for series in self.series for point in series.points)
+        wrong = (point.commit for point in points if point.result.outcome == "wrong")
+        return dict.fromkeys(unbuilt, "unbuilt") | dict.fromkeys(wrong, "wrong")
+
+    @functools.cached_property
+    def unbuilt(self) -> dict[Commit, list[Environment]]:
+        """Where each commit does not build, the newest commit first."""
+        by_commit: dict[Commit, list[Environment]] = {}
+        for environment in self.environments:
+            for commit in filter(self._is_wanted, environment.unbuilt):
+                by_commit.setdefault(commit, []).append(environment)
+        return dict(sorted(by_commit.items(), reverse=True))
 
     @functools.cached_property
     def broken(self) -> dict[Commit, list[Environment]]:
@@ -133,6 +140,14 @@ class Verdict:
     def newest(self, environment: Environment) -> Commit | None:
         """Returns the last commit with results there that the verdict is about."""
         return next(filter(self._is_wanted, reversed(environment.commits)), None)
+
+    @functools.cached_property
+    def newest_of_all(self) -> Commit | None:
+        return max(filter(None, map(self.newest, self.environments)), default=None)
+
+    def age(self, commit: Commit) -> int:
+        """Returns how many commits lie after that one, up to the newest that has results."""
+        return (self.newest_of_all or commit).position - commit.position
 
     def _doubts_of(self, series: Series, newest: Commit) -> Iterator[tuple[Commit, str]]:
         yield from doubts.unjudged_commits(series)
@@ -177,6 +192,20 @@ class Verdict:
                 compared += [series for series in ours if doubts.is_compared_at(series, newest)]
         return compared
 
+    def compared_at(self, commit: Commit | None) -> list[Series]:
+        """Returns those of the environments whose newest commit that is."""
+        there = [each for each in self.environments if self.newest(each) == commit]
+        return [series for series in self.compared if series.environment in there]
+
+    def cases_ended_at(self, commit: Commit | None) -> set[str]:
+        """Returns the project's cases that have no value there, and a reason for that."""
+        ours = (series for series in self.series if series.is_the_projects)
+        return {
+            series.case.name
+            for series in ours
+            if any(point.commit == commit and point.result.status for point in series.points)
+        }
+
     @functools.cached_property
     def suite(self) -> list[Case]:
         """The project's cases that some environment has the hardware for."""
@@ -206,8 +235,8 @@ class Verdict:
 
     def visible_changes(self) -> list[float]:
         """Returns for each time at the last commit the smallest slowdown that would be listed."""
-        timed = (series for series in self.compared if series.is_timed)
-        changes = (_visible_change(series, self.newest(series.environment)) for series in timed)
+        timed = (series for series in self.compared_at(self.newest_of_all) if series.is_timed)
+        changes = (_visible_change(series, self.newest_of_all) for series in timed)
         return [change for change in changes if change is not None]
 
 

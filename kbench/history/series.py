@@ -102,7 +102,7 @@ class Series:
 
     @property
     def owner(self) -> str:
-        return self.name.rpartition(".")[0]
+        return self.case.owner
 
     @property
     def method(self) -> str:
@@ -308,6 +308,14 @@ def commits_of(repo: Path, branch: str) -> dict[str, Commit]:
         date = datetime.datetime.fromtimestamp(int(seconds), datetime.UTC)
         commits[hash_] = Commit(position, hash_, date, subject)
     return commits
+
+
+def with_strays(commits: Mapping[str, Commit], stored: Stored) -> dict[str, Commit]:
+    """Returns the commits, and after them by date all others that have results."""
+    every = dict(commits)
+    for file in sorted(stored.files, key=lambda file: file.asvs.date):
+        every.setdefault(file.commit, Commit(len(every), file.commit, file.date, ""))
+    return every
 
 
 def _name(environments: list[Environment]) -> None:

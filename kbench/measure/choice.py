@@ -1,6 +1,5 @@
-"""The cases that -b chooses for a fresh comparison, and how many the whole suite has."""
+"""The cases that -b chooses for a fresh comparison, and those of the whole suite."""
 
-import math
 from collections.abc import Sequence
 from typing import NamedTuple
 
@@ -19,7 +18,7 @@ from .testbed import Testbed
 
 class Choice(NamedTuple):
     cases: list[Case]
-    suite_cases: int
+    suite: list[Case]
 
 
 def _of(selection: Selection) -> Choice:
@@ -27,7 +26,7 @@ def _of(selection: Selection) -> Choice:
         patterns = " or ".join(map(repr, selection.patterns or [""]))
         raise NothingMatches(f"no benchmark matches {patterns}")
     benchmarks = selection.of_the_suite.values()
-    return Choice(cases, sum(math.prod(map(len, entry["params"])) for entry in benchmarks))
+    return Choice(cases, [case for benchmark in benchmarks for case in Case.all_of(benchmark)])
 
 
 def discover(

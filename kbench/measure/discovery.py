@@ -35,7 +35,7 @@ COMPLAINS = "complains"
 def _candidates(project: Project, commits: Sequence[str]) -> Iterator[str]:
     """Yields in asv's order: the first commit, the tips of the branches and the others."""
     yield from commits[:1]
-    for branch in project.branches:
+    for branch in () if project.builds_nothing else project.branches:
         with contextlib.suppress(NoSuchNameError):
             yield get_repo(project.asv).get_hash_from_name(branch)
     yield from commits[1:]

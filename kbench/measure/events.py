@@ -39,6 +39,11 @@ class Deduplicated:
 
 
 @dataclasses.dataclass(frozen=True)
+class Measuring:
+    task: str  # The name of the one that has just begun.
+
+
+@dataclasses.dataclass(frozen=True)
 class Measured:
     """One family of cases has all its results."""
 
@@ -57,4 +62,4 @@ class Abandoned:
     cause: str
 
 
-Event = Built | Planned | Keyed | Deduplicated | Measured | Abandoned
+Event = Built | Planned | Keyed | Deduplicated | Measuring | Measured | Abandoned

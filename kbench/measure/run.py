@@ -13,14 +13,14 @@ from ..project.project import Project
 from ..project.suite_data import SuiteData
 from .case_run import CaseRun, UntilJudged
 from .causes.largest_steps import Witness
-from .events import Abandoned, Built, Deduplicated, Event, Measured, Planned
+from .events import Abandoned, Built, Deduplicated, Event, Measured, Measuring, Planned
 from .experiment import Experiment
 from .grouping import Foreknowledge, Grouping
 from .host import Host
 from .loop import BlockBegins, take_blocks
 from .planning import Planner, StoredHistory
 from .plans import Order, Plan, Terms, arms_by_case
-from .runner import GivenUp, Runner, Task
+from .runner import Begun, GivenUp, Runner, Task
 from .survey import Survey, survey
 from .testbed import Testbed
 
@@ -55,19 +55,24 @@ def run(
         work = {case: known.work(plan) for case, plan in plans.items()}
         yield Deduplicated(work, runner.measures_here)
 
-        # Take blocks and judge. Each batch does so on one host, in `measure_batch`.
+        # Take blocks and judge, which each batch does on one host in `measure_batch`, and explain.
         tasks = [task for batch in batches for task in tasks_of(batch, terms, known, runner)]
-        for task, family in runner.results(runner.in_order(tasks)):
-            if isinstance(family, GivenUp):
-                yield Abandoned(task.cases, family.cause)
-                continue
+        for task, item in runner.follow(runner.in_order(tasks)):
+            if isinstance(item, Begun):
+                yield Measuring(task.name)
+            elif isinstance(item, GivenUp):
+                yield Abandoned(task.cases, item.cause)
+            else:
+                yield dataclasses.replace(_explained(item, project), workers=runner.workers)
 
-            # Explain. The evidence comes with the results, and its causes need the repository.
-            for findings in family.evidence:
-                results = family.results[findings.case]
-                causes = findings.causes(project.checkout, project.rules)
-                results[findings.b] = dataclasses.replace(results[findings.b], causes=causes)
-            yield dataclasses.replace(family, evidence=(), workers=runner.workers)
+
+def _explained(family: Measured, project: Project) -> Measured:
+    """The evidence comes with the results, and its causes need the repository."""
+    for findings in family.evidence:
+        results = family.results[findings.case]
+        causes = findings.causes(project.checkout, project.rules)
+        results[findings.b] = dataclasses.replace(results[findings.b], causes=causes)
+    return dataclasses.replace(family, evidence=())
 
 
 def _part_of(case: Case) -> str:

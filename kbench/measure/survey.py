@@ -2,7 +2,7 @@
 
 import dataclasses
 import functools
-from collections.abc import Generator, Iterator, Mapping, Sequence
+from collections.abc import Generator, Iterable, Iterator, Mapping, Sequence
 
 from ..model.arms import Arm
 from ..model.cases import COMPILE_TIME, Case
@@ -77,17 +77,25 @@ def _find_skips(cases: Sequence[Case], arm: Arm, host: Host) -> Iterator[dict[Ca
         yield {case: skips[case.key] for case in cases if case.key in skips}
 
 
-def _skips(runner: Runner, plans: Sequence[Plan], arms: Sequence[Arm]) -> dict[Case, Ending]:
-    """Asks one process about all the cases that have no result yet, in the place of one each."""
-    new = arms_by_case(plan for plan in plans if plan.case.harness and not plan.control)
+def early_skips(runner: Runner, among: Iterable[Case], arm: Arm) -> dict[Case, Ending]:
+    """Returns the cases that skip whatever the commit. It asks one process about them all."""
     cases = [
-        case for case in new if not (case.reads_its_commit or case.about.get("setup_cache_key"))
+        case
+        for case in among
+        if case.harness and not (case.reads_its_commit or case.is_named)
+        if not case.about.get("setup_cache_key")
     ]
-    if not cases or any(not arm.build or brings_dependencies(arm) for arm in arms):
+    if not cases:
         return {}
-    task = Task(functools.partial(_find_skips, cases, arms[-1]), cases, "the skips of ")
+    task = Task(functools.partial(_find_skips, cases, arm), cases, "the skips of ")
     answers = [skips for _, skips in runner.results([task]) if not isinstance(skips, GivenUp)]
     return answers[0] if answers else {}
+
+
+def _skips(runner: Runner, plans: Sequence[Plan], arms: Sequence[Arm]) -> dict[Case, Ending]:
+    if any(not arm.build or brings_dependencies(arm) for arm in arms):
+        return {}
+    return early_skips(runner, arms_by_case(plan for plan in plans if not plan.control), arms[-1])
 
 
 def _find_keys(arms: Mapping[Case, Sequence[Arm]], host: Host) -> Iterator[Keys]:

@@ -23,6 +23,7 @@ from .footprint_cache import FootprintCache, surroundings
 from .footprints import FootprintStore
 from .host import Workers
 from .pool import SERVERS, Pool
+from .substitution import Substituting
 from .suite import Suite
 
 SECONDS_TO_START = 300
@@ -106,6 +107,13 @@ class SuiteWorkers(Workers):
 
     def start(self, arm: Arm, number: int, cases: Sequence[Case]) -> Child:
         """With no cases, the worker can discover the suite."""
+        if not arm.substitutes:
+            return self._start_for(arm, number, cases)
+        substitutes = {case.key: arm.substitutes[case] for case in cases}
+        child = self._start_for(arm, number, list(substitutes.values()))
+        return Substituting(child, {key: case.key for key, case in substitutes.items()})
+
+    def _start_for(self, arm: Arm, number: int, cases: Sequence[Case]) -> Child:
         require_the_accelerator(arm.python, frozenset(arm.variables.items()))
         self._note(arm)
         for case in cases:
@@ -134,6 +142,7 @@ class SuiteWorkers(Workers):
             adapted=AdaptedSetup(adapted.home, adapted.pytest_args),
             benchmarks={case.benchmark: case.about for case in cases if case.is_adapted},
             is_adapted=all(case.is_adapted for case in cases),
+            runs_large=any(case.is_named for case in cases),
         )
         make = functools.partial(suite_worker, setup)
         child = self.pool.start_worker(make, arm, number, self.would_fork(cases))

@@ -8,6 +8,7 @@ from pathlib import Path
 from ..system.digests import digest
 from ..system.ownership import packages_in
 from ..system.prefixes import Prefix
+from .cases import Case
 
 
 @dataclasses.dataclass(frozen=True, eq=False)
@@ -25,6 +26,8 @@ class Arm:
     # asv's variables that name the commit's source and wheel.
     build_variables: Mapping[str, str] = dataclasses.field(default_factory=dict)
     declared: tuple[str, ...] = ()  # The variables that asv's matrix and the labels set.
+    # For `--cases`: what this arm runs when it is asked for a case.
+    substitutes: Mapping[Case, Case] = dataclasses.field(default_factory=dict)
 
     @functools.cached_property
     def runtime(self) -> str:

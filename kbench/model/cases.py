@@ -63,6 +63,9 @@ class Case:
     params: Mapping[str, str] = dataclasses.field(default_factory=dict, compare=False)
     # The benchmark's attributes, as asv lists them.
     about: Mapping[str, Any] = dataclasses.field(default_factory=dict, compare=False, repr=False)
+    is_named: bool = dataclasses.field(
+        default=False, compare=False
+    )  # In full, so it runs if large.
 
     @classmethod
     def all_of(cls, benchmark: Mapping[str, Any]) -> list["Case"]:
@@ -168,7 +171,8 @@ class Case:
         series = quotient["of" if platform == "cpu" else "on_device"]
         times = Case.all_of(benchmarks[f"{self.family[0]}.{series}"])
         wanted = self.params, {**self.params, **quotient["over"]}
-        return tuple(next(case for case in times if case.params == params) for params in wanted)
+        both = (next(case for case in times if case.params == params) for params in wanted)
+        return tuple(dataclasses.replace(case, is_named=self.is_named) for case in both)
 
     def plain_params(self) -> dict[str, Any]:
         return {name: plain(text) for name, text in self.params.items()}

@@ -18,8 +18,13 @@ class Remark(NamedTuple):
     text: str
 
 
-class Cause(msgspec.Struct, frozen=True, tag=True, tag_field="form", omit_defaults=True):
+class Cause(
+    msgspec.Struct, frozen=True, kw_only=True, tag=True, tag_field="form", omit_defaults=True
+):
     """One thing that was seen to differ. A subclass's name and fields are stored in results."""
+
+    # It explains a speed-up. Its fields still read from the faster arm to the slower one.
+    is_a_gain: bool = False
 
     @property
     def kind(self) -> str:
@@ -37,6 +42,10 @@ class Cause(msgspec.Struct, frozen=True, tag=True, tag_field="form", omit_defaul
 
     def remarks(self) -> list[Remark]:
         return [Remark(None, self.text, "", self.text)]
+
+    def _in_order(self, of_the_faster: str, of_the_slower: str) -> tuple[str, str]:
+        """Returns two figures as the earlier and the later arm have them."""
+        return (of_the_slower, of_the_faster) if self.is_a_gain else (of_the_faster, of_the_slower)
 
 
 class OtherImplementation(Cause, frozen=True):
@@ -59,10 +68,14 @@ class LostJit(Cause, frozen=True):
 
     @property
     def text(self) -> str:
-        return f"{self.function} ({self.source}) has lost its jit, and runs operation by operation"
+        who = f"{self.function} ({self.source})"
+        if self.is_a_gain:
+            return f"{who} has gained a jit, and no longer runs operation by operation"
+        return f"{who} has lost its jit, and runs operation by operation"
 
     def remarks(self) -> list[Remark]:
-        return [Remark(self.source, "lost the jit of", self.function, self.text)]
+        verb = "jitted" if self.is_a_gain else "lost the jit of"
+        return [Remark(self.source, verb, self.function, self.text)]
 
 
 class Retrace(Cause, frozen=True):
@@ -78,14 +91,16 @@ class Retrace(Cause, frozen=True):
     def text(self) -> str:
         who = f"{self.function} ({self.source})" if self.source else self.function
         what = "traced and compiled" if self.is_compiled else "traced"
-        traces = f"{self.traces_before:.3g} -> {self.traces_now:.3g} traces"
+        how = f"no longer {what}" if self.is_a_gain else f"{what} again"
+        before, now = self._in_order(f"{self.traces_before:.3g}", f"{self.traces_now:.3g}")
         cost = quantity(self.seconds_gained, "seconds")
-        return f"{who} is {what} again on every call: {traces}, {cost}"
+        return f"{who} is {how} on every call: {before} -> {now} traces, {cost}"
 
     def remarks(self) -> list[Remark]:
         if not self.source:
             return super().remarks()
-        return [Remark(self.source, "retraces", self.function, self.text)]
+        verb = "no longer retraces" if self.is_a_gain else "retraces"
+        return [Remark(self.source, verb, self.function, self.text)]
 
 
 class LostDonation(Cause, frozen=True):
@@ -95,6 +110,8 @@ class LostDonation(Cause, frozen=True):
     @property
     def text(self) -> str:
         size = quantity(self.size, "bytes")
+        if self.is_a_gain:
+            return f"a donation is gained: {size} of results now reuse an argument"
         return f"a donation is lost: {size} of results no longer reuse an argument"
 
 
@@ -105,8 +122,8 @@ class MoreTemporaries(Cause, frozen=True):
 
     @property
     def text(self) -> str:
-        before, now = quantity(self.before, "bytes"), quantity(self.now, "bytes")
-        return f"temporaries grew from {before} to {now}"
+        before, now = self._in_order(quantity(self.before, "bytes"), quantity(self.now, "bytes"))
+        return f"temporaries {'shrank' if self.is_a_gain else 'grew'} from {before} to {now}"
 
 
 class ExtraOperation(msgspec.Struct, frozen=True):
@@ -179,6 +196,23 @@ class OtherNativeCode(Cause, frozen=True):
         ]
 
 
+class SlowerHandler(Cause, frozen=True):
+    kind = "native"
+    target: str  # Of its custom call.
+    seconds_before: float  # In a call of the case.
+    seconds_now: float
+
+    @property
+    def text(self) -> str:
+        seconds = (quantity(value, "seconds") for value in (self.seconds_before, self.seconds_now))
+        before, now = self._in_order(*seconds)
+        return f"the handler {self.target} went from {before} to {now}, traced"
+
+    def remarks(self) -> list[Remark]:
+        verb = "less time in" if self.is_a_gain else "more time in"
+        return [Remark(None, verb, self.target, self.text)]
+
+
 class SlowerFunction(Cause, frozen=True):
     kind = "python"
     function: str
@@ -186,15 +220,21 @@ class SlowerFunction(Cause, frozen=True):
     seconds_gained: float
     calls_before: float
     calls_now: float
+    # It has the same code and as many calls, so the time is that of compiled code which it calls.
+    is_unchanged: bool = False
 
     @property
     def text(self) -> str:
-        calls = f"{self.calls_before:.3g} -> {counted(round(self.calls_now), 'call')}"
-        gain = quantity(self.seconds_gained, "seconds")
-        return f"{self.function} ({self.source}) gained {gain}, profiled; {calls}"
+        who, amount = f"{self.function} ({self.source})", quantity(self.seconds_gained, "seconds")
+        verb = "saved" if self.is_a_gain else "gained"
+        if self.is_unchanged:
+            return f"{who} {verb} {amount}, profiled, in compiled code that it calls"
+        before, now = self._in_order(f"{self.calls_before:.3g}", f"{self.calls_now:.3g}")
+        return f"{who} {verb} {amount}, profiled; {before} -> {counted(round(float(now)), 'call')}"
 
     def remarks(self) -> list[Remark]:
-        return [Remark(self.source, "more time in", self.function, self.text)]
+        verb = "less time in" if self.is_a_gain else "more time in"
+        return [Remark(self.source, verb, self.function, self.text)]
 
 
 class MoreCalls(Cause, frozen=True):
@@ -204,9 +244,17 @@ class MoreCalls(Cause, frozen=True):
     functions: tuple[tuple[str, str], ...]  # Each one's file and name.
 
     @property
+    def _gist(self) -> str:
+        before, now = self._in_order(f"{self.before:,}", f"{self.now:,}")
+        return f"Python calls {'fell' if self.is_a_gain else 'rose'} from {before} to {now}"
+
+    @property
     def text(self) -> str:
         named = SEPARATOR.join(f"{name} ({path})" for path, name in self.functions)
-        return f"Python calls rose from {self.before:,} to {self.now:,}: {named}"
+        return f"{self._gist}: {named}"
+
+    def remarks(self) -> list[Remark]:
+        return [Remark(None, self._gist, "", self.text)]
 
 
 class OtherEnvironment(Cause, frozen=True):

@@ -14,6 +14,7 @@ if TYPE_CHECKING:  # `kbench tune` has changes and no causes, and so runs withou
 @dataclasses.dataclass(frozen=True, kw_only=True)
 class Change:
     case: Case
+    case_at_b: Case | None = None  # What B ran in its place, under `--cases`.
     # slower, faster, same or unsure; or, with no ratio, failed, lost or skipped.
     verdict: str = "unsure"
     before: float | None = None
@@ -30,11 +31,15 @@ class Change:
     # Where a case without a ratio ended (A, B or both), and why.
     ended_at: str = ""
     reason: str = ""  # Whoever makes a report of it takes any secret out first.
-    causes: "list[Cause] | None" = None  # Of a slowdown. None: there is no evidence.
+    causes: "list[Cause] | None" = None  # Of a change. None: there is no evidence.
 
     @property
     def is_slower(self) -> bool:
         return self.verdict == "slower"
+
+    @property
+    def has_changed(self) -> bool:
+        return self.verdict in ("slower", "faster")
 
     @property
     def is_regression(self) -> bool:

@@ -69,3 +69,16 @@ class Evidence:
     # The digest of each shared library of the build that is loaded.
     libraries: Mapping[str, str] = dataclasses.field(default_factory=dict)
     packages: Mapping[str, str] = dataclasses.field(default_factory=dict)
+    # By the target of a custom call, its seconds in one call of the case.
+    handlers: Mapping[str, float] = dataclasses.field(default_factory=dict)
+
+
+@dataclasses.dataclass(frozen=True)
+class Recordings:
+    """What `--profile` saves of one arm. A part that the case does not have is empty."""
+
+    hlo: str = ""  # All the optimised programs, as XLA prints them.
+    # Their instructions without numbers or metadata, each with its line of source.
+    instructions: Sequence[tuple[str, str]] = ()
+    profile: bytes = b""  # As `pstats` reads it.
+    trace: bytes = b""  # Gzipped JSON, as Perfetto reads it.

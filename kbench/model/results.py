@@ -15,6 +15,8 @@ METHOD = 3
 UNPAIRED = "unpaired"
 # The cause of every failure at a commit that does not build begins with this.
 NO_BUILD = "does not build"
+# And that of a result which differs from its reference, with this.
+WRONG_RESULT = "WrongResultError"
 
 NO_PROJECT_CODE, ONE_KEY, ONE_BUILD = "no project code", "key", "build"
 SHARED_FOR = {
@@ -131,7 +133,7 @@ class Result:
     record: Record | None = None
     cause: str = ""  # Of a failure or a skip.
     is_lost: bool = False  # Skipped, although an earlier commit ran it.
-    causes: "list[Cause] | None" = None  # Of the step up to it. None: they were not sought.
+    causes: "list[Cause] | None" = None  # Of the step to it. None: they were not sought.
 
     # Only a run knows these.
     output: str = ""
@@ -159,6 +161,12 @@ class Result:
         if self.value is None:
             return "unbuilt" if self.is_unbuilt else "failed"
         return "lost" if self.is_lost else ""
+
+    @property
+    def outcome(self) -> str:
+        """Its status, but that a failure of the benchmark's own check is `wrong`."""
+        is_wrong = self.status == "failed" and self.cause.startswith(WRONG_RESULT)
+        return "wrong" if is_wrong else self.status
 
     @property
     def varies(self) -> bool:

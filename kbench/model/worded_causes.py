@@ -51,6 +51,8 @@ class Worded(Cause, frozen=True):
             return list(_of_operations(text))
         if kind == "python" and (function := FUNCTION.fullmatch(text)):
             return [Remark(function["source"], "more time in", function["name"], text)]
+        if kind == "python":  # The many functions follow a colon.
+            return [Remark(None, text.partition(": ")[0], "", text)]
         if kind in VERBS and (function := OF_JIT.fullmatch(text)):
             return [Remark(function["source"], VERBS[kind], function["name"], text)]
         if kind == "native" and (native := NATIVE.fullmatch(text)):

@@ -12,7 +12,7 @@ from asv.config import Config
 from asv.console import log
 from asv.plugins.git import Git
 
-from ..errors import KbenchError
+from ..errors import KbenchError, abridged
 from ..system import git, safeguards
 from ..system.processes import ending
 from . import requirements
@@ -24,7 +24,9 @@ SHORTAGE = re.compile(
 )
 COMPILER_ERROR = re.compile(r":\d+: (fatal )?error: |undefined reference|^ERROR: Cannot install")
 PYTHON_ERROR = re.compile(r"[\w.]+(Error|Exception)\b")
-LONGEST_CAUSE = 200
+# Then the reason is on the next line.
+ENDS_IN_A_COLON = re.compile(r"^(\s*[\w.]+(?:Error|Exception)\b.*:)\s*\n\s*", re.MULTILINE)
+LONGEST_CAUSE = 400
 
 if TYPE_CHECKING:
     from asv.environment import Environment as _Base
@@ -34,7 +36,8 @@ else:
 
 def build_cause(output: str, settings: Settings) -> str:
     """Returns a shortage, the compiler's first error, Python's last, or else the last line."""
-    lines = [line.strip() for line in settings.loggable(output).strip().splitlines()]
+    text = ENDS_IN_A_COLON.sub(r"\1 ", settings.loggable(output).strip())
+    lines = [line.strip() for line in text.splitlines()]
     shortages = filter(SHORTAGE.search, lines)
     of_the_compiler = filter(COMPILER_ERROR.search, lines)
     of_python = filter(PYTHON_ERROR.match, reversed(lines))
@@ -45,7 +48,7 @@ def build_cause(output: str, settings: Settings) -> str:
     likeliest_first = itertools.chain(
         shortages, of_the_compiler, of_python, of_the_back_end, lines[-1:]
     )
-    return next(likeliest_first, "")[:LONGEST_CAUSE]
+    return abridged(next(likeliest_first, ""), LONGEST_CAUSE)
 
 
 class BuildFailure(util.ProcessError):

@@ -101,8 +101,9 @@ class Builder:
 
     def arm(self, commit: str, title: str = "") -> Arm | None:
         """Returns the commit's arm, or None if it does not build."""
-        if not self.env.can_install_project():
+        if not self.env.can_install_project() or (self.project.builds_nothing and not commit):
             return self._arm(title, commit=commit)
+        self.project.require_builds()
         link, place = self._links / commit, self.recipe.place_of(commit)
         prefix = self._prefix(place, self.project.name)
         checkout = prefix.path / CHECKOUT
@@ -165,6 +166,8 @@ class Builder:
 
     def without_project(self) -> Arm:
         """Returns an arm for which nothing is built, and that may not import the project."""
+        if self.project.builds_nothing or not self.env.can_install_project():
+            return self._arm("")
         installed = requirements.installed_project(self.project.name, self._packages)
         files = (installed.files if installed else None) or ()
         names = {

@@ -183,10 +183,11 @@ class UvEnvironment(BuildSteps, Uv):
 
 def first_environment(project: Project, spec: str | None) -> AsvEnvironment:
     """Returns the first that asv would use."""
-    env = next(get_environments(project.asv, [spec] if spec else None, verbose=False), None)
-    if env is None:
-        raise KbenchError(f"asv has no environment {spec or 'that this machine can make'}")
-    return cast(AsvEnvironment, env)
+    # The second time, asv says what it has against each.
+    for is_verbose in (False, True):
+        for env in get_environments(project.asv, [spec] if spec else None, verbose=is_verbose):
+            return cast(AsvEnvironment, env)
+    raise KbenchError(f"asv has no environment {spec or 'that this machine can make'}")
 
 
 def _with_jax(project: Project, spec: str | None, release: str) -> AsvEnvironment:

@@ -74,7 +74,9 @@ class Project:
         declared = tuple(itertools.chain(*_matrix_variables(config)))
         rules = LabelRules(config.project, _listed_settings(config), declared)
         # Workers run in other folders, so they need absolute paths.
-        data = str(Path(config.env_dir).resolve().parent / "data")
+        above = Path(config.env_dir).resolve().parent
+        is_the_users = Path.cwd().resolve().is_relative_to(above)
+        data = str((Path(config.env_dir).resolve() if is_the_users else above) / "data")
         paths = {DATA_CACHE: settings.variables.get(DATA_CACHE, data)}
         tuning = labels.tuning_variable(config.project)
         if settings.get(tuning) not in ("", labels.NO_TUNING):
@@ -111,6 +113,22 @@ class Project:
     @property
     def repo(self) -> Path:
         return Path(str(self.asv.repo)).resolve()
+
+    @property
+    def builds_nothing(self) -> bool:
+        """Whether it is only benchmarks, of JAX or of whatever else the matrix installs."""
+        return self.asv.install_command == []
+
+    def require_builds(self) -> None:
+        if self.builds_nothing:
+            raise KbenchError(
+                'the "install_command" of asv.conf.json is empty, so no two commits would differ; '
+                "use `kbench compare` with --jax, --settings or --cases, or `kbench blame --jax`"
+            )
+
+    def commit_to_run(self) -> str:
+        """Returns a commit of the working tree, or "" if there is nothing to build."""
+        return "" if self.builds_nothing else git.working_tree(self.repo)
 
     @property
     def branches(self) -> list[str | None]:

@@ -1,6 +1,7 @@
 """The cases that the patterns of -b choose among a suite's benchmarks."""
 
 import collections
+import dataclasses
 import re
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
@@ -47,10 +48,12 @@ class Selection(Benchmarks):
         for name in suite_sources.benchmarks_that_read_the_commit(suite, of_asv):
             self[name]["reads_its_commit"] = True
 
-        cases = []
+        cases, names = [], {pattern.strip("^$") for pattern in self.patterns}
         for name, benchmark in sorted(self.items()):
             chosen = self.benchmark_selection[name] or [0]
-            cases += [case for case in Case.all_of(benchmark) if case.index in chosen]
+            for case in Case.all_of(benchmark):
+                if case.index in chosen:
+                    cases.append(dataclasses.replace(case, is_named=case.name in names))
         return [case for case in cases if with_peaks or not (case.harness and case.is_a_peak)]
 
     def apply(self, attributes: Mapping[str, Any]) -> None:

@@ -12,11 +12,22 @@ from ..measure.clearance import Evidence, slowdown_ruled_out
 from ..model.verdicts import Status
 from ..units import counted, one_line
 from . import changes, evidence
-from .table import Row, as_code, that_fit
+from .table import Column, Quoted, Row, Table, as_code, that_fit
 
 JSON_VERSION = 1
-HEADINGS = {"slower": "Slower", "unsure": "Unsure", "failed": "Fails", "lost": "Lost"}
+HEADINGS = {
+    "slower": "Slower",
+    "faster": "Faster",
+    "unsure": "Unsure",
+    "failed": "Fails",
+    "lost": "Lost",
+}
 MOST_NAMED = 8  # Of the commits that went unmeasured.
+MOST_RATIOS = 12
+OF_A_CHANGE = "ratio", "low", "high", "pairs", "causes"
+RATIOS = Table(
+    [*(Column(title, is_numeric=True) for title in ("B/A", "A", "B")), Column("benchmark")]
+)
 
 
 def _rows(finding: Finding) -> list[Row]:
@@ -48,6 +59,11 @@ class BlameReport:
 
     def __post_init__(self) -> None:
         self.findings = [finding for search in self.searches for finding in findings.of(search)]
+        self.speed_ups = [
+            faster for search in self.searches for faster in findings.speed_ups(search)
+        ]
+        overall = (change for search in self.searches for change in findings.end_to_end(search))
+        self.end_to_end = sorted(overall, key=lambda change: -change.factor if change.before else 0)
         self.unjudged = {
             case: reason
             for search in self.searches
@@ -121,20 +137,31 @@ class BlameReport:
             return f"{summary} {evidence.clear_sentence(self.evidence)}"
         return f"Not judged: {summary}" if self.status is Status.NOT_JUDGED else summary
 
+    def _tables(self) -> Iterator[tuple[str, Table, list[Row]]]:
+        """Yields each table under its heading. With no finding, the ratios show what was seen."""
+        for finding in (*self.findings, *self.speed_ups):
+            yield _heading(finding), changes.TABLE, _rows(finding)
+        if self.findings or not self.end_to_end:
+            return
+        timeline, shown = self.searches[0].timeline, self.end_to_end[:MOST_RATIOS]
+        ends = f"A is {timeline.title(0)}, and B is {timeline.title(len(timeline.names) - 1)}"
+        some = f", the {len(shown)} largest" if self.end_to_end[MOST_RATIOS:] else ""
+        rows: list[Row] = []
+        for change in shown:
+            _, ratio, _, before, after = changes.cells(change)
+            rows.append([ratio, before, after, Quoted([change.case.name])])
+        yield one_line(f"Unconfirmed ratios{some}: {ends}"), RATIOS, rows
+
     def text(self, in_colour: bool = False) -> str:
         lines = []
-        for finding in self.findings:
-            lines += [
-                _heading(finding),
-                *changes.TABLE.text(_rows(finding), indent="  ", in_colour=in_colour),
-                "",
-            ]
+        for heading, table, rows in self._tables():
+            lines += [heading, *table.text(rows, indent="  ", in_colour=in_colour), ""]
         return "\n".join([*lines, *map(one_line, self._notes()), self._summary()])
 
     def markdown(self) -> str:
         lines = [self._summary(), ""]
-        for finding in self.findings:
-            lines += [as_code(_heading(finding)), "", *changes.TABLE.markdown(_rows(finding)), ""]
+        for heading, table, rows in self._tables():
+            lines += [as_code(heading), "", *table.markdown(rows), ""]
         return (
             "\n".join(that_fit([*lines, *(f"- {as_code(note)}" for note in self._notes())])) + "\n"
         )
@@ -143,7 +170,7 @@ class BlameReport:
         culprits, ranges, broken = [], [], []
         for finding in self.findings:
             for change in finding.changes:
-                entry = changes.document(change, "ratio", "low", "high", "causes")
+                entry = changes.document(change, *OF_A_CHANGE)
                 if change.ended_at:
                     failure = changes.document(change, "verdict", "cause")
                     broken.append({"among": finding.candidates, **failure})
@@ -151,7 +178,14 @@ class BlameReport:
                     culprits.append({"at": finding.candidates[0], **entry})
                 else:
                     ranges.append({"among": finding.candidates, "verdict": change.verdict, **entry})
-        return {"culprits": culprits, "ranges": ranges, "broken": broken}
+        speed_ups = [
+            {"among": finding.candidates, **changes.document(change, *OF_A_CHANGE)}
+            for finding in self.speed_ups
+            for change in finding.changes
+        ]
+        ends = [changes.document(change, "ratio", "a", "b", "unit") for change in self.end_to_end]
+        found = {"culprits": culprits, "ranges": ranges, "broken": broken}
+        return found | {"speed_ups": speed_ups, "end_to_end": ends}
 
     def json(self) -> str:
         names = self.searches[0].timeline.names

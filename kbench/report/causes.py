@@ -3,13 +3,14 @@
 import dataclasses
 from collections.abc import Sequence
 
+from ..errors import abridged
 from ..history.entries import Entry
 from ..history.steps import Step
 from ..model.causes import SEPARATOR, Cause, Remark
 
 NOTHING_FOUND = "no cause was found: the programs, native code, Python calls and packages agree"
 NOT_SEEN = "the case did not run again, so no cause was sought"
-MOST_ITEMS = 4
+MOST_ITEMS, MOST_NAMES, LONGEST_GIST = 4, 8, 200
 
 
 def shortened(text: str) -> str:
@@ -37,7 +38,12 @@ class Group:
 
     @property
     def gist(self) -> str:
-        return "; ".join(f"{verb} {', '.join(names)}".strip() for verb, names in self.gists.items())
+        """One line, however many cases and names there are."""
+        parts = []
+        for verb, names in self.gists.items():
+            more = [f"and {len(names) - MOST_NAMES} more"] if names[MOST_NAMES:] else []
+            parts.append(f"{shortened(verb)} {', '.join([*names[:MOST_NAMES], *more])}".strip())
+        return abridged(SEPARATOR.join(parts), LONGEST_GIST)
 
     def add(self, step: Step, remark: Remark) -> None:
         if not self.cases or self.cases[-1][0] is not step:

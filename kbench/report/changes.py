@@ -9,7 +9,7 @@ from ..errors import cause_in
 from ..model.causes import as_json
 from ..model.changes import Change
 from ..model.roofline import rate_unit
-from ..units import one_line, quantity, ratios
+from ..units import one_line, quantity, ratio_or_difference, ratios
 from .causes import in_words
 from .table import Column, Marked, Quoted, Row, Table
 
@@ -61,13 +61,19 @@ def word(change: Change) -> str:
 def figures(change: Change) -> Figures:
     if (ratio := change.ratio) is None:
         return Figures(word(change))
-    shown = ratios(ratio)[0] if math.isfinite(ratio) else "from 0"
+    shown = ratio_or_difference(change.before or 0, change.after or 0, ratio, change.case.unit)
     return Figures(word(change), shown, _interval(change, ratio), *_values(change))
 
 
 def size(change: Change) -> str:
-    """Returns the size of a rise in words, such as "1.25x slower"."""
+    """Returns the size of a change in words, such as "1.25x slower"."""
     shown = figures(change)
+    if shown.ratio.startswith(("+", "-")):
+        return f"{shown.ratio[1:]} {shown.verdict}"
+    if change.verdict == "faster" and change.ratio:
+        return f"{ratios(1 / change.ratio)[0]}\N{MULTIPLICATION SIGN} {shown.verdict}"
+    if change.verdict == "faster":
+        return "down to 0"
     is_finite = math.isfinite(change.ratio or 0)
     return f"{shown.ratio}\N{MULTIPLICATION SIGN} {shown.verdict}" if is_finite else "up from 0"
 
@@ -81,7 +87,7 @@ def reason(change: Change) -> str:
 
 
 def causes(change: Change) -> list[str]:
-    return in_words(change.causes) if change.is_slower else []
+    return in_words(change.causes) if change.has_changed else []
 
 
 def cells(change: Change) -> Row:
@@ -90,7 +96,8 @@ def cells(change: Change) -> Row:
     verdict = Marked(shown.verdict, COLOURS.get(change.verdict, ""), change.is_regression)
     if PLAIN_UNIT.fullmatch(change.case.unit):
         return [verdict, shown.ratio, shown.interval, shown.before, shown.after]
-    return [verdict, shown.ratio, shown.interval, Quoted([shown.before]), Quoted([shown.after])]
+    ratio = Quoted([shown.ratio]) if shown.ratio.startswith(("+", "-")) else shown.ratio
+    return [verdict, ratio, shown.interval, Quoted([shown.before]), Quoted([shown.after])]
 
 
 def row(change: Change, notes: Sequence[str] = ()) -> Row:
@@ -120,5 +127,10 @@ def document(change: Change, *keys: str) -> dict[str, Any]:
         "cause": change.reason if change.ended_at else None,
         "causes": list(map(as_json, change.causes or ())),
     }
-    case = {"benchmark": change.case.benchmark, "params": change.case.plain_params()}
+    case: dict[str, Any] = {
+        "benchmark": change.case.benchmark,
+        "params": change.case.plain_params(),
+    }
+    if other := change.case_at_b:
+        case["case_b"] = {"benchmark": other.benchmark, "params": other.plain_params()}
     return case | {key: fields[key] for key in keys or fields}

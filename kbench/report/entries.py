@@ -2,14 +2,15 @@
 
 import math
 import statistics
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from typing import NamedTuple
 
 from ..history import doubts
 from ..history.doubts import Doubt
 from ..history.entries import Entry, Part
-from ..history.regressions import Outage, Verdict
-from ..history.series import Commit
+from ..history.outages import Outage
+from ..history.regressions import Verdict
+from ..history.series import Commit, Series
 from ..history.steps import Step
 from ..model.cases import RUN_TIME
 from ..model.verdicts import Status
@@ -17,7 +18,15 @@ from ..units import counted
 from . import causes, changes
 
 MOST_NAMED = 3
-STATES = {"failed": "failing", "lost": "lost"}
+LARGEST_USEFUL_EFFECT = 1.0  # A doubling.
+STATES = {"wrong": "wrong", "failed": "failing", "lost": "lost"}
+# Of one result, or of a commit.
+OUTCOMES = {
+    "wrong": "wrong result",
+    "failed": "failed",
+    "lost": "lost",
+    "unbuilt": "does not build",
+}
 STYLES = {Status.SLOWER: "bad", Status.NOT_JUDGED: "unjudged", Status.CLEAR: "good"}
 DOUBTS = {
     doubts.UNFINISHED: "its run was cut short",
@@ -80,7 +89,10 @@ def doubt(part: Part) -> str:
 
 
 def outage(failing: Outage) -> str:
-    return f"{counted(len(failing.cases), 'case')} {STATES[failing.status]}"
+    cases = counted(len(failing.cases), "case")
+    if failing.outcome == "wrong":
+        return f"Wrong results in {cases}"
+    return f"{cases} {failing.outcome if failing.until else STATES[failing.outcome]}"
 
 
 def accepting(commit: Commit) -> str:
@@ -95,22 +107,32 @@ def _what_is_slower(slowdowns: Sequence[Entry]) -> str:
     return f"{counted(len(slowdowns), 'slowdown')}: {', '.join(named)}."
 
 
-def _what_does_not_run(verdict: Verdict) -> str:
-    parts = []
-    for status, state in STATES.items():
-        outages = (failing for failing in verdict.outages if failing.status == status)
-        if names := {name for failing in outages for name in failing.cases}:
-            parts.append(f"{counted(len(names), 'case')} {state}")
-    parts += [f"{commit.short} does not build" for commit in verdict.broken]
-    return f"{', '.join(parts)}."
+def _cases_with(outcome: str, verdict: Verdict) -> int:
+    outages = (failing for failing in verdict.outages if failing.outcome == outcome)
+    return len({name for failing in outages for name in failing.cases})
+
+
+def _what_does_not_run(verdict: Verdict) -> list[str]:
+    counts = {STATES[outcome]: _cases_with(outcome, verdict) for outcome in ("failed", "lost")}
+    parts = [f"{counted(count, 'case')} {state}" for state, count in counts.items() if count]
+    return parts + [f"{commit.short} does not build" for commit in verdict.broken]
+
+
+def mended_wrong_results(verdict: Verdict) -> str:
+    """Returns a sentence on those that change no verdict, or "" if there are none."""
+    commits = [*dict.fromkeys(past.commit.short for past in verdict.wrong_results if past.until)]
+    named = ", ".join(commits[:MOST_NAMED]) + (", …" if commits[MOST_NAMED:] else "")
+    return named and f"{named} gave wrong results, which later commits do not."
 
 
 def headline(verdict: Verdict) -> str:
     sentences = []
+    if wrong := _cases_with("wrong", verdict):
+        sentences.append(f"Wrong results in {counted(wrong, 'case')}.")
     if verdict.slowdowns:
         sentences.append(_what_is_slower(verdict.slowdowns))
-    if verdict.outages or verdict.broken:
-        sentences.append(_what_does_not_run(verdict))
+    if parts := _what_does_not_run(verdict):
+        sentences.append(f"{', '.join(parts)}.")
     if sentences:
         return " ".join(sentences)
     if verdict.is_judged:
@@ -145,15 +167,53 @@ def unjudged(verdict: Verdict) -> list[str]:
     ]
 
 
+def _count(every: Iterable[Series]) -> int:
+    return len({series.case.name for series in every})
+
+
+def _of_the_others(verdict: Verdict) -> str:
+    """Returns a sentence on the suite's cases that were not compared at the newest commit."""
+    newest = verdict.newest_of_all
+    compared = {series.case.name for series in verdict.compared_at(newest)}
+    ended = verdict.cases_ended_at(newest) - compared
+    others = {case.name for case in verdict.suite} - compared - ended
+    has_run = {series.case.name for series in verdict.series}
+    counts = {
+        "gave no value there": len(ended),
+        "had no result there, or none before it": len(others & has_run),
+        "never ran": len(others - has_run),
+    }
+    parts = [f"{count:,} {what}" for what, count in counts.items() if count]
+    return f" Of the others, {'; '.join(parts)}." if parts else ""
+
+
 def coverage(verdict: Verdict) -> str:
-    compared = len({series.case.name for series in verdict.compared})
-    newest = max(filter(None, map(verdict.newest, verdict.environments)), default=None)
-    where = f" at {newest.short}" if newest else ""
-    text = f"Compared {compared:,} of the suite's {counted(len(verdict.suite), 'case')}{where}."
+    newest = verdict.newest_of_all
+    compared, where = _count(verdict.compared_at(newest)), f" at {newest.short}" if newest else ""
+    text = f"Compared {compared:,} of the suite's {counted(len(verdict.suite), 'case')}{where}"
+    noisy = (each for each in verdict.doubts if each.kind in (doubts.UNSURE, doubts.UNPAIRED))
+    unsure = _count(series for each in noisy if each.commit == newest for series in each.series)
+    text += f", and {unsure:,} of those left unsure." if unsure else "."
+    text += _of_the_others(verdict)
+    for environment in verdict.environments:
+        last = verdict.newest(environment)
+        if last and last != newest:
+            there = _count(
+                series for series in verdict.compared if series.environment is environment
+            )
+            text += (
+                f" On {environment.name}, compared {there:,} at {last.short}, {age(verdict, last)}."
+            )
     if never := verdict.never_run:
         named = ", ".join(never[:MOST_NAMED]) + (", …" if never[MOST_NAMED:] else "")
         text += f" Never run: {counted(len(never), 'benchmark')} ({named})."
     return text
+
+
+def age(verdict: Verdict, commit: Commit) -> str:
+    """Returns how old a result of that commit is, or "" if it is of the newest."""
+    count = verdict.age(commit)
+    return f"{counted(count, 'commit')} old" if count > 0 else ""
 
 
 def _percent(fraction: float) -> str:
@@ -161,25 +221,27 @@ def _percent(fraction: float) -> str:
 
 
 def sensitivity(effects: Sequence[float]) -> str:
-    """Returns a sentence on how small a slowdown would have been seen.
+    """Returns a sentence on how small a slowdown would have been listed.
 
-    `effects` has each timed case's minimum detectable effect, which is 0 for an unchanged program.
+    `effects` has that of each compared time, which is 0 for an unchanged program.
     """
     parts = []
-    if visible := [effect for effect in effects if effect]:
+    if visible := [effect for effect in effects if 0 < effect < LARGEST_USEFUL_EFFECT]:
         usual, worst = _percent(statistics.median_high(visible)), _percent(max(visible))
-        cases = counted(len(visible), "timed case")
-        where = cases if usual == worst else f"half of {cases}, and one of {worst} in all"
-        parts.append(f"a slowdown of {usual} would have been seen in {where}")
-    if same := len(effects) - len(visible):
-        cases = f"{same:,} more" if visible else counted(same, "timed case")
-        parts.append(f"the program is unchanged in {cases}")
-    unknown = "How small a slowdown would have been seen is unknown: no times were paired."
-    return f"At the newest commit, {'; '.join(parts)}." if parts else unknown
+        cases = "all" if len(visible) == len(effects) else f"{len(visible):,}"
+        half = "half" if len(visible) == len(effects) else f"half of {cases}"
+        where = cases if usual == worst else f"{half}, and one of {worst} in each"
+        parts.append(f"a slowdown of {usual} would have been listed in {where}")
+    if blind := sum(effect >= LARGEST_USEFUL_EFFECT for effect in effects):
+        parts.append(f"even a doubling could have been missed in {blind:,}")
+    if same := effects.count(0):
+        parts.append(f"the program is unchanged in {same:,}")
+    unknown = "How small a slowdown would have been listed is unknown: no times were paired."
+    return f"Of {counted(len(effects), 'compared time')}, {'; '.join(parts)}." if parts else unknown
 
 
 def evidence(verdict: Verdict) -> str:
     """Returns what the verdict rests on."""
-    if not any(series.is_timed for series in verdict.compared):
+    if not any(series.is_timed for series in verdict.compared_at(verdict.newest_of_all)):
         return coverage(verdict)
     return f"{coverage(verdict)} {sensitivity(verdict.visible_changes())}"

@@ -7,20 +7,20 @@ from time import monotonic
 from asv.console import log
 
 from ..errors import cause_in
-from ..measure.events import Abandoned, Deduplicated, Event, Keyed, Measured, Planned
+from ..measure.events import Abandoned, Deduplicated, Event, Keyed, Measured, Measuring, Planned
 from ..model.arms import Arm
 from ..model.cases import Case
 from ..model.results import Result
 from ..project.settings import Settings
-from ..units import counted
+from ..units import counted, one_line
 from .asv_values import readable
 from .forecast import Forecast
+from .heartbeat import Heartbeat
 from .tally import duration, steps_in
 
 # Until this share of the work is done, an estimate would mislead.
 ENOUGH_TO_ESTIMATE = 0.03
 BAR_WIDTH = 10
-QUIET_SECONDS = 15
 LONGEST_CAUSE = 200
 
 
@@ -35,30 +35,46 @@ class Progress:
         self._settings, self._show_stderr = settings, show_stderr
         self._stretches_left = stretches
         self._forecast, self._workers = Forecast({}), ""
-        self._stretch_began = self._measuring_began = self._last_line = monotonic()
+        self._stretch_began = self._measuring_began = monotonic()
+        self._task, self._share_keyed = "", 0.0
         self._stretch_seconds: list[float] = []
 
     def follow(self, events: Iterable[Event], environment: str) -> None:
         """Prints the events of one stretch."""
         self._stretch_began = monotonic()
         self._stretches_left -= 1
-        for event in events:
-            if isinstance(event, Planned) and event.plans:
-                distinct = len({arm.build for arm in event.arms})
-                what = f"{len(event.arms)} commits, {distinct} distinct builds"
-                log.info(f"Measuring {what}, in {environment}")
-                self._last_line = monotonic()
-            elif isinstance(event, Keyed) and monotonic() > self._last_line + QUIET_SECONDS:
-                log.info(f"[{_bar(event.share)}] finding which cases the commits can affect")
-                log.flush()
-                self._last_line = monotonic()
-            elif isinstance(event, Deduplicated):
-                self._forecast, self._measuring_began = Forecast(event.work), monotonic()
-            elif isinstance(event, Abandoned):
-                self._forecast.drop(event.cases)
-            elif isinstance(event, Measured):
-                self._show_family(event)
+        with Heartbeat(self._say_what_goes_on) as heartbeat:
+            for event in events:
+                with heartbeat.held():
+                    self._note(event, environment)
+                if isinstance(event, Planned | Measured):
+                    heartbeat.restart()
         self._stretch_seconds.append(monotonic() - self._stretch_began)
+
+    def _note(self, event: Event, environment: str) -> None:
+        if isinstance(event, Planned) and event.plans:
+            distinct = len({arm.build for arm in event.arms})
+            what = f"{len(event.arms)} commits, {distinct} distinct builds"
+            log.info(f"Measuring {what}, in {environment}")
+            log.flush()
+            self._task, self._share_keyed = "", 0.0
+        elif isinstance(event, Keyed):
+            self._share_keyed = event.share
+        elif isinstance(event, Deduplicated):
+            self._forecast, self._measuring_began = Forecast(event.work), monotonic()
+        elif isinstance(event, Measuring):
+            self._task = event.task
+        elif isinstance(event, Abandoned):
+            self._forecast.drop(event.cases)
+        elif isinstance(event, Measured):
+            self._show_family(event)
+
+    def _say_what_goes_on(self) -> None:
+        if self._task:
+            log.info(f"{self._prefix()} still measuring {one_line(self._task)}")
+        else:
+            log.info(f"[{_bar(self._share_keyed)}] finding which cases the commits can affect")
+        log.flush()
 
     def _show_family(self, family: Measured) -> None:
         self._forecast.add(family.seconds)

@@ -6,7 +6,8 @@ from typing import Any
 
 from ..history.doubts import Doubt
 from ..history.entries import Entry
-from ..history.regressions import Outage, Verdict
+from ..history.outages import Outage
+from ..history.regressions import Verdict
 from ..history.series import DEFAULT, Environment
 from ..units import one_line
 from . import causes, changes, entries
@@ -43,10 +44,11 @@ def _slowdown(entry: Entry) -> Iterator[str]:
 
 
 def _outage(outage: Outage) -> Iterator[str]:
-    yield f"{entries.outage(outage)} since {outage.commit.short} {outage.commit.subject}"
+    when = f"until {outage.until.short}, from" if outage.until else "since"
+    yield f"{entries.outage(outage)} {when} {outage.commit.short} {outage.commit.subject}"
     lines_on: dict[Environment, list[str]] = {}
-    for series in outage.series:
-        line = f"{series.case.name}: {series.points[-1].result.cause}"
+    for series, cause in outage.causes.items():
+        line = f"{series.case.name}: {cause}"
         lines_on.setdefault(series.environment, []).append(line)
     for environment, case_lines in lines_on.items():
         yield f"  On {environment.name}."
@@ -65,11 +67,12 @@ def _doubt(doubt: Doubt) -> Iterator[str]:
 
 
 def _lines(verdict: Verdict) -> Iterator[str]:
-    for commit, environments in verdict.broken.items():
-        where = ", ".join(environment.name for environment in environments)
-        yield from (f"{commit.short} {commit.subject}: does not build on {where}", "")
-    for outage in verdict.outages:
+    for outage in dict.fromkeys([*verdict.wrong_results, *verdict.outages]):
         yield from _outage(outage)
+    for commit, environments in verdict.broken.items():
+        for environment in environments:
+            yield f"{commit.short} {commit.subject}: does not build on {environment.name}"
+            yield from (f"  {environment.unbuilt[commit]}", "")
     for entry in verdict.slowdowns:
         yield from _slowdown(entry)
     yield from (f"Not judged: {clause}." for clause in entries.unreadable(verdict))
@@ -117,18 +120,20 @@ def _outages(verdict: Verdict, status: str) -> Iterator[dict[str, Any]]:
     for outage in verdict.outages:
         if outage.status != status:
             continue
-        for series in outage.series:
+        for series, cause in outage.causes.items():
             yield {
                 "at": outage.commit.hash,
                 "environment": series.environment.name,
                 "benchmark": series.name,
                 "params": series.case.plain_params(),
                 "accept": entries.accepting(outage.commit),
-                "cause": series.points[-1].result.cause,
+                "cause": cause,
+                "wrong": outage.outcome == "wrong",
             }
 
 
 def as_json(verdict: Verdict) -> str:
+    compared = verdict.compared_at(verdict.newest_of_all)
     document = {
         "version": JSON_VERSION,
         "verdict": verdict.status.name.lower().replace("_", " "),
@@ -141,7 +146,7 @@ def as_json(verdict: Verdict) -> str:
             for environment in environments
         ],
         "not_judged": list(_not_judged(verdict)),
-        "compared": len({series.case.name for series in verdict.compared}),
+        "compared": len({series.case.name for series in compared}),
         "cases": len(verdict.suite),
         "never_run": verdict.never_run,
     }

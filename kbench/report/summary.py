@@ -3,7 +3,7 @@
 import collections
 from collections.abc import Iterable, Sequence
 
-from ..errors import cause_in
+from ..errors import abridged, cause_in
 from ..history.entries import Entry, by_commit
 from ..history.recording import Troubles
 from ..history.regressions import Verdict
@@ -31,7 +31,9 @@ def _failed(failures: Sequence[Troubles], settings: Settings) -> list[str]:
             for cause, (name, *others) in by_cause.items():
                 more = f" and {len(others)} more" if others else ""
                 who = f"{name}{more}: " if name else ""
-                lines.append(f"kbench: commit {(commit or '')[:8]}: {who}{one_line(cause, 160)}")
+                lines.append(
+                    f"kbench: commit {(commit or '')[:8]}: {who}{abridged(one_line(cause), 240)}"
+                )
     return _at_most(lines, MOST_FAILURES)
 
 

@@ -9,6 +9,7 @@ import itertools
 import math
 import statistics
 from collections.abc import Callable, Iterator, Mapping, Sequence
+from typing import NamedTuple
 
 # For values whose errors are unknown: the most results in a window, and the fewest that are
 # trusted. A shorter window needs a step that is larger in proportion.
@@ -80,6 +81,18 @@ def _last_below(share: float, old: float, new: float, values: Sequence[float], a
     return min(zip(itertools.accumulate(done - share for done in progress), among, strict=True))[1]
 
 
+def _ends(indices: range) -> tuple[range, range]:
+    length = max(1, min(LONGEST_END, math.ceil((len(indices) - 1) / 4)))
+    return indices[:length], indices[-length:]
+
+
+class _Piece(NamedTuple):
+    indices: range
+    value: float
+    last_at_its_value: int
+    never_rested: bool  # It was on its way to the next from its start.
+
+
 @dataclasses.dataclass(frozen=True)
 class _Detector:
     values: Sequence[float]
@@ -117,19 +130,14 @@ class _Detector:
             else:
                 yield part
 
-    def between_creeps(self, part: range) -> Iterator[tuple[range, float, int]]:
-        """Each level of a part, with its value and the last index that was still at that value.
-
-        A creep begins a new level where it passes the threshold. The old level keeps the results
-        on the way there, but its value is that from before they moved.
-        """
+    def _pieces(self, part: range) -> Iterator[_Piece]:
+        """Cuts a part wherever a creep has passed the threshold again."""
         values, threshold, start = self.values, self.threshold, part.start
         for i in part[1:]:
-            length = min(LONGEST_END, math.ceil((i - start) / 4))
-            first, last = range(start, start + length), range(i + 1 - length, i + 1)
+            first, last = _ends(range(start, i + 1))
             old, new = _median(values, first), _median(values, last)
             is_beyond = max(old, new) > min(old, new) * (1 + threshold)
-            is_trusted = length >= min(self.window, TRUSTED_RESULTS)
+            is_trusted = len(first) >= min(self.window, TRUSTED_RESULTS)
             if not (is_beyond and is_trusted and self.clearness(first, last, threshold) > 1):
                 continue
             onset = _last_below(ONSET, old, new, values, range(start, i))
@@ -140,9 +148,32 @@ class _Detector:
             neighbours = range(middle, middle + 1), range(middle + 1, middle + 2)
             is_sudden = share > 0.5 and self.clearness(*neighbours, threshold / 2) > 1
             stop = middle + 1 if is_sudden else i
-            yield range(start, stop), value, middle if is_sudden else onset
+            never_rested = onset - start < (i - start) / 2 and not (is_sudden and i - start > 3)
+            yield _Piece(range(start, stop), value, middle if is_sudden else onset, never_rested)
             start = stop
-        yield range(start, part.stop), _median(values, range(start, part.stop)), part.stop - 1
+        rest = range(start, part.stop)
+        yield _Piece(rest, _median(values, rest), part.stop - 1, never_rested=False)
+
+    def between_creeps(self, part: range) -> Iterator[_Piece]:
+        """Yields each level of a part.
+
+        A creep begins a new level where it last passed the threshold. The old level keeps the
+        results on the way there, but its value is that from before they moved.
+        """
+        level, *pieces = self._pieces(part)
+        is_joined = False
+        for piece, following in itertools.zip_longest(pieces, pieces[1:]):
+            rose = piece.value > level.value
+            if following and piece.never_rested and rose == (following.value > piece.value):
+                level = level._replace(indices=range(level.indices.start, piece.indices.stop))
+                is_joined = True
+                continue
+            yield level
+            level = piece
+            if is_joined and not following:  # It may be creeping still, and its total is wanted.
+                level = level._replace(value=_median(self.values, _ends(piece.indices)[1]))
+            is_joined = False
+        yield level
 
 
 def _is_undone(levels: Sequence[Level], index: int, threshold: float) -> bool:
@@ -179,7 +210,7 @@ def find_levels(
         detector = _Detector(values, threshold, _by_scatter(values), WINDOW)
     levels, last_before = [], None
     for part in detector.between_steps():
-        for level, value, last in detector.between_creeps(part):
+        for level, value, last, _ in detector.between_creeps(part):
             levels.append(Level(places[level.start : level.stop], value, last_before))
             last_before = places[last]
     return [

@@ -132,6 +132,15 @@ class Design:
         is_out_of_time = seconds > self.most_seconds
         return (is_sized or is_out_of_time) and estimate.blocks >= self.blocks_for_a_change
 
+    def smallest_listed(self, estimate: Estimate, threshold: float) -> float:
+        """Returns the slowdown that, with this error, is listed as a step 19 times in 20.
+
+        A step has to be measured beyond the threshold, and to be significant.
+        """
+        needed = max(math.log1p(threshold), self._margin(estimate, self.alpha / 2))
+        log = needed + t_quantile(estimate.df, 0.05) * estimate.error if estimate.df else math.inf
+        return math.expm1(log) if log < 700 else math.inf
+
     def minimum_detectable_effect(self, estimate: Estimate) -> float | None:
         """The change that, with this error, would not have passed for `same` 19 times in 20."""
         if not estimate.df:

@@ -51,6 +51,11 @@ def exists(repo: Path, revision: str) -> bool:
     return True
 
 
+def is_in_a_repository(folder: Path) -> bool:
+    asked = subprocess.run(command(folder, "rev-parse", "--git-dir"), capture_output=True)
+    return not asked.returncode
+
+
 def _without_ancestry(revision: str) -> str:
     return re.sub(r"(~\d*|\^)+$", "", revision)
 

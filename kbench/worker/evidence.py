@@ -17,10 +17,10 @@ from pathlib import Path
 from types import CodeType
 from typing import Any
 
-from ..model.evidence import Evidence, Function, Program
+from ..model.evidence import Evidence, Function, Program, Recordings
 from ..model.sampling import CallSampler
 from ..system import clocks
-from . import hlo, tracing
+from . import hlo, recording, tracing
 
 PROFILES, PROFILE_SECONDS = 3, 0.06
 # asv_runner's and kbench's own frames are the same on both arms.
@@ -72,13 +72,61 @@ def executables() -> Iterator[list[Any]]:
         compiler.compile_or_get_cached = compile_
 
 
+@contextlib.contextmanager
+def own_lines_kept(places: Places) -> Iterator[None]:
+    """Makes the operations of the project's `jit(inline=True)` functions keep their source lines.
+
+    JAX gives them the caller's. Evaluating their jaxpr adds the same operations, with their own.
+    """
+    is_installed = importlib.util.find_spec("jax") is not None
+    tracer: Any = is_installed and importlib.import_module("jax._src.interpreters.partial_eval")
+    inline = getattr(tracer, "inline_jaxpr_into_trace", None)
+    if not inline:
+        yield
+        return
+
+    def inline_with_lines(trace: Any, caller: Any, jaxpr: Any, consts: Any, *args: Any) -> Any:
+        if not places.own_name(jaxpr.debug_info.func_filename or ""):
+            return inline(trace, caller, jaxpr, consts, *args)
+        with tracer.core.set_current_trace(trace):
+            return tracer.core.eval_jaxpr(jaxpr, consts, *args)
+
+    tracer.inline_jaxpr_into_trace = inline_with_lines
+    try:
+        yield
+    finally:
+        tracer.inline_jaxpr_into_trace = inline
+
+
+def _text(executable: Any) -> str:
+    return "\n".join(module.to_string() for module in executable.hlo_modules())
+
+
+def handlers(sampler: CallSampler, compiled: Sequence[Any]) -> dict[str, float]:
+    """Returns the seconds of each custom call's target, in programs for the CPU."""
+    targets: dict[str, str] = {}
+    for executable in compiled:
+        if executable.client.platform == "cpu":
+            targets |= hlo.targets(_text(executable))
+    return recording.handler_seconds(sampler, targets) if targets else {}
+
+
+def recordings(sampler: CallSampler | None, compiled: Sequence[Any], places: Places) -> Recordings:
+    texts = list(dict.fromkeys(map(_text, compiled)))
+    lines = [line for text in texts for line in hlo.comparable_lines(text, places.short)]
+    if not sampler:
+        return Recordings("\n".join(texts), lines)
+    profiled = recording.python_profile(sampler)
+    traced, _ = recording.trace(sampler, with_python=True)
+    return Recordings("\n".join(texts), lines, profiled, traced)
+
+
 def programs(compiled: Sequence[Any], places: Places) -> list[Program]:
     """Returns the distinct programs among the executables."""
     distinct: list[Program] = []
     for executable in compiled:
         memory = executable.get_compiled_memory_stats()
-        text = "\n".join(module.to_string() for module in executable.hlo_modules())
-        operations = tuple(hlo.operations(text, places.short))
+        operations = tuple(hlo.operations(_text(executable), places.short))
         program = Program(operations, memory.temp_size_in_bytes, memory.alias_size_in_bytes)
         if program not in distinct:
             distinct.append(program)

@@ -11,7 +11,7 @@ from typing import Any, Protocol
 from ..model.arms import Arm
 from ..model.cases import Benchmark, CaseKey
 from ..model.endings import Ending
-from ..model.evidence import Evidence
+from ..model.evidence import Evidence, Recordings
 from ..model.sampling import Repeat
 from ..system.ownership import Ownership
 
@@ -48,6 +48,7 @@ class SuiteSetup:
     adapted: AdaptedSetup
     benchmarks: Mapping[str, Mapping[str, Any]]  # Those of its cases that are adapted.
     is_adapted: bool
+    runs_large: bool = False  # Unless KBENCH_LARGE says otherwise.
 
 
 @dataclasses.dataclass(frozen=True)
@@ -187,6 +188,9 @@ class SuiteRequests(Requests, Protocol):
 
     def evidence(self, case: CaseKey) -> Evidence:
         """Returns what it took to run the case. It follows `run_for_evidence`."""
+
+    def recordings(self, case: CaseKey) -> Recordings:
+        """Returns its programs, a profile and a trace. It follows `run_for_evidence`."""
 
 
 class AdaptedRequests(SuiteRequests, Protocol):

@@ -1,17 +1,14 @@
 """The worker for an asv suite: it runs ordinary benchmarks and those of the harness."""
 
 import contextlib
-import cProfile
 import dataclasses
 import functools
 import importlib
 import io
 import json
-import marshal
 import os
 import pickle
 import sys
-import time
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -21,8 +18,8 @@ from asv_runner.discovery import disc_benchmarks, get_benchmark_from_name, list_
 
 from ..model.cases import Benchmark, CaseKey
 from ..model.endings import NEEDS_THE_BUILD, SKIPPED, Ending, Refusal
-from ..model.evidence import Evidence
-from . import descendants, evidence, ordinary, tracing
+from ..model.evidence import Evidence, Recordings
+from . import descendants, evidence, ordinary, recording, tracing
 from .base import Worker, threads_in_place
 from .imports import Imports
 from .preloading import Withhold, import_suite
@@ -39,7 +36,6 @@ from .protocol import (
 from .usage import Usage, calls_back
 from .watching import OpenedFiles
 
-PROFILE_SECONDS = 0.2
 CACHE_FILE = "cache.pickle"  # asv's name for it.
 SHARED_CACHES = ("KBENCH_DATA_CACHE", "JAX_COMPILATION_CACHE_DIR")
 
@@ -67,6 +63,8 @@ class SuiteWorker(Worker, SuiteRequests):
         self._instances: dict[tuple[type, str], Any] = {}
         self._ordinary: dict[CaseKey, Any] = {}
         self._to_tear_down: list[Any] = []
+        if setup.runs_large:
+            os.environ.setdefault("KBENCH_LARGE", "1")
         set_cpu_affinity_from_params(setup.attributes)
         sys.meta_path.insert(0, self._hook)
         self._imports = Imports.of(birth.arm, setup.ownership)
@@ -277,12 +275,7 @@ class SuiteWorker(Worker, SuiteRequests):
 
     def _profile_of_samples(self, case: CaseKey) -> bytes:
         self.open(case)
-        deadline = time.monotonic() + PROFILE_SECONDS
-        with cProfile.Profile() as profile:
-            while time.monotonic() < deadline:
-                self._samplers[case].sample()
-        profile.create_stats()
-        return marshal.dumps(profile.stats)
+        return recording.python_profile(self._samplers[case])
 
     def _run_once(self, case: CaseKey) -> None:
         with self._loaded(case) as loaded:
@@ -323,20 +316,29 @@ class SuiteWorker(Worker, SuiteRequests):
 
     def run_for_evidence(self, case: CaseKey) -> None:
         self.load(case)
-        with evidence.executables() as self._compiled, tracing.compiled_names() as self._jitted:
+        with (
+            evidence.executables() as self._compiled,
+            evidence.own_lines_kept(self._places),
+            tracing.compiled_names() as self._jitted,
+        ):
             self._run_once(case)
 
     @property
     def _own_folders(self) -> list[Path]:
         return [self._setup.root.parent]
 
-    def evidence(self, case: CaseKey) -> Evidence:
-        build = self._arm.packages
+    @property
+    def _places(self) -> evidence.Places:
         project = self._arm.prefix.project if self._arm.prefix else ""
-        places = evidence.Places(build, project, *self._own_folders)
-        sampler = self._samplers.get(case)
+        return evidence.Places(self._arm.packages, project, *self._own_folders)
+
+    def recordings(self, case: CaseKey) -> Recordings:
+        return evidence.recordings(self._samplers.get(case), self._compiled, self._places)
+
+    def evidence(self, case: CaseKey) -> Evidence:
+        places, sampler = self._places, self._samplers.get(case)
         profiled = evidence.profile(sampler, places) if sampler else Evidence()
-        libraries = evidence.loaded_libraries(build)  # Before asking for choices can load one.
+        libraries = evidence.loaded_libraries(self._arm.packages)  # Asking for choices loads more.
         with self._loaded(case) as loaded:
             choices = loaded.instance.choices(*loaded.params) if loaded.instance else {}
         return dataclasses.replace(
@@ -345,5 +347,6 @@ class SuiteWorker(Worker, SuiteRequests):
             compiled=frozenset(self._jitted),
             programs=evidence.programs(self._compiled, places),
             libraries=libraries,
+            handlers=evidence.handlers(sampler, self._compiled) if sampler and libraries else {},
             packages=evidence.packages(),
         )

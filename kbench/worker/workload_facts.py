@@ -20,6 +20,14 @@ def _counts(cls: Any) -> Iterator[Count]:
             yield Count(f"{_name(cls)}.{series}", version, repr(parameter), *facts)
 
 
+def _shapes(workload: Any) -> str:
+    names = dict(enumerate(workload.argument_names(), 1))
+    return ", ".join(
+        f"{names.get(number, f'argument {number}')}: {spec.dtype}{list(spec.shape)}"
+        for number, spec in enumerate(workload.arguments(), 1)
+    )
+
+
 def of_suite(folder: Path) -> Facts:
     suite = importlib.import_module("kbench.harness.suite")
     package = suite.bind(folder)
@@ -35,6 +43,5 @@ def of_suite(folder: Path) -> Facts:
             continue
         for parameter, workload in workloads.items():
             if isinstance(workload, suite.Workload):
-                specs = (f"{spec.dtype}{list(spec.shape)}" for spec in workload.arguments())
-                shapes[_name(cls), repr(parameter)] = ", ".join(specs)
+                shapes[_name(cls), repr(parameter)] = _shapes(workload)
     return Facts(counts, shapes)

@@ -120,6 +120,8 @@ def measure_range(testbed: Testbed, options: Options) -> RunOutcome | None:
         raise util.UserError(
             "No range spec may be specified if benchmarking in an existing environment"
         )
+    if can_install:
+        testbed.project.require_builds()
     if is_existing_only(environments) and options.set_commit_hash is None:
         testbed = without_git(testbed)
     project = testbed.project

@@ -25,10 +25,13 @@ TEMPLATES, SUITE = Path(__file__).with_name("templates"), Path("benchmarks")
 WORKFLOWS = "github.workflows"
 SPARE_SUITE = Path("asv_benchmarks")
 NOT_THE_LIBRARY = re.compile(r"tests?|docs?|examples?|benchmarks?|scripts|tools|setup|conftest")
+NOT_THE_USERS = re.compile(r"(^|/)(\.|site-packages/)")
+# They are what the matrix installs, so their own repository is not built.
+OF_THE_MATRIX = ("jax", "jaxlib")
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
-    parser.epilog = "Run it in the folder that has pyproject.toml or setup.py."
+    parser.epilog = "Run it in the folder that has pyproject.toml or setup.py, or only benchmarks."
     add = parser.add_argument
     add("--jax", metavar="VERSION", help="the JAX to pin (default: the one installed here)")
     add("--package", metavar="NAME", help="what the project is imported as (default: found)")
@@ -48,7 +51,9 @@ def _declared_name(path: Path) -> str | None:
         parser = configparser.ConfigParser(interpolation=None)
         parser.read(path)
         return parser.get("metadata", "name", fallback=None)
-    named = re.search(r"\bname\s*=\s*['\"]([\w.-]+)['\"]", path.read_text(errors="replace"))
+    named = re.search(
+        r"\b(?:project_)?name\s*=\s*['\"]([\w.-]+)['\"]", path.read_text(errors="replace")
+    )
     return named[1] if named else None
 
 
@@ -81,18 +86,23 @@ def _package(project: str) -> str:
     return candidates[0]
 
 
-def _configuration(project: str, jax: str, adapted: Mapping[str, list[str]]) -> str:
+def _history(builds: bool) -> dict[str, Any]:
+    """Returns the keys that say which commits asv builds."""
+    if not builds:
+        return {"repo": ".", "dvcs": "none", "build_command": [], "install_command": []}
     top = Path(git.run(Path(), "rev-parse", "--show-toplevel"))
     below = {} if top == Path.cwd() else {"repo_subdir": os.path.relpath(Path.cwd(), top)}
+    return {"repo": os.path.relpath(top), **below, "branches": ["HEAD"]}
+
+
+def _configuration(project: str, jax: str, adapted: Mapping[str, list[str]], builds: bool) -> str:
     # With other files in it, asv would import those too.
     suite = SPARE_SUITE if adapted and SUITE.exists() else SUITE
     times = r"(?![\w.]*\.(track|peakmem)_)" if adapted else r"[\w.]*\.time_"
     settings = {
         "version": 1,
         "project": project,
-        "repo": os.path.relpath(top),
-        **below,
-        "branches": ["HEAD"],
+        **_history(builds),
         "plugins": [".kbench.plugin"],
         "environment_type": "virtualenv",
         "matrix": {"req": {"jax": [jax]}},
@@ -111,7 +121,10 @@ def _configuration(project: str, jax: str, adapted: Mapping[str, list[str]]) -> 
 
 
 def _files(pattern: str) -> list[Path]:
-    """Those below this folder that git does not ignore."""
+    """Those below this folder that git does not ignore, or without git that are not installed."""
+    if not git.is_in_a_repository(Path()):
+        below = Path().rglob(pattern.rpartition("/")[2])
+        return [path for path in below if not NOT_THE_USERS.search(path.as_posix())]
     names = git.run(Path(), "ls-files", "-z", "--cached", "--others", "--exclude-standard", pattern)
     return [path for path in map(Path, names.split("\0")) if path.is_file()]
 
@@ -128,39 +141,56 @@ def _advise(config: Path, adapted: Mapping[str, list[str]]) -> KbenchError:
     return KbenchError(advice + ("" if config.parent == Path() else f"; work in {config.parent}"))
 
 
+def _example(package: str) -> dict[Path, str]:
+    if not package.isidentifier():
+        raise KbenchError(f"{package!r} cannot be imported; name the package with --package")
+    files = {SUITE / "__init__.py": ""}
+    for template in sorted(TEMPLATES.glob("*.txt")):
+        text = string.Template(template.read_text()).substitute(package=package)
+        files[SUITE / f"{template.stem}.py"] = text
+    return files
+
+
 def _write_suite(args: argparse.Namespace) -> None:
     adapted = recognised(_files("*.py"))
     for existing in [*Path().glob(f"{CONFIG}*"), *_files(f":(glob)*/{CONFIG}")]:
         raise _advise(existing, adapted)
-    if not any(Path(name).exists() for name in ("pyproject.toml", "setup.py")):
-        raise KbenchError("there is no pyproject.toml or setup.py here, so pip cannot build it")
     jax = args.jax or metadata.version("jax")
     if not VERSION.fullmatch(jax):
         raise KbenchError(f"--jax is {jax!r}; give a release, such as 0.10.2")
     project = _distribution_name()
+    has_a_package = any(Path(name).exists() for name in ("pyproject.toml", "setup.py"))
+    builds = has_a_package and project not in OF_THE_MATRIX
     files = {Path(".asv/.gitignore"): "*\n"}
     if adapted:
         listed = " and ".join(
             f"{counted(len(paths), 'file')} for {key}" for key, paths in adapted.items()
         )
         advice = f"{CONFIG} names {listed}. Add what else they import to its matrix"
-    else:
+    elif builds:
         package = args.package or _package(project)
-        if not package.isidentifier():
-            raise KbenchError(f"{package!r} cannot be imported; name the package with --package")
-        files[SUITE / "__init__.py"] = ""
-        for template in sorted(TEMPLATES.glob("*.txt")):
-            text = string.Template(template.read_text()).substitute(package=package)
-            files[SUITE / f"{template.stem}.py"] = text
+        files |= _example(package)
         advice = f"Put a call of {package} into {SUITE}/example.py"
-    files[Path(CONFIG)] = _configuration(project, jax, adapted)  # Last: it marks the work as done.
+    elif any(SUITE.glob("*.py")):
+        files[SUITE / "__init__.py"] = ""
+        advice = f"Add what else {SUITE}/ imports to the matrix of {CONFIG}"
+    else:
+        raise KbenchError(
+            "there is no pyproject.toml or setup.py here, so pip cannot build it, and there are "
+            f"no benchmarks: no file for google_benchmark or pytest-benchmark, and no {SUITE}/"
+        )
+    # Last: it marks the work as done.
+    files[Path(CONFIG)] = _configuration(project if builds else "benchmarks", jax, adapted, builds)
     for path, text in files.items():
         if is_new := not os.path.lexists(path):
             path.parent.mkdir(exist_ok=True)
             safeguards.write_text(path, text)
         print("Wrote" if is_new else "Kept", path)
-    print(f"\nJAX is pinned at {jax}. {advice}, and then:")
-    print("  kbench run HEAD~3..HEAD")
+    if builds:
+        print(f"\nJAX is pinned at {jax}. {advice}, and then:\n  kbench run HEAD~3..HEAD")
+    else:
+        print(f"\nNothing here is built, and JAX {jax} comes from the index. {advice}, and then:")
+        print(f"  kbench list\n  kbench blame --jax OLDER {jax} -b NAME")
 
 
 def main(args: argparse.Namespace, settings: Settings) -> int:

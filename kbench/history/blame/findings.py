@@ -2,6 +2,7 @@
 
 import collections
 import dataclasses
+import math
 from collections.abc import Iterator, Sequence
 
 from ...errors import cause_in
@@ -9,6 +10,7 @@ from ...measure.clearance import why_not_judged
 from ...model.cases import Case
 from ...model.changes import Change
 from ...stats.design import UNSURE
+from ...stats.estimates import log_ratio
 from .screening import Span
 from .search import Search
 
@@ -25,7 +27,7 @@ class Finding:
 
     @property
     def verdict(self) -> str:
-        """Returns slower, unsure, failed or lost."""
+        """Returns slower, faster, unsure, failed or lost."""
         return self.changes[0].verdict
 
     @property
@@ -63,6 +65,27 @@ def of(search: Search) -> Iterator[Finding]:
             by_span_and_verdict[span, change.verdict].append(change)
     for (span, _), changes in by_span_and_verdict.items():
         yield Finding(search, span, sorted(changes, key=lambda change: -(change.ratio or 0)))
+
+
+def speed_ups(search: Search) -> Iterator[Finding]:
+    by_span = collections.defaultdict(list)
+    for (span, _), change in search.speed_ups.items():
+        by_span[span].append(change)
+    for span in sorted(by_span):
+        yield Finding(search, span, by_span[span])
+
+
+def end_to_end(search: Search) -> Iterator[Change]:
+    """Yields each case's ratio between the two ends, as screening saw it. It has no verdict."""
+    for case, screen in search.widest_screens.items():
+        if len(screen.levels) < 2:
+            continue
+        first, last = min(screen.levels), max(screen.levels)
+        before, after = screen.medians.get(first), screen.medians.get(last)
+        log = screen.levels[last] - screen.levels[first]
+        if before is not None and after is not None and not case.is_noisy:
+            log = log_ratio(before, after)
+        yield Change(case=case, verdict="", before=before, after=after, ratio=math.exp(log))
 
 
 def unjudged_cases(search: Search) -> dict[Case, str]:

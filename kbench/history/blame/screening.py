@@ -31,6 +31,8 @@ class Screen:
     margin: float = 0.0  # The largest margin of error in the difference of two levels.
     # The slowdown that is ruled out across each span, unless it was shown to be the same.
     bounds: dict[Span, float] = dataclasses.field(default_factory=dict)
+    falls: dict[Span, float] = dataclasses.field(default_factory=dict)  # Log ratios, like `gaps`.
+    medians: dict[int, float] = dataclasses.field(default_factory=dict)  # Of the readings.
 
 
 def _endings(experiment: Experiment, case: Case, arms: Mapping[int, Arm]) -> dict[int, Ending]:
@@ -82,8 +84,12 @@ def _analyse(experiment: Experiment, case: Case, arms: Mapping[int, Arm], design
             gap = log_ratio(before, after)
         if gap >= math.log1p(design.effect):
             screen.gaps[span] = gap
+        elif gap <= -math.log1p(design.bound):
+            screen.falls[span] = gap
     for place, group in groups.items():
         screen.levels[place] = fit.levels.get(group, 0.0)
+        if readings := [row[group] for row in rows if group in row]:
+            screen.medians[place] = statistics.median(readings)
     return screen
 
 

@@ -28,6 +28,8 @@ from .screening import Screen, Span
 from .timeline import Timeline
 
 MOST_BLOCKS = 16  # Of one confirmation.
+# Speed-ups are not what was asked for, so only the largest are confirmed.
+MOST_FASTER_SPANS, MOST_FASTER_CASES = 3, 4
 
 
 Outcome = TypeVar("Outcome")
@@ -43,6 +45,17 @@ def _is_costly(case: Case) -> bool:
 
 def _is_within(inner: Span, outer: Span) -> bool:
     return outer[0] <= inner[0] and inner[1] <= outer[1]
+
+
+def _causes_of_its_time(change: Change, known: Sequence[Change]) -> list[Cause]:
+    """A count or a peak has no evidence beyond that of the same call's time."""
+    case = change.case
+    for other in () if case.is_timed else known:
+        is_the_same_call = (other.case.family, other.case.params) == (case.family, case.params)
+        is_alike = other.case.is_timed and other.verdict == change.verdict
+        if is_the_same_call and is_alike and other.causes:
+            return [cause for cause in other.causes if cause.kind != "python"]
+    return []
 
 
 class Search:
@@ -73,6 +86,9 @@ class Search:
         # The slowdowns that screening has ruled out, where it passed a case that stayed unsure.
         self.screened_bounds: list[float] = []
         self.unfinished: list[Case] = []  # Time ran out in their search.
+        self.widest_screens: dict[Case, Screen] = {}
+        self.speed_ups: dict[tuple[Span, Case], Change] = {}
+        self._falls: dict[tuple[Span, Case], float] = {}
 
     @property
     def seconds(self) -> float:
@@ -106,9 +122,10 @@ class Search:
         with contextlib.closing(self._search_further(ends)) as further:
             for line in further:
                 if self.seconds > budget:
-                    return
+                    break
                 if line:
                     yield line
+        yield from filter(None, self._confirm_speed_ups())
 
     def _search_further(self, ends: list[int]) -> Work[None]:
         for wave in self._waves(self.unfinished):
@@ -227,6 +244,8 @@ class Search:
     def _note(self, screens: dict[Case, Screen]) -> dict[Case, Screen]:
         for case, screen in screens.items():
             self.ran[case].update(screen.levels)
+            self.widest_screens.setdefault(case, screen)  # The first is of the two ends.
+            self._falls |= {(span, case): fall for span, fall in screen.falls.items()}
             for place, ending in screen.endings.items():
                 cause = self._settings.publishable(ending.cause)
                 self.endings[case][place] = Ending(ending.status, cause)
@@ -245,10 +264,10 @@ class Search:
             parts += yield from self._narrowest(case, part)
         return parts
 
-    def _confirm(self, span: Span, cases: Sequence[Case]) -> Work[None]:
-        cases = [case for case in cases if (span, case) not in self.changes]
-        if not cases:
-            return
+    def _compare(
+        self, span: Span, cases: Sequence[Case], abandon_below: float
+    ) -> Work[list[Change]]:
+        """Returns each case's change across the span, with its causes or its reason."""
         yield None
         with self._measuring(span) as arms:
             a, b = arms.values()
@@ -257,12 +276,8 @@ class Search:
             # the run's false alarms, and these fractions add up to 1.
             self.confirmations += 1
             shares = self.confirmations * (self.confirmations + 1) * len(cases)
-            comparison = Comparison(
-                [a, b],
-                design.gate(self.threshold, shares, MOST_BLOCKS),
-                self._settings.deduplicate,
-                abandon_below=1 + self._screening.effect,
-            )
+            gate = design.gate(self.threshold, shares, MOST_BLOCKS)
+            comparison = Comparison([a, b], gate, self._settings.deduplicate, abandon_below)
             changes = []
             for event in comparison.run(self._runner, cases):
                 if isinstance(event, Change):
@@ -270,28 +285,46 @@ class Search:
                 else:
                     yield None
             # The times come first, since a count takes its causes from one of them.
-            self._keep(span, a, b, [change for change in changes if change.case.is_timed])
-            self._keep(span, a, b, [change for change in changes if not change.case.is_timed])
+            earlier = [change for (at, _), change in self.changes.items() if at == span]
+            times = self._explained(
+                [change for change in changes if change.case.is_timed], earlier, a, b
+            )
+            counts = [change for change in changes if not change.case.is_timed]
+            return [*times, *self._explained(counts, [*earlier, *times], a, b)]
 
-    def _keep(self, span: Span, a: Arm, b: Arm, changes: Sequence[Change]) -> None:
-        slower = [change.case for change in changes if change.is_slower]
-        known = {case: self._causes_of_its_time(span, case) for case in slower}
-        causes = {case: its_causes for case, its_causes in known.items() if its_causes}
-        causes |= self._inquiry.causes([case for case in slower if case not in causes], a, b)
-        for change in changes:
-            reason = self._settings.publishable(change.reason)
-            explained = dataclasses.replace(change, reason=reason, causes=causes.get(change.case))
-            self.changes[span, change.case] = explained
+    def _confirm(self, span: Span, cases: Sequence[Case]) -> Work[None]:
+        if cases := [case for case in cases if (span, case) not in self.changes]:
+            changes = yield from self._compare(span, cases, 1 + self._screening.effect)
+            self.changes |= {(span, change.case): change for change in changes}
 
-    def _causes_of_its_time(self, span: Span, case: Case) -> list[Cause]:
-        """A count or a peak has no evidence beyond that of the same call's time."""
-        if case.is_timed:
-            return []
-        for (its_span, other), change in self.changes.items():
-            is_the_same_call = (other.family, other.params) == (case.family, case.params)
-            if its_span == span and is_the_same_call and other.is_timed and change.causes:
-                return [cause for cause in change.causes if cause.kind != "python"]
-        return []
+    def _confirm_speed_ups(self) -> Work[None]:
+        """Confirms the largest falls that screening has met, each across its narrowest span."""
+        by_span: dict[Span, list[Case]] = {}
+        for span, case in sorted(self._falls, key=self._falls.__getitem__):
+            others = (other for other, its_case in self._falls if its_case == case)
+            if not any(other != span and _is_within(other, span) for other in others):
+                by_span.setdefault(span, []).append(case)
+        for span, cases in list(by_span.items())[:MOST_FASTER_SPANS]:
+            for change in (yield from self._compare(span, cases[:MOST_FASTER_CASES], 0.0)):
+                if change.verdict == design.FASTER:
+                    self.speed_ups[span, change.case] = change
+
+    def _explained(
+        self, changes: Sequence[Change], known: Sequence[Change], a: Arm, b: Arm
+    ) -> list[Change]:
+        causes = {change.case: _causes_of_its_time(change, known) for change in changes}
+        causes = {case: its_causes for case, its_causes in causes.items() if its_causes}
+        causes |= self._inquiry.causes(
+            [change for change in changes if change.case not in causes], a, b
+        )
+        return [
+            dataclasses.replace(
+                change,
+                reason=self._settings.publishable(change.reason),
+                causes=causes.get(change.case),
+            )
+            for change in changes
+        ]
 
     def _confirmed_within(self, case: Case, span: Span) -> list[float]:
         """Returns the log ratios of the case's slowdowns in the span."""

@@ -30,6 +30,7 @@ class Commits(Timeline):
     noun, width, most_built = "commit", 6, 128
 
     def __init__(self, project: Project, spec: str | None, good: str, bad: str) -> None:
+        project.require_builds()
         self._repo = project.repo
         first, last = (git.resolve(self._repo, revision) for revision in (good, bad))
         if first == last or git.run(self._repo, "rev-list", "-1", f"{last}..{first}"):

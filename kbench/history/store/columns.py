@@ -2,7 +2,7 @@
 
 Beside asv's own statistics there are three more, which asv keeps as they are: `stats_record`,
 `stats_cause`, which says why a case failed or, beside a NaN, why it is lost, and
-`stats_step_causes`, which says what differs across the step up to a result.
+`stats_step_causes`, which says what differs across the step to a result.
 """
 
 import dataclasses
@@ -15,7 +15,7 @@ from asv import util
 from asv.results import Results
 from asv_runner.statistics import compute_stats
 
-from ...errors import cause_in
+from ...errors import abridged, cause_in
 from ...model.causes import Cause, as_json
 from ...model.results import NO_BUILD, Record, Result, Spread
 from ...model.worded_causes import Worded
@@ -23,7 +23,7 @@ from ...project.settings import Settings
 from ...stats.design import t_quantile
 
 LATEST_DATE = 253_402_214_400_000  # The last day that Python's datetime can hold, in milliseconds.
-LONGEST_CAUSE = 200
+LONGEST_CAUSE = 400
 # Most records need no room for these.
 OMITTED_IF_EMPTY = ("quick", "suite", "edition", "bridges", "shared_for")
 
@@ -132,7 +132,8 @@ def stored_record(record: Record) -> dict[str, Any]:
 def statistics_of(result: Result, settings: Settings) -> dict[str, Any] | None:
     """Returns what is stored of a result beside its value and its samples."""
     if result.value is None or result.is_lost:
-        return {"cause": settings.publishable(cause_in(result.cause))[:LONGEST_CAUSE] or "unknown"}
+        cause = abridged(settings.publishable(cause_in(result.cause)), LONGEST_CAUSE)
+        return {"cause": cause or "unknown"}
     if not (result.samples and result.record):
         return None
     record = result.record

@@ -2,6 +2,7 @@
 
 import contextlib
 import dataclasses
+import datetime
 import itertools
 import re
 from collections.abc import Collection, Iterator, Mapping
@@ -74,6 +75,11 @@ class StoredFile:
     @property
     def commit(self) -> str:
         return str(self.asvs.commit_hash)
+
+    @property
+    def date(self) -> datetime.datetime:
+        """Of its commit."""
+        return datetime.datetime.fromtimestamp(self.asvs.date / 1000, datetime.UTC)
 
     @property
     def is_unfinished(self) -> bool:

@@ -1,7 +1,9 @@
 """Turns the evidence of two arms into causes. Each names something that was seen to differ."""
 
 import collections
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+
+import msgspec
 
 from ...model.causes import (
     Cause,
@@ -17,6 +19,7 @@ from ...model.causes import (
     OtherOperations,
     Retrace,
     SlowerFunction,
+    SlowerHandler,
 )
 from ...model.evidence import Evidence, Function, Operation, Traced
 
@@ -85,12 +88,13 @@ def _only_in(arm: Evidence, other: Evidence, collectives: bool) -> tuple[ExtraOp
     return tuple(ExtraOperation(op.name, op.shape, extra[op], sources[op]) for op in ranked)
 
 
-def _operations(a: Evidence, b: Evidence) -> Iterator[Cause]:
+def _operations(a: Evidence, b: Evidence, is_a_gain: bool) -> Iterator[Cause]:
+    """Yields the slower arm's own operations before the faster arm's."""
     for collectives in (True, False):
-        if added := _only_in(b, a, collectives):
-            yield OtherOperations(collectives, are_added=True, operations=added)
-        if gone := _only_in(a, b, collectives):
-            yield OtherOperations(collectives, are_added=False, operations=gone)
+        for are_added in (not is_a_gain, is_a_gain):
+            operations = _only_in(b, a, collectives) if are_added else _only_in(a, b, collectives)
+            if operations:
+                yield OtherOperations(collectives, are_added, operations)
 
 
 def _memory(a: Evidence, b: Evidence) -> Iterator[Cause]:
@@ -103,9 +107,21 @@ def _memory(a: Evidence, b: Evidence) -> Iterator[Cause]:
 
 
 def _native(a: Evidence, b: Evidence, sources: Sequence[EditedFile]) -> Iterator[Cause]:
-    in_both = filter(a.libraries.__contains__, b.libraries)
-    if changed := tuple(name for name in in_both if a.libraries[name] != b.libraries[name]):
+    """A library with a new name counts if it has taken another's place."""
+    is_one_gone = bool(a.libraries.keys() - b.libraries.keys())
+    comparable = (name for name in b.libraries if is_one_gone or name in a.libraries)
+    known = set(a.libraries.values())
+    if changed := tuple(name for name in comparable if b.libraries[name] not in known):
         yield OtherNativeCode(changed, tuple(sources))
+
+
+def _handlers(a: Evidence, b: Evidence) -> Iterator[Cause]:
+    """Yields those that both arms call, and that have a telling share of what all have gained."""
+    gains = {name: b.handlers[name] - a.handlers[name] for name in a.handlers if name in b.handlers}
+    least_gain = TELLING_SHARE * sum(gain for gain in gains.values() if gain > 0)
+    for name in sorted(gains, key=gains.__getitem__, reverse=True):
+        if gains[name] > max(least_gain, PROFILE_NOISE * a.handlers[name]):
+            yield SlowerHandler(name, a.handlers[name], b.handlers[name])
 
 
 def _environment(before: Mapping[str, str], now: Mapping[str, str]) -> Iterator[Cause]:
@@ -148,7 +164,8 @@ def _python(a: Evidence, b: Evidence, is_explained: bool) -> Iterator[Cause]:
         has_changed = before.code != now.code or _is_busier(before, now)
         stands_out = not is_explained and _stands_out(before, now, a, b)
         if gain >= least_gain and (has_changed or stands_out):
-            yield SlowerFunction(name, f"{path}:{now.line}", gain, before.calls, now.calls)
+            source = f"{path}:{now.line}"
+            yield SlowerFunction(name, source, gain, before.calls, now.calls, not has_changed)
 
     # Many small functions can gain what no one of them does.
     busier = tuple(key for key in largest_first if _is_busier(*pairs[key]))
@@ -160,19 +177,31 @@ def _python(a: Evidence, b: Evidence, is_explained: bool) -> Iterator[Cause]:
 
 
 def between(
-    a: Evidence, b: Evidence, sources: Sequence[EditedFile], settings: Sequence[Mapping[str, str]]
+    a: Evidence,
+    b: Evidence,
+    sources: Sequence[EditedFile],
+    settings: Sequence[Mapping[str, str]],
+    is_a_gain: bool = False,
 ) -> list[Cause]:
-    """Returns the causes, the most telling first. `settings` holds each arm's variables."""
+    """Returns why `b` is slower, or with `is_a_gain` faster. The most telling cause is first.
+
+    `settings` holds each arm's variables.
+    """
+    fast, slow = (b, a) if is_a_gain else (a, b)
+
+    def directed(costs: Iterable[Cause]) -> list[Cause]:
+        return [msgspec.structs.replace(cost, is_a_gain=is_a_gain) for cost in costs]
+
+    native = list(_native(a, b, sources))
     of_the_call = [
         *_implementations(a, b),
-        *_lost_jits(a, b),
-        *_retraces(a, b),
-        *_memory(a, b),
-        *_operations(a, b),
-        *_native(a, b, sources),
+        *directed([*_lost_jits(fast, slow), *_retraces(fast, slow), *_memory(fast, slow)]),
+        *_operations(a, b, is_a_gain),
+        *native,
+        *directed(_handlers(fast, slow) if native else ()),
     ]
     around = [*_environment(a.packages, b.packages), *_environment(*settings)]
-    of_python = _python(a, b, is_explained=bool(of_the_call or around))
-    another_jax = [cause for cause in around if cause.comes_first]
-    others = [cause for cause in around if not cause.comes_first]
-    return [*another_jax, *of_the_call, *of_python, *others]
+    # Another JAX explains nothing by itself: its user wants to know which part of it.
+    is_another_jax = any(cause.comes_first for cause in around)
+    is_explained = bool(of_the_call or (around and not is_another_jax))
+    return [*of_the_call, *directed(_python(fast, slow, is_explained)), *around]

@@ -10,8 +10,8 @@ from pathlib import Path
 from ...model.arms import Arm
 from ...model.cases import COMPILE_TIME, Case
 from ...model.causes import Cause, EditedFile, Retrace
-from ...model.endings import Ending
-from ...model.evidence import Evidence
+from ...model.changes import Change
+from ...model.evidence import Evidence, Recordings
 from ...system import git
 from ...system.labels import LabelRules
 from ...worker.protocol import SuiteRequests
@@ -22,17 +22,29 @@ from . import differences
 NATIVE_SOURCE = re.compile(r".*\.(c|cc|cpp|cxx|cu|cuh|h|hh|hpp|inc|rs|pyx|pxd|f|f90|s|S)")
 
 
-def _evidence(host: Host, case: Case, arms: Sequence[Arm]) -> list[Evidence | Ending]:
-    """The arms compile at once, where that is safe, and are profiled in turn."""
+def _evidence(
+    host: Host, case: Case, arms: Sequence[Arm], records: bool
+) -> list[tuple[Evidence, Recordings]]:
+    """The arms compile at once, where that is safe, and are profiled in turn.
+
+    An arm that fails is left out.
+    """
     if len(arms) > 1 and (host.conditions.whole_processes or not case.harness):
-        return [answer for arm in arms for answer in _evidence(host, case, [arm])]
+        return [answer for arm in arms for answer in _evidence(host, case, [arm], records)]
+    answers = []
     with contextlib.ExitStack() as stack:
         workers = [stack.enter_context(host.worker(arm, [case])) for arm in arms]
         running = [worker.send(SuiteRequests.run_for_evidence, case.key) for worker in workers]
-        for pending in running:
-            if ending := pending.result(case.timeout):
-                return [ending] * len(arms)
-        return [worker.ask(case.timeout, SuiteRequests.evidence, case.key) for worker in workers]
+        if any(pending.result(case.timeout) for pending in running):
+            return []
+        for worker in workers:
+            evidence = worker.ask(case.timeout, SuiteRequests.evidence, case.key)
+            saved = None
+            if records:
+                saved = worker.ask(case.timeout, SuiteRequests.recordings, case.key)
+            if isinstance(evidence, Evidence):
+                answers.append((evidence, saved if isinstance(saved, Recordings) else Recordings()))
+    return answers
 
 
 def _native_sources(repo: Path, a: Arm, b: Arm) -> list[EditedFile]:
@@ -65,21 +77,27 @@ class Findings:
     b: Arm
     before: Evidence
     now: Evidence
+    is_a_gain: bool = False
+    recordings: Sequence[Recordings] = ()  # Of both arms, if they were asked for.
 
     def causes(self, repo: Path, rules: LabelRules) -> list[Cause]:
         variables = [_settings(self.a, self.b, rules), _settings(self.b, self.a, rules)]
         sources = _native_sources(repo, self.a, self.b)
-        causes = differences.between(self.before, self.now, sources, variables)
+        causes = differences.between(self.before, self.now, sources, variables, self.is_a_gain)
         if self.case.kind == COMPILE_TIME:  # It is meant to trace on every call.
-            return [cause for cause in causes if not isinstance(cause, Retrace)]
-        return causes
+            causes = [cause for cause in causes if not isinstance(cause, Retrace)]
+        if self.a.python != self.b.python:  # That JAX differs is the question, and no answer.
+            return causes
+        return sorted(causes, key=lambda cause: not cause.comes_first)
 
 
-def findings(case: Case, a: Arm, b: Arm, host: Host) -> Iterator[Findings]:
+def findings(
+    case: Case, a: Arm, b: Arm, is_a_gain: bool, records: bool, host: Host
+) -> Iterator[Findings]:
     """Yields the evidence of both arms, unless one gave none."""
-    before, now = _evidence(host, case, [a, b])
-    if isinstance(before, Evidence) and isinstance(now, Evidence):
-        yield Findings(case, a, b, before, now)
+    match _evidence(host, case, [a, b], records):
+        case [(before, of_a), (now, of_b)]:
+            yield Findings(case, a, b, before, now, is_a_gain, (of_a, of_b) if records else ())
 
 
 @dataclasses.dataclass(frozen=True)
@@ -87,12 +105,21 @@ class Inquiry:
     runner: Runner
     repo: Path
     rules: LabelRules
+    records: bool = False
+    # Those that have recordings, each with its causes, for the command to save.
+    recorded: list[tuple[Findings, list[Cause]]] = dataclasses.field(default_factory=list)
 
-    def causes(self, cases: Sequence[Case], a: Arm, b: Arm) -> dict[Case, list[Cause]]:
-        """Returns why each case is slower at `b`. One is left out if an arm gave no evidence."""
-        tasks = (Task(functools.partial(findings, case, a, b), [case]) for case in cases)
+    def causes(self, changes: Sequence[Change], a: Arm, b: Arm) -> dict[Case, list[Cause]]:
+        """Returns why each case that has changed at `b` did so, unless an arm gave no evidence."""
+        tasks = []
+        for change in changes:
+            if change.has_changed:
+                question = change.case, a, b, not change.is_slower, self.records
+                tasks.append(Task(functools.partial(findings, *question), [change.case]))
         causes = {}
-        for _, item in self.runner.results(tasks):
+        for _, item in self.runner.results(tasks) if tasks else ():
             if isinstance(item, Findings):
                 causes[item.case] = item.causes(self.repo, self.rules)
+                if item.recordings:
+                    self.recorded.append((item, causes[item.case]))
         return causes

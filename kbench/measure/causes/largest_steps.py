@@ -19,11 +19,12 @@ from .inquiry import Findings
 MOST_EXPLAINED_ON_A_DEVICE = 4
 
 
-class Rise(NamedTuple):
+class Move(NamedTuple):
     case: Case
     before: Arm
     after: Arm
-    ratio: float
+    factor: float  # At least 1.
+    is_a_gain: bool
 
 
 def _bridged(plan: Plan, results: Mapping[Arm, Result]) -> dict[Arm, Result]:
@@ -33,10 +34,10 @@ def _bridged(plan: Plan, results: Mapping[Arm, Result]) -> dict[Arm, Result]:
     return {arms[commit]: again for commit, again in bridges if commit in arms}
 
 
-def _rises(
+def _moves(
     plan: Plan, results: Mapping[Arm, Result], thresholds: Mapping[str, Any]
-) -> Iterator[Rise]:
-    """Yields each step up to a commit that the run has measured."""
+) -> Iterator[Move]:
+    """Yields each step at a commit that the run has measured."""
     case, known = plan.case, {**plan.stored, **_bridged(plan, results), **results}
     arms = [arm for arm in plan.arms if arm.build and arm in known and known[arm].record]
     readings = [(known[arm].value, known[arm].record) for arm in arms]
@@ -45,8 +46,10 @@ def _rises(
     for stretch in levels.stretches(readings, threshold, is_exact):
         for old, new in itertools.pairwise(stretch):
             before, after = arms[new.last_before or 0], arms[new.places[0]]
-            if new.value > old.value and after in results:
-                yield Rise(case, before, after, new.value / old.value if old.value else math.inf)
+            low, high = sorted((old.value, new.value))
+            if after in results:
+                factor = high / low if low > 0 else math.inf
+                yield Move(case, before, after, factor, is_a_gain=new.value < old.value)
 
 
 class Witness:
@@ -54,26 +57,26 @@ class Witness:
 
     def __init__(self, host: Host, thresholds: Mapping[str, Any] | None) -> None:
         self._host, self._thresholds = host, thresholds
-        self._explained: collections.Counter[str] = collections.Counter()
+        self._explained: collections.Counter[tuple[str, bool]] = collections.Counter()
 
     def of_family(
         self, plans: Iterable[Plan], results: Mapping[Case, Mapping[Arm, Result]]
     ) -> list[Findings]:
-        """Returns the evidence of one case, for each commit at which the family got worse."""
+        """Returns the evidence of the family's largest rise, and largest fall, at each commit."""
         if self._thresholds is None:
             return []
-        rises: list[Rise] = []
+        moves: list[Move] = []
         for plan in plans:
             if not plan.operands:
-                rises += _rises(plan, results[plan.case], self._thresholds)
+                moves += _moves(plan, results[plan.case], self._thresholds)
         # A time has the most evidence, so it wins over a count.
-        rises.sort(key=lambda rise: (rise.case.is_timed, rise.ratio))
-        largest = {rise.after: rise for rise in rises}
+        moves.sort(key=lambda move: (move.case.is_timed, move.factor))
+        largest = {(move.after, move.is_a_gain): move for move in moves}
 
         evidence: list[Findings] = []
-        for case, before, after, _ in largest.values():
-            self._explained[after.commit] += 1
-            has_had_enough = self._explained[after.commit] > MOST_EXPLAINED_ON_A_DEVICE
+        for case, before, after, _, is_a_gain in largest.values():
+            self._explained[after.commit, is_a_gain] += 1
+            has_had_enough = self._explained[after.commit, is_a_gain] > MOST_EXPLAINED_ON_A_DEVICE
             if not (self._host.conditions.is_slow_to_start and has_had_enough):
-                evidence += inquiry.findings(case, before, after, self._host)
+                evidence += inquiry.findings(case, before, after, is_a_gain, False, self._host)
         return evidence

@@ -1,6 +1,7 @@
 """What the page's script needs. Each subject's results are packed, and opened only when shown."""
 
 import collections
+import itertools
 import json
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any
@@ -12,21 +13,22 @@ from ...model.cases import KINDS
 from ...model.roofline import GBPS, TFLOPS, Shapes, rate_unit
 from ...stats.design import HISTORY
 from ...stats.estimates import Estimate
-from . import lines, plots, tables
+from .. import entries
+from . import lines, plots, tables, words
 
 MOST_FREEDOM = 1000  # Student's t hardly changes beyond it.
 
 
 def _chart(series: Series) -> dict[str, Any]:
-    """Returns a chart's description. One that has `work` shows that work over the raw time."""
-    rate = rate_unit(series.name)
+    """Returns a chart's description. One that has `work` shows that work over the time."""
+    rate = rate_unit(series.name)  # A control would scale a limit's changes away.
     return {
         "label": series.label,
         "kind": series.case.kind,
         "isNoisy": series.case.is_noisy,
         "about": description(series.benchmark),
         "of": series.method,
-        **({"unit": rate, "work": 1} if rate else {"unit": series.case.unit}),
+        **({"unit": rate, "work": 1, "isRaw": True} if rate else {"unit": series.case.unit}),
     }
 
 
@@ -37,9 +39,10 @@ def _rates(kernel: Kernel) -> Iterator[tuple[str, dict[str, Any]]]:
                 yield unit, _chart(kernel.series) | {"label": unit, "unit": unit, "work": work}
 
 
-def _rows(kernel: Kernel) -> list[list[str]]:
+def _rows(kernel: Kernel, verdict: Verdict) -> list[list[str]]:
     rows = {
-        name: [name, *tables.kernel_cells(reading)] for name, reading in kernel.readings.items()
+        name: [name, *tables.kernel_cells(reading), entries.age(verdict, reading.point.commit)]
+        for name, reading in kernel.readings.items()
     }
     if default := kernel.readings.get(DEFAULT):
         chosen = kernel.times[DEFAULT].taken_at(default.point.commit)
@@ -86,6 +89,7 @@ def _subject(
         "title": f"{first.topic} {first.subject_params}".strip(),
         "shapes": shapes.get((first.owner, first.case.params.get("workload", "")), ""),
         "about": description(min(every, key=_usual_first).benchmark, of_its_class=True),
+        "topic": first.topic,
         "charts": charts,
         "kernel": {},
         "results": lines.packed(json.dumps(results, separators=(",", ":"))),
@@ -109,11 +113,18 @@ def _subjects(
         name: _subject(every, shapes, verdict.environments, line_of)
         for name, every in by_subject.items()
     }
+    titles = collections.Counter(subject["title"] for subject in subjects.values())
+    for name, subject in subjects.items():
+        if titles[subject["title"]] > 1:
+            subject["title"] += f" ({by_subject[name][0].owner})"
     for number, of_one_environment in enumerate(kernels):
         for kernel in of_one_environment:
             subject = subjects[kernel.series.subject]
             subject["charts"][number] |= _rates(kernel)
-            subject["kernel"][number] = {"series": kernel.series.method, "rows": _rows(kernel)}
+            subject["kernel"][number] = {
+                "series": kernel.series.method,
+                "rows": _rows(kernel, verdict),
+            }
     return dict(sorted(subjects.items(), key=lambda item: item[1]["title"].lower()))
 
 
@@ -123,19 +134,29 @@ def of(verdict: Verdict, kernels: Sequence[Sequence[Kernel]], shapes: Shapes) ->
     )
     places = {commit: place for place, commit in enumerate(commits)}
     margins = (HISTORY.interval(Estimate(0, 1, df, 0))[1] for df in range(1, MOST_FREEDOM + 1))
+    ops = sorted({kernel.series.topic for kernel in itertools.chain(*kernels)})
     return {
-        "commits": [[commit.hash, commit.subject] for commit in commits],
+        "commits": [
+            [commit.hash, commit.subject, verdict.age(commit), verdict.marks.get(commit, "")]
+            for commit in commits
+        ],
         "environments": [
             {
                 "name": environment.name,
                 "commits": [places[commit] for commit in environment.commits],
-                "unbuilt": [places[commit] for commit in environment.unbuilt],
-                "roofline": plots.roofline(its_kernels, roofs(environment)),
+                "unbuilt": {places[commit]: cause for commit, cause in environment.unbuilt.items()},
+                "roofline": plots.roofline(its_kernels, roofs(environment), ops, verdict),
             }
             for environment, its_kernels in zip(verdict.environments, kernels, strict=True)
         ],
         "subjects": _subjects(verdict, kernels, shapes, places),
+        "suiteCases": len(verdict.suite),
+        "implementations": sorted({series.implementation for series in verdict.series}),
         "kinds": KINDS,
+        "outcomes": entries.OUTCOMES,
+        "words": words.WORDS,
+        "interval": words.INTERVAL,
+        "tooFewSamples": lines.TOO_FEW_SAMPLES,
         "summed": lines.SUMMED,
         "kernelColumns": tables.KERNEL_COLUMNS,
         # In standard errors, from one degree of freedom on.

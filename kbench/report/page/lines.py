@@ -9,14 +9,15 @@ from typing import Any
 from ...history.acceptance import Acceptance
 from ...history.series import Commit, Point, Series
 from ...history.steps import Step
+from ...model.results import Result
 from ...units import quantity
 from .. import changes
 from . import tables
 
 Places = Mapping[Commit, int]
 # Neighbouring commits often share a result, so a row stands for a run of them, from `first` to
-# `last`. `value` may be a status, and `above` and `below` are the 99% interval as factors.
-OF_A_RESULT = "first", "last", "value", "raw", "above", "below", "level", "origin"
+# `last`. `value` may be an outcome, and `above` and `below` are the 99% interval as factors.
+OF_A_RESULT = "first", "last", "value", "cause", "raw", "above", "below", "level", "origin"
 # What the interval of a ratio needs. A result that is not paired has none of it.
 OF_A_RECORD = (
     "group",
@@ -30,7 +31,8 @@ OF_A_RECORD = (
 )
 # These keep growing, and so compress better as differences.
 SUMMED = "first", "last", "group", "control", "carriedFreedom"
-WIDEST = 99  # The factor at which an unbounded interval is cut.
+# An interval with a wider factor tells nothing. `above` is then TOO_FEW_SAMPLES.
+WIDEST, TOO_FEW_SAMPLES = 10, -1
 
 
 def packed(text: str) -> str:
@@ -49,17 +51,26 @@ def _variance(value: float) -> float:
     return float(f"{value:.3g}") if value < 1e-3 else round(value, 6)
 
 
+def _reach(result: Result, series: Series) -> tuple[float, float]:
+    """Returns the factors by which the interval lies above the value, and below it."""
+    spread, value = result.spread, result.value
+    if not (spread and spread.ci_99_b and value > 0):
+        return 1.0, 1.0
+    is_lone = series.case.is_noisy and spread.repeat == 1
+    low, high = spread.ci_99_a or 0, spread.ci_99_b
+    if is_lone or low < value / WIDEST or high > value * WIDEST:
+        return TOO_FEW_SAMPLES, TOO_FEW_SAMPLES
+    return round(high / value, 3), round(value / low, 3)
+
+
 def _facts(point: Point, series: Series, numbers: dict[str, int]) -> list[Any]:
     """Returns a point's row, from `value` on. `numbers` stand for the long names of groups."""
     if (value := point.result.number) is None:
-        return [point.result.status]
-    spread, record, above, below = point.result.spread, point.result.record, 1.0, 1.0
-    if value > 0 and spread and spread.ci_99_b:
-        low, high = max(spread.ci_99_a or 0, value / WIDEST), spread.ci_99_b
-        above, below = round(min(high / value, WIDEST), 3), round(value / low, 3)
+        return [point.result.outcome, point.result.cause]
+    record, (above, below) = point.result.record, _reach(point.result, series)
     # As a `raw` or a `below`, 0 means that it equals the column before.
     raw = _short(point.raw, series) if point.raw and point.raw != value else 0
-    facts = [_short(value, series), raw, above, 0 if below == above else below]
+    facts = [_short(value, series), 0, raw, above, 0 if below == above else below]
     facts += series.level_numbers[point.commit.hash]
     if record and record.is_paired:
         control = numbers.setdefault(record.control, len(numbers))

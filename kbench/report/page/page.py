@@ -17,14 +17,17 @@ from ...history.series import Commit, Environment
 from ...model.roofline import Shapes
 from ...project.project import Project
 from .. import causes, entries
-from . import data, lines, spreadsheet, tables, translation
+from . import data, lines, spreadsheet, tables, translation, trends, words
 
 PAGE, CSV = "report.html", "results.csv"
 # Where the repository has no forge, a commit's link opens its comparison with the one before.
 COMMIT_VIEW = f"{PAGE}#view=compare&b="
 MOST_DOUBTS = 20  # The commits that are listed as not judged, and the cases of each.
 HERE = Path(__file__).parent
-SCRIPTS = "figures", "elements", "results", "plots", "search", "workload", "compare", "report"
+SCRIPTS = (
+    *("figures", "elements", "results", "plots", "roofline", "history"),
+    *("search", "workload", "compare", "report"),
+)
 
 
 def _label(key: str, value: str) -> str:
@@ -47,6 +50,8 @@ def _templates() -> jinja2.Environment:
         "tables": tables,
         "entries": entries,
         "causes": causes,
+        "trends": trends,
+        "INTERVAL": words.INTERVAL,
         "label": _label,
         "MOST_DOUBTS": MOST_DOUBTS,
     }

@@ -2,13 +2,13 @@
 
 import csv
 import datetime
+import math
+import statistics
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 
 from ...history.series import Commit, Environment, Point, Series
 from ...model.results import Result, Spread
-
-STATUSES = {"": "ok", "failed": "failed", "unbuilt": "failed", "lost": "lost"}
 
 
 def _inert(cell: object) -> object:
@@ -20,7 +20,14 @@ def _inert(cell: object) -> object:
     return cell
 
 
-def _row(series: Series, point: Point) -> dict[str, object]:
+def _quartile(stored: float | None, result: Result) -> float | None:
+    """It is stored with five digits, which could put it on the wrong side of an equal value."""
+    if stored is None or result.number is None:
+        return stored
+    return result.number if math.isclose(stored, result.number, rel_tol=1e-4) else stored
+
+
+def row(series: Series, point: Point) -> dict[str, object]:
     """Returns the cells by the names of their columns, in the order of the file."""
     commit, result, labels = point.commit, point.result, series.environment.labels
     record, spread = result.record, result.spread or Spread()
@@ -35,11 +42,11 @@ def _row(series: Series, point: Point) -> dict[str, object]:
         "environment": series.environment.name,
         "benchmark": series.name,
         "params": series.params_in_a_line,
-        "status": STATUSES[result.status],
+        "status": result.status or "ok",
         "value": result.number,
         "unit": series.benchmark["unit"],
-        "q25": spread.q_25,
-        "q75": spread.q_75,
+        "q25": _quartile(spread.q_25, result),
+        "q75": _quartile(spread.q_75, result),
         "tflop_per_s": point.tflops,
         "gb_per_s": point.gbps,
         "raw_value": point.raw,
@@ -47,21 +54,23 @@ def _row(series: Series, point: Point) -> dict[str, object]:
         "replicates": record and spread.repeat,
         "smallest_visible_change": record and record.resolution,
         "origin": record and record.origin,
+        "median": _quartile(statistics.median(result.samples), result) if result.samples else None,
+        "cause": result.cause,
     }
 
 
-def _rows(environments: Sequence[Environment]) -> Iterator[dict[str, object]]:
+def points(environments: Sequence[Environment]) -> Iterator[tuple[Series, Point]]:
     for environment in environments:
         for series in environment.in_order():
             for point in sorted([*series.points, *series.gaps], key=lambda point: point.commit):
-                yield _row(series, point)
+                yield series, point
 
 
 def _heading() -> list[str]:
     """Returns the columns' names, which a file with no results has too."""
     benchmark = {"name": "", "unit": "", "param_names": []}
     commit = Commit(0, "", datetime.datetime.min, "")
-    return list(_row(Series(benchmark, (), Environment({}), 0.0), Point(commit, Result(None))))
+    return list(row(Series(benchmark, (), Environment({}), 0.0), Point(commit, Result(None))))
 
 
 def write(path: Path, environments: Sequence[Environment]) -> None:
@@ -70,4 +79,5 @@ def write(path: Path, environments: Sequence[Environment]) -> None:
         # Text is always quoted, since some spreadsheets also split a line at a semicolon.
         writer = csv.writer(file, quoting=csv.QUOTE_NONNUMERIC)
         writer.writerow(_heading())
-        writer.writerows(map(_inert, row.values()) for row in _rows(environments))
+        for series, point in points(environments):
+            writer.writerow(map(_inert, row(series, point).values()))

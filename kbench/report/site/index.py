@@ -1,6 +1,5 @@
 """Writes the files that asv's site reads, from sound results and with kbench's own steps."""
 
-import datetime
 import functools
 import html
 import itertools
@@ -16,6 +15,7 @@ from asv.benchmarks import Benchmarks
 from asv.console import log
 from asv.graph import GraphSet
 from asv.plugins.regressions import Regressions
+from asv.plugins.summarygrid import SummaryGrid
 from asv.plugins.summarylist import SummaryList
 from asv.publishing import OutputPublisher
 from asv.repo import get_repo
@@ -25,7 +25,7 @@ from ...history.acceptance import Acceptance
 from ...history.store.reading import Stored
 from ...model.cases import Benchmark, is_baseline, plain
 from ...project.project import Project
-from . import pages
+from . import pages, thumbnails
 from .pages import View
 
 ASVS_PAGES = Path(asv.__file__).with_name("www")
@@ -69,8 +69,9 @@ def _views(
     measured = {}
     for file in stored.files:
         if file.commit in revisions:
-            date = datetime.datetime.fromtimestamp(file.asvs.date / 1000, datetime.UTC)
-            measured[file.commit] = series.Commit(revisions[file.commit], file.commit, date, "")
+            measured[file.commit] = series.Commit(
+                revisions[file.commit], file.commit, file.date, ""
+            )
     for branch, hashes in branches.items():
         shown = on_no_branch.union(hashes)
         commits = {hash_: commit for hash_, commit in measured.items() if hash_ in shown}
@@ -114,11 +115,14 @@ def _write_data(project: Project, stored: Stored) -> None:
     for view in views:
         pages.write_graphs(folder, view, benchmarks.values(), graphs)
         pages.write_list(folder, view, benchmarks.values())
+    for name, benchmark in benchmarks.items():
+        lines = [line for view in views for line in view.series_of(benchmark) if line]
+        thumbnails.write(folder, name, lines)
     pages.write_regressions(project, views, benchmarks.values(), filters)
     publishers = sorted(util.iter_subclasses(OutputPublisher), key=lambda cls: cls.order)
     with log.set_level(logging.WARNING):
         for publisher in publishers:
-            if publisher not in (SummaryList, Regressions):  # Their data are written above.
+            if publisher not in (SummaryGrid, SummaryList, Regressions):  # Written above.
                 publisher.publish(project.asv, repo, benchmarks, graphs, revisions)
     machines = {
         details["machine"]: details for details in map(util.load_json, stored.machine_files)

@@ -20,6 +20,7 @@ from ...model.cases import Benchmark, case_name
 from ...project.project import Project
 from ...stats.change_points import Level
 from ...units import quantity
+from ..entries import OUTCOMES
 
 
 @dataclasses.dataclass(frozen=True)
@@ -105,8 +106,8 @@ def _list_row(view: View, series: Series | None, title: str) -> dict[str, Any]:
     if series:
         row |= _latest(view, series)
         last = max([*series.points, *series.gaps], key=lambda point: point.commit)
-        if last.commit == newest and (status := last.result.status):
-            title += f": {'does not build' if status == 'unbuilt' else status} at {newest.short}"
+        if last.commit == newest and (outcome := last.result.outcome):
+            title += f": {OUTCOMES[outcome]} at {newest.short}"
             row |= dict.fromkeys(("last_value", "prev_value"))
         elif last.commit != newest and series.measured:
             title += f": not measured since {series.measured[-1].commit.short}"

@@ -13,6 +13,7 @@ from kbench.measure.causes import differences
 from kbench.measure.causes.inquiry import Inquiry
 from kbench.model.arms import Arm
 from kbench.model.cases import Case
+from kbench.model.changes import Change
 from kbench.model.evidence import Evidence, Function
 from kbench.model.worded_causes import VERBS
 from kbench.worker import hlo
@@ -92,7 +93,7 @@ def blamed(tmp_path_factory):
         (repo.path / file).write_text(text)
         repo.commits[name] = repo.commit(name)
     cases = [f"--bench={case}" for case, *_ in PLANTS.values()]
-    flags = "--threshold=40%", "--json=blame.json"
+    flags = "--threshold=40%", "--json=blame.json", "--profile=profiles"
     repo.text = repo.run("kbench", "blame", first, "HEAD", *cases, *flags, expect=1)
     repo.culprits = json.loads((repo.path / "blame.json").read_text())["culprits"]
     return repo
@@ -107,6 +108,20 @@ def test_each_slowdown_gets_its_commit_and_its_cause(blamed, name):
     assert any(re.search(words, text) for text in texts), blamed.text
     others = {cause["kind"] for cause in culprit["causes"]} - {kind}
     assert others <= (set() if kind in ("native", "python") else {"program", "memory"}), blamed.text
+
+
+@pytest.mark.slow
+def test_slower_native_code_names_its_handler(blamed):
+    assert re.search(r"native: the handler kernellib_\w*matvec\w* went from", blamed.text)
+
+
+@pytest.mark.slow
+def test_the_saved_diff_has_the_planted_copy_and_its_line(blamed):
+    (path,) = blamed.path.glob(f"profiles/{blamed.commits['an extra copy'][:8]}*/*/hlo.diff")
+    (line,) = set(re.findall(r"^\+.* reverse\(.*__init__.py:(\d+)$", path.read_text(), re.M))
+    assert (
+        "x[::-1]" in (blamed.path / END_OF_THE_PACKAGE[0]).read_text().splitlines()[int(line) - 1]
+    )
 
 
 def test_a_program_is_read_with_shapes_and_source_lines():
@@ -131,6 +146,23 @@ def test_a_function_that_only_waits_is_named_when_nothing_else_differs():
     assert kinds(side(2, "x")) == ["python"]
     assert kinds(side(2, "y")) == ["native"]
     assert kinds(side(1, "x")) == []
+
+
+def test_another_jax_leaves_the_function_that_gained_to_be_named():
+    def arm(seconds, jax):
+        functions = {("jax/_src/api.py", "device_put"): Function(3, "the same code", 1, seconds)}
+        return Evidence(functions=functions, seconds=seconds, packages={"jax": jax})
+
+    function, version = differences.between(arm(1, "0.9.0"), arm(2, "0.10.2"), [], [{}, {}])
+    assert re.match(
+        r"device_put \(jax/_src/api.py:3\) gained 1.00 s.* compiled code", function.text
+    )
+    assert version.text == "jax 0.9.0 -> 0.10.2"
+
+
+def test_a_library_that_is_renamed_is_other_native_code():
+    a, b = Evidence(libraries={"all.so": "1"}), Evidence(libraries={"part.so": "2"})
+    assert [cause.libraries for cause in differences.between(a, b, [], [{}, {}])] == [("part.so",)]
 
 
 def test_a_gain_within_the_profiles_noise_is_no_cause():
@@ -201,10 +233,11 @@ def test_a_retrace_and_a_lost_jit_are_told_apart_and_set_up_is_neither(tmp_path)
     (root / "calls.py").write_text(RETRACING)
     project = project_of(benchmark_dir=root, env_dir=tmp_path, launch_method=None)
     case = Case("calls.Suite.time_work", about={"type": "time", "unit": "seconds"})
+    slower = Change(case=case, verdict="slower")
 
     def of_jit(work):
         a, b = (Arm(x, sys.executable, os.environ | {"WORK": x}) for x in ("good", work))
-        found = Inquiry(runner, tmp_path, project.rules).causes([case], a, b)[case]
+        found = Inquiry(runner, tmp_path, project.rules).causes([slower], a, b)[case]
         return [f"{x.kind}: {x.text.partition(' again')[0]}" for x in found if x.kind in VERBS]
 
     with testbed.Testbed(project).runner("cpu") as runner:

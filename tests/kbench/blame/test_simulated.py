@@ -15,7 +15,7 @@ def test_both_slowdowns_in_64_commits_are_named_past_a_broken_build(seed):
     assert [(x["at"], x["benchmark"]) for x in document["culprits"]] == [("21", "a"), ("47", "a")]
     assert document["ranges"] == []
     first = document["culprits"][0]
-    assert list(first) == ["at", "benchmark", "params", "ratio", "low", "high", "causes"]
+    assert list(first) == ["at", "benchmark", "params", "ratio", "low", "high", "pairs", "causes"]
     assert 1 < first["low"] < 1.3 < first["high"]
     assert ("Stepped over commit 25" in text, "unmeasured" in text) == (True, False)
 
@@ -104,3 +104,20 @@ def test_all_confirmations_together_keep_to_the_runs_false_alarm_rate(monkeypatc
     document, _ = blame({name: [1, 1.5, 2, 3] for name in "abcd"})
     assert len(document["culprits"]) == len(alphas) == 12
     assert sum(alphas) <= 0.01
+
+
+def test_a_speed_up_that_is_crossed_is_named_and_changes_no_verdict():
+    document, text = blame({"a": [1] * 5 + [0.5] * 4, "b": [1] * 9})
+    (faster,) = document["speed_ups"]
+    assert (faster["among"], faster["benchmark"], document["verdict"]) == (["5"], "a", "clear")
+    assert faster["ratio"] == pytest.approx(0.5, rel=0.02)
+    assert "Faster: commit 5" in text
+
+
+def test_a_search_that_finds_nothing_gives_the_ratios_between_its_ends():
+    document, text = blame({"a": [1, 1, 1.03], "b": [2] * 3}, noise=0.0005)
+    ratios = {each["benchmark"]: each["ratio"] for each in document["end_to_end"]}
+    assert ratios == pytest.approx({"a": 1.03, "b": 1}, abs=0.005)
+    heading, _, first, second, *_ = text.splitlines()
+    assert heading == "Unconfirmed ratios: A is commit 0, and B is commit 2"
+    assert (first.split()[0][:3], first.split()[-1], second.split()[-1]) == ("1.0", "a", "b")

@@ -30,3 +30,8 @@ def visit(chromium):
     with browser.visiting(chromium) as visit:
         yield visit
         assert visit.errors == []
+
+
+@pytest.fixture
+def page(visit):
+    return visit.page

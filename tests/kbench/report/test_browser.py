@@ -133,7 +133,7 @@ def reopened(page, selector):
 def test_the_first_screen_names_the_commit_its_diff_and_its_cause(repo, page):
     verdict = page.locator("#verdict").inner_text()
     assert re.search(
-        r"1 slowdown: argmax [\d.]+\xd7 slower\.\s+.* the program is unchanged in 1 timed case",
+        r"1 slowdown: argmax [\d.]+\xd7 slower\.\s+Compared \d+ of the suite's",
         verdict,
     )
     entry = page.locator(".entry")
@@ -163,16 +163,16 @@ def test_two_commits_and_two_machines_are_compared(repo, page):
     other = settled(page).locator("[name=env] option:not(:checked)").get_attribute("value")
     page.get_by_label("B: environment").select_option(other)
     assert re.search(r"baseline no verdict [\d.]+", reopened(page, "#compare .found"))
-    assert "get no verdict" in page.locator(".counts").inner_text()
+    assert "not measured together" in page.locator("#compare .found").text_content()
 
 
 def test_a_workload_is_found_and_read_by_keyboard(page):
     page.keyboard.press("/")
-    page.locator("[name=q]:focus").wait_for()
+    page.locator("#search [name=q]:focus").wait_for()
     page.keyboard.type("argmax 102400")
-    assert reopened(page, ".subjects").startswith("argmax vocabulary_f32 float32[4, 102400]")
+    assert reopened(page, ".subjects").startswith("argmax vocabulary_f32 x: float32[4, 102400]")
     assert page.locator(".subjects li:visible").count() == 1
-    page.locator("[name=q]").press("Enter")
+    page.locator("#search [name=q]").press("Enter")
     page.locator("#workload h2:focus").wait_for()
     page.locator("#workload [name=env]").select_option(
         page.locator("#workload [name=env] option", has_text=MARKUP).get_attribute("value")
@@ -262,4 +262,4 @@ def test_a_limit_is_a_rate_in_its_plot_and_in_every_table(tmp_path, visit):
     assert "40.0 GB/s" in history_of(page).text_content()
     page.goto(f"{address}#view=compare")
     settled(page).get_by_label("B: environment").select_option(index=2)
-    assert re.search(r"40.0 GB/s\s+20.0 GB/s", settled(page).locator(".changed").inner_text())
+    assert re.search(r"40.0 GB/s raw\s+20.0 GB/s", settled(page).locator(".changed").inner_text())

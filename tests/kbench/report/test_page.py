@@ -151,7 +151,7 @@ def test_a_row_is_its_two_times_and_never_falls_to_another_implementation(tmp_pa
     store.add(0, xla | {(TIME, *NATIVE): 1.0, (RATIO, *NATIVE): 0.2})
     assert kernel_of(store).reading.speed_up == 4
     store.add(1, xla)
-    stale = f"not measured since {store.commits[0][:8]} float32[2048, 4096] native 1.00 s"
+    stale = f"not measured since {store.commits[0][:8]} x: float32[2048, 4096] native 1.00 s"
     assert stale in text_of(publish(store)[0])
     store.add(2, xla | {(TIME, *NATIVE): None})
     assert "native failed 4.00 s" in text_of(publish(store)[0])
@@ -227,7 +227,7 @@ def test_a_commit_that_does_not_build_is_a_gap(tmp_path):
     store.add(2, sound)
     markup, _ = publish(store)
     assert text_of(markup).startswith(f"Not judged: at {store.commits[2][:8]}, too few unpaired")
-    assert "Second does not build, and leaves a gap" in text_of(markup)
+    assert "Second does not build on desk" in text_of(markup)
     (kernel,) = kernels.kernels(environments(store)[0])
     assert (kernel.implementation, kernel.reading.speed_up) == ("native", 4)
     (subject,) = data_of(markup)["subjects"].values()

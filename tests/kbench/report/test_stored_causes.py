@@ -1,6 +1,7 @@
 """Causes are stored as data, and group as the worded ones of formats 2 and 3 do."""
 
 import json
+import re
 
 import pytest
 
@@ -19,6 +20,7 @@ from kbench.model.causes import (
     OtherOperations,
     Retrace,
     SlowerFunction,
+    SlowerHandler,
 )
 from kbench.model.worded_causes import Worded
 from kbench.project.settings import Settings
@@ -44,10 +46,26 @@ EXAMPLES = [
     OtherEnvironment((("jax", "0.10.2", "0.12.1"), ("six", "1", ""))),
     Worded("python", "more"),
 ]
+# No worded cause is one of these.
+GAINS = {
+    LostJit("f", "a.py:8", is_a_gain=True): "has gained a jit",
+    Retrace("f", "a.py:6", False, 0.0, 1.0, 0.02, is_a_gain=True): "no longer traced .* 1 -> 0",
+    LostDonation(4096, is_a_gain=True): "a donation is gained",
+    MoreTemporaries(0, 2000, is_a_gain=True): "shrank from 2.00 kB to 0 B",
+    SlowerHandler("toy_sum", 0.001, 0.003, is_a_gain=True): "from 3.00 ms to 1.00 ms",
+    SlowerFunction("f", "a.py:2", 0.001, 1.0, 4.0, is_a_gain=True): "saved 1.00 ms.* 4 -> 1 call",
+    MoreCalls(10, 2000, (("a.py", "f"),), is_a_gain=True): "fell from 2,000 to 10",
+}
+
+
+@pytest.mark.parametrize("cause", GAINS, ids=GAINS.get)
+def test_the_cause_of_a_speed_up_reads_from_the_earlier_commit_to_the_later(cause):
+    stats = json.loads(json.dumps(statistics_of(paired(1.0, causes=[cause]), Settings())))
+    assert re.search(GAINS[cause], StoredCause(**stats["step_causes"][0]).as_cause().text)
 
 
 def test_every_kind_of_cause_has_an_example():
-    assert set(map(type, EXAMPLES)) == set(Cause.__subclasses__())
+    assert set(map(type, [*EXAMPLES, *GAINS])) == set(Cause.__subclasses__())
 
 
 @pytest.mark.parametrize("cause", EXAMPLES, ids=lambda cause: cause.text[:30])

@@ -1,7 +1,5 @@
 """Each view of the report shows what its address asks for, or says that it is missing."""
 
-import contextlib
-import functools
 import itertools
 import math
 import random
@@ -11,32 +9,20 @@ import urllib.parse
 import pytest
 
 from kbench import units
-from kbench.commands.asv import publish
-from kbench.history import counts
 from kbench.model.changes import Change
 from kbench.report import changes
 from kbench.stats.design import HISTORY
 from kbench.stats.estimates import of_stored
 from tests.kbench.report import browser, trial
 from tests.kbench.report.browser import OVERFLOWS, history_of, settled
-from tests.kbench.report.store import ARGMAX, NATIVE, ROOT, TIME, Store, paired
+from tests.kbench.report.store import ARGMAX, NATIVE, TIME, Store, paired
 from tests.kbench.report.trial import ARGMAX_AT, DESK, ONE_THREAD, ROPE_AT, SOURCE
+from tests.kbench.report.views import go, published, rows, text, ticks
 from tests.kbench.scratch import git
-from tests.kbench.stand_in import project_of
 
 pytestmark = [pytest.mark.slow, pytest.mark.browser, pytest.mark.xdist_group("views")]
 
 ROWS, BHSD = f"{ARGMAX}(rows_f32)", "kernels.rope.Rope(bhsd_f32)"
-todays_facts = functools.cache(
-    functools.partial(counts.read, project_of(benchmark_dir=ROOT / "benchmarks"))
-)
-
-
-def published(store):
-    with pytest.MonkeyPatch.context() as patch, contextlib.chdir(store.config.parent):
-        patch.setattr(counts, "read", lambda _: todays_facts())
-        store.address = publish.write(store.project).report.as_uri()
-    return store
 
 
 @pytest.fixture(scope="module")
@@ -44,37 +30,13 @@ def store(tmp_path_factory):
     return published(trial.history(tmp_path_factory.mktemp("trial")))
 
 
-@pytest.fixture
-def page(visit):
-    return visit.page
-
-
-def go(page, store, **asked):
-    page.goto(f"{store.address}#{urllib.parse.urlencode(asked)}")
-    return settled(page)
-
-
-def text(page, selector):
-    return " ".join(settled(page).locator(selector).inner_text().split())
-
-
-def rows(within):
-    cells = "rows => rows.map(row => [...row.cells].map(cell => cell.textContent.trim()))"
-    return within.locator("tbody tr").evaluate_all(cells)
-
-
-def ticks(page, plot="#workload .plot", axis="y"):
-    return settled(page).locator(f"{plot} .{axis}tick").all_text_contents()
-
-
 def entry(page, store, index):
     return page.locator(".entry", has=page.locator("dd", has_text=store.commits[index][:8]))
 
 
-@pytest.mark.parametrize("is_pinned", [False, True])
-def test_a_second_environment_is_compared_at_the_same_commit(page, store, is_pinned):
-    pair = {"a": store.commits[18], "b": store.commits[19]} if is_pinned else {}
-    go(page, store, view="compare", **pair).get_by_label("B: environment").select_option(ONE_THREAD)
+@pytest.mark.parametrize("view", ["overview", "compare"])
+def test_a_link_compares_two_environments_at_one_commit(page, store, view):
+    go(page, store, view=view).locator(".versus a:visible, a.versus:visible").first.click()
     newest = f"{store.commits[19][:8]} Commit 20 on"
     assert text(page, ".sides") == f"A {newest} {DESK} B {newest} {ONE_THREAD}"
     (row,) = rows(page.locator(".changed"))
@@ -142,7 +104,8 @@ def test_an_entry_leads_with_the_op_and_its_worst_run_time(page, store):
     assert entry(page, store, ROPE_AT).locator(".part").count() == 2, "one for each environment"
     lines = " ".join(entry(page, store, ARGMAX_AT).inner_text().split())
     assert re.match(
-        r"argmax 1.20\xd7 slower \(1.1\d-1.2\d\) rows_f32, native = default, to completion: "
+        r"argmax 1.20\xd7 slower \(99.75% interval 1.1\d-1.2\d\) "
+        r"rows_f32, native = default, to completion: "
         rf"1.00 ms → 1.20 ms rope 1.12\xd7 .* Cause {SOURCE}:41: added sort, multiply "
         r"Compile time: 1 case\. .* 4.00\xd7 slower .* Memory: 1 case\. .* up from 0 .* 5 cases",
         lines,
@@ -226,8 +189,8 @@ def test_compare_puts_times_and_large_changes_first_and_folds_the_rest(page, sto
         ["slower", "4.00"],
         ["larger", "from 0"],
     ]
-    counts = "Run time: 3 slower, 2 faster; compile time: 1 slower; memory: 1 larger."
-    assert text(page, ".counts") == counts
+    counts = " Run time: 3 slower, 2 faster; compile time: 1 slower; memory: 1 larger."
+    assert text(page, ".counts").endswith(counts)
     assert f"on {DESK}" in text(page, ".sides")
     assert not page.locator(".rest table:visible").count()
     page.locator(".rest summary").click()
@@ -257,7 +220,7 @@ def test_a_shared_result_a_default_and_a_wide_interval(page, store):
     assert native[1] == "native = default"
     legend = page.locator("#workload .legendtext").all_text_contents()
     assert legend == ["baseline", "native = default", "xla"]
-    assert baseline[3].endswith(" s"), "its interval is a hundred times the value"
+    assert baseline[3] == "too few samples"
     top = page.evaluate("document.querySelector('#workload .plot').layout.yaxis.range[1]")
     assert 10**top < 1.5 * trial.NEARLY_A_TIE
 
@@ -284,7 +247,7 @@ def test_search_knows_descriptions_shapes_and_both_spellings_of_a_dtype(page, st
         "float16": ["argmax rows_f16"],
         "argmax bflo": ["argmax rows_bf16"],
     }.items():
-        go(page, store, view="search").locator("[name=q]").fill(query)
+        go(page, store, view="search").locator("#search [name=q]").fill(query)
         assert settled(page).locator(".subjects li:visible a").all_inner_texts() == wanted
 
 
@@ -385,7 +348,7 @@ def test_failures_losses_a_break_and_a_commit_that_does_not_build(tmp_path, page
     assert re.search(r"1 case lost in argmax .* gone", text(page, ".entry.lost"))
     diff = f"https://forge.example/team/kernellib/commit/{store.commits[3]}"
     assert page.locator(".entry.failed .commit").get_attribute("href") == diff
-    assert "Commit 2 does not build, and leaves a gap. no compiler" in text(page, ".gap")
+    assert f"Commit 2 does not build on {DESK}: no compiler" in text(page, ".gap")
     assert f"A break before {store.commits[1][:8]}" in text(page, ".break")
 
     go(page, store, view="compare", b=store.commits[3])
@@ -399,10 +362,10 @@ def test_failures_losses_a_break_and_a_commit_that_does_not_build(tmp_path, page
         "across a break",
     ]
     go(page, store, view="compare", b=store.commits[2])
-    assert text(page, "#compare .missing") == f"{store.commits[2][:8]} does not build on {DESK}."
+    said = f"{store.commits[2][:8]} does not build on {DESK}: no compiler"
+    assert text(page, "#compare .missing") == said
 
     go(page, store, view="workload", name=ROWS)
     assert [row[2] for row in rows(page.locator(".latest"))] == ["1.00 ms", "failed", "lost"]
     assert "does not build" in [row[2] for row in rows(history_of(page))]
-    assert "failed or lost" in page.locator("#workload .legend").text_content()
     assert go(page, store, view="workload", name=BHSD).locator(".shapelayer path").count() == 1

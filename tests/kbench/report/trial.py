@@ -6,6 +6,8 @@ few cases at the last twelve.
 
 import math
 
+from kbench.model.cases import Case
+from kbench.model.causes import MoreCalls
 from kbench.model.results import Result
 from kbench.model.worded_causes import Worded
 from tests.kbench.report.store import ARGMAX, BYTES, TIME, Store, paired
@@ -104,4 +106,48 @@ def troubles(folder):
     )
     store.add_results(3, sound | {native: failed})
     store.add_results(4, sound | {native: failed, xla: lost})
+    return store
+
+
+MODEL = "kernels.model.Model.time_to_completion"
+TOP_K = "kernels.top_k.TopK.time_to_completion"
+WRONG_AT, MENDED_AT, UNBUILT_AT, LAST_WHOLE, TOP_K_AT, NEWEST = 3, 4, 6, 9, 12, 15
+WRONG = "WrongResultError: argmax.rows_f32 (native): output 0 is 7 at (0,), not 8"
+CALLED = tuple((f"jax/_src/module_{number}.py", "helper") for number in range(2000))
+
+
+def _whole_suite(store, index):
+    """Rope's raw times drift by 40%, and one of its cases is ten times as long as the other."""
+    noisy = {"error": 0.06, "freedom": 12}
+    causes = [MoreCalls(10, 9000, CALLED)] if index == 8 else None
+    native = paired(0.001 if index < 8 else 0.002, causes=causes)
+    if index == WRONG_AT:
+        native = Result(None, cause=WRONG)
+    return {
+        store.case(TIME, "rows_f32", "native"): native,
+        store.case(TIME, "rows_f32", "baseline"): paired(0.05),
+        store.case(TIME, "rows_f32", "xla"): paired(0.02 if index < 2 else 0.01),
+        store.case(TIME, "rows_bf16", "native"): paired(0.003, f"noisy {index}", **noisy),
+        store.case(BYTES, "rows_f32", "native"): Result(8_000_000 + 384 * (index >= 7)),
+        store.case(ROPE, "bhsd_f32", "native"): paired(0.005, raw=0.005 if index < 5 else 0.007),
+        store.case(ROPE, "prefill_bf16", "native"): paired(0.0005),
+        store.case("limits.Xla.time_read_to_completion"): paired(0.05),
+        store.case("limits.Blas.time_float32_to_completion"): paired(10.0),
+    }
+
+
+def partly_measured(folder):
+    """The last six commits have top_k and one case of rope, and the newest a second environment."""
+    store = Store(folder, [f"Commit {i}" for i in range(NEWEST + 1)])
+    top_k = store.case(TOP_K, "qwen3_1_bf16", "native")
+    model = next(x for x in Case.all_of(store.benchmarks[MODEL]) if "native" in x.name)
+    for index in range(NEWEST + 1):
+        results = _whole_suite(store, index) | {model: paired(0.01)}
+        if index > LAST_WHOLE:
+            results = {case: x for case, x in results.items() if "bhsd_f32" in case.name}
+        results[top_k] = paired(0.0002 if index >= TOP_K_AT else 0.0001)
+        if index == UNBUILT_AT:
+            results = dict.fromkeys(results, Result(None, cause="does not build: a.cc:3: no size"))
+        store.add_results(index, results)
+    store.add_results(NEWEST, {top_k: paired(0.00001)}, OMP_NUM_THREADS="1")
     return store

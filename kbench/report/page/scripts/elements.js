@@ -6,7 +6,10 @@ const $ = (selector, within = document) => within.querySelector(selector);
 const link = parts => `#${new URLSearchParams(parts)}`;
 const own = (object, key) => object && Object.hasOwn(object, key) ? object[key] : undefined;
 const short = place => commits[place][0].slice(0, 8);
-const named = place => `${short(place)} ${commits[place][1]}`;
+const ageOf = place => commits[place][2] ? `${counted(commits[place][2], 'commit')} old` : '';
+const markOf = place => DATA.outcomes[commits[place][3]] ?? '';
+const named = place => [short(place), markOf(place) && `[${markOf(place)}]`, commits[place][1]].filter(Boolean).join(' ');
+const styled = (className, ...children) => element('span', {className}, ...children);
 const environmentNamed = name => environments.findIndex(each => each.name === name);
 const environmentOptions = () => environments.map(({name}) => [name, name]);
 
@@ -16,13 +19,23 @@ function element(tag, properties, ...children) {
   return made;
 }
 
-function commitLink(place) {
+function commitLink(place, environment) {
   const [hash] = commits[place], {diffs} = document.body.dataset;
-  const href = diffs ? diffs + hash : link({view: 'compare', b: hash});
+  const href = diffs ? diffs + hash : link({view: 'compare', env: environments[environment].name, b: hash});
   return element('a', {href}, element('code', {}, short(place)));
 }
 
-const commitWithSubject = place => element('span', {}, commitLink(place), ' ', element('bdi', {}, commits[place][1]));
+function commitWithSubject(place, environment) {
+  const mark = markOf(place) && element('b', {className: 'worse mark'}, ` ${markOf(place)}`);
+  return styled('', commitLink(place, environment), ' ', element('bdi', {}, commits[place][1]), mark);
+}
+
+// Explains the words that these cells use.
+function meanings(cells) {
+  const text = [...new Set(cells)].join('|');
+  const used = Object.entries(DATA.words).filter(([word]) => new RegExp(`\\b${word}\\b`).test(text));
+  return element('p', {className: 'about meanings'}, ...used.flatMap(([word, meaning]) => [element('b', {}, word), `: ${meaning}. `]));
+}
 
 // The first column is a name. Those from `firstFigure` on are figures.
 function table(titles, rows, firstFigure = 1) {

@@ -6,7 +6,9 @@ const rooflines = new IntersectionObserver(seen => seen.filter(x => x.isIntersec
 }), {rootMargin: '200px'});
 
 const overview = {
-  show(section) {
+  show(section, asked) {
+    const query = showQuery(section, asked);
+    for (const row of section.querySelectorAll('.trends tbody tr')) row.hidden = !matches(query, `${row.cells[0].textContent} ${row.dataset.name}`);
     section.querySelectorAll('.roofline').forEach(box => rooflines.observe(box));
     return $('h2', section).textContent;
   },
@@ -50,16 +52,21 @@ function show(takesFocus) {
   });
 }
 
-addEventListener('input', ({target}) => {
+// Lets `edit` change the address, and shows that with the reader's place kept.
+function navigate(edit, how = 'pushState') {
   const asked = address(), place = {top: scrollY, open: FOLDS.map(fold => fold.open)};
-  VIEWS[target.closest('section').id].change?.(asked, target.name, target.form);
-  asked.set(target.name, target.value);
-  history[target.type === 'search' ? 'replaceState' : 'pushState'](place, '', `#${asked}`);
+  edit(asked);
+  history[how](place, '', `#${asked}`);
   show(false);
-});
+}
+
+addEventListener('input', ({target}) => navigate(asked => {
+  VIEWS[target.closest('section').id].change?.(asked, target.form);
+  asked.set(target.name, target.value);
+}, target.type === 'search' ? 'replaceState' : 'pushState'));
 addEventListener('submit', event => {
   event.preventDefault();
-  if (event.target.q) shown.then(() => $('.subjects li:not([hidden]) a')?.click());
+  if (event.target.q) shown.then(() => $(':is(li, tbody tr):not([hidden]) a', event.target.parentElement)?.click());
 });
 addEventListener('keydown', event => {
   if (event.key !== '/' || event.target.form) return;

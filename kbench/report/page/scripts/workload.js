@@ -1,29 +1,53 @@
 // One series of one workload, in one environment.
 
-const shownValue = (run, {work}) => work ? work / run.raw : run.value;
-const reachOf = ({below, above}, {work}) => work ? [above, below] : [below, above];
+// A history has one scale, in times and in rates. Only the machine's limits are raw.
+const shownValue = (run, {work, isRaw}) => work ? work / (isRaw ? run.raw : run.value) : run.value;
+
+// The factors by which the interval lies below and above what is shown, if it has any bounds.
+function reachOf({below, above}, {work}) {
+  if (above !== DATA.tooFewSamples) return work ? [above, below] : [below, above];
+}
+
+const aged = age => age && element('b', {className: 'stale'}, age);
 
 // One line stands for `default` and the implementation that it always took.
 function namedLines(lines) {
   const every = Object.entries(lines).filter(([, line]) => !line.sameAs);
-  return every.map(([name, line]) => [lines.default?.sameAs === name ? `${name} = default` : name, line]);
+  return every.map(([name, line]) => ({...line, name, title: lines.default?.sameAs === name ? `${name} = default` : name}));
 }
 
-function historyRow(name, run, chart, environment) {
+function intervalOf(run, chart) {
+  const reach = reachOf(run, chart), shown = factor => quantity(shownValue(run, chart) * factor, chart.unit);
+  if (!reach) return 'too few samples';
+  const [below, above] = reach;
+  return below * above > 1 ? `${shown(1 / below)} to ${shown(above)}` : '';
+}
+
+function historyRow(title, run, chart, environment) {
   const {commits: measured} = environments[environment];
-  const shown = factor => quantity(shownValue(run, chart) * factor, chart.unit);
-  const [below, above] = reachOf(run, chart), interval = below * above > 1 ? `${shown(1 / below)} to ${shown(above)}` : '';
   const count = run.first === run.last ? 1 : measured.indexOf(run.last) - measured.indexOf(run.first) + 1;
-  const range = count === 1 ? commitWithSubject(run.first)
-    : element('span', {}, commitLink(run.first), ' to ', commitLink(run.last), `, ${counted(count, 'commit')}`);
-  return [range, name, ran(run) ? shown(1) : run.value.replace('unbuilt', 'does not build'), interval];
+  const range = count === 1 ? commitWithSubject(run.first, environment)
+    : styled('', commitLink(run.first, environment), ' to ', commitLink(run.last, environment), `, ${counted(count, 'commit')}`);
+  if (ran(run)) return [range, title, quantity(shownValue(run, chart), chart.unit), intervalOf(run, chart)];
+  range.append(element('div', {className: 'about'}, element('bdi', {}, run.cause)));
+  return [range, title, styled('worse', DATA.outcomes[run.value]), ''];
+}
+
+function sayHowOld(section, lines, environment) {
+  const last = Math.max(...lines.filter(line => line.isJudged || lines.length === 1).map(({runs}) => runs.at(-1).last));
+  const isOld = last >= 0 && ageOf(last);
+  $('.age', section).replaceChildren(...isOld ? [
+    `Its newest result is ${ageOf(last)}, from `, commitLink(last, environment), '. What has changed since does not show here.',
+  ] : []);
 }
 
 function fillTables(section, lines, chart, environment) {
-  const titles = ['Commits', 'Implementation', chart.label, '99% interval'];
-  const of = pairs => table(titles, pairs.map(([name, run]) => historyRow(name, run, chart, environment)), 2);
-  const every = lines.flatMap(([name, {runs}]) => runs.map(run => [name, run]));
-  const latest = of(lines.map(([name, {runs}]) => [name, runs.at(-1)]));
+  const titles = ['Commits', 'Implementation', `${chart.label}${chart.isRaw ? ', raw' : ''}`, '99% interval'];
+  const of = pairs => table(titles, pairs.map(([title, run]) => historyRow(title, run, chart, environment)), 2);
+  const every = lines.flatMap(({title, runs}) => runs.map(run => [title, run]));
+  const latest = table([...titles, 'Age'], lines.map(({title, runs}) => [
+    ...historyRow(title, runs.at(-1), chart, environment), aged(ageOf(runs.at(-1).last)),
+  ]), 2);
   $('.latest', section).replaceChildren(element('h3', {}, `Latest: ${chart.label}`), latest);
   $('.history summary', section).textContent = `History: ${chart.label}, ${counted(every.length, 'result')}`;
   // A long history takes a while to lay out, so it waits until it is opened.
@@ -35,7 +59,7 @@ function fillTables(section, lines, chart, environment) {
 
 const workload = {
   // A default may depend on the other menu, which must not move.
-  change(asked, name, form) {
+  change(asked, form) {
     for (const [field, value] of new FormData(form)) asked.set(field, value);
   },
 
@@ -61,11 +85,15 @@ const workload = {
     const lines = namedLines((await resultsOf(subject))[environment][chart.of]), kernel = subject.kernel[environment];
     $('.chosen', section).textContent = `${label}, on ${where}`;
     $('.description', section).textContent = chart.about;
-    $('.asv', section).href = lines[0][1].address;
+    $('.asv', section).href = lines[0].address;
+    $('.whole', section).href = link({view: 'workload', name, series, env: where});
+    $('.whole', section).hidden = !['from', 'to', 'hide'].some(key => asked.has(key));
+    sayHowOld(section, lines, environment);
     fillTables(section, lines, chart, environment);
+    const rows = kernel?.rows.map(cells => [...cells.slice(0, -1), aged(cells.at(-1))]) ?? [];
     $('.kernel', section).hidden = kernel?.series !== series;
-    $('.kernel div', section).replaceChildren(table(['Implementation', ...DATA.kernelColumns], kernel?.rows ?? []));
-    drawHistory($('.plot', section), lines, chart);
+    $('.kernel div', section).replaceChildren(table(['Implementation', ...DATA.kernelColumns, 'Age'], rows));
+    drawHistory($('.plot', section), lines, chart, asked);
     return title;
   },
 };
