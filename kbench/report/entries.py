@@ -122,7 +122,7 @@ def mended_wrong_results(verdict: Verdict) -> str:
     """Returns a sentence on those that change no verdict, or "" if there are none."""
     commits = [*dict.fromkeys(past.commit.short for past in verdict.wrong_results if past.until)]
     named = ", ".join(commits[:MOST_NAMED]) + (", …" if commits[MOST_NAMED:] else "")
-    return named and f"{named} gave wrong results, which later commits do not."
+    return named and f"Earlier, {named} gave wrong results."
 
 
 def headline(verdict: Verdict) -> str:
@@ -221,23 +221,24 @@ def _percent(fraction: float) -> str:
 
 
 def sensitivity(effects: Sequence[float]) -> str:
-    """Returns a sentence on how small a slowdown would have been listed.
+    """Returns sentences on how small a slowdown would have been listed.
 
     `effects` has that of each compared time, which is 0 for an unchanged program.
     """
-    parts = []
+    if not effects:
+        return "How small a slowdown would have been listed is unknown: no times were paired."
+    sentences = []
+    if same := effects.count(0):
+        sentences.append(f"The program is unchanged in {counted(same, 'compared time')}.")
     if visible := [effect for effect in effects if 0 < effect < LARGEST_USEFUL_EFFECT]:
         usual, worst = _percent(statistics.median_high(visible)), _percent(max(visible))
-        cases = "all" if len(visible) == len(effects) else f"{len(visible):,}"
-        half = "half" if len(visible) == len(effects) else f"half of {cases}"
-        where = cases if usual == worst else f"{half}, and one of {worst} in each"
-        parts.append(f"a slowdown of {usual} would have been listed in {where}")
+        where = f"{len(visible):,} more" if same else counted(len(visible), "compared time")
+        of_half = "" if usual == worst else f", and in half of those one of {usual}"
+        sentences.append(f"In {where}, a slowdown of {worst} would have been listed{of_half}.")
     if blind := sum(effect >= LARGEST_USEFUL_EFFECT for effect in effects):
-        parts.append(f"even a doubling could have been missed in {blind:,}")
-    if same := effects.count(0):
-        parts.append(f"the program is unchanged in {same:,}")
-    unknown = "How small a slowdown would have been listed is unknown: no times were paired."
-    return f"Of {counted(len(effects), 'compared time')}, {'; '.join(parts)}." if parts else unknown
+        where = f"{blind:,} more" if sentences else counted(blind, "compared time")
+        sentences.append(f"In {where}, even a doubling could have been missed.")
+    return " ".join(sentences)
 
 
 def evidence(verdict: Verdict) -> str:

@@ -1,5 +1,6 @@
 """Collects the evidence of a case that has run in this process."""
 
+import collections
 import contextlib
 import cProfile
 import dataclasses
@@ -77,9 +78,9 @@ def own_lines_kept(places: Places) -> Iterator[None]:
     """Makes the operations of the project's `jit(inline=True)` functions keep their source lines.
 
     JAX gives them the caller's. Evaluating their jaxpr adds the same operations, with their own.
+    It needs JAX to be imported already.
     """
-    is_installed = importlib.util.find_spec("jax") is not None
-    tracer: Any = is_installed and importlib.import_module("jax._src.interpreters.partial_eval")
+    tracer: Any = sys.modules.get("jax._src.interpreters.partial_eval")
     inline = getattr(tracer, "inline_jaxpr_into_trace", None)
     if not inline:
         yield
@@ -104,10 +105,13 @@ def _text(executable: Any) -> str:
 
 def handlers(sampler: CallSampler, compiled: Sequence[Any]) -> dict[str, float]:
     """Returns the seconds of each custom call's target, in programs for the CPU."""
-    targets: dict[str, str] = {}
+    candidates = collections.defaultdict(set)
     for executable in compiled:
-        if executable.client.platform == "cpu":
-            targets |= hlo.targets(_text(executable))
+        for module in executable.hlo_modules() if executable.client.platform == "cpu" else ():
+            for instruction, target in hlo.targets(module.to_string()).items():
+                candidates[module.name, instruction].add(target)
+    # Two programs may have one name, and a trace cannot tell those apart.
+    targets = {place: " or ".join(sorted(names)) for place, names in candidates.items()}
     return recording.handler_seconds(sampler, targets) if targets else {}
 
 

@@ -47,14 +47,17 @@ def trace(sampler: CallSampler, with_python: bool) -> tuple[bytes, int]:
         return next(Path(folder).rglob("*.trace.json.gz")).read_bytes(), calls
 
 
-def handler_seconds(sampler: CallSampler, targets: Mapping[str, str]) -> dict[str, float]:
-    """Returns each handler's time in a call. `targets` has the handler of each instruction."""
+def handler_seconds(
+    sampler: CallSampler, targets: Mapping[tuple[str, str], str]
+) -> dict[str, float]:
+    """Returns each handler's time in a call. `targets` has them by program and instruction."""
     packed, calls = trace(sampler, with_python=False)
     microseconds = collections.defaultdict(list)
     for event in json.loads(gzip.decompress(packed))["traceEvents"]:
-        if event.get("name") in targets and "dur" in event:
-            microseconds[event["name"]].append(event["dur"])
+        place = event.get("args", {}).get("hlo_module"), event.get("name")
+        if place in targets and "dur" in event:
+            microseconds[place].append(event["dur"])
     seconds: dict[str, float] = collections.defaultdict(float)
-    for name, durations in microseconds.items():
-        seconds[targets[name]] += 1e-6 * statistics.median(durations) * len(durations) / calls
+    for place, durations in microseconds.items():
+        seconds[targets[place]] += 1e-6 * statistics.median(durations) * len(durations) / calls
     return dict(seconds)

@@ -117,7 +117,7 @@ def test_a_build_that_fails_takes_one_line_and_leaves_a_gap(toy):
     assert "noise" not in output
     page = (toy.path / ".asv/html/report.html").read_text("utf-8")
     assert "Nothing is slower, failing or lost." in page
-    assert 'leaves a gap. <bdi class="about">a.cc:3:9: error' in page
+    assert "</span> <bdi>a.cc:3:9: error" in page
 
 
 @pytest.mark.slow

@@ -25,7 +25,7 @@ def test_what_is_open_is_listed_until_it_is_accepted(toy):
         (slower, SIZE),
     ]
     assert (found[2]["a"], found[2]["b"], found[2]["after"]) == (8, 9, undone)
-    assert re.search(r"2 slowdowns: .*\n.* a slowdown of 1\d% would have been listed in all", text)
+    assert re.search(r"2 slowdowns: .*\n.* In 2 compared times, a slowdown of 1\d% would", text)
     assert "no cause was found" in text
     assert toy.calls() == []
     assert "1 slowdown: " in toy.run("kbench", "regressions", "HEAD^!", expect=1)

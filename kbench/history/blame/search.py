@@ -2,7 +2,6 @@
 
 import collections
 import contextlib
-import dataclasses
 import functools
 import itertools
 import math
@@ -17,13 +16,13 @@ from ...measure.loop import BlockBegins
 from ...measure.runner import Begun, GivenUp, Runner, Task
 from ...model.arms import Arm
 from ...model.cases import Case
-from ...model.causes import Cause
 from ...model.changes import Change
 from ...model.endings import FAILED, Ending
 from ...project.settings import Settings
 from ...stats import design
 from ...units import counted
 from . import screening
+from .explaining import explained
 from .screening import Screen, Span
 from .timeline import Timeline
 
@@ -45,17 +44,6 @@ def _is_costly(case: Case) -> bool:
 
 def _is_within(inner: Span, outer: Span) -> bool:
     return outer[0] <= inner[0] and inner[1] <= outer[1]
-
-
-def _causes_of_its_time(change: Change, known: Sequence[Change]) -> list[Cause]:
-    """A count or a peak has no evidence beyond that of the same call's time."""
-    case = change.case
-    for other in () if case.is_timed else known:
-        is_the_same_call = (other.case.family, other.case.params) == (case.family, case.params)
-        is_alike = other.case.is_timed and other.verdict == change.verdict
-        if is_the_same_call and is_alike and other.causes:
-            return [cause for cause in other.causes if cause.kind != "python"]
-    return []
 
 
 class Search:
@@ -284,13 +272,8 @@ class Search:
                     changes.append(event)
                 else:
                     yield None
-            # The times come first, since a count takes its causes from one of them.
             earlier = [change for (at, _), change in self.changes.items() if at == span]
-            times = self._explained(
-                [change for change in changes if change.case.is_timed], earlier, a, b
-            )
-            counts = [change for change in changes if not change.case.is_timed]
-            return [*times, *self._explained(counts, [*earlier, *times], a, b)]
+            return explained(changes, earlier, a, b, self._inquiry, self._settings)
 
     def _confirm(self, span: Span, cases: Sequence[Case]) -> Work[None]:
         if cases := [case for case in cases if (span, case) not in self.changes]:
@@ -308,23 +291,6 @@ class Search:
             for change in (yield from self._compare(span, cases[:MOST_FASTER_CASES], 0.0)):
                 if change.verdict == design.FASTER:
                     self.speed_ups[span, change.case] = change
-
-    def _explained(
-        self, changes: Sequence[Change], known: Sequence[Change], a: Arm, b: Arm
-    ) -> list[Change]:
-        causes = {change.case: _causes_of_its_time(change, known) for change in changes}
-        causes = {case: its_causes for case, its_causes in causes.items() if its_causes}
-        causes |= self._inquiry.causes(
-            [change for change in changes if change.case not in causes], a, b
-        )
-        return [
-            dataclasses.replace(
-                change,
-                reason=self._settings.publishable(change.reason),
-                causes=causes.get(change.case),
-            )
-            for change in changes
-        ]
 
     def _confirmed_within(self, case: Case, span: Span) -> list[float]:
         """Returns the log ratios of the case's slowdowns in the span."""

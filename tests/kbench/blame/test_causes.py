@@ -16,7 +16,7 @@ from kbench.model.cases import Case
 from kbench.model.changes import Change
 from kbench.model.evidence import Evidence, Function
 from kbench.model.worded_causes import VERBS
-from kbench.worker import hlo
+from kbench.worker import evidence, hlo
 from tests.kbench.scratch import ROOT, Scratch, shared_folder
 from tests.kbench.stand_in import project_of
 
@@ -112,7 +112,7 @@ def test_each_slowdown_gets_its_commit_and_its_cause(blamed, name):
 
 @pytest.mark.slow
 def test_slower_native_code_names_its_handler(blamed):
-    assert re.search(r"native: the handler kernellib_\w*matvec\w* went from", blamed.text)
+    assert re.search(r"native: the handler kernellib_coo_matmul went from", blamed.text)
 
 
 @pytest.mark.slow
@@ -122,6 +122,28 @@ def test_the_saved_diff_has_the_planted_copy_and_its_line(blamed):
     assert (
         "x[::-1]" in (blamed.path / END_OF_THE_PACKAGE[0]).read_text().splitlines()[int(line) - 1]
     )
+
+
+@pytest.mark.both_jax
+def test_the_handlers_of_two_programs_are_timed_apart():
+    import jax
+
+    import kernellib as kl
+    from kbench.harness import to_completion
+
+    def largest(x):
+        return kl.argmax(x, -1, implementation="native")
+
+    def turned(x):
+        return kl.rope(x, implementation="native")
+
+    x = jax.numpy.ones((1, 2, 8, 16))
+    with evidence.executables() as compiled:
+        sampler = to_completion(jax.jit(largest), x)
+        sampler.sample()
+        jax.jit(turned)(x)
+    ((target, seconds),) = evidence.handlers(sampler, compiled).items()
+    assert (target, 0 < seconds < 1) == ("kernellib_argreduce", True)
 
 
 def test_a_program_is_read_with_shapes_and_source_lines():

@@ -55,7 +55,7 @@ def test_the_verdict_says_how_much_was_measured(page, store):
     assert re.search(
         rf"Compared 2 of the suite's [\d,]+ cases at {store.short[NEWEST]}\. Of the others, 6 had "
         r"no result there.*; [\d,]+ never ran\..* "
-        "Of 2 compared times, the program is unchanged in 2",
+        "The program is unchanged in 2 compared times",
         text(go(page, store), "#verdict"),
     )
 
@@ -214,13 +214,14 @@ def test_the_roofline_tells_ops_apart_and_reads_marks_that_overlap(chromium, sto
         marks = {"x": [1, 2, 50], "y": [1, 1, 1], "customdata": ["a", "b", "far"]}
         assert page.evaluate(near, [marks]) == "a\nb"
         page.get_by_label("Op").first.select_option("argmax")
-        page.wait_for_function("document.querySelector('.roofline').data.length == 2")
+        roofline.locator(".legendtext", has_text="rope").wait_for(state="detached")
+        assert len(plotted(page, ".roofline")["data"]) == 2, "the op and its roof"
         assert (asked(page)["op"], visit.errors) == ("argmax", [])
 
 
 @pytest.mark.parametrize(
     ("query", "first"),
-    [("rope", "rope bhsd"), ("top-k", "top_k"), ("Top K", "top_k"), ("decoding", "model")],
+    [("rope", "rope bhsd"), ("top-k", "top_k"), ("Top K", "top_k"), ("decoding", "transformer")],
 )
 def test_search_opens_the_name_in_any_spelling(page, store, query, first):
     go(page, store, view="search", q=query).locator("#search [name=q]").press("Enter")
@@ -236,7 +237,8 @@ def test_names_are_whole_and_tell_their_subjects_apart(chromium, store):
             "machine limit (limits.Xla)",
         ]
         assert (
-            text(go(page, store, view="search", q="model"), ".subjects").count("key_pages: ") == 1
+            text(go(page, store, view="search", q="transformer"), ".subjects").count("key_pages: ")
+            == 1
         )
         for view in ("overview", "compare"):
             go(page, store, view=view, b=store.commits[8])
