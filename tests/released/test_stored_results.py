@@ -78,7 +78,7 @@ def test_the_site_and_the_report_have_every_stored_value(repo):
 def test_two_releases_meet_at_a_break_and_stored_causes_are_read(repo):
     assert re.search(rf"\| x .*{PUT}", repo.run("asv", "compare", "HEAD~2", "HEAD~1"))
     text = repo.run("kbench", "regressions", expect=1)
-    assert "1 slowdown: rope 5.03\xd7 slower. 1 case failing." in text
+    assert "Wrong results in 1 case. 1 slowdown: rope 5.03\xd7 slower." in text
     assert re.search(
         r"5\.03\xd7 .*Cause: kernellib/\S+:\d+: added .*Rope.time_to_completion", text, re.DOTALL
     )
