@@ -38,7 +38,7 @@ def _open(verdict: Verdict) -> Iterator[_OpenCase]:
         for step in slowdown.steps:
             names = [either.series.case.name for either in (step, step.twin) if either]
             yield _OpenCase(slowdown.commit, names, changes.size(step))
-    for outage in dict.fromkeys([*verdict.wrong_results, *verdict.outages]):
+    for outage in verdict.listed_outages:
         for series in outage.series:
             yield _OpenCase(outage.commit, [series.case.name], entries.STATES[outage.outcome])
     for doubt in verdict.doubts:

@@ -25,6 +25,11 @@ CLONES = Path(".kbench")
 LOADER = "asv.plugins.kbench_loader"
 
 
+def nearest_config(folder: Path) -> Path | None:
+    """Returns the configuration in that folder, or else in the nearest one above it."""
+    return next(filter(Path.is_file, (each / CONFIG for each in (folder, *folder.parents))), None)
+
+
 def find_config(url: str | None, given: str | None) -> Path:
     if given and url:
         raise KbenchError("give --repo or --config, not both")
@@ -32,10 +37,9 @@ def find_config(url: str | None, given: str | None) -> Path:
         if not Path(given).is_file():
             raise KbenchError(f"there is no file {Path(given).resolve()}")
         return Path(given).resolve()
-    folders = [git.clone(url, CLONES).resolve()] if url else [Path.cwd(), *Path.cwd().parents]
-    for folder in folders:
-        if (folder / CONFIG).is_file():
-            return folder / CONFIG
+    path = git.clone(url, CLONES).resolve() / CONFIG if url else nearest_config(Path.cwd())
+    if path and path.is_file():
+        return path
     if url:
         raise KbenchError(f"{url} has no {CONFIG}, so it has no suite to run")
     raise KbenchError(f"there is no {CONFIG} here or above; run in a checkout, or give --repo URL")

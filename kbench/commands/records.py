@@ -15,7 +15,7 @@ from ..project.project import Project
 from ..report import records
 from ..report.records import FlatRecord
 from . import environ
-from .entry import CONFIG
+from .entry import CONFIG, nearest_config
 
 
 def _stored(config: Config, home: Path, has_commits: bool) -> list[FlatRecord]:
@@ -38,8 +38,7 @@ def at(given: str | os.PathLike[str]) -> list[FlatRecord]:
         config.results_dir = str(path)
         return _stored(config, path, has_commits=False)
     if path.is_dir():
-        configs = (folder / CONFIG for folder in (path, *path.parents))
-        if not (path_of_config := next(filter(Path.is_file, configs), None)):
+        if not (path_of_config := nearest_config(path)):
             raise KbenchError(f"there is no {CONFIG} in {path} or above it")
         path = path_of_config
     document = config_file.settings(path)  # A command's JSON is of version 1 too.

@@ -101,9 +101,14 @@ class Verdict:
         return [outage for outage in wrong if not outage.is_accepted]
 
     @property
+    def listed_outages(self) -> list[Outage]:
+        """The wrong results, and then the other outages that are open."""
+        return list(dict.fromkeys([*self.wrong_results, *self.outages]))
+
+    @property
     def past_outages(self) -> list[Outage]:
         """All the others."""
-        listed = [*self.outages, *self.wrong_results]
+        listed = set(self.listed_outages)
         return [outage for outage in self._every_outage if outage not in listed]
 
     @functools.cached_property

@@ -67,7 +67,7 @@ def _doubt(doubt: Doubt) -> Iterator[str]:
 
 
 def _lines(verdict: Verdict) -> Iterator[str]:
-    for outage in dict.fromkeys([*verdict.wrong_results, *verdict.outages]):
+    for outage in verdict.listed_outages:
         yield from _outage(outage)
     for commit, environments in verdict.broken.items():
         for environment in environments:

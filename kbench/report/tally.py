@@ -82,7 +82,7 @@ class Tally:
             if isinstance(event, Planned):
                 plans = event.plans
             elif isinstance(event, Measured):
-                self._of_classes[next(iter(event.results)).benchmark.rpartition(".")[0]] += seconds
+                self._of_classes[next(iter(event.results)).owner] += seconds
                 for case, results in event.results.items():
                     self._count_case(plans[case], results, event.measured[case])
             yield event
