@@ -162,8 +162,11 @@ def test_two_commits_and_two_machines_are_compared(repo, page):
     page.get_by_label("B: commit").select_option(index=0)
     other = settled(page).locator("[name=env] option:not(:checked)").get_attribute("value")
     page.get_by_label("B: environment").select_option(other)
-    assert re.search(r"baseline no verdict [\d.]+", reopened(page, "#compare .found"))
-    assert "not measured together" in page.locator("#compare .found").text_content()
+    assert "Compared 1 of the suite's" in reopened(page, "#compare .found")
+    # The row is folded away if the two happen to be alike.
+    found = page.locator("#compare .found")
+    assert re.search(r"baseline\s*no verdict\s*[\d.]+", found.text_content())
+    assert "not measured together" in found.text_content()
 
 
 def test_a_workload_is_found_and_read_by_keyboard(page):
