@@ -4,7 +4,6 @@ import atexit
 import contextlib
 import gc
 import os
-import random
 import resource
 import sys
 import tempfile
@@ -16,6 +15,7 @@ from ..model.cases import CaseKey
 from ..model.sampling import CallSampler, MeasuredBy, Repeat
 from ..stats.rounds import repeated
 from ..system import clocks
+from .addresses import heap_padding, move_later_code
 from .protocol import Birth, Opened, Requests, Sampled, Turn
 
 MOST_WARM_UPS, WARM_UP_SECONDS = 16, 0.2
@@ -50,17 +50,6 @@ def threads_in_place(round_: int) -> Iterator[None]:
                 os.sched_setaffinity(thread, allowed)
 
 
-def heap_padding(seed: int) -> list[bytes]:
-    """Returns allocations that shift all later ones while they live. Seed 0 gives none.
-
-    Forks of one server and one build place their buffers alike, so a lucky place would repeat from
-    block to block and pass for a change.
-    """
-    chance = random.Random(seed)
-    count = chance.randrange(256) if seed else 0
-    return [bytes(int(2 ** chance.uniform(9, 16))) for _ in range(count)]
-
-
 def _page_faults() -> int:
     return resource.getrusage(resource.RUSAGE_SELF).ru_minflt
 
@@ -88,6 +77,8 @@ class Worker(Requests):
     def __init__(self, birth: Birth, quick: bool = False) -> None:
         self._padding = heap_padding(birth.lap or 0)
         self._is_a_fork = birth.lap is not None
+        if self._is_a_fork:
+            move_later_code()
         self._arm, self._quick = birth.arm, quick
         self._samplers: dict[CaseKey, CallSampler] = {}
         self._cpu_seconds = 0.0

@@ -136,7 +136,7 @@ def test_no_thread_stays_bound_after_its_placing():
 def test_forks_place_a_buffer_alike_in_one_set_and_elsewhere_in_the_next():
     program = """
 import os
-from kbench.worker.base import heap_padding
+from kbench.worker.addresses import heap_padding
 for seed in (1, 1, 2, 3):
     if not os.fork():
         padding = heap_padding(seed)
@@ -147,3 +147,26 @@ for seed in (1, 1, 2, 3):
     first, again, *others = subprocess.check_output([sys.executable, "-c", program]).split()
     assert first == again
     assert len({first, *others}) == 3
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="it describes Linux's mappings")
+@pytest.mark.parametrize("stack", ["8192", "$(ulimit -Hs)"], ids=["downwards", "upwards"])
+def test_each_fork_loads_a_library_at_an_address_of_its_own(stack, tmp_path):
+    program = """
+import importlib, mmap, os, pathlib, sys
+from kbench.model.arms import Arm
+from kbench.worker.base import Worker
+from kbench.worker.protocol import Birth
+gap, end = mmap.mmap(-1, 1 << 24), mmap.mmap(-1, 1 << 24)
+gap.close()
+Worker.__abstractmethods__ = frozenset()
+for _ in range(4):
+    if not os.fork():
+        Worker(Birth(Arm("arm", sys.executable, {}), pathlib.Path.cwd(), 0))
+        library = importlib.import_module("msgspec._core").__file__
+        print(next(x.split("-")[0] for x in open("/proc/self/maps") if library in x), flush=True)
+        os._exit(0)
+    os.wait()
+"""
+    command = ["sh", "-c", f'ulimit -s {stack}; "$0" -c "$1"', sys.executable, program]
+    assert len(set(subprocess.check_output(command, cwd=tmp_path).split())) == 4
