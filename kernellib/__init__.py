@@ -12,7 +12,12 @@ from kernellib.ops.argreduce.api import argmax, argmin
 from kernellib.ops.paged_attention.api import paged_attention
 from kernellib.ops.paged_kv.api import paged_write, paged_write_slots, prepare_paged_write
 from kernellib.ops.rope.api import rope
-from kernellib.ops.segmented_matmul.api import grouped_matmul, segmented_matmul
+from kernellib.ops.segmented_matmul.api import (
+    grouped_matmul,
+    prepare_grouped_matmul,
+    segmented_matmul,
+)
+from kernellib.ops.segmented_matmul.prepared import PreparedWeights
 from kernellib.ops.top_k.api import top_k
 
 if not _TYPE_CHECKING:  # A type checker takes every name for exported.

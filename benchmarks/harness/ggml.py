@@ -14,7 +14,15 @@ from typing import Any
 import numpy as np
 
 BLOCK = 32
-TYPES = {"float32": 0, "float16": 1, "int4": 2, "int8": 8, "int32": 26, "bfloat16": 30}
+TYPES = {"float32": 0, "float16": 1, "int32": 26, "bfloat16": 30}
+TYPES |= {"int4": 2, "uint4": 3, "int8": 8, "float4_e2m1fn": 39}
+# Q8_0, Q4_0, Q4_1 and MXFP4: the dtypes of the weights and the scales, and whether it has offsets.
+FORMATS = {
+    ("int8", "float16", False),
+    ("int4", "float16", False),
+    ("uint4", "float16", True),
+    ("float4_e2m1fn", "float8_e8m0fnu", False),
+}
 _CONTEXT_BYTES = 1 << 20
 
 
@@ -39,13 +47,14 @@ def _call(name: str, *args: Any, returns: Any = c_void_p) -> Any:
     return c_void_p(result) if returns is c_void_p else result
 
 
-def blocks(weights: np.ndarray, scales: np.ndarray) -> np.ndarray:
-    """The bytes of Q8_0 or Q4_0, from int8 or int4 `[..., n, k]` and scales `[..., k / 32, n]`."""
-    values = weights.astype(np.int8).reshape(-1, BLOCK)
-    if weights.dtype.name == "int4":
-        values = (values[:, :16] + 8) | (values[:, 16:] + 8) << 4
-    factors = scales.swapaxes(-1, -2).astype(np.float16).reshape(-1, 1)
-    return np.hstack([factors.view(np.int8), values])
+def blocks(weights: np.ndarray, *factors: np.ndarray) -> np.ndarray:
+    """The bytes of one of FORMATS, from weights `[..., n, k]` and factors `[..., k / 32, n]`."""
+    values = np.ascontiguousarray(weights).view(np.uint8).reshape(-1, BLOCK)
+    if weights.dtype != np.int8:
+        nibbles = values & 15 ^ (8 if weights.dtype.name == "int4" else 0)
+        values = nibbles[:, :16] | nibbles[:, 16:] << 4
+    leading = (x.swapaxes(-1, -2).reshape(-1, 1).view(np.uint8) for x in factors)
+    return np.hstack([*leading, values])
 
 
 class Experts:

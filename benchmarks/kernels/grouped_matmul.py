@@ -1,17 +1,18 @@
 """The workloads of the grouped product and of its gradients. segmented_matmul.py times them."""
 
+import functools
 import importlib.util
 import itertools
 import math
 from collections.abc import Callable, Iterator, Sequence
-from typing import Any, ClassVar, Literal
+from typing import Any, ClassVar, Literal, get_args
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import lax
 
-from kbench.harness import FloatDType, Size, Spec, newer_options
+from kbench.harness import Size, Spec, newer_options
 from kbench.harness.peers import DENSE, READ, Peers, Target, Yardsticks
 from kbench.harness.workload import BASELINE, nbytes, normal, require_within_limits
 
@@ -27,12 +28,22 @@ MOST_QUICK_PRODUCTS = 16
 ROUNDING_NOISE = 0.055
 
 BFLOAT16, LLAMA_CPP = f"{OURS}, bfloat16", "llama.cpp"
-# By tokens. In bfloat16 the targets are the speed-ups that the kernel has reached before.
+# By tokens. Those above 2 are speed-ups that the kernel has reached before, as is bfloat16's 1.54.
 OVER_LLAMA_CPP: dict[str, dict[int, float]] = {
     "": {1: 1.54, 32: 2.32, 400: 3.25},
-    "_int8": {1: 1.1, 32: 1.5, 400: 2},
-    "_int4": {1: 1},
+    "_int8": {1: 1.2, 32: 2, 400: 3},
+    "_int4": {1: 1.4, 32: 2.57, 400: 4.19},
+    "_int8_exact": {1: 1, 32: 1.2, 400: 1.66},
+    "_int4_exact": {1: 0.8, 32: 1.2, 400: 2.2},
 }
+Quantised = Literal[
+    "", "int8", "uint8", "int4", "uint4", "float8_e4m3fn", "float8_e5m2", "float4_e2m1fn"
+]
+# What divides the scales, so that the weights are of about unit size.
+DIVISORS = {"int8": 1024, "uint8": 1024, "int4": 256, "uint4": 256, "float4_e2m1fn": 128}
+MIDDLES = {"uint8": 128, "uint4": 8}
+WIDER = {"int4": "int8", "uint4": "uint8", "float4_e2m1fn": "int8"}
+FEW_ROWS = 8  # Of a group.
 BY_TOKENS = {
     1: (Target("PyTorch", 1.5), Target(READ, 0.7)),
     32: (Target("PyTorch", 1.3),),
@@ -42,6 +53,7 @@ BY_TOKENS = {
 
 class GroupedWorkload(RaggedWorkload):
     op = "grouped_matmul"
+    further_swept = 100
     targets: ClassVar = {
         **{
             f"{model}_{tokens}{layout}": own
@@ -61,9 +73,10 @@ class GroupedWorkload(RaggedWorkload):
     k: Size
     transpose_rhs: bool = False
     # The weights' dtype, where they are quantised, and their scales along k.
-    quantised: Literal["", "int8", "int4", "float8_e4m3fn", "float8_e5m2"] = ""
+    quantised: Quantised = ""
     k_blocks: Size = 1
-    scales_dtype: FloatDType = "float32"
+    scales_dtype: Literal["float32", "bfloat16", "float16", "float8_e8m0fnu"] = "float32"
+    offsets: bool = False  # They have the scales' dtype.
     quantize_lhs: bool = False
 
     def validate(self) -> None:
@@ -71,26 +84,40 @@ class GroupedWorkload(RaggedWorkload):
         require_within_limits("the result", (self.total, self.n))
         if self.k % self.k_blocks or (self.k_blocks > 1 and not self.quantised):
             raise ValueError(f"k_blocks is {self.k_blocks}; it needs quantised, and must divide k")
-        if self.quantize_lhs and not self.quantised.startswith("int"):
-            raise ValueError("quantize_lhs needs quantised to be int8 or int4")
+        if self.quantize_lhs and self.quantised not in DIVISORS:
+            raise ValueError(f"quantize_lhs needs quantised to be one of {', '.join(DIVISORS)}")
+        if self.offsets and (not self.quantised or self.scales_dtype == "float8_e8m0fnu"):
+            raise ValueError("offsets need quantised, and a scales_dtype that has a sign")
+
+    @property
+    def factors(self) -> int:
+        """How many of scales and offsets there are."""
+        return bool(self.quantised) + self.offsets
 
     def arguments(self) -> tuple[Spec, ...]:
         matrix = (self.n, self.k) if self.transpose_rhs else (self.k, self.n)
         lhs, sizes = Spec((self.total, self.k), self.dtype), Spec((self.groups,), "int32")
         rhs = Spec((self.groups, *matrix), self.quantised or self.dtype)
         scales = Spec((self.groups, self.k_blocks, self.n), self.scales_dtype)
-        return (lhs, rhs, sizes, scales) if self.quantised else (lhs, rhs, sizes)
+        return lhs, rhs, sizes, *[scales] * self.factors
 
     def argument_names(self) -> tuple[str, ...]:
-        return "lhs", "rhs", "group_sizes", "rhs_scales"
+        return "lhs", "rhs", "group_sizes", "rhs_scales", "rhs_offsets"
 
     def draw(self, rng: np.random.Generator) -> tuple[np.ndarray, ...]:
         if not self.quantised:
             return super().draw(rng)
         # These scales are exact in bfloat16, in which a peer may store them.
         scales = rng.integers(32, 96, self.arguments()[3].shape).astype(np.float32)
-        scales /= {"int8": 1024, "int4": 256}.get(self.quantised, 64)
-        return *super().draw(rng), scales.astype(self.scales_dtype)
+        scales /= DIVISORS.get(self.quantised, 64)
+        lhs, rhs, sizes = super().draw(rng)
+        if self.quantised == "uint8":  # Its negative values have wrapped.
+            rhs ^= 128
+        drawn = lhs, rhs, sizes, scales.astype(self.scales_dtype)
+        if not self.offsets:
+            return drawn
+        zero_points = MIDDLES.get(self.quantised, 0) + rng.integers(-1, 2, scales.shape)
+        return *drawn, (-zero_points * scales).astype(self.scales_dtype)
 
     def routings(self) -> list[list[int]]:
         return [self.lengths_at(step) for step in range(ROUTINGS if self.tokens == 1 else 1)]
@@ -102,18 +129,43 @@ class GroupedWorkload(RaggedWorkload):
         every = jax.device_put(list(np.array(self.routings(), np.int32)), placed)
         return [(*args[:2], sizes, *args[3:]) for sizes in every]
 
-    def matrix(self, rhs: Any, group: Any, *scales: Any) -> Any:
+    def matrix(self, rhs: Any, group: Any, *factors: Any) -> Any:
         """One group's `[k, n]` weights, from arrays of NumPy or JAX."""
         weights = rhs[group].T if self.transpose_rhs else rhs[group]
-        for scale in scales:
-            blocks = weights.astype(np.float32).reshape(self.k_blocks, -1, self.n)
-            weights = (blocks * scale[group][:, None].astype(np.float32)).reshape(self.k, self.n)
-        return weights
+        if not factors:
+            return weights
+        blocks = weights.astype(np.float32).reshape(self.k_blocks, -1, self.n)
+        scales, *offsets = (x[group][:, None].astype(np.float32) for x in factors)
+        return sum(offsets, blocks * scales).reshape(self.k, self.n)
 
-    def kernel(self, lhs: Any, rhs: Any, sizes: Any, scales: Any = None, **options: Any) -> Any:
-        newer = {"transpose_rhs": self.transpose_rhs, "rhs_scales": scales}
-        options |= newer_options(kl.grouped_matmul, **newer, quantize_lhs=self.quantize_lhs)
+    def _about_weights(self, factors: Sequence[Any]) -> dict[str, Any]:
+        size = self.k // self.k_blocks
+        is_implied = self.k_blocks == 1 or size.bit_count() == 1
+        about = {
+            "transpose_rhs": self.transpose_rhs,
+            "rhs_block_size": None if is_implied else size,
+        }
+        return about | dict(zip(("rhs_scales", "rhs_offsets"), factors, strict=False))
+
+    def kernel(self, *args: Any, **options: Any) -> Any:
+        lhs, rhs, sizes, *factors = args
+        newer = self._about_weights(factors) | {"quantize_lhs": self.quantize_lhs}
+        if self.quantised in ("uint8", "uint4", "float4_e2m1fn"):  # They came with the offsets.
+            newer_options(kl.grouped_matmul, rhs_offsets=True)
+        options |= newer_options(kl.grouped_matmul, **newer)
         return kl.grouped_matmul(lhs, rhs, sizes, **options)
+
+    def prepared(self, *specs: Any) -> Callable[..., Any] | None:
+        """Returns a call that lays out the weights that it is first given, and then keeps them."""
+        product = jax.jit(functools.partial(kl.grouped_matmul, quantize_lhs=self.quantize_lhs))
+        kept = []
+
+        def call(lhs: Any, rhs: Any, sizes: Any, *factors: Any) -> Any:
+            if not kept:
+                kept.append(kl.prepare_grouped_matmul(rhs, **self._about_weights(factors)))
+            return product(lhs, kept[0], sizes)
+
+        return call
 
     def baseline(self, lhs: Any, rhs: Any, sizes: Any, *scales: Any) -> Any:
         if self.sizes and not self.quantised:
@@ -139,7 +191,8 @@ class GroupedWorkload(RaggedWorkload):
 
     def tolerance(self, implementation: str | None) -> tuple[float, float]:
         absolute, relative = self.sum_tolerance(self.k)
-        if self.quantize_lhs and (implementation in (None, LLAMA_CPP, *self.platforms())):
+        is_ours = implementation in (None, *self.platforms())
+        if self.quantize_lhs if is_ours else self.quantised and implementation == LLAMA_CPP:
             absolute += ROUNDING_NOISE * math.sqrt(self.k)
         return absolute, relative
 
@@ -155,7 +208,7 @@ class GroupedWorkload(RaggedWorkload):
 
     def bytes_moved(self) -> int:
         """An empty group's matrix need not be read."""
-        _, rhs, _, *scales = self.arguments()[: 4 if self.quantised else 3]
+        _, rhs, _, *scales = self.arguments()[: 3 + self.factors]
         rows = nbytes(Spec((self.total, self.k + self.n), self.dtype))
         return rows + sum(map(nbytes, (rhs, *scales))) // self.groups * len(_used(self.lengths))
 
@@ -184,7 +237,8 @@ class GroupedWorkload(RaggedWorkload):
         yield "NumPy", loop(np.matmul)
         yield "SciPy", loop(sgemm)
         # It always rounds lhs for quantised weights, and has blocks of one length.
-        is_its_format = self.quantize_lhs and self.k == self.k_blocks * ggml.BLOCK
+        is_its_format = (self.quantised, self.scales_dtype, self.offsets) in ggml.FORMATS
+        is_its_format &= self.k == self.k_blocks * ggml.BLOCK
         if ggml.is_installed() and (is_its_format or not self.quantised):
             weights = rhs if self.transpose_rhs else rhs.swapaxes(1, 2)
             yield LLAMA_CPP, ggml.Experts(lhs, weights, self.routings(), *scales)
@@ -212,13 +266,14 @@ class GroupedWorkload(RaggedWorkload):
 
         def widened(rows: Any, group: int, out: Any) -> None:
             weights = matrices[group].float()
-            for scale in scales:
-                weights.view(self.k_blocks, -1, self.n).mul_(scale[group, :, None])
+            blocks = weights.view(self.k_blocks, -1, self.n) if scales else weights
+            for apply, factor in zip((blocks.mul_, blocks.add_), scales, strict=False):
+                apply(factor[group, :, None])
             torch.mm(rows, weights, out=out)
 
         if self.quantised:
             yield "PyTorch", loop(widened, torch.float32)
-            if (self.quantised, self.k_blocks) == ("int8", 1) and lhs.is_cpu:
+            if (self.quantised, self.k_blocks) == ("int8", 1) and not self.offsets and lhs.is_cpu:
                 packed, narrow = torch._weight_int8pack_mm, scales[0][:, 0].to(lhs.dtype)
                 yield (
                     "PyTorch, int8",
@@ -235,17 +290,47 @@ class GroupedWorkload(RaggedWorkload):
             yield "PyTorch, grouped_mm", lambda: fused(lhs, kn, offs=next(ends))
 
     def yardsticks(self, contenders: Any) -> Yardsticks:
-        return {BFLOAT16: lambda: contenders.variant(quantised="", k_blocks=1).jitted(None)}
+        return {BFLOAT16: lambda: contenders.variant(**self._wider("")).jitted(None)}
+
+    def _wider(self, quantised: str) -> dict[str, Any]:
+        if quantised:
+            return {"quantised": quantised}
+        unscaled = {"k_blocks": 1, "offsets": False, "quantize_lhs": False}
+        return {"quantised": "", "dtype": "bfloat16", **unscaled}
+
+    def swept_rivals(self, contenders: Any) -> Yardsticks:
+        """With few rows, narrower weights should never be slower than wider ones."""
+        rivals = super().swept_rivals(contenders)
+        if self.quantised and max(self.lengths) <= FEW_ROWS:
+            wider = WIDER.get(self.quantised, "")
+            name = f"{OURS}, {wider or 'bfloat16'}"
+            rivals[name] = lambda: contenders.variant(**self._wider(wider)).jitted(None)
+        return rivals
 
     @classmethod
     def swept(cls, size: Callable[[int], int], pick: Callable[..., Any]) -> dict[str, Any] | None:
         most = size(1024)
-        keys = {
+        keys: dict[str, Any] = {
             "k": size(2048),
             "n": size(2048),
             "sizes": tuple(size(most) for _ in range(size(16))),
         }
-        return keys | {"dtype": pick("float32", "bfloat16"), "transpose_rhs": pick(False, True)}
+        keys |= {"dtype": pick("float32", "bfloat16"), "transpose_rhs": pick(False, True)}
+        if not (quantised := pick("", "", "int8", "int4", *get_args(Quantised))):
+            return keys
+        # Quantised weights are a model's, and so are not tiny.
+        k, block = 128 * (3 + size(29)), pick(16, 32, 32, 64, 128, None)
+        scales_dtype = pick("float32", "bfloat16", "float16")
+        return keys | {
+            "k": k,
+            "n": 16 * (15 + size(241)),
+            "sizes": tuple(map(size, [pick(1, FEW_ROWS, 256)] * size(8))),
+            "quantised": quantised,
+            "k_blocks": k // (block or k),
+            "scales_dtype": "float8_e8m0fnu" if quantised == "float4_e2m1fn" else scales_dtype,
+            "offsets": quantised in MIDDLES,
+            "quantize_lhs": quantised in DIVISORS and pick(False, True),
+        }
 
 
 def _used(lengths: Sequence[int]) -> list[tuple[int, slice]]:
@@ -261,6 +346,7 @@ class GroupedGradientWorkload(GroupedWorkload):
     """The cotangent is a fourth argument. The forward product is not timed."""
 
     op = "grouped_matmul_gradient"
+    further_swept = 0
     targets: ClassVar = {"qwen3_512": (Target("PyTorch", 1.2),)}
 
     def validate(self) -> None:
@@ -283,6 +369,9 @@ class GroupedGradientWorkload(GroupedWorkload):
     def kernel(self, *args: Any, **options: Any) -> Any:
         (lhs, rhs, sizes, cotangent), forward = args, super().kernel
         return jax.vjp(lambda a, b: forward(a, b, sizes, **options), lhs, rhs)[1](cotangent)
+
+    def prepared(self, *specs: Any) -> None:
+        return None
 
     def _gradients(self, xp: Any, lhs: Any, rhs: Any, cotangent: Any) -> Any:
         of_lhs, of_rhs = [], []

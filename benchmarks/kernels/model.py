@@ -20,7 +20,7 @@ class ModelWorkload(Workload):
     """Llama's layers, whose MLP may be a mixture of experts. Activations are float32.
 
     Arguments: both pools, the new tokens' embeddings, their offset, and then each stack of weights
-    with any scales. Results: the pools, and the last token's logits.
+    with any scales. Results: the pools, and each sequence's last logits.
     """
 
     op = "transformer"
@@ -35,6 +35,7 @@ class ModelWorkload(Workload):
     vocabulary: Size
     tokens: Size = 1
     context: Count = 0  # The tokens that are already cached.
+    batch: Size = 1  # Sequences that each decode a token. Each is shorter than the one before.
     experts: Size = 1
     experts_per_token: Size = 1
     weights: Literal["bfloat16", "int8", "int4"] = "bfloat16"
@@ -45,8 +46,18 @@ class ModelWorkload(Workload):
 
     @property
     def pages(self) -> int:
-        """Of one layer."""
+        """Of one sequence in one layer."""
         return -(-(self.context + self.tokens) // PAGE_SIZE)
+
+    @property
+    def rows(self) -> int:
+        return self.batch * self.tokens
+
+    @property
+    def places(self) -> np.ndarray:
+        """Each row's position, less `context`."""
+        shorter = np.arange(self.batch) * self.context // (2 * self.batch)
+        return (np.arange(self.tokens) - shorter).astype(np.int32)
 
     @property
     def is_quantised(self) -> bool:
@@ -55,6 +66,8 @@ class ModelWorkload(Workload):
     def validate(self) -> None:
         if self.hidden % (2 * self.heads) or self.heads % self.kv_heads:
             raise ValueError("heads must be a multiple of kv_heads, and cut hidden into pairs")
+        if self.batch > 1 and self.tokens > 1:
+            raise ValueError("a batch decodes, so tokens must be 1")
         if self.experts_per_token >= max(self.experts, 2):
             raise ValueError(f"experts_per_token must be 1, or below experts={self.experts}")
         if self.is_quantised and (self.hidden % BLOCK or self.width % BLOCK):
@@ -79,9 +92,10 @@ class ModelWorkload(Workload):
         )
 
     def arguments(self) -> tuple[Spec, ...]:
-        pool = Spec((self.kv_heads, self.layers * self.pages, PAGE_SIZE, self.head_dim), CACHE)
+        pages = self.layers * self.batch * self.pages
+        pool = Spec((self.kv_heads, pages, PAGE_SIZE, self.head_dim), CACHE)
         weights = (spec for shape in self.stacks().values() for spec in self._specs_of(*shape))
-        return pool, pool, Spec((self.tokens, self.hidden), "float32"), Spec((), "int32"), *weights
+        return pool, pool, Spec((self.rows, self.hidden), "float32"), Spec((), "int32"), *weights
 
     def argument_names(self) -> tuple[str, ...]:
         kinds = ("", " scales") if self.is_quantised else ("",)
@@ -117,14 +131,14 @@ class ModelWorkload(Workload):
     def _uses(self, name: str) -> tuple[int, int]:
         """In all layers: the rows that a stack multiplies, and the most matrices that they use."""
         if name == "logits":
-            return 1, 1
+            return self.batch, 1
         is_routed = name in ("gate_up", "down")
-        rows = self.tokens * (self.experts_per_token if is_routed else 1)
+        rows = self.rows * (self.experts_per_token if is_routed else 1)
         return self.layers * rows, self.layers * min(rows, self.experts if is_routed else 1)
 
     def flops(self) -> int:
         products = sum(self._uses(name)[0] * n * k for name, (_, n, k) in self.stacks().items())
-        seen = self.tokens * self.context + self.tokens * (self.tokens + 1) // 2
+        seen = int((self.context + self.places + 1).sum())
         return 2 * products + 4 * self.layers * self.hidden * seen
 
     def bytes_moved(self) -> int:
@@ -145,7 +159,7 @@ class _Pass(abc.ABC):
         self.model, self.pools, (self.x, self.offset, *weights) = model, args[:2], args[2:]
         each = 1 + model.is_quantised
         self.stacks = {x: weights[each * i : each * (i + 1)] for i, x in enumerate(model.stacks())}
-        self.positions = self.offset + np.arange(model.tokens, dtype=np.int32)
+        self.positions = self.offset + model.places
 
     @abc.abstractmethod
     def dense(self, x: Any, stack: str, index: int) -> Any: ...
@@ -187,7 +201,7 @@ class _Pass(abc.ABC):
             else:
                 scores = self.dense(normed, "router", layer) / model.experts_per_token
                 x = x + self.mix(normed, scores, layer)
-        return *self.pools, self.dense(self.norm(x[-1:]), "logits", 0)
+        return *self.pools, self.dense(self.norm(x[-model.batch :]), "logits", 0)
 
 
 class _ByKernels(_Pass):
@@ -213,12 +227,25 @@ class _ByKernels(_Pass):
         return kl.rope(x, self.positions, theta=THETA, interleaved=False, **self.options)
 
     def attend(self, queries: Any, keys: Any, values: Any, layer: int) -> Any:
+        if self.model.batch > 1:
+            queries, keys, values = (x.swapaxes(0, 1) for x in (queries, keys, values))
+            return self.attend_in_a_batch(queries, keys, values, layer)
         table = layer * self.model.pages + np.arange(self.model.pages, dtype=np.int32)
         self.pools = kl.paged_write(
             *self.pools, keys[None], values[None], table, self.offset, **self.options
         )
         length = self.offset + self.model.tokens
         return kl.paged_attention(queries[None], *self.pools, table, length, **self.options)[0]
+
+    def attend_in_a_batch(self, queries: Any, keys: Any, values: Any, layer: int) -> Any:
+        batch, pages = self.model.batch, self.model.pages
+        table = np.arange(batch * pages, dtype=np.int32).reshape(batch, -1) + layer * batch * pages
+        slots = table[:, 0] * PAGE_SIZE + self.positions
+        newer = newer_options(kl.paged_attention, query_lengths=np.ones(batch, np.int32))
+        self.pools = kl.paged_write_slots(*self.pools, keys, values, slots, **self.options)
+        lengths = self.positions + 1
+        mixed = kl.paged_attention(queries, *self.pools, table, lengths, **newer, **self.options)
+        return mixed.swapaxes(0, 1)
 
     def mix(self, x: Any, scores: Any, layer: int) -> Any:
         used, experts = self.model.experts_per_token, self.model.experts
@@ -254,8 +281,20 @@ class _ByArrays(_Pass):
         return self.xp.concatenate([a * cos - b * sin, b * cos + a * sin], -1)
 
     def attend(self, queries: Any, keys: Any, values: Any, layer: int) -> Any:
+        batch, pages = self.model.batch, self.model.pages
+        if batch == 1:
+            return self.attend_alone(queries, keys, values, self.positions, layer * pages)
+        mixed = []
+        for i in range(batch):
+            query, key, value = (x[:, i : i + 1] for x in (queries, keys, values))
+            first = (layer * batch + i) * pages
+            mixed.append(self.attend_alone(query, key, value, self.positions[i : i + 1], first))
+        return self.xp.concatenate(mixed, 1)
+
+    def attend_alone(self, queries: Any, keys: Any, values: Any, positions: Any, first: int) -> Any:
+        """For one sequence, whose pages begin at `first`."""
         model, xp, cache = self.model, self.xp, []
-        first, (page, slot) = layer * model.pages, divmod(self.positions, PAGE_SIZE)
+        page, slot = divmod(positions, PAGE_SIZE)
         for i, new in enumerate((keys, values)):
             if xp is np:
                 self.pools[i][:, first + page, slot] = new
@@ -265,7 +304,7 @@ class _ByArrays(_Pass):
             cache.append(own.reshape(model.kv_heads, -1, model.head_dim).astype(self.wide))
         rows = queries.reshape(model.kv_heads, -1, *queries.shape[1:]) * model.head_dim**-0.5
         logits = xp.einsum("hgqd,htd->hgqt", rows, cache[0], **self.exactly)
-        is_seen = np.arange(logits.shape[-1], dtype=np.int32)[None] <= self.positions[:, None]
+        is_seen = np.arange(logits.shape[-1], dtype=np.int32)[None] <= positions[:, None]
         logits = xp.where(is_seen[None, None], logits, -np.inf)
         weights = xp.exp(logits - logits.max(-1, keepdims=True))
         mixed = xp.einsum("hgqt,htd->hgqd", weights, cache[1], **self.exactly)

@@ -1,5 +1,7 @@
 """Attention over a paged KV cache."""
 
+import dataclasses
+import functools
 import importlib
 from collections.abc import Callable
 from typing import Any, ClassVar, Literal
@@ -8,14 +10,15 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from kbench.harness import FloatDType, KernelBenchmark, Size, Spec
-from kbench.harness.peers import JAX, READ, Peers, Target
-from kbench.harness.workload import nbytes, normal, rounding
+from kbench.harness import FloatDType, KernelBenchmark, Size, Spec, newer_options
+from kbench.harness.peers import JAX, READ, Peers, Target, Yardsticks
+from kbench.harness.workload import Count, nbytes, normal, rounding
 
 from ..harness import Workload, kl
 from ..harness.workload import CPU_ONLY
 
-DECODING = Target(READ, 0.7), Target(JAX, 4), Target("PyTorch", 1.2)
+DECODING = Target(READ, 0.75), Target(JAX, 4), Target("PyTorch", 1.2)
+TWO_CALLS = "the same work as two calls"
 # int8 pools hold normal draws times 20.
 INT8_SCALE = 1 / 20
 
@@ -25,7 +28,9 @@ class PagedAttentionWorkload(Workload):
 
     op = "paged_attention"
     implementations: ClassVar = {**CPU_ONLY, "mosaic_tpu": "tpu"}
-    targets: ClassVar = dict.fromkeys(("llama_1x8192", "llama_32x1024"), DECODING)
+    targets: ClassVar = dict.fromkeys(("llama_1x8192", "llama_32x1024"), DECODING) | {
+        "llama_mixed": (Target(TWO_CALLS, 1),)
+    }
 
     heads: Size
     kv_heads: Size
@@ -34,6 +39,7 @@ class PagedAttentionWorkload(Workload):
     dtype: FloatDType
     batch: Size = 1
     queries: Size = 1  # For each sequence.
+    decoding: Count = 0  # The first so many have one query, and the call has `query_lengths`.
     page_size: Size = 16
     room: Size = 1  # The pools and the table could hold this many times the tokens.
     layout: Literal["heads_first", "pages_first"] = "heads_first"
@@ -44,6 +50,22 @@ class PagedAttentionWorkload(Workload):
             raise ValueError(f"heads is {self.heads}, which is no multiple of kv_heads")
         if self.queries > self.length:
             raise ValueError(f"queries is {self.queries}, and length only {self.length}")
+        if self.decoding >= self.batch:
+            raise ValueError(f"decoding is {self.decoding}, and must be below batch={self.batch}")
+
+    @property
+    def query_lengths(self) -> list[int]:
+        return [1] * self.decoding + [self.queries] * (self.batch - self.decoding)
+
+    def in_two_calls(self, xp: Any, call: Callable[..., Any], *args: Any) -> Any:
+        """`call(workload, *args)` for the decoding sequences, and then for the others."""
+        (queries, keys, values, table, lengths), results = args, []
+        for own, q_len in ((slice(self.decoding), 1), (slice(self.decoding, None), self.queries)):
+            part = dataclasses.replace(self, batch=len(table[own]), queries=q_len, decoding=0)
+            boxed = queries[own].reshape(part.batch, q_len, self.heads, -1).swapaxes(1, 2)
+            result = call(part, boxed, keys, values, table[own], lengths[own])
+            results.append(result.swapaxes(1, 2).reshape(-1, *queries.shape[1:]))
+        return xp.concatenate(results)
 
     @property
     def used_pages(self) -> int:
@@ -58,7 +80,11 @@ class PagedAttentionWorkload(Workload):
         heads, paging = (self.kv_heads,), (table.size, self.page_size)
         leading = heads + paging if self.layout == "heads_first" else paging + heads
         pool = Spec((*leading, self.head_dim), self.stored_as or self.dtype)
-        queries = Spec((self.batch, self.heads, self.queries, self.head_dim), self.dtype)
+        ragged, boxed = (
+            (sum(self.query_lengths), self.heads),
+            (self.batch, self.heads, self.queries),
+        )
+        queries = Spec((*(ragged if self.decoding else boxed), self.head_dim), self.dtype)
         return queries, pool, pool, table, Spec((self.batch,), "int32")
 
     def argument_names(self) -> tuple[str, ...]:
@@ -73,6 +99,8 @@ class PagedAttentionWorkload(Workload):
     def kernel(self, *args: Any, **options: Any) -> Any:
         if self.stored_as == "int8":
             options |= dict.fromkeys(("key_scale", "value_scale"), INT8_SCALE)
+        if self.decoding:
+            options |= newer_options(kl.paged_attention, query_lengths=self.query_lengths)
         return kl.paged_attention(*args, layout=self.layout, **options)
 
     def gathered(self, pool: Any, table: Any) -> Any:
@@ -84,6 +112,10 @@ class PagedAttentionWorkload(Workload):
         return pool[table].reshape(len(table), -1, self.kv_heads, self.head_dim).swapaxes(1, 2)
 
     def baseline(self, queries: Any, keys: Any, values: Any, table: Any, lengths: Any) -> Any:
+        if self.decoding:
+            return self.in_two_calls(
+                jnp, type(self).baseline, queries, keys, values, table, lengths
+            )
         cache = [self.gathered(x, table).astype(self.dtype) for x in (keys, values)]
         cache = [x * INT8_SCALE for x in cache] if self.stored_as == "int8" else cache
         own = lengths[:, None] + jnp.arange(-self.queries, 0, dtype=lengths.dtype)[None]
@@ -106,7 +138,12 @@ class PagedAttentionWorkload(Workload):
         totals = weights.sum(-1, keepdims=True) / self.scale_of_pools
         return (weights @ values / totals).reshape(queries.shape)
 
-    def reference(self, queries: Any, keys: Any, values: Any, table: Any, _: Any) -> np.ndarray:
+    def reference(self, queries: Any, keys: Any, values: Any, table: Any, lengths: Any) -> Any:
+        if self.decoding:
+            return self.in_two_calls(
+                np, type(self).reference, queries, keys, values, table, lengths
+            )
+
         def of_one(b: int) -> np.ndarray:
             cache = (self.contiguous(x, table[b, None]) for x in (keys, values))
             return self.attend(*(x.astype(np.float64) for x in (queries[b, None], *cache)))
@@ -120,8 +157,8 @@ class PagedAttentionWorkload(Workload):
         return 1e-5 + (0 if is_ours else 8 * typical * rounding(self.dtype)), rounding(self.dtype)
 
     def flops(self) -> int:
-        seen = self.queries * self.length - self.queries * (self.queries - 1) // 2
-        return 4 * self.batch * self.heads * seen * self.head_dim
+        seen = sum(x * self.length - x * (x - 1) // 2 for x in self.query_lengths)
+        return 4 * self.heads * seen * self.head_dim
 
     def bytes_moved(self) -> int:
         queries, pool, *_ = self.arguments()
@@ -129,12 +166,16 @@ class PagedAttentionWorkload(Workload):
         return 2 * (nbytes(queries) + tokens * self.head_dim * pool.dtype.itemsize)
 
     def numpy_peers(self, queries: Any, keys: Any, values: Any, table: Any, _: Any) -> Peers:
+        if self.decoding:  # Neither NumPy nor PyTorch has such a call.
+            return
         cache = (self.contiguous(x, table) for x in (keys, values))
         wide = [np.ascontiguousarray(x, np.float32) for x in (queries, *cache)]
         yield "NumPy", lambda: self.attend(*wide)
 
     def torch_peers(self, queries: Any, keys: Any, values: Any, table: Any, _: Any) -> Peers:
         """On a contiguous cache of the queries' dtype."""
+        if self.decoding:
+            return
         torch = importlib.import_module("torch")
         attend = torch.nn.functional.scaled_dot_product_attention
         widened = (x.to(queries.dtype) * self.scale_of_pools for x in (keys, values))
@@ -144,6 +185,10 @@ class PagedAttentionWorkload(Workload):
         if self.queries == 1:
             rows = queries.reshape(self.batch, self.kv_heads, -1, self.head_dim)
             yield "PyTorch, heads as queries", lambda: attend(rows, *cache).reshape(queries.shape)
+
+    def yardsticks(self, contenders: Any) -> Yardsticks:
+        in_two = jax.jit(functools.partial(self.in_two_calls, jnp, type(self).kernel))
+        return {TWO_CALLS: lambda: contenders.jax_program(in_two, None)}
 
     def sharded_axes(self) -> tuple[int | None, ...]:
         heads = 0 if self.layout == "heads_first" else 2

@@ -7,7 +7,18 @@ import jax.numpy as jnp
 import numpy as np
 from jax import lax
 
-from kbench.harness import KernelBenchmark, Size, Spec
+from kbench.harness import (
+    Benchmark,
+    KernelBenchmark,
+    Sampler,
+    Size,
+    Skip,
+    Spec,
+    checked_call,
+    manifest,
+    require_large,
+    to_completion,
+)
 from kbench.harness.peers import JAX, Peers, Target, Yardsticks
 from kbench.harness.workload import BASELINE, require_within_limits
 
@@ -125,6 +136,30 @@ class GroupedMatmul(KernelBenchmark):
     """
 
     workload_type = GroupedWorkload
+
+
+class PreparedProduct(Benchmark):
+    """kl.grouped_matmul of quantised weights that kl.prepare_grouped_matmul has laid out."""
+
+    title = "prepared grouped matmul"
+    workloads: ClassVar = {
+        entry.parameter: entry
+        for entry in manifest.entries(GroupedWorkload)
+        if entry.quantised and entry.use == "kernel"
+    }
+    params = (list(workloads),)
+    param_names = ("workload",)
+
+    def setup(self, workload: str) -> None:
+        entry = self.workloads[workload]
+        if entry.large:
+            require_large()
+        if not hasattr(kl, "prepare_grouped_matmul"):
+            raise Skip("this commit has no prepare_grouped_matmul")
+        self.call = checked_call(entry, None, entry.prepared())
+
+    def time_to_completion(self, workload: str) -> Sampler:
+        return to_completion(self.call)
 
 
 class GroupedGradient(KernelBenchmark):

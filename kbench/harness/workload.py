@@ -34,6 +34,7 @@ UNMEASURED = frozenset(
     | {"tile_choices", "tunings", "store_tuning"}
     | {"reference", "tolerance", "comparable", "flops", "bytes_moved", "validate", "is_large"}
     | {"numpy_peers", "torch_peers", "targets", "yardsticks", "grown", "swept", "argument_names"}
+    | {"further_swept", "swept_rivals"}
 )
 MOST_AXES, MOST_ELEMENTS = 16, 2**34  # Of any one array.
 _CHUNK = 1 << 16  # Elements compared at a time, so that the temporaries stay in cache.
@@ -59,6 +60,8 @@ class Workload(abc.ABC):
     baselines: ClassVar[tuple[str, ...]] = (BASELINE,)
     # The speed targets on a CPU, by label.
     targets: ClassVar[Mapping[str, Sequence[Target]]] = {}
+    # How many shapes `kbench peers --sweep` draws beyond the op's equal share.
+    further_swept: ClassVar[int] = 0
 
     label: str
     large: bool = False
@@ -178,6 +181,10 @@ class Workload(abc.ABC):
         """A random entry's keys. `size(most)` draws a length, and `pick(*options)` an option."""
         return None
 
+    def swept_rivals(self, contenders: Any) -> Yardsticks:
+        """Timings besides plain JAX's that a swept entry must keep up with, as in `yardsticks`."""
+        return {}
+
     @classmethod
     def platforms(cls) -> dict[str, str | None]:
         return {**cls.implementations, DEFAULT: None}
@@ -292,12 +299,12 @@ def _first_mismatch(
 
 def normal(rng: np.random.Generator, spec: Spec) -> np.ndarray:
     values = rng.standard_normal(spec.shape, np.float32)
-    if spec.dtype == jnp.int4:
-        return cast(np.ndarray, (values * 3).clip(-8, 7).round().astype(spec.dtype))
-    return cast(
-        np.ndarray,
-        (values * 20 if jnp.issubdtype(spec.dtype, jnp.integer) else values).astype(spec.dtype),
-    )
+    if spec.dtype in (jnp.int4, jnp.uint4):
+        least = jnp.iinfo(spec.dtype).min  # type: ignore[no-untyped-call]
+        return cast(np.ndarray, ((values * 3).clip(-8, 7).round() + 8 + least).astype(spec.dtype))
+    if jnp.issubdtype(spec.dtype, jnp.integer):
+        values = (values * 20).astype(np.int32)  # From a float, a negative number may not wrap.
+    return cast(np.ndarray, values.astype(spec.dtype))
 
 
 def require_within_limits(name: str, shape: Sequence[int]) -> None:

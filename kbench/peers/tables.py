@@ -8,7 +8,7 @@ from ..model.verdicts import Status
 from ..report.table import Column, Table, as_code
 from ..units import counted, number, quantity
 from .protocol import is_peer
-from .targets import ALLOWED_SECONDS, LEAST_SPEEDUP
+from .targets import ALLOWED_SECONDS, LEAST_SPEEDUP, of_a_shape
 
 
 def _table(*columns: tuple[str, int]) -> Table:
@@ -112,16 +112,23 @@ def verdict(report: dict[str, Any], status: Status, suite_size: int) -> str:
 
 
 def sweep(results: Sequence[Mapping[str, Any]]) -> str:
-    """A line for each shape that did not meet the target, and a summary."""
-    lines = []
-    for result in (result for result in results if not result["met"]):
+    """A line for each target that a shape did not meet, and a summary for each rival."""
+    lines: list[str] = []
+    by_rival: dict[str, list[Mapping[str, Any]]] = {}
+    for result in results:
         keys = " ".join(f"{key}={value}" for key, value in result["keys"].items() if key != "label")
-        figures = "{} ({})".format(*_speedup(result)) + f" in {result['seconds'] * 1e6:.0f} µs"
-        lines.append(f"{_verdict(result)} {result['op']} {keys}: {figures}")
-    speedups = [result["speedup"] for result in results]
-    summary = (
-        f"{len(results) - len(lines)} of {len(results)} shapes ran at {LEAST_SPEEDUP}x plain JAX's "
-        f"speed or within {ALLOWED_SECONDS * 1e6:.0f} µs of it. "
-        f"The median is {statistics.median(speedups):.2f}x, and the worst {min(speedups):.2f}x."
-    )
-    return "\n".join([*lines, summary])
+        for judged in of_a_shape(result):
+            rival = "plain JAX" if judged is result else judged["rival"]
+            by_rival.setdefault(rival, []).append(judged)
+            if not judged["met"]:
+                figures = "{} ({})".format(*_speedup(judged))
+                figures += f" beside {rival}, in {result['seconds'] * 1e6:.0f} µs"
+                lines.append(f"{_verdict(judged)} {result['op']} {keys}: {figures}")
+    for rival, every in by_rival.items():
+        speedups = [judged["speedup"] for judged in every]
+        lines.append(
+            f"Beside {rival}: {sum(judged['met'] for judged in every)} of {len(every)} shapes ran "
+            f"at {LEAST_SPEEDUP}x its speed or within {ALLOWED_SECONDS * 1e6:.0f} µs of it. "
+            f"The median is {statistics.median(speedups):.2f}x, and the worst {min(speedups):.2f}x."
+        )
+    return "\n".join(lines)

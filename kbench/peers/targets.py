@@ -106,6 +106,16 @@ class UntilDecided(Generic[Member]):
 
 
 def judge_swept(blocks: Sequence[Samples]) -> dict[str, Any]:
-    ours, theirs = (statistics.median(pooled(blocks)[name]) for name in (OURS, BASELINE))
-    least = min(LEAST_SPEEDUP, theirs / (theirs + ALLOWED_SECONDS))
-    return {"seconds": ours, **judge(blocks, BASELINE, OURS, least)}
+    """Returns the verdict beside plain JAX. `rivals` has those beside the workload's own rivals."""
+    seconds = {name: statistics.median(samples) for name, samples in pooled(blocks).items()}
+    judged = {
+        name: judge(blocks, name, OURS, min(LEAST_SPEEDUP, theirs / (theirs + ALLOWED_SECONDS)))
+        for name, theirs in seconds.items()
+        if name != OURS
+    }
+    return {"seconds": seconds[OURS], **judged.pop(BASELINE), "rivals": list(judged.values())}
+
+
+def of_a_shape(result: Mapping[str, Any]) -> list[Mapping[str, Any]]:
+    """Returns all the verdicts on one swept shape."""
+    return [result, *result["rivals"]]

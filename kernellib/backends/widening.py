@@ -7,6 +7,8 @@ import jax.numpy as jnp
 import numpy as np
 from jax import lax
 
+FOUR_BITS = tuple(map(np.dtype, (jnp.int4, jnp.uint4, jnp.float4_e2m1fn)))
+
 
 def is_widened(dtype: np.dtype) -> bool:
     if dtype == jnp.bfloat16:

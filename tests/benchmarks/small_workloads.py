@@ -10,6 +10,7 @@ ROUTED = {"label": "routed", "k": 32, "n": 8, "experts": 6, "experts_per_token":
 ROUTED["dtype"] = "bfloat16"
 LONG = {"label": "long", "shape": (2, 3, 64), "dtype": "float32", "context": 500, "factor": 8.0}
 BLOCKS = ROUTED | {"k": 64, "k_blocks": 2, "scales_dtype": "float16", "quantize_lhs": True}
+MXFP4 = {"quantised": "float4_e2m1fn", "scales_dtype": "float8_e8m0fnu"}
 WITH_OPTIONS = [
     TYPES["rope"](**LONG, scaling="linear"),
     TYPES["rope"](**LONG, scaling="llama3", original_context=256, interleaved=False),
@@ -29,5 +30,8 @@ WITH_OPTIONS = [
     TYPES["grouped_matmul"](**ROUTED | {"tokens": 5}, quantised="float8_e5m2", k_blocks=2),
     TYPES["grouped_matmul"](**BLOCKS, quantised="int8", transpose_rhs=True),
     TYPES["grouped_matmul"](**BLOCKS | {"tokens": 5}, quantised="int4", transpose_rhs=True),
+    TYPES["grouped_matmul"](**BLOCKS, quantised="uint4", offsets=True),
+    TYPES["grouped_matmul"](**ROUTED | {"k": 96}, quantised="uint8", offsets=True, k_blocks=2),
+    TYPES["grouped_matmul"](**BLOCKS | MXFP4, transpose_rhs=True),
     TYPES["grouped_matmul_gradient"](**ROUTED | {"tokens": 3}, transpose_rhs=True),
 ]

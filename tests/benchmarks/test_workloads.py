@@ -28,6 +28,8 @@ SMALL = [
     TYPES["transformer"](**MODEL, tokens=19, context=5, experts=4, experts_per_token=2),
     TYPES["transformer"](**MODEL, context=16, experts=3),
     TYPES["transformer"](**MODEL, tokens=3, weights="int4"),
+    TYPES["transformer"](**MODEL, batch=3, context=40),
+    dataclasses.replace(TINY["paged_attention"], batch=3, decoding=2, queries=2),
 ]
 
 

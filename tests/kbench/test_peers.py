@@ -1,6 +1,7 @@
 import dataclasses
 import json
 import os
+import re
 import subprocess
 import sys
 from pathlib import Path
@@ -17,7 +18,8 @@ from kbench.peers import targets
 from kbench.peers.commands import peers
 from kbench.peers.worker import interleaving, selection, sweep
 from kbench.peers.worker.contenders import Contenders
-from tests.benchmarks.small_workloads import BLOCKS, WITH_OPTIONS
+from kernellib.backends.native import ffi
+from tests.benchmarks.small_workloads import BLOCKS, MXFP4, WITH_OPTIONS
 
 TINY = {workload.op: workload for workload in workloads.load("overhead")}
 VARIANTS = [
@@ -52,10 +54,18 @@ def test_torch_compile_is_a_peer_where_it_is_installed():
     assert "torch.compile" in dict(Contenders(TINY["rope"]).of_other_libraries())
 
 
-@pytest.mark.parametrize("weights", ["int8", "int4"])
+@pytest.mark.parametrize(
+    "weights",
+    [
+        {"quantised": "int8"},
+        {"quantised": "int4", "quantize_lhs": False},
+        {"quantised": "uint4", "offsets": True},
+        MXFP4,
+    ],
+)
 def test_llama_cpp_is_a_peer_where_it_is_installed(weights):
     pytest.importorskip("llama_cpp")
-    workload = dataclasses.replace(TINY["grouped_matmul"], **BLOCKS, sizes=(), quantised=weights)
+    workload = dataclasses.replace(TINY["grouped_matmul"], **BLOCKS | weights, sizes=())
     assert "llama.cpp" in dict(Contenders(workload).of_other_libraries())
 
 
@@ -139,13 +149,32 @@ def test_growth_multiplies_the_work_by_ten(op):
 def test_the_sweep_is_seeded_valid_and_has_every_shape_of_input():
     types = list(workloads.TYPES.values())
     entries = list(sweep.entries(types))
-    assert entries[:20] == list(sweep.entries(types, 20))
-    assert (len(entries), {entry.op for entry in entries}) == (200, TINY.keys())
+    assert entries[:20] == list(sweep.entries(types, 20))[:20]
+    assert (len(entries), {entry.op for entry in entries}) == (300, TINY.keys())
     for entry in entries:
         entry.validate()
     shapes = [entry.arguments()[0].shape for entry in entries]
     assert min(map(np.prod, shapes)) < 16
     assert max(max(shape) / min(shape) for shape in shapes) > 10**4
+    quantised = [entry for entry in entries if getattr(entry, "quantised", "")]
+    forms = {(entry.quantised, entry.transpose_rhs) for entry in quantised}
+    assert len(forms) == 2 * 7
+    assert {entry.k // entry.k_blocks for entry in quantised} > {16, 32, 64, 128}
+    assert {entry.quantize_lhs for entry in quantised} == {False, True}
+
+
+def test_a_swept_shape_faces_wider_weights_and_the_other_instruction_sets():
+    workload = dataclasses.replace(TINY["grouped_matmul"], **BLOCKS, sizes=(), quantised="int4")
+    with ffi.instruction_set(ffi.instruction_sets()[-1]):
+        block = sweep.sample(workload)
+    rivals = {f"kernellib, {name}" for name in ("int8", *ffi.instruction_sets()[:-1])}
+    assert block.keys() == {"ours", "baseline", *rivals}
+    even = {name: [1.0] for name in block} | {"kernellib, int8": [0.5]}
+    result = sweep.describe(workload) | targets.judge_swept([even] * 4)
+    assert targets.status(targets.of_a_shape(result)) == 1
+    assert re.search(
+        r"MISSED grouped_matmul .*0\.5.* beside kernellib, int8", table.sweep([result])
+    )
 
 
 @pytest.mark.parametrize(

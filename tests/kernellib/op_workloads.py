@@ -15,8 +15,9 @@ def _implementations(op):
 
 
 def _is_served(workload, implementation):
-    # Paged attention takes JAX's kernel, which has tests of its own. No Mosaic kernel has int4.
-    if workload.op == "paged_attention" or getattr(workload, "quantised", "") == "int4":
+    # Paged attention takes JAX's kernel, which has tests of its own. No Mosaic kernel has 4 bits.
+    is_narrow = getattr(workload, "quantised", "") in ("int4", "uint4", "float4_e2m1fn")
+    if workload.op == "paged_attention" or is_narrow:
         return False
     return implementation in _implementations(workload.op) & workload.implementations.keys()
 

@@ -3,6 +3,7 @@
 import functools
 import importlib
 
+import jax
 import numpy as np
 import pytest
 
@@ -56,11 +57,35 @@ def test_greedy_tokens_are_those_of_transformers(decode, load, prompt, logits_of
     assert shortfalls(logits_of, prompt, tokens).max() < TIE
 
 
-@pytest.mark.parametrize(("weights", "most"), [("int8", 0.05), ("int4", 0.5)])
+@pytest.mark.parametrize(("weights", "most"), [("int8", 0.05), ("int4", 0.5), ("uint4", 0.5)])
 def test_quantised_weights_choose_likely_tokens(weights, most, load, prompt, logits_of):
     model = load(weights)
     assert model.weights["down"].values.dtype == weights
     assert shortfalls(logits_of, prompt, list(model.generate(prompt, 24))).mean() < most
+
+
+def test_a_batch_gives_each_sequence_the_tokens_that_it_gets_alone(load, prompt, logits_of):
+    """The prompts end inside a chunk, at its very end, and two chunks later."""
+    model = load("stored")
+    prompts = [prompt, (prompt * 40)[len(prompt) : 128], prompt[:1], prompt * 25, prompt[:4]]
+    together = np.array(list(model.generate_batch(prompts, 12))).T.tolist()
+    for own, tokens in zip(prompts, together, strict=True):
+        alone = list(model.generate(own, 12))
+        if tokens[: len(alone)] != alone:
+            assert shortfalls(logits_of, own, tokens).max() < TIE
+        assert set(tokens[len(alone) :]) <= {model.config["eos_token_id"]}
+
+
+def test_a_new_length_of_prompt_compiles_nothing(load, prompt, caplog):
+    model = load("stored")
+    first = list(model.generate(prompt, 3))
+    with jax.log_compiles():
+        for length in (1, 5, 200):
+            list(model.generate((prompt * 20)[:length], length % 7 + 2))
+        assert "Compiling" not in caplog.text
+        list(model.generate_batch([prompt] * 2, 1))
+        assert "Compiling" in caplog.text
+    assert list(model.generate(prompt, 3)) == first, "the reused cache must leave no trace"
 
 
 def test_sampling_is_seeded_and_stays_among_the_likeliest(load, prompt, logits_of):

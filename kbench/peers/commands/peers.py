@@ -37,7 +37,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add("--json", metavar="F", type=Path, help="write the results to this file too")
     add("--targets", action="store_true", help="judge the CPU speed targets; exit 1 on a miss")
     add("--growth", action="store_true", help="also measure each workload at ten times its size")
-    add("--sweep", action="store_true", help="time 200 seeded shapes beside JAX; exit 1 on a miss")
+    add("--sweep", action="store_true", help="time seeded shapes beside JAX; exit 1 on a miss")
     add("--seconds", type=float, default=2.0, help="time to sample each workload for (default 2)")
 
 
@@ -125,6 +125,7 @@ class _Shapes:
 
     def __init__(self, asking: Session, results: Sequence[dict[str, Any]]) -> None:
         self._asking, self._results = asking, results
+        self.judged: dict[int, list[Mapping[str, Any]]] = {i: [] for i in range(len(results))}
         self._blocks: list[list[Samples]] = [[] for _ in results]
 
     def has(self, member: int) -> bool:
@@ -135,6 +136,7 @@ class _Shapes:
         for index in wanted:
             self._blocks[index].append(self._asking.need(WorkloadRequests.sample_swept, index))
             self._results[index].update(targets.judge_swept(self._blocks[index]))
+            self.judged[index] = targets.of_a_shape(self._results[index])
         return 0.0
 
 
@@ -143,16 +145,15 @@ def _sweep(asking: Session, report: dict[str, Any], args: argparse.Namespace) ->
     if not results:
         ops = {facts.op for facts in asking.need(WorkloadRequests.facts).values()}
         raise KbenchError(f"the sweep has no shapes for {', '.join(sorted(ops))}")
-    rule = UntilDecided({index: [result] for index, result in enumerate(results)})
-    blocks = 0
-    for event in take_blocks([_Shapes(asking, results)], rule):
+    shapes, blocks = _Shapes(asking, results), 0
+    for event in take_blocks([shapes], UntilDecided(shapes.judged)):
         if isinstance(event, BlockBegins):
             blocks = event.number + 1
             say(f"Block {blocks}: {event.waiting} shapes")
         elif args.json and blocks >= TARGETS.least_blocks:
             write_text(args.json, json.dumps(report | {"sweep": results}))
     print(output.sweep(results))
-    return targets.status(results)
+    return targets.status([each for judged in shapes.judged.values() for each in judged])
 
 
 def _run(asking: Session, report: dict[str, Any], args: argparse.Namespace, cache: Path) -> int:

@@ -50,15 +50,18 @@ class Contenders:
     def jitted(self, implementation: str | None) -> Sampler:
         return self.jax_program(self.workload.jitted(implementation), implementation)
 
+    def _prepared_call(self) -> Any:
+        prepare = getattr(self.workload, "prepared", None)
+        return prepare and prepare(*self.workload.arguments())
+
     def prepared(self) -> Sampler:
-        workload: Any = self.workload
-        return self.jax_program(workload.prepared(*workload.arguments()), None)
+        return self.jax_program(self._prepared_call(), None)
 
     def all(self, large: bool) -> Iterator[tuple[str, Sampler]]:
         workload = self.workload
         yield workload.project, self.jitted(None)
-        if hasattr(workload, "prepared"):
-            yield f"{workload.project}, prepared", self.prepared()
+        if call := self._prepared_call():
+            yield f"{workload.project}, prepared", self.jax_program(call, None)
         for name, platform in workload.implementations.items():
             if platform is None:
                 yield f"{workload.project}, {name}", self.jitted(name)

@@ -19,7 +19,7 @@ _REPEAT = (5, 41, 0.05)
 
 
 def entries(types: Sequence[type[Workload]], count: int = SHAPES) -> Iterator[Workload]:
-    """The ops come in rotation. Lengths are log-uniform, so most shapes are lopsided."""
+    """The ops in rotation, and then any further shapes. Log-uniform lengths make most lopsided."""
     rng = random.Random(SEED)
 
     def size(most: int) -> int:
@@ -37,13 +37,16 @@ def entries(types: Sequence[type[Workload]], count: int = SHAPES) -> Iterator[Wo
                 return workload
 
     swept = itertools.cycle(cls for cls in types if cls.swept(size, pick))
-    return (drawn(cls, f"sweep{n}") for n, cls in zip(range(count), swept, strict=False))
+    further = (cls for cls in types for _ in range(cls.further_swept * count // SHAPES))
+    every = itertools.chain(itertools.islice(swept, count), further)
+    return (drawn(cls, f"sweep{n}") for n, cls in enumerate(every))
 
 
 def sample(workload: Workload) -> Samples:
     """Returns the samples of one block."""
     contenders = Contenders(workload)
     samplers = {OURS: contenders.jitted(None), BASELINE: contenders.jitted(BASELINE)}
+    samplers |= {name: make() for name, make in workload.swept_rivals(contenders).items()}
     return alternate({name: sampler.sample for name, sampler in samplers.items()}, _REPEAT)
 
 

@@ -9,6 +9,13 @@ import numpy as np
 import torch
 
 DEVICE = "cuda" if jax.default_backend() == "gpu" else jax.default_backend()
+# PyTorch cannot compute with these, and so gets the narrowest dtype that holds their values.
+_WIDENED = {
+    "int4": "int8",
+    "uint4": "uint8",
+    "float4_e2m1fn": "float8_e4m3fn",
+    "float8_e8m0fnu": "float32",
+}
 
 warnings.filterwarnings("ignore", "Sparse (CSR tensor support|invariant checks)")
 
@@ -19,9 +26,7 @@ def is_usable() -> bool:
 
 
 def to_tensor(array: np.ndarray) -> Any:
-    array = (
-        array.astype(np.int8) if array.dtype.name == "int4" else array
-    )  # PyTorch cannot compute with int4.
+    array = array.astype(_WIDENED.get(array.dtype.name, array.dtype), copy=False)
     bits = torch.from_numpy(np.ascontiguousarray(array).view(np.uint8))
     return bits.view(getattr(torch, array.dtype.name)).to(DEVICE, copy=True)
 

@@ -125,6 +125,10 @@ def instruction_sets() -> tuple[str, ...]:
     return _available(_runtime())
 
 
+def current_instruction_set() -> str:
+    return INSTRUCTION_SETS[_runtime().kernellib_current_isa()]
+
+
 @contextlib.contextmanager
 def instruction_set(name: str) -> Iterator[None]:
     """Makes every native kernel in the process take one path, compiled programs included."""

@@ -200,6 +200,7 @@ KL_EXPORT const char* kernellib_jaxlib_version() { return KL_JAXLIB_VERSION; }
 KL_EXPORT const char* kernellib_handler_names() { return HandlerNames().c_str(); }
 KL_EXPORT int64_t kernellib_scratch_bytes() { return scratch_bytes; }
 KL_EXPORT int kernellib_best_isa() { return static_cast<int>(BestIsa()); }
+KL_EXPORT int kernellib_current_isa() { return static_cast<int>(CurrentIsa()); }
 KL_EXPORT int kernellib_exchange_isa(int isa) {
   return static_cast<int>(current_isa.exchange(std::min(static_cast<Isa>(isa), BestIsa())));
 }

@@ -12,6 +12,8 @@
 #include <limits>
 #include <memory>
 #include <new>
+#include <numeric>
+#include <optional>
 #include <type_traits>
 #include <utility>
 #include <vector>
@@ -43,18 +45,15 @@ struct Float8E4M3 {  // The kind with no infinity.
 struct Float8E5M2 {
   uint8_t bits;
 };
-
-struct Int4Pair {  // As XLA packs them: the earlier is in the low bits.
+struct Float8E8M0 {  // A power of two.
   uint8_t bits;
 };
 
-template <class T>
-constexpr int64_t kBitsOf = std::is_same_v<T, Int4Pair> ? 4 : 8 * sizeof(T);
-
-// For int4, `elements` must be even.
-template <class T>
-KL_INLINE const T* Advanced(const T* from, int64_t elements) {
-  return from + (elements >> std::is_same_v<T, Int4Pair>);
+// Into the L2 cache, which can wait for far more lines at once than L1. The address is never read,
+// so it may lie past the array.
+KL_INLINE void FetchFromMemory(const void* base, int64_t bytes) {
+  __builtin_prefetch(reinterpret_cast<const void*>(reinterpret_cast<uintptr_t>(base) + bytes), 0,
+                     2);
 }
 
 // The type in which sums of T are kept.

@@ -54,13 +54,6 @@ KL_INLINE void PrefetchAhead(const void* address, int64_t bytes = 1024) {
   __builtin_prefetch(reinterpret_cast<const void*>(reinterpret_cast<uintptr_t>(address) + bytes));
 }
 
-// Into the L2 cache, which can wait for far more lines at once than L1. The address is never read,
-// so it may lie past the array.
-KL_INLINE void FetchFromMemory(const void* base, int64_t bytes) {
-  __builtin_prefetch(reinterpret_cast<const void*>(reinterpret_cast<uintptr_t>(base) + bytes), 0,
-                     2);
-}
-
 template <class V>
 KL_INLINE V Max(V a, V b) {
   return a > b ? a : b;
@@ -289,14 +282,6 @@ KL_INLINE Vec<Wide<T>> LoadFirst(const T* from, int64_t count) {
   if (count > 0) __builtin_memcpy(padded, from, count * sizeof(T));
   return Load(padded);
 #endif
-}
-
-KL_INLINE Vec<float> LoadFirst(const Int4Pair* from, int64_t count) {
-  if (__builtin_expect(count >= kLanes<float>, 1)) return Load(from);
-  Int4Pair padded[kLanes<float> / 2] = {};
-  if (count > 0) __builtin_memcpy(padded, from, (count + 1) / 2);
-  if (count > 0 && count % 2) padded[count / 2].bits &= 0xf;
-  return Load(padded);
 }
 
 template <class T>

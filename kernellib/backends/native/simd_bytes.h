@@ -1,4 +1,4 @@
-// Load and Store for int8 and float8, and Load for int4, as a part of simd.h. Each converts between
+// Load and Store for int8 and float8, as a part of simd.h. Each converts between
 // one vector of float32 and as many consecutive elements. A store rounds to nearest and saturates.
 
 using QuarterWords = VectorOf<uint8_t, kVectorBytes / 4>::type;
@@ -12,18 +12,6 @@ KL_INLINE Vec<float> Load(const int8_t* from) {
   const auto bytes = LoadBytes<VectorOf<int8_t, kVectorBytes / 4>::type>(from);
   return __builtin_convertvector(__builtin_convertvector(bytes, Vec<int32_t>), Vec<float>);
 #endif
-}
-
-template <size_t... kLane>
-KL_INLINE Vec<float> LoadNibbles(const Int4Pair* from, std::index_sequence<kLane...>) {
-  using Word = std::conditional_t<sizeof...(kLane) == 4, uint16_t, uint32_t>;
-  const Words words{LoadBytes<Word>(from + kLane / 8 * 4)...};
-  const auto highest = (Vec<int32_t>)(words << Words{(28 - kLane % 8 * 4)...});
-  return __builtin_convertvector(highest >> 28, Vec<float>);
-}
-
-KL_INLINE Vec<float> Load(const Int4Pair* from) {
-  return LoadNibbles(from, std::make_index_sequence<kLanes<float>>{});
 }
 
 KL_INLINE HalfWords LoadSignExtended(const void* from) {
@@ -49,6 +37,12 @@ KL_INLINE Vec<float> Load(const Float8E4M3* from) {
   const HalfWords bits = LoadSignExtended(from) << 7 & 0xbfff;
   const HalfWords halves = bits | ((bits + 0x80) & 0x4000);
   return Load(reinterpret_cast<const Float16*>(&halves)) * 256.f;
+}
+
+// The least, 2^-127, is subnormal in float32, and loads as 0.
+KL_INLINE Vec<float> Load(const Float8E8M0* from) {
+  const Words exponents = Widen(LoadSignExtended(from)) & 0xff;
+  return (Vec<float>)(exponents << 23 | ((exponents + 1) & 0x100) << 14);  // 255 is NaN.
 }
 
 KL_INLINE void StoreLowBytes(void* to, Words words) {

@@ -66,7 +66,9 @@ constexpr int64_t kBlockTokens = 32;
 namespace kernellib {
 namespace {
 
-constexpr int64_t kFewestTokensOfAPart = 128;
+constexpr int64_t kFewestTokensOfAPart = 32;
+// Within a model the helper threads are awake, so even a short context is worth sharing.
+constexpr int64_t kLeastWorkerCost = 24 << 10;
 
 // About the bytes that could be read in the same time. Beyond four rows, arithmetic sets it.
 int64_t Cost(const Attention& a, const Piece& piece) {
@@ -153,13 +155,16 @@ void Attend(const Threads& threads, const Attention& a) {
     cost += Cost(a, piece);
     most_rows = std::max(most_rows, piece.rows);
   }
-  const int64_t tasks = threads.TasksFor(cost), share = CeilDiv(cost, tasks);
+  const int64_t workers = std::clamp<int64_t>(cost / kLeastWorkerCost, 1, threads.count());
+  // Cutting each piece in as many parts as there are workers shares any number of them evenly.
+  const int64_t even = workers * std::min<int64_t>(whole.size(), 4);
+  const int64_t share = workers > 1 ? cost / std::max(threads.TasksFor(cost), even) : cost;
   const std::vector<Piece> pieces = Cut(a, whole, share, partial_rows);
 
   const int64_t width = kFloatsOfSums + a.value_dim;
   const Scratch<float> partials(partial_rows * width);
   std::atomic<size_t> next{0};
-  threads.Run(std::min(tasks, threads.count()), [&](int64_t) {
+  threads.Run(std::min<int64_t>(workers, pieces.size()), [&](int64_t) {
     const int64_t working = KL_DISPATCH(WorkingFloats(a, most_rows));
     const Scratch<float> own(working + most_rows * width);
     const Scratch<uintptr_t> lines(kBlockTokens * ((a.key_dim + a.value_dim) * sizeof(T) / 64 + 2));

@@ -148,12 +148,15 @@ def scaled_matmul(
     rhs: jax.Array,
     bounds: jax.Array,
     scales: jax.Array,
+    offsets: jax.Array | None = None,
     *,
     block_size: int,
     backward: bool,
     **keywords: Any,
 ) -> jax.Array:
     tpu.require_dtype("rhs", rhs.dtype, checks.QUANTISED)
+    if offsets is not None:
+        raise UnsupportedError("it takes no rhs_offsets")
     blocks = kernels.Blocks(scales.shape[1], block_size, backward)
     if blocks.in_a_register > _MOST_BLOCKS_IN_A_REGISTER:
         raise UnsupportedError(

@@ -3,9 +3,9 @@
 //   segmented_matmul  out[i] = lhs[:, s] @ rhs[s, :]   lhs [m, k], rhs [k, n], out [segments, m, n]
 //   grouped_matmul    out[s, :] = lhs[s, :] @ rhs[i]   lhs [m, k], rhs [groups, k, n], out [m, n]
 //
-// For these two, `transposed` swaps the last two axes of lhs and of rhs respectively. scaled_matmul
-// is the grouped product with quantised weights, and grouped_columns is it with either lhs or the
-// result transposed. Rows in no group give zeros.
+// For these two, `transposed` swaps the last two axes of lhs and of rhs respectively.
+// grouped_columns is the grouped product with either lhs or the result transposed. Rows in no group
+// give zeros. Quantised and prepared weights have kernels of their own, in panels/.
 //
 // Each handler only lists its segments as plain products at offsets into the arrays, so all share
 // one planner (native_blocks.h) and one set of kernels (native_kernels.h).
@@ -21,15 +21,12 @@ namespace {
 
 Stored HowStored(ffi::DataType rhs, ffi::DataType lhs) {
   if (rhs == lhs) return Stored::kAsLhs;
-  if (rhs == ffi::BF16 || rhs == ffi::F16)
-    return rhs == ffi::F16 ? Stored::kFloat16 : Stored::kBFloat16;
-  if (rhs == ffi::S8 || rhs == ffi::S4) return rhs == ffi::S8 ? Stored::kInt8 : Stored::kInt4;
-  return rhs == ffi::F8E4M3FN ? Stored::kE4M3 : Stored::kE5M2;
+  return rhs == ffi::F16 ? Stored::kFloat16 : Stored::kBFloat16;
 }
 
 Weights AsWeights(const Input& rhs, bool transposed, const Input& lhs) {
   const ffi::DataType type = rhs.element_type();
-  return {Data<char>(rhs), type == ffi::S4 ? 4 : 8 * int64_t(ffi::ByteWidth(type)),
+  return {Data<char>(rhs), int64_t(ffi::ByteWidth(type)),
           Layout{rhs.dimensions().back(), transposed}, HowStored(type, lhs.element_type())};
 }
 
@@ -118,17 +115,6 @@ ffi::Error GroupedColumns(ffi::ThreadPool pool, Input lhs, Input rhs, Indices bo
   return MultiplyGroups(pool, lhs, AsWeights(rhs, false, lhs), bounds, *out, true);
 }
 
-ffi::Error ScaledMatmul(ffi::ThreadPool pool, Input lhs, Input rhs, Indices bounds,
-                        ffi::Buffer<ffi::F32> scales, bool transposed, bool backward,
-                        int64_t block_size, Output out) {
-  Weights weights = AsWeights(rhs, transposed, lhs);
-  const bool cuts_rows = transposed == backward;
-  const int64_t blocks = scales.dimensions()[1], stride = scales.dimensions()[2];
-  const int64_t cut_length = rhs.dimensions()[cuts_rows ? 1 : 2];
-  weights.scales = {scales.typed_data(), blocks, stride, block_size, cut_length, cuts_rows};
-  return MultiplyGroups(pool, lhs, weights, bounds, *out);
-}
-
 }  // namespace
 
 KL_HANDLER(segmented_matmul, SegmentedMatmul,
@@ -137,14 +123,5 @@ KL_HANDLER(grouped_matmul, GroupedMatmul,
            .Arg<Input>().Arg<Input>().Arg<Indices>().Attr<bool>("transposed").Ret<Input>());
 KL_HANDLER(grouped_columns, GroupedColumns,
            .Arg<Input>().Arg<Input>().Arg<Indices>().Attr<bool>("transposed").Ret<Input>());
-KL_HANDLER(scaled_matmul, ScaledMatmul,
-           .Arg<Input>()
-               .Arg<Input>()
-               .Arg<Indices>()
-               .Arg<ffi::Buffer<ffi::F32>>()
-               .Attr<bool>("transposed")
-               .Attr<bool>("backward")
-               .Attr<int64_t>("block_size")
-               .Ret<Input>());
 
 }  // namespace kernellib

@@ -6,14 +6,14 @@ import jax
 import numpy as np
 from jax import lax
 
-from kernellib.backends import checks
+from kernellib.backends import checks, widening
 from kernellib.backends.errors import UnsupportedError
 from kernellib.backends.native import ffi
-from kernellib.ops.segmented_matmul.precision import Algorithm
-from kernellib.ops.segmented_matmul.quantised import ROUNDED_TOGETHER, RoundedMatmul
+from kernellib.ops.segmented_matmul import quantised
 
-TAKES_NARROW_WEIGHTS = True
-_INT4 = np.dtype(jax.numpy.int4)
+TAKES_NARROW_WEIGHTS = TAKES_NARROW_SCALES = True
+_SHORTEST_RUN = 16  # The least depth that the integer kernels scale at a time.
+_IN_PANELS = 2  # After the layouts [k, n] and [n, k].
 
 
 def _product(
@@ -69,45 +69,42 @@ def grouped_columns(
     return _product("grouped_columns", shape, [lhs, rhs, bounds], out_dtype, transposed=transposed)
 
 
-def _require_quantised(lhs: jax.Array, rhs: jax.Array, run: int) -> None:
-    """`run` is the length of a block of scales along the last axis of `rhs`."""
-    ffi.require_dtype(rhs.dtype, (*checks.QUANTISED, _INT4))
-    ffi.require_dtype(lhs.dtype, checks.FLOATS[:3])
-    if rhs.dtype == _INT4 and (rhs.shape[2] % 2 or run % 2):
-        raise UnsupportedError("it needs each row and block of int4 to start at a whole byte")
+def has_integer_kernel(block_size: int, k: int) -> bool:
+    return block_size % _SHORTEST_RUN == 0 or block_size >= k
 
 
-def has_integer_kernel(op: RoundedMatmul, lhs: jax.Array) -> bool:
-    is_aligned = op.block_size % ROUNDED_TOGETHER == 0 or op.block_size >= lhs.shape[1]
-    return op.transposed and is_aligned and not isinstance(op.precision, Algorithm)
-
-
-def rounded_matmul(
+def panel_matmul(
     lhs: jax.Array,
     rhs: jax.Array,
     bounds: jax.Array,
-    scales: jax.Array,
-    block_size: int,
-    out_dtype: np.dtype,
-) -> jax.Array:
-    _require_quantised(lhs, rhs, block_size)
-    shape, operands = (len(lhs), rhs.shape[1]), [lhs, rhs, bounds, scales]
-    return _product("rounded_matmul", shape, operands, out_dtype, block_size=np.int64(block_size))
-
-
-def scaled_matmul(
-    lhs: jax.Array,
-    rhs: jax.Array,
-    bounds: jax.Array,
-    scales: jax.Array,
-    *,
+    *factors: jax.Array,
     transposed: bool,
     block_size: int,
-    backward: bool,
-    precision: lax.Precision | None,
     out_dtype: np.dtype,
+    backward: bool = False,
+    is_rounded: bool = False,
+    precision: lax.Precision | None = None,
 ) -> jax.Array:
-    _require_quantised(lhs, rhs, block_size if transposed != backward else 0)
-    shape, operands = (len(lhs), rhs.shape[1 if transposed else 2]), [lhs, rhs, bounds, scales]
-    blocks = {"backward": backward, "block_size": np.int64(block_size)}
-    return _product("scaled_matmul", shape, operands, out_dtype, transposed=transposed, **blocks)
+    """For quantised or prepared weights. `factors` are the scales, and perhaps the offsets."""
+    ffi.require_dtype(lhs.dtype, checks.FLOATS[:3])
+    if factors:
+        ffi.require_dtype(rhs.dtype, (*checks.QUANTISED, *quantised.ROUNDABLE))
+    if rhs.dtype in widening.FOUR_BITS and rhs.shape[-1] % 2:
+        raise UnsupportedError(f"it needs each row of {rhs.dtype} to start at a whole byte")
+    if rhs.ndim == 3:
+        layout, columns = int(transposed), rhs.shape[1:2] if transposed else rhs.shape[2:]
+    else:
+        layout, columns = _IN_PANELS, rhs.shape[1::2]
+    return _product(
+        "panel_matmul",
+        (len(lhs), *columns),
+        [lhs, rhs, bounds, *factors],
+        out_dtype,
+        layout=np.int64(layout),
+        block_size=np.int64(block_size),
+        is_rounded=is_rounded,
+        is_backward=backward,
+    )
+
+
+scaled_matmul = panel_matmul

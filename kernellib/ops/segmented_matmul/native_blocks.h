@@ -5,7 +5,7 @@
 // together. It cuts m or n and never k, so no two tasks add to the same output.
 #pragma once
 
-#include "kernellib/backends/native/runtime.h"
+#include "kernellib/ops/segmented_matmul/native_upcoming.h"
 
 namespace kernellib {
 
@@ -19,48 +19,20 @@ struct Layout {
   }
 };
 
-enum class Stored { kAsLhs, kBFloat16, kFloat16, kInt8, kInt4, kE4M3, kE5M2 };
+enum class Stored { kAsLhs, kBFloat16, kFloat16 };
 
-// A matrix has [blocks, stride] of them. The blocks cut its rows or its columns, as it lies,
-// and the last may be shorter.
-struct Scales {
-  const float* data = nullptr;
-  int64_t blocks = 1, stride = 0, block_size = 1, cut_length = 1;
-  bool blocks_cut_rows = true;
-  uint64_t reciprocal = UINT64_MAX / block_size;
-
-  int64_t BlockOf(int64_t index) const { return __uint128_t(index + 1) * reciprocal >> 64; }
-};
-
-// rhs from some element on, which lies at `row` and `column` of its matrix.
+// rhs from some element on.
 struct Weights {
   const char* data;
-  int64_t element_bits;
+  int64_t element_bytes;
   Layout layout;
   Stored stored = Stored::kAsLhs;
-  Scales scales = {};
-  int64_t row = 0, column = 0;
 
-  bool IsQuantised() const { return stored >= Stored::kInt8; }
-
-  // From the start of rhs.
   Weights AtOffset(int64_t offset) const {
-    Weights moved = *this;
-    moved.data += offset * element_bits / 8;
-    if (!IsQuantised()) return moved;
-    const int64_t count = scales.blocks * scales.stride, size = scales.cut_length * scales.stride;
-    moved.scales.data += offset / size * count;
-    moved.row = offset % size / layout.stride, moved.column = offset % layout.stride;
-    return moved;
+    return {data + offset * element_bytes, element_bytes, layout, stored};
   }
 
-  Weights From(int64_t line, int64_t k) const {
-    Weights moved = *this;
-    moved.data += layout.At(line, k) * element_bits / 8;
-    moved.row += layout.lines_are_contiguous ? line : k;
-    moved.column += layout.lines_are_contiguous ? k : line;
-    return moved;
-  }
+  Weights From(int64_t line, int64_t k) const { return AtOffset(layout.At(line, k)); }
 };
 
 struct Layouts {

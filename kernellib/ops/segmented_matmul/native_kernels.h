@@ -4,7 +4,17 @@
 // Packing rhs pays only if many rows of lhs then use it. So a block of few rows is streamed
 // (native_streamed.h), and any other is packed (native_packed.h). Block::IsStreamed draws the line.
 
-#include "kernellib/ops/segmented_matmul/native_readers.h"
+#include "kernellib/ops/segmented_matmul/native_lanes.h"
+#include "kernellib/ops/segmented_matmul/native_packing.h"
+#include "kernellib/ops/segmented_matmul/native_packed.h"
+#include "kernellib/ops/segmented_matmul/native_streamed.h"
+
+// All that depends on the dtype of rhs, so that it is not compiled again for each dtype of lhs.
+template <class Lane>
+struct Readers {
+  Packer<Lane> pack;
+  void (*stream)(const Stream<Lane>&, const Weights&);
+};
 
 template <class Lanes>
 Readers<typename Lanes::Lane> PlainReaders() {
@@ -16,10 +26,6 @@ Readers<typename Lanes::Lane> ReadersOf(const Weights& rhs) {
   if constexpr (std::is_same_v<typename Lanes::Lane, float>) {
     if (rhs.stored == Stored::kBFloat16) return PlainReaders<Widened<BFloat16>>();
     if (rhs.stored == Stored::kFloat16) return PlainReaders<Widened<Float16>>();
-    if (rhs.stored == Stored::kInt8) return ScaledReaders<int8_t>(rhs);
-    if (rhs.stored == Stored::kInt4) return ScaledReaders<Int4Pair>(rhs);
-    if (rhs.stored == Stored::kE4M3) return ScaledReaders<Float8E4M3>(rhs);
-    if (rhs.stored == Stored::kE5M2) return ScaledReaders<Float8E5M2>(rhs);
   }
   return PlainReaders<Lanes>();
 }
@@ -29,10 +35,8 @@ constexpr int64_t RowStride(int64_t depth) {
   return RoundUp(CeilDiv(depth, Lanes::kDepth), 32) + 16;
 }
 
-// Returns whether the block is done. Streaming applies the scales to sums of unscaled weights,
-// which can overflow though the product does not. So a result that is not finite is not trusted.
 template <class Lanes, class Out>
-bool MultiplyStreamed(const Block& block, const Layouts& layouts,
+void MultiplyStreamed(const Block& block, const Layouts& layouts,
                       const typename Lanes::Element* lhs, const Weights& rhs,
                       Readers<typename Lanes::Lane> readers, Out* out, typename Lanes::Lane* rows,
                       Wide<Out>* sums) {
@@ -40,15 +44,12 @@ bool MultiplyStreamed(const Block& block, const Layouts& layouts,
       rows, RowStride<Lanes>(block.k), sums, SumsStride(block.n), block.m, block.k, block.n};
   PackLines<Lanes>(lhs, layouts.lhs.stride, block.m, block.k, rows, stream.row_stride);
   readers.stream(stream, rhs);
-  Vec<Wide<Out>> zeros_if_finite{};
   for (int64_t row = 0; row < block.m; ++row) {
     for (int64_t column = 0; column < block.n; column += kLanes<Wide<Out>>) {
       const auto results = LoadFirst(sums + row * stream.sums_stride + column, block.n - column);
       StoreFirst(out + row * layouts.out_stride + column, results, block.n - column);
-      zeros_if_finite += results - results;
     }
   }
-  return !rhs.IsQuantised() || SumOfLanes<Wide<Out>>(zeros_if_finite) == 0;
 }
 
 // How many elements of scratch the blocks need.
@@ -56,9 +57,9 @@ struct ScratchSizes {
   int64_t rows = 0, panels = 0, sums = 0;
 
   template <class Lanes>
-  void FitStreamed(const Block& block, const Weights& rhs) {
+  void FitStreamed(const Block& block) {
     rows = std::max(rows, block.m * RowStride<Lanes>(block.k));
-    sums = std::max(sums, (rhs.IsQuantised() ? 2 : 1) * block.m * SumsStride(block.n));
+    sums = std::max(sums, block.m * SumsStride(block.n));
   }
 
   template <class Lanes, class Out>
@@ -81,15 +82,11 @@ void MultiplyBlocks(const Threads& threads, int64_t workers, const std::vector<B
   using W = Wide<Out>;
   const Readers<Lane> readers = ReadersOf<Lanes>(rhs);
   const auto is_streamed = [&](const Block& block) {
-    return readers.stream && block.IsStreamed(layouts, kVectorBytes);
-  };
-  const auto pack = [&](const Block& block, Lane* rows, Lane* panels, W* sums) {
-    MultiplyPacked<Lanes>(block, layouts, lhs + block.lhs, rhs.AtOffset(block.rhs), readers.pack,
-                          out + block.out, rows, panels, sums);
+    return block.IsStreamed(layouts, kVectorBytes);
   };
   ScratchSizes most;
   for (const Block& block : blocks) {
-    is_streamed(block) ? most.FitStreamed<Lanes>(block, rhs)
+    is_streamed(block) ? most.FitStreamed<Lanes>(block)
                        : most.FitPacked<Lanes, Out>(block, layouts);
   }
   std::atomic<size_t> next{0};
@@ -103,16 +100,12 @@ void MultiplyBlocks(const Threads& threads, int64_t workers, const std::vector<B
         for (int64_t row = 0; row < block.m; ++row) {
           std::memset(to + row * layouts.out_stride, 0, block.n * sizeof(Out));
         }
-      } else if (!is_streamed(block)) {
-        pack(block, rows.data(), panels.data(), sums.data());
-      } else if (!MultiplyStreamed<Lanes>(block, layouts, lhs + block.lhs, rhs.AtOffset(block.rhs),
-                                          readers, to, rows.data(), sums.data())) {
-        // Packing scales the weights first. This is rare, so its scratch is taken only now.
-        ScratchSizes own;
-        own.FitPacked<Lanes, Out>(block, layouts);
-        const Scratch<Lane> own_rows(own.rows), own_panels(own.panels);
-        const Scratch<W> own_sums(own.sums);
-        pack(block, own_rows.data(), own_panels.data(), own_sums.data());
+      } else if (is_streamed(block)) {
+        MultiplyStreamed<Lanes>(block, layouts, lhs + block.lhs, rhs.AtOffset(block.rhs), readers,
+                                to, rows.data(), sums.data());
+      } else {
+        MultiplyPacked<Lanes>(block, layouts, lhs + block.lhs, rhs.AtOffset(block.rhs),
+                              readers.pack, to, rows.data(), panels.data(), sums.data());
       }
     }
   });

@@ -21,7 +21,7 @@ struct Widened {
   static KL_INLINE TwoVectors<Lane> Across(const T* from, int64_t, int64_t, int64_t lines) {
     constexpr int64_t kHalf = kLanes<Lane>;
     return {LoadFirst(from, lines),
-            lines > kHalf ? LoadFirst(Advanced(from, kHalf), lines - kHalf) : Vec<Lane>{}};
+            lines > kHalf ? LoadFirst(from + kHalf, lines - kHalf) : Vec<Lane>{}};
   }
 };
 
@@ -47,6 +47,32 @@ struct Paired {
     const auto even = (Vec<uint16_t>)Along(from, lines);
     const auto odd = (Vec<uint16_t>)(depth > 1 ? Along(from + stride, lines) : Words{});
     return {(Words)Shuffle<Zipped<0>>(even, odd), (Words)Shuffle<Zipped<1>>(even, odd)};
+  }
+};
+
+// Reads rhs as lanes, for packing and streaming alike. Places are rows and columns from the first
+// element on, as they lie in memory.
+template <class Lanes>
+struct Plain {
+  using Element = typename Lanes::Element;
+  using Lane = typename Lanes::Lane;
+  static constexpr int64_t kDepth = Lanes::kDepth;
+
+  const Element* data;
+  int64_t stride;
+
+  template <class Weights>
+  static Plain Of(const Weights& rhs) {
+    return {reinterpret_cast<const Element*>(rhs.data), rhs.layout.stride};
+  }
+
+  KL_INLINE Vec<Lane> Along(int64_t row, int64_t column, int64_t depth) const {
+    return Lanes::Along(data + row * stride + column, depth);
+  }
+
+  KL_INLINE TwoVectors<Lane> Across(int64_t row, int64_t column, int64_t depth,
+                                    int64_t lines) const {
+    return Lanes::Across(data + row * stride + column, stride, depth, lines);
   }
 };
 

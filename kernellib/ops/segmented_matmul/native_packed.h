@@ -15,32 +15,15 @@ struct TileOutput {
   int64_t out_stride, rows, columns;
 };
 
-// Memory that is packed next. Fetching it a few lines at a time hides the wait behind arithmetic.
-struct Upcoming {
-  const char* run = nullptr;
-  int64_t stride = 0, runs = 0, bytes = 0, offset = 0, lines_at_once = 0;
-
-  static Upcoming Of(const void* from, int64_t element_bits, Layout layout, int64_t lines,
-                     int64_t depth, int64_t fetches) {
-    if (!layout.lines_are_contiguous) std::swap(lines, depth);
-    const int64_t bytes = CeilDiv(depth * element_bits, 8);
-    return {static_cast<const char*>(from),
-            layout.stride * element_bits / 8,
-            lines,
-            bytes,
-            0,
-            std::min<int64_t>(CeilDiv(lines * CeilDiv(bytes, 64), fetches), 32)};
-  }
-
-  KL_INLINE void FetchSome() {
-    for (int64_t line = 0; line < lines_at_once && runs > 0; ++line) {
-      FetchFromMemory(run, offset);
-      if ((offset += 64) < bytes) continue;
-      offset = 0;
-      if (--runs > 0) run += stride;
-    }
-  }
-};
+// The memory that is packed next, spread over `fetches` calls of FetchSome.
+inline Upcoming ToBePacked(const void* from, int64_t element_bytes, Layout layout, int64_t lines,
+                           int64_t depth, int64_t fetches) {
+  if (!layout.lines_are_contiguous) std::swap(lines, depth);
+  Upcoming upcoming{static_cast<const char*>(from), layout.stride * element_bytes, lines,
+                    depth * element_bytes};
+  upcoming.lines_at_once = std::min<int64_t>(CeilDiv(upcoming.Lines(), fetches), 32);
+  return upcoming;
+}
 
 constexpr int64_t kDepthOfAFetch = 8;
 // With AVX2's small tile the loop's own instructions show, most of all on a shared core.
@@ -154,8 +137,8 @@ void MultiplyPacked(const Block& block, const Layouts& layouts, const typename L
       const int64_t next_k = next_column ? k : k + step;
       Upcoming next;
       if (next_k < block.k) {
-        next = Upcoming::Of(
-            rhs.From(next_column, next_k).data, rhs.element_bits, layouts.rhs,
+        next = ToBePacked(
+            rhs.From(next_column, next_k).data, rhs.element_bytes, layouts.rhs,
             std::min(width, block.n - next_column), std::min(step, block.k - next_k),
             std::max<int64_t>(block.m / kTileRows, 1) * tiles * CeilDiv(lanes, kDepthOfAFetch));
       }
@@ -169,8 +152,8 @@ void MultiplyPacked(const Block& block, const Layouts& layouts, const typename L
           PackStrip<Lanes>(lhs + layouts.lhs.At(row, k), layouts.lhs.stride, rows, depth, strip);
           if (rows > kTileRows) {
             next_rows =
-                Upcoming::Of(lhs + layouts.lhs.At(row + kTileRows, k), 8 * sizeof *lhs, layouts.lhs,
-                             std::min<int64_t>(kTileRows, rows - kTileRows), depth, tiles);
+                ToBePacked(lhs + layouts.lhs.At(row + kTileRows, k), sizeof *lhs, layouts.lhs,
+                           std::min<int64_t>(kTileRows, rows - kTileRows), depth, tiles);
           }
         }
         W* tile_sums = step < block.k ? sums + row * sums_stride + column : nullptr;

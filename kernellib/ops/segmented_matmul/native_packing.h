@@ -73,8 +73,7 @@ void PackPanelsAcross(const Reader rhs, int64_t columns, int64_t depth,
     for (int64_t column = 0; column < columns; column += kTileColumns<Lane>) {
       Lane* to = panels + column * panel_depth + first / Reader::kDepth * kTileColumns<Lane>;
       for (int64_t k = first; k < last; k += Reader::kDepth, to += kTileColumns<Lane>) {
-        if (k + kGroup < depth)
-          __builtin_prefetch(Advanced(rhs.data, (k + kGroup) * rhs.stride + column));
+        if (k + kGroup < depth) __builtin_prefetch(rhs.data + (k + kGroup) * rhs.stride + column);
         if (Reader::kDepth > 1 && k + kGroup + 1 < depth)
           __builtin_prefetch(rhs.data + (k + kGroup + 1) * rhs.stride + column);
         const auto both = rhs.Across(k, column, depth - k, columns - column);

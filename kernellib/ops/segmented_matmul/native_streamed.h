@@ -10,7 +10,7 @@ template <class Lane>
 struct Stream {
   const Lane* rows;
   int64_t row_stride;
-  Wide<Lane>* sums;  // For quantised weights, with room for as many again.
+  Wide<Lane>* sums;
   int64_t sums_stride, m, k, n;
 };
 
@@ -37,62 +37,39 @@ template <int kRows, class Reader, class Lane>
 __attribute__((noinline)) void DotColumns(const Stream<Lane>& stream, const Reader& rhs,
                                           int64_t first_row, int64_t group) {
   using W = Wide<Lane>;
-  constexpr int64_t kStep = kLanes<Lane> * Reader::kDepth,
-                    kLine = 512 / kBitsOf<typename Reader::Element>;
+  constexpr int64_t kStep = kLanes<Lane> * Reader::kDepth, kLine = 64 / sizeof *rhs.data;
   int64_t columns[kDottedColumns];
   for (int i = 0; i < kDottedColumns; ++i) {
     const int64_t column =
         kLinesLieApart ? group + i * CeilDiv(stream.n, kDottedColumns) : group * kDottedColumns + i;
     columns[i] = std::min(column, stream.n - 1);
   }
-  const int64_t ahead =
-      kLinesLieApart ? 512 : kDottedColumns * rhs.stride * std::max<int64_t>(sizeof *rhs.data, 2);
+  const int64_t ahead = kLinesLieApart ? 512 : kDottedColumns * rhs.stride * sizeof *rhs.data;
   const Lane* rows = stream.rows + first_row * stream.row_stride;
-  const auto add = [&](auto& to, int64_t k, int64_t depth) __attribute__((always_inline)) {
+  Vec<W> sums[kRows][kDottedColumns] = {};
+  const auto add = [&](int64_t k, int64_t depth) __attribute__((always_inline)) {
     Vec<Lane> a[kRows];
 #pragma GCC unroll 6
     for (int row = 0; row < kRows; ++row) {
-      const Lane* from = rows + row * stream.row_stride + uint64_t(k) / Reader::kDepth;
-      if constexpr (kIsUnscaled<Reader>) {
-        a[row] = LoadFirst(from, depth);  // The next block's infinity times 0 would be NaN.
-      } else {
-        a[row] = LoadBytes<Vec<Lane>>(from);
-      }
+      a[row] = LoadBytes<Vec<Lane>>(rows + row * stream.row_stride + uint64_t(k) / Reader::kDepth);
     }
 #pragma GCC unroll 4
     for (int column = 0; column < kDottedColumns; ++column) {
       const Vec<Lane> b = rhs.Along(columns[column], k, depth);
 #pragma GCC unroll 6
-      for (int row = 0; row < kRows; ++row) AddProducts(to[row][column], a[row], b);
+      for (int row = 0; row < kRows; ++row) AddProducts(sums[row][column], a[row], b);
     }
   };
-  const auto add_all = [&](auto& to, int64_t k, int64_t end) __attribute__((always_inline)) {
-    for (const int64_t whole = end - (end - k) % kStep; k < whole;) {
+  int64_t k = 0;
+  for (const int64_t whole = stream.k - stream.k % kStep; k < whole;) {
 #pragma GCC unroll 4
-      for (int64_t column : columns) {
-        const auto* line = Advanced(rhs.data, column * rhs.stride + k);
-        kLinesLieApart ? PrefetchAhead(line, ahead) : FetchFromMemory(line, ahead);
-      }
-      for (const int64_t stop = std::min(k + kLine, whole); k < stop; k += kStep) add(to, k, kStep);
+    for (int64_t column : columns) {
+      const auto* line = rhs.data + column * rhs.stride + k;
+      kLinesLieApart ? PrefetchAhead(line, ahead) : FetchFromMemory(line, ahead);
     }
-    if (k < end) add(to, k, end - k);
-  };
-  Vec<W> sums[kRows][kDottedColumns] = {};
-  if constexpr (kIsUnscaled<Reader>) {
-    const float* scales = rhs.scales.data;
-    for (int64_t k = 0; k < stream.k; k += rhs.scales.block_size, scales += rhs.scales.stride) {
-      Vec<W> own[kRows][kDottedColumns] = {};
-      add_all(own, k, std::min(k + rhs.scales.block_size, stream.k));
-#pragma GCC unroll 4
-      for (int column = 0; column < kDottedColumns; ++column) {
-        const float scale = scales[columns[column]];
-#pragma GCC unroll 6
-        for (int row = 0; row < kRows; ++row) sums[row][column] += own[row][column] * scale;
-      }
-    }
-  } else {
-    add_all(sums, 0, stream.k);
+    for (const int64_t stop = std::min(k + kLine, whole); k < stop; k += kStep) add(k, kStep);
   }
+  if (k < stream.k) add(k, stream.k - k);
 #pragma GCC unroll 6
   for (int row = 0; row < kRows; ++row) {
     W* to = stream.sums + (first_row + row) * stream.sums_stride;
@@ -140,7 +117,7 @@ KL_INLINE void FetchRows(const Reader& rhs, RowGroup group, int64_t column) {
 #pragma GCC unroll 2
     for (int part = 0; part < Reader::kDepth; ++part) {
       const int64_t row = group[i] * Reader::kDepth + part;
-      FetchFromMemory(Advanced(rhs.data, row * rhs.stride + column), group.ahead);
+      FetchFromMemory(rhs.data + row * rhs.stride + column, group.ahead);
     }
   }
 }
@@ -173,11 +150,10 @@ KL_INLINE void AddRows(const Stream<Lane>& stream, int64_t m, const Reader& rhs,
 template <class Reader, class Lane>
 void StreamRows(const Stream<Lane> stream, const Reader rhs) {
   constexpr int64_t kDepth = Reader::kDepth, kColumns = 2 * kLanes<Lane>;
-  constexpr int64_t kLine = 512 / kBitsOf<typename Reader::Element>,
-                    kWidth = std::max(kColumns, kLine);
+  constexpr int64_t kLine = 64 / sizeof *rhs.data, kWidth = std::max(kColumns, kLine);
   const int64_t groups = stream.k / (kRowGroup * kDepth), row_bytes = rhs.stride * 64 / kLine;
-  const int64_t rows_ahead = kLinesLieApart ? CeilDiv(32 * kLine, stream.n) + 1
-                                            : kRowGroup * (sizeof *rhs.data == 1 ? 3 : kDepth);
+  const int64_t rows_ahead =
+      kLinesLieApart ? CeilDiv(32 * kLine, stream.n) + 1 : kRowGroup * kDepth;
   RowGroup group{0, kLinesLieApart ? groups : 1, rows_ahead * row_bytes};
   const auto loaded = [&](int64_t row, int i) __attribute__((always_inline)) {
     return Splat(stream.rows[row * stream.row_stride + group[i]]);
@@ -210,28 +186,6 @@ void StreamRows(const Stream<Lane> stream, const Reader rhs) {
     const int64_t depth = stream.k - group.first * kDepth;
     for (int64_t at = 0; at < stream.n; at += kColumns) {
       AddRows<1>(stream, stream.m, rhs, group, depth, at, stream.n - at, loaded);
-    }
-  }
-}
-
-template <class Q>
-void StreamRows(const Stream<float> stream, const Unscaled<Q> rhs) {
-  Stream<float> block = stream;
-  block.sums += stream.m * stream.sums_stride;
-  Plain<Widened<Q>> values = rhs;
-  for (int64_t number = 0; number < rhs.scales.blocks; ++number) {
-    const int64_t first = number * rhs.scales.block_size;
-    block.k = std::min(rhs.scales.block_size, stream.k - first);
-    block.rows = stream.rows + first;
-    values.data = Advanced(rhs.data, first * rhs.stride);
-    StreamRows(block, values);
-    for (int64_t column = 0; column < stream.n; column += kLanes<float>) {
-      const Vec<float> scales =
-          LoadFirst(rhs.scales.data + number * rhs.scales.stride + column, stream.n - column);
-      for (int64_t at = column; at < stream.m * stream.sums_stride; at += stream.sums_stride) {
-        const Vec<float> before = number ? Load(stream.sums + at) : Vec<float>{};
-        Store(stream.sums + at, before + Load(block.sums + at) * scales);
-      }
     }
   }
 }

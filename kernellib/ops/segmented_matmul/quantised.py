@@ -11,14 +11,17 @@ import jax.numpy as jnp
 import numpy as np
 from jax import lax
 
-from kernellib.backends import checks
+from kernellib.backends import checks, widening
 from kernellib.backends.op import Apply
 from kernellib.backends.options import KernelOptions
 from kernellib.backends.sharding import Arrays, Dims, Split, shard_start, stack_shards
 from kernellib.ops.segmented_matmul.rules import GroupedMatmul
 
-INTEGERS = np.dtype(np.int8), np.dtype(jnp.int4)
+# The weights that `quantize_lhs` takes: each is an integer, or half of one.
+ROUNDABLE = np.dtype(np.int8), np.dtype(np.uint8), *widening.FOUR_BITS
+POWERS_OF_TWO = np.dtype(jnp.float8_e8m0fnu)
 ROUNDED_TOGETHER = 32
+ROUNDING_HAS_NO_GRADIENT = "with quantize_lhs, grouped_matmul is for inference, and has no gradient"
 # Keeps the step of a tiny block, and its reciprocal, among the normal numbers.
 _BOOST = 2.0**16
 
@@ -46,16 +49,39 @@ def rounded(lhs: jax.Array) -> jax.Array:
     return values.reshape(whole.shape)[:, : lhs.shape[1]]
 
 
+def has_integer_kernel(module: ModuleType, block_size: int, lhs: jax.Array) -> bool:
+    return hasattr(module, "panel_matmul") and module.has_integer_kernel(block_size, lhs.shape[1])
+
+
 def check_finite(name: str, scales: np.ndarray) -> None:
     if (wrong := ~np.isfinite(scales)).any():
         raise ValueError(f"{name} must be finite, got {scales[wrong][0]}")
 
 
-def block_size(rhs: jax.Array, scales: jax.Array, transposed: bool, given: int | None) -> int:
-    """Checks the weights against their scales, and gives the length of a whole block."""
-    if rhs.dtype not in INTEGERS and not rhs.dtype.name.startswith("float8"):
-        raise TypeError(f"with rhs_scales, rhs must be int8, int4 or float8, got {rhs.dtype}")
-    checks.require_float("rhs_scales", scales.dtype)
+def as_factor(x: jax.Array, lhs: jax.Array) -> jax.Array:
+    """Returns scales or offsets as an operand. Widening narrow ones would copy every group's."""
+    return x if x.itemsize <= 2 and lhs.dtype != np.float64 else widened(x, lhs)
+
+
+def block_size(
+    rhs: jax.Array, factors: Sequence[jax.Array], transposed: bool, given: int | None
+) -> int:
+    """Checks the weights against their scales and offsets, and gives a whole block's length."""
+    if rhs.dtype not in ROUNDABLE and not rhs.dtype.name.startswith("float8"):
+        raise TypeError(
+            "with rhs_scales, rhs must be int8, uint8, int4, uint4, float8 or float4_e2m1fn, "
+            f"got {rhs.dtype}"
+        )
+    scales, *offsets = factors
+    if scales.dtype != POWERS_OF_TWO:
+        checks.require_float("rhs_scales", scales.dtype, "; float8_e8m0fnu is also taken")
+    for given_offsets in offsets:
+        checks.require_float("rhs_offsets", given_offsets.dtype)
+        if given_offsets.shape != scales.shape:
+            raise ValueError(
+                f"rhs_offsets must have the shape of rhs_scales, {scales.shape}, "
+                f"got {given_offsets.shape}"
+            )
     k, n = rhs.shape[:0:-1] if transposed else rhs.shape[1:]
     blocks = scales.shape[1] if scales.ndim == 3 else 0
     if given is not None:
@@ -82,7 +108,7 @@ def block_size(rhs: jax.Array, scales: jax.Array, transposed: bool, given: int |
 
 @dataclasses.dataclass(frozen=True)
 class ScaledMatmul(GroupedMatmul):
-    """The scales `[groups, blocks, n]` are a fourth operand, 16-bit or as wide as the sums."""
+    """Further operands are the scales `[groups, blocks, n]`, and perhaps offsets of that shape."""
 
     kernel = "scaled_matmul"
     linear_in: ClassVar[tuple[tuple[int, ...], ...]] = ((0,),)
@@ -100,40 +126,41 @@ class ScaledMatmul(GroupedMatmul):
 
     def dims(self, *operands: Any) -> Dims:
         dims, scales = super().dims(*operands), ("groups", None, "k" if self.backward else "n")
-        return dataclasses.replace(dims, operands=(*dims.operands, scales))
+        return dataclasses.replace(dims, operands=(*dims.operands, *[scales] * len(operands[3:])))
 
     def call(self, module: ModuleType, operands: Arrays, **options: KernelOptions) -> Any:
-        *others, scales = operands
-        scales = scales.astype(np.float32) if scales.itemsize == 2 else scales
-        return super().call(module, [*others, scales], **options)
+        lhs, rhs, bounds, *factors = operands
+        if not hasattr(module, "TAKES_NARROW_SCALES"):
+            factors = [x.astype(np.float32) if x.itemsize <= 2 else x for x in factors]
+        return super().call(module, [lhs, rhs, bounds, *factors], **options)
 
     def on_shard(self, apply: Apply, split: Split, operands: Arrays) -> Arrays:
-        lhs, rhs, bounds, scales = operands
+        lhs, rhs, bounds, *factors = operands
         op = self
         if axes := split.get("n" if self.backward else "k"):
             # Blocks so fine that none straddles two shards.
             length = rhs.shape[1 if self.transposed == self.backward else 2]
             op = dataclasses.replace(self, block_size=math.gcd(length, self.block_size))
             starts = shard_start(axes, length) + np.arange(0, length, op.block_size, dtype=np.int32)
-            scales = scales[:, starts // self.block_size]
-        return GroupedMatmul.on_shard(op, apply, split, [lhs, rhs, bounds, scales])
+            factors = [x[:, starts // self.block_size] for x in factors]
+        return GroupedMatmul.on_shard(op, apply, split, [lhs, rhs, bounds, *factors])
 
     def jvp(
         self, apply: Apply, operands: Arrays, results: Arrays, tangents: Sequence[Any]
     ) -> Arrays:
         raise TypeError(
             "with rhs_scales, grouped_matmul is differentiable in lhs alone; "
-            "put rhs and rhs_scales through lax.stop_gradient"
+            "put rhs, rhs_scales and rhs_offsets through lax.stop_gradient"
         )
 
     def transpose(self, apply: Apply, cotangents: Arrays, operands: Sequence[Any]) -> Sequence[Any]:
-        (cotangent,), (lhs, rhs, bounds, scales) = cotangents, operands
-        if scales.dtype == np.float64:
+        (cotangent,), (lhs, rhs, bounds, *factors) = cotangents, operands
+        if factors[0].dtype == np.float64:
             cotangent = cotangent.astype(np.float64)
         op = dataclasses.replace(
             self, out_dtype=lhs.dtype, transposed=not self.transposed, backward=not self.backward
         )
-        return *apply(op, cotangent, rhs, bounds, scales), None, None, None
+        return *apply(op, cotangent, rhs, bounds, *factors), *[None] * len(operands[1:])
 
 
 @dataclasses.dataclass(frozen=True)
@@ -150,8 +177,12 @@ class RoundedMatmul(ScaledMatmul):
 
     def call(self, module: ModuleType, operands: Arrays, **options: KernelOptions) -> Any:
         lhs, *others = operands
-        if hasattr(module, "rounded_matmul") and module.has_integer_kernel(self, lhs):
-            return module.rounded_matmul(*operands, self.block_size, self.out_dtype)
+        if has_integer_kernel(module, self.block_size, lhs):
+            self.require_precision(module)
+            fields = {"block_size": self.block_size, "out_dtype": self.out_dtype}
+            return module.panel_matmul(
+                *operands, transposed=self.transposed, is_rounded=True, **fields
+            )
         return self._of_floats().call(module, [rounded(lhs), *others], **options)
 
     def on_shard(self, apply: Apply, split: Split, operands: Arrays) -> Arrays:
@@ -166,4 +197,4 @@ class RoundedMatmul(ScaledMatmul):
     def jvp(
         self, apply: Apply, operands: Arrays, results: Arrays, tangents: Sequence[Any]
     ) -> Arrays:
-        raise TypeError("with quantize_lhs, grouped_matmul is for inference, and has no gradient")
+        raise TypeError(ROUNDING_HAS_NO_GRADIENT)

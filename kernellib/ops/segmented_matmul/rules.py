@@ -34,9 +34,12 @@ class Product(Op):
     # The last two axes are swapped: of lhs in the segmented product, of rhs in the grouped one.
     transposed: bool = False
 
-    def call(self, module: ModuleType, operands: Arrays, **options: KernelOptions) -> Any:
+    def require_precision(self, module: ModuleType) -> None:
         if isinstance(self.precision, Algorithm) and not hasattr(module, "TAKES_ALGORITHMS"):
             raise UnsupportedError(f"it has no dot algorithm {self.precision} for these operands")
+
+    def call(self, module: ModuleType, operands: Arrays, **options: KernelOptions) -> Any:
+        self.require_precision(module)
         return super().call(module, operands, **options)
 
     def on_shard(self, apply: Apply, split: Split, operands: Arrays) -> Arrays:
@@ -135,7 +138,7 @@ class GroupedMatmul(Product):
         if level.summed or any(level.operands[1:]) or len(lhs) * lhs.shape[1] > INT32_MAX:
             return None
         (rows,) = apply(self, _interleaved(lhs), rhs, bounds * len(lhs), *scales)
-        return [rows.reshape(lhs.shape[1], len(lhs), -1).swapaxes(0, 1)]
+        return [rows.reshape(lhs.shape[1], len(lhs), *rows.shape[1:]).swapaxes(0, 1)]
 
     def transpose(self, apply: Apply, cotangents: Arrays, operands: Sequence[Any]) -> Sequence[Any]:
         (cotangent,), (lhs, rhs, bounds) = cotangents, operands

@@ -19,7 +19,7 @@ from kernellib.ops.segmented_matmul.precision import Precision
 
 Carry = TypeVar("Carry")
 
-TAKES_ALGORITHMS = TAKES_NARROW_WEIGHTS = True
+TAKES_ALGORITHMS = TAKES_NARROW_WEIGHTS = TAKES_NARROW_SCALES = True
 _SHORTEST_WINDOW = 16
 _LONGEST_WINDOW = 512
 _MOST_ELEMENTS_OF_A_SLAB = 1 << 22
@@ -65,12 +65,14 @@ def _cut(x: jax.Array, *cuts: tuple[int, Any, int]) -> jax.Array:
     starts, sizes = [np.int32(0)] * x.ndim, list(x.shape)
     for axis, start, size in cuts:
         starts[axis], sizes[axis] = start, size
-    if not widening.is_widened(x.dtype) and x.dtype != jnp.int4:
+    if not widening.is_widened(x.dtype) and x.dtype not in widening.FOUR_BITS:
         return lax.dynamic_slice(x, starts, sizes)
     # Or the CPU's compiler would widen all of it before the loop.
     x, starts = lax.optimization_barrier((x, starts))
-    bits = x if x.dtype == jnp.int4 else widening.bits(x)
-    return lax.dynamic_slice(bits, starts, sizes).view(x.dtype)
+    if x.dtype in widening.FOUR_BITS:
+        nibbles = lax.dynamic_slice(lax.bitcast_convert_type(x, jnp.int4), starts, sizes)
+        return lax.bitcast_convert_type(nibbles, x.dtype)
+    return lax.dynamic_slice(widening.bits(x), starts, sizes).view(x.dtype)
 
 
 def _slab_width(length: int, depth: int) -> int:
@@ -196,6 +198,7 @@ def scaled_matmul(
     rhs: jax.Array,
     bounds: jax.Array,
     scales: jax.Array,
+    offsets: jax.Array | None = None,
     *,
     transposed: bool,
     block_size: int,
@@ -206,18 +209,22 @@ def scaled_matmul(
     """Only one slab of one group's weights is ever dequantised."""
     (_, blocks, n), columns = scales.shape, rhs.shape[1 if transposed else 2]
     width = min(n, max(_SHORTEST_WINDOW, min(n // 8, _LONGEST_WINDOW)))
+    wide = _sum_dtype(scales)
 
     def slab(group: jax.Array, start: jax.Array) -> jax.Array:
         def cut(array: jax.Array, axis: int) -> jax.Array:
-            return jnp.moveaxis(_cut(array, (0, group, 1), (axis, start, width)), axis, 2)[0]
+            part = _cut(array, (0, group, 1), (axis, start, width)).astype(wide)
+            return jnp.moveaxis(part, axis, 2)[0]
 
-        weights = cut(rhs, 2 if transposed == backward else 1).astype(scales.dtype)
+        weights = cut(rhs, 2 if transposed == backward else 1)
         whole = jnp.pad(weights, ((0, blocks * block_size - len(weights)), (0, 0)))
         scaled = whole.reshape(blocks, block_size, width) * cut(scales, 2)[:, None]
+        if offsets is not None:
+            scaled += cut(offsets, 2)[:, None]
         return scaled.reshape(-1, width)[: len(weights)]
 
     def product(rows: jax.Array, group: jax.Array) -> jax.Array:
-        rows = rows.astype(scales.dtype)
+        rows = rows.astype(wide)
 
         def forward(start: jax.Array) -> jax.Array:
             return _dot(rows, slab(group, start), (1, 0), precision)
@@ -229,7 +236,7 @@ def scaled_matmul(
 
         if not backward:
             return _in_slabs(forward, n, width, 1)
-        return _each_slab(n, width, add_slab, jnp.zeros((len(rows), columns), scales.dtype))
+        return _each_slab(n, width, add_slab, jnp.zeros((len(rows), columns), wide))
 
     return _by_group(product, lhs, bounds, columns, out_dtype)
 

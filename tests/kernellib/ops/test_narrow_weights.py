@@ -11,29 +11,13 @@ import kernellib as kl
 from tests.kernellib import reference
 from tests.kernellib.case import Case, ints
 from tests.kernellib.reference import FLOATS, assert_close, normal, wide
+from tests.kernellib.rounding import rounded, steps_of, with_exact_steps
 
 INT4, INT8 = np.dtype(jnp.int4), np.dtype(np.int8)
 
 
 def integers(rng, shape, dtype):
     return rng.integers(jnp.iinfo(dtype).min, jnp.iinfo(dtype).max + 1, shape).astype(dtype)
-
-
-def with_exact_steps(rng, rows, k, dtype=np.float32):
-    """Each block's step is a power of two, so float32 and float64 round it alike, ties included."""
-    blocks = rng.integers(-508, 509, (rows, -(-k // 32), 32)) / 4
-    blocks[..., 0] = rng.choice([-127, 127], blocks.shape[:2])
-    steps = 2.0 ** rng.integers(-9, -4, (*blocks.shape[:2], 1))
-    return (blocks * steps).reshape(rows, -1)[:, :k].astype(dtype)
-
-
-def steps_of(lhs):
-    blocks = np.split(np.abs(wide(lhs)), range(32, lhs.shape[1], 32), axis=1)
-    return np.hstack([x.max(1, keepdims=True) / 127 + 0 * x for x in blocks])
-
-
-def rounded(lhs):
-    return np.rint(wide(lhs) / steps_of(lhs)) * steps_of(lhs)
 
 
 @pytest.mark.parametrize("seed", range(16))
@@ -253,9 +237,9 @@ def test_rounding_has_no_gradient():
 @pytest.mark.parametrize(
     ("dtype", "options", "error", "message"),
     [
-        (np.float32, {"rhs_scales": None}, ValueError, "quantize_lhs needs an int8 or int4 rhs"),
-        (jnp.float8_e5m2, {}, TypeError, "with quantize_lhs, rhs must be int8 or int4"),
-        (jnp.uint4, {}, TypeError, "rhs must be int8, int4 or float8, got uint4"),
+        (np.float32, {"rhs_scales": None}, ValueError, "quantize_lhs needs a quantised rhs"),
+        (jnp.float8_e5m2, {}, TypeError, "with quantize_lhs, rhs must be int8, uint8"),
+        (np.int16, {}, TypeError, "float8 or float4_e2m1fn, got int16"),
         (INT8, {"quantize_lhs": "int8"}, TypeError, "quantize_lhs"),
         (INT4, {"rhs_scales": None, "quantize_lhs": False}, TypeError, "need rhs_scales"),
     ],

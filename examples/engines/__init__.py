@@ -1,0 +1,1 @@
+"""Other CPU inference engines, for against_llama_cpp.py. Each runs in a process of its own."""
