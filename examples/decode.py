@@ -285,13 +285,13 @@ class Model:
         has_ended = [False] * len(sizes)
         try:
             for step in range(count):
-                if step:
+                latest = chosen
+                if step + 1 < count:  # The next step runs while this one's tokens are read.
                     chosen, lengths, cache = self._step(
                         self.weights, cache, chosen, lengths, ones, every, *sampling
                     )
-                tokens = [
-                    end if gone else x for x, gone in zip(chosen.tolist(), has_ended, strict=True)
-                ]
+                pairs = zip(latest.tolist(), has_ended, strict=True)
+                tokens = [end if is_over else token for token, is_over in pairs]
                 has_ended = [token == end for token in tokens]
                 yield tokens
                 if all(has_ended):
