@@ -12,6 +12,11 @@ struct Upcoming {
 
   int64_t Lines() const { return runs * CeilDiv(bytes, 64); }
 
+  // The same, with `lines` spread over `turns` calls of FetchSome.
+  KL_INLINE Upcoming Paced(uint32_t lines, uint32_t turns) const {
+    return {run, stride, runs, bytes, offset, (lines + turns - 1) / turns};
+  }
+
   KL_INLINE void FetchSome() {
     for (int64_t line = 0; line < lines_at_once && runs > 0; ++line) {
       FetchFromMemory(run, offset);

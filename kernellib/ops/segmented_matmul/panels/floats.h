@@ -77,7 +77,7 @@ struct FloatFamily {
     constexpr int64_t kWidth = 2 * kLanes<float>;
     const Pass pass = given;
     const int64_t run_depth = IsQuantised(kFormat) ? pass.run : pass.depth;
-    Upcoming next = Paced(upcoming, pass, kPanelColumns / kWidth * pass.depth / kChunk);
+    Upcoming next = upcoming.Paced(pass.lines_to_fetch, kPanelColumns / kWidth * pass.depth / kChunk);
     for (int64_t column = 0; column < kPanelColumns; column += kWidth) {
       const uint32_t* words = pass.words + column;
       const Lane* chunk = reinterpret_cast<const Lane*>(pass.values);

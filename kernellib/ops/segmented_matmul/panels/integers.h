@@ -76,31 +76,31 @@ struct IntegerFamily {
     constexpr int64_t kWidth = kVectors * kLanes<float>;
     const Pass pass = given;
     const int64_t runs = pass.depth / pass.run;
-    Upcoming next = Paced(upcoming, pass, kPanelColumns / kWidth * runs);
+    Upcoming next = upcoming.Paced(pass.lines_to_fetch, kPanelColumns / kWidth * runs);
     for (int64_t column = 0; column < kPanelColumns; column += kWidth) {
       const uint32_t* words = pass.words + column;
       const char* chunks = pass.values;
       const float* scales = pass.scales + column;
+      float* sums = pass.sums + column;
       for (const Term* terms = pass.terms; terms < pass.terms + runs * kRows; terms += kRows) {
         next.FetchSome();
         Ints dots[kRows][kVectors];
 #pragma GCC unroll 16
         for (int i = 0; i < kRows * kVectors; ++i)
           dots[i / kVectors][i % kVectors] = Splat(terms[i / kVectors].correction);
-        int64_t left = pass.run;
-        do {
+        AddChunks(dots, words, chunks);
+        words += kWordsOfAChunk, chunks += kRows * kChunk;
+        if (__builtin_expect(pass.run > kChunk, 1)) {
           AddChunks(dots, words, chunks);
           words += kWordsOfAChunk, chunks += kRows * kChunk;
-        } while (left -= kChunk);
-#pragma GCC unroll 2
-        for (int vector = 0; vector < kVectors; ++vector) {
-          const Floats scale = Load(scales + vector * kLanes<float>);
-#pragma GCC unroll 8
-          for (int row = 0; row < kRows; ++row) {
-            float* to = pass.sums + row * kPanelColumns + column + vector * kLanes<float>;
-            const Floats sums = __builtin_convertvector(dots[row][vector], Floats);
-            Store(to, Load(to) + sums * terms[row].step * scale);
-          }
+        }
+        asm("" : "+r"(sums));  // Or GCC would try to hold them all in registers too.
+#pragma GCC unroll 16
+        for (int i = 0; i < kRows * kVectors; ++i) {
+          const int row = i / kVectors, at = i % kVectors * kLanes<float>;
+          const Floats steps = __builtin_convertvector(dots[row][i % kVectors], Floats);
+          float* to = sums + row * kPanelColumns + at;
+          Store(to, Load(to) + steps * terms[row].step * Load(scales + at));
         }
         scales += kPanelColumns;
       }

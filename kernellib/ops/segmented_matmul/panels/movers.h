@@ -16,15 +16,17 @@ KL_INLINE Words LoadWithin(const char* line, int64_t offset, int64_t length) {
 }
 
 // From [n, k]. A column's words are already whole, so it is a transpose.
-inline void StageColumnsFirst(const Product& p, const Tile& tile, uint32_t* to) {
+inline void StageColumnsFirst(const Product& p, const Tile& tile, uint32_t* to, Upcoming& upcoming, int64_t lines_to_fetch) {
   constexpr int kSide = kLanes<uint32_t>;
   const int64_t bits = BitsOf(p.format), length = p.k * bits / 8;
   const int64_t begin = tile.first_depth * bits / 8, end = begin + tile.depth * bits / 8;
   const char* matrix = static_cast<const char*>(p.rhs) + tile.group * p.n * length;
+  Upcoming next = upcoming.Paced(lines_to_fetch, kPanelColumns / kSide * CeilDiv(end - begin, kVectorBytes));
   for (int64_t column = tile.column; column < tile.column + kPanelColumns; column += kSide) {
     const int64_t lines = p.n - column;
     uint32_t* own = to + column - tile.column;
     for (int64_t at = begin; at < end; at += kVectorBytes, own += kSide * kPanelColumns) {
+      next.FetchSome();
       Words square[kSide];
       if (lines >= kSide && at + kVectorBytes <= length) {
 #pragma GCC unroll 16
@@ -40,6 +42,7 @@ inline void StageColumnsFirst(const Product& p, const Tile& tile, uint32_t* to) 
       for (int i = 0; i < kSide; ++i) StoreBytes(own + i * kPanelColumns, square[i]);
     }
   }
+  upcoming = next;
 }
 
 // Zipping is quick only within pieces of 16 bytes. This deals groups of four columns to the pieces,
@@ -72,13 +75,15 @@ KL_INLINE void StoreZipped(const Words (&bytes)[4], uint32_t* to, int64_t column
 
 // From [k, n], kWideTileColumns at a time, into panels that follow each other.
 template <int kBits>
-void StageDepthFirst(const Product& given, const Tile& tile, uint32_t* to) {
+void StageDepthFirst(const Product& given, const Tile& tile, uint32_t* to, Upcoming& upcoming, int64_t lines_to_fetch) {
   constexpr int kWord = 32 / kBits, kColumns = kVectorBytes * 8 / kBits;
   const Product p = given;
   const int64_t length = p.n * kBits / 8, panel_words = tile.depth / kWord * kPanelColumns;
   const int64_t begin = tile.column * kBits / 8, end = tile.first_depth + tile.depth;
   const char* matrix = static_cast<const char*>(p.rhs) + tile.group * p.k * length;
+  Upcoming next = upcoming.Paced(lines_to_fetch, tile.depth / kWord);
   for (int64_t k = tile.first_depth; k < end; k += kWord, to += kPanelColumns) {
+    next.FetchSome();
     const bool is_whole = k + kWord <= p.k && begin + kWideTileColumns * kBits / 8 <= length;
 #pragma GCC unroll 2
     for (int64_t column = 0; column < kWideTileColumns; column += kColumns) {
@@ -107,6 +112,7 @@ void StageDepthFirst(const Product& given, const Tile& tile, uint32_t* to) {
       }
     }
   }
+  upcoming = next;
 }
 
 // Into [run][column]. It also fetches those of a tile that is soon to come.

@@ -130,7 +130,7 @@ struct Kernels {
 };
 
 struct Movers {
-  void (*stage_words)(const Product&, const Tile&, uint32_t*);
+  void (*stage_words)(const Product&, const Tile&, uint32_t*, Upcoming&, int64_t lines_to_fetch);
   void (*stage_scales)(const Product&, const Factors&, const Tile&, float*);
   void (*stage_offsets)(const Product&, const Factors&, const Tile&, float*);
   // Returns whether all the results are finite.

@@ -81,7 +81,9 @@ class Walk {
   void MultiplyUnit(int64_t slab, int64_t begin, int64_t end, Workspace& space, float* all_sums) {
     const int64_t slab_end = std::min(slab + slab_depth_, depth_),
                   floats = task_.rows * kPanelColumns;
-    const int64_t passes = CeilDiv(end - begin, kPanelColumns) * task_.strip_count;
+    // Staging fetches as much as a pass does.
+    const int64_t each = task_.strip_count + (p_.arrangement != Arrangement::kPanels);
+    const int64_t passes = CeilDiv(end - begin, kPanelColumns) * each;
     // For each kChunk of a pass, with 8 bits after the point.
     pace_ = CeilDiv(upcoming_.Lines() << 8, passes * (slab_end - slab) / kChunk);
     for (int64_t column = begin; column < end; column += kPanelColumns) {
@@ -96,19 +98,24 @@ class Walk {
     }
   }
 
-  const uint32_t* WordsOf(const Tile& tile, Workspace& space) const {
+  int64_t LinesOfAPass(const Tile& tile) const { return CeilDiv(pace_ * (tile.depth / kChunk), 1 << 8); }
+
+  const uint32_t* WordsOf(const Tile& tile, Workspace& space) {
     if (p_.arrangement == Arrangement::kPanels)
       return reinterpret_cast<const uint32_t*>(Address(tile.column, tile.first_depth));
     // A wide tile is staged with its first panel.
     const int64_t staged_before = is_wide_ ? tile.column % kWideTileColumns : 0;
-    if (staged_before == 0) movers_.stage_words(p_, tile, space.staged);
+    if (staged_before == 0) {
+      const int64_t panels = is_wide_ ? kWideTileColumns / kPanelColumns : 1;
+      movers_.stage_words(p_, tile, space.staged, upcoming_, panels * LinesOfAPass(tile));
+    }
     return space.staged + staged_before * tile.depth * bits_ / 32;
   }
 
   void MultiplyTile(const Tile& tile, Workspace& space, float* sums) {
     Pass pass{WordsOf(tile, space), space.scales, p_.offsets.data ? space.offsets : nullptr};
     pass.sums = sums, pass.depth = tile.depth, pass.run = p_.run;
-    pass.lines_to_fetch = CeilDiv(pace_ * (tile.depth / kChunk), 1 << 8);
+    pass.lines_to_fetch = LinesOfAPass(tile);
     if (p_.scales.data) movers_.stage_scales(p_, p_.scales, tile, space.scales);
     if (p_.offsets.data) movers_.stage_offsets(p_, p_.offsets, tile, space.offsets);
     if (dequantises_) {

@@ -126,12 +126,6 @@ void AddOffsets(const Pass& pass) {
   }
 }
 
-// Spreads a pass's share of the upcoming memory over `turns` calls of FetchSome.
-KL_INLINE Upcoming Paced(Upcoming upcoming, const Pass& pass, uint32_t turns) {
-  upcoming.lines_at_once = (uint32_t(pass.lines_to_fetch) + turns - 1) / turns;
-  return upcoming;
-}
-
 // The kernels `Family::Of<rows>`, up to kMostRows. Any number of rows is a sum of few of these.
 template <class Family, int kMostRows, int... kRows>
 KernelsByRows ByRows(std::integer_sequence<int, kRows...>) {
