@@ -19,13 +19,13 @@ import numpy as np
 from engines import gguf_file, measures, processes
 from huggingface_hub import snapshot_download
 
-OURS = "kernellib"
+OURS, IN_BFLOAT16 = "kernellib", "kernellib in bfloat16"
 SHORT, LONG, BATCH, SCORED = 100, 1500, 8, 4096
 
 
 class Ours:
-    def __init__(self, weights: str) -> None:
-        self.model = decode.Model(weights=weights)
+    def __init__(self, weights: str, in_bfloat16: bool = False) -> None:
+        self.model = decode.Model(weights=weights, in_bfloat16=in_bfloat16)
         self.model.config["eos_token_id"] = None  # All decode the same number of tokens.
         self._forward = jax.jit(self.model.forward)
 
@@ -45,10 +45,14 @@ class Ours:
 def cell(title: str, taken: Mapping[str, np.ndarray]) -> str:
     """`taken` has each engine's rate in each round. The ratio is to the fastest of the others."""
     medians = {name: np.median(rates) for name, rates in taken.items()}
-    fastest = max(medians.keys() - {OURS}, key=medians.__getitem__)
-    low, middle, high = np.percentile(taken[OURS] / taken[fastest], (0, 50, 100))
+    fastest = max(medians.keys() - {OURS, IN_BFLOAT16}, key=medians.__getitem__)
+    ratios = "; in bfloat16, ".join(
+        "{1:.2f}x ({0:.2f} to {2:.2f})".format(*np.percentile(taken[x] / taken[fastest], (0, 50, 100)))
+        for x in (OURS, IN_BFLOAT16)
+        if x in taken
+    )
     every = "; ".join(f"{name} {rate:.0f}" for name, rate in medians.items())
-    return f"{title}: {middle:.2f}x {fastest} ({low:.2f} to {high:.2f}). Tokens a second: {every}"
+    return f"{title}, beside {fastest}: {ratios}\n    tokens a second: {every}"
 
 
 def compare_speed(engines: Mapping[str, Any], tokens: list[int], rounds: int) -> Iterator[str]:
@@ -79,6 +83,8 @@ def compare(weights: str, text: str, folder: Path, args: argparse.Namespace) -> 
         path.with_suffix(".partial-gguf").rename(path)
     with contextlib.ExitStack() as stack:
         engines: dict[str, Any] = {OURS: ours}
+        if weights == "stored":  # The others round to bfloat16 too, on a CPU that multiplies it.
+            engines[IN_BFLOAT16] = Ours(weights, in_bfloat16=True)
         for name, python in pythons.items():
             if not python:
                 yield f"{name} is not installed"

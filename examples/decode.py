@@ -109,7 +109,12 @@ def quantise(matrices: jax.Array, form: str) -> Stack:
 
 
 class Model:
-    def __init__(self, name: str = MODEL, weights: str = "stored") -> None:
+    """Stored weights meet float32 activations, or with `in_bfloat16`, ones rounded to that.
+
+    Quantised weights always meet activations that are rounded to int8.
+    """
+
+    def __init__(self, name: str = MODEL, weights: str = "stored", in_bfloat16: bool = False) -> None:
         if weights not in WEIGHTS:
             raise ValueError(f"weights must be one of {WEIGHTS}, got {weights!r}")
         self.folder = Path(snapshot_download(name, allow_patterns=list(FILES)))
@@ -146,6 +151,7 @@ class Model:
             "last_gain": stored.pop("model.norm.weight").astype(jnp.float32),
         }
         self.is_quantised = weights != "stored"
+        self._activations = jnp.bfloat16 if in_bfloat16 and not self.is_quantised else jnp.float32
         self._spare_pools: dict[int, Any] = {}  # By their pages. Fresh ones cost page faults.
         if stored:
             raise ValueError(
@@ -157,7 +163,8 @@ class Model:
         return x * jax.lax.rsqrt(mean_square + self.config["rms_norm_eps"]) * gain[None]
 
     def times(self, x: jax.Array, weights: kl.PreparedWeights, sizes: Any) -> jax.Array:
-        return kl.grouped_matmul(x, weights, sizes, quantize_lhs=self.is_quantised)
+        options: Any = {"quantize_lhs": self.is_quantised, "preferred_element_type": jnp.float32}
+        return kl.grouped_matmul(x.astype(self._activations), weights, sizes, **options)
 
     def forward(
         self, w: Any, cache: Cache, tokens: jax.Array, lengths: jax.Array, counts: jax.Array
@@ -313,11 +320,12 @@ if __name__ == "__main__":
     parser.add_argument("prompt")
     parser.add_argument("--tokens", type=int, default=32, help="the most to generate")
     parser.add_argument("--weights", choices=WEIGHTS, default="stored")
+    parser.add_argument("--in-bfloat16", action="store_true", help="round the activations to it")
     parser.add_argument("--temperature", type=float, default=0, help="0 takes the likeliest token")
     parser.add_argument("--top-k", type=int, default=50, help="how many tokens to draw from")
     parser.add_argument("--seed", type=int, default=0)
     args = parser.parse_args()
-    model = Model(weights=args.weights)
+    model = Model(weights=args.weights, in_bfloat16=args.in_bfloat16)
     prompt = model.tokenizer.encode(args.prompt).ids
     generated = model.generate(prompt, args.tokens, args.temperature, args.top_k, args.seed)
     print(args.prompt + model.tokenizer.decode(list(generated)))

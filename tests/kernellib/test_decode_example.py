@@ -64,6 +64,11 @@ def test_quantised_weights_choose_likely_tokens(weights, most, load, prompt, log
     assert shortfalls(logits_of, prompt, list(model.generate(prompt, 24))).mean() < most
 
 
+def test_activations_in_bfloat16_choose_likely_tokens(decode, prompt, logits_of):
+    tokens = list(decode.Model(in_bfloat16=True).generate(prompt, 24))
+    assert shortfalls(logits_of, prompt, tokens).mean() < 0.05
+
+
 def test_a_batch_gives_each_sequence_the_tokens_that_it_gets_alone(load, prompt, logits_of):
     """The prompts end inside a chunk, at its very end, and two chunks later."""
     model = load("stored")

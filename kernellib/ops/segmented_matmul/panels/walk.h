@@ -89,12 +89,9 @@ class Walk {
     for (int64_t column = begin; column < end; column += kPanelColumns) {
       const int64_t panel = (column - task_.begin) / kPanelColumns;
       float* sums = all_sums + (slab_depth_ < depth_ ? panel * floats : 0);
-      if (slab == 0) std::fill_n(sums, floats, 0.f);
       for (int64_t k = slab; k < slab_end; k += tile_depth_) {
         MultiplyTile({task_.group, column, k, std::min(tile_depth_, slab_end - k)}, space, sums);
       }
-      if (slab_end == depth_)
-        is_finite_ &= movers_.store(p_, sums, task_.strips->first, task_.rows, column);
     }
   }
 
@@ -128,7 +125,11 @@ class Walk {
       pass.rows = strip->rows;
       pass.values = strip->values + tile.first_depth * strip->rows * kernels_.value_bytes;
       pass.terms = strip->terms ? strip->terms + first_run * strip->rows : nullptr;
+      if (tile.first_depth == 0) std::fill_n(pass.sums, strip->rows * kPanelColumns, 0.f);
       (strip->is_extreme ? kernels_.on_extreme_rows : usual.of[strip->rows])(pass, upcoming_);
+      // A strip's stores are few enough to drain behind the next one's arithmetic.
+      if (tile.first_depth + tile.depth == depth_)
+        is_finite_ &= movers_.store(p_, pass.sums, strip->first, strip->rows, tile.column);
       pass.sums += strip->rows * kPanelColumns;
     }
   }
