@@ -2,6 +2,7 @@
 
 #include "kernellib/ops/segmented_matmul/native_lanes.h"
 #include "kernellib/ops/segmented_matmul/panels/words.h"
+#include "kernellib/ops/segmented_matmul/panels/streaming.h"
 
 constexpr int kMostFloatRows = kVectorBytes == 64 ? 12 : 6;  // Two vectors of sums for each.
 
@@ -77,7 +78,10 @@ struct FloatFamily {
     constexpr int64_t kWidth = 2 * kLanes<float>;
     const Pass pass = given;
     const int64_t run_depth = IsQuantised(kFormat) ? pass.run : pass.depth;
-    Upcoming next = upcoming.Paced(pass.lines_to_fetch, kPanelColumns / kWidth * pass.depth / kChunk);
+    Upcoming next =
+        upcoming.Paced(pass.lines_to_fetch, kPanelColumns / kWidth * pass.depth / kChunk);
+#pragma GCC unroll 24
+    for (int line = 0; line < 2 * kRows; ++line) PrefetchAhead(pass.sums, 64 * line);
     for (int64_t column = 0; column < kPanelColumns; column += kWidth) {
       const uint32_t* words = pass.words + column;
       const Lane* chunk = reinterpret_cast<const Lane*>(pass.values);
@@ -153,6 +157,7 @@ inline Kernels FloatKernels(const Product& p) {
   WithFormat<Format::kInt4, Format::kUint4, Format::kFloat4, Format::kInt8, Format::kUint8,
              Format::kE4M3, Format::kE5M2>(p.format, [&](auto format) {
     kernels.on_words = ByRows<FloatFamily<format()>, kMostFloatRows>();
+    if (p.arrangement == Arrangement::kDepthFirst) kernels.stream = Streamer<format()>::Of;
     kernels.dequantise = Dequantise<format()>;
   });
   kernels.on_dequantised = ByRows<FloatFamily<Format::kFloat32>, kMostFloatRows>();

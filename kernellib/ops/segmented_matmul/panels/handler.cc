@@ -12,7 +12,6 @@ namespace {
 
 constexpr int64_t kMostBatchRows = 192;
 constexpr int64_t kMostSumsBytes = 256 << 10;   // Of a task. They stay in the L2 cache.
-constexpr int64_t kMostWideColumns = 2048;      // Of a task, so that two of its units do.
 constexpr int64_t kMostStripsBytes = 16 << 20;  // More rows are taken in several waves.
 // Costs are about the bytes that could be read in the same time.
 constexpr int64_t kLeastWorkerCost = 64 << 10, kLeastBalancedCost = 1 << 20;
@@ -21,6 +20,53 @@ constexpr int64_t kTasksPerWorker = 8;
 // Rows of one group, which share each read of the weights.
 struct Batch {
   int64_t group, first, rows;
+};
+
+// One thread's memory, and its choice of a method for each task.
+class Worker {
+ public:
+  Worker(const Product& p, const Kernels& kernels, const Movers& movers)
+      : p_(p), kernels_(kernels), movers_(movers) {}
+
+  void Run(const Task& task) {
+    if (task.rows < kernels_.many_rows) {
+      const bool streams = kernels_.stream && task.rows <= kMostStreamedRows;
+      const bool is_finite = streams ? Stream(task) : InTiles(task, false);
+      // A sum of unscaled weights can overflow though the product does not.
+      if (is_finite || !kernels_.dequantise) return;
+    }
+    InTiles(task, true);
+  }
+
+ private:
+  float* Sums(int64_t count) {
+    if (count > room_) sums_.emplace(room_ = count);
+    return sums_->data();
+  }
+
+  // These two return whether all the results are finite.
+  bool InTiles(const Task& task, bool dequantises) {
+    Walk walk(p_, kernels_, movers_, task, dequantises);
+    return walk.Run(space_, Sums(walk.SumsNeeded()));
+  }
+
+  bool Stream(const Task& task) {
+    float* sums = Sums(2 * StreamedFloats(task));
+    kernels_.stream(p_, movers_, task, sums);
+    bool is_finite = true;
+    for (int64_t column = task.begin; column < task.end; column += kPanelColumns) {
+      is_finite &= movers_.store(p_, sums, task.strips->first, task.rows, column);
+      sums += task.rows * kPanelColumns;
+    }
+    return is_finite;
+  }
+
+  const Product& p_;
+  const Kernels& kernels_;
+  const Movers& movers_;
+  Workspace space_;
+  std::optional<Scratch<float>> sums_;
+  int64_t room_ = 0;
 };
 
 class Multiplication {
@@ -109,19 +155,8 @@ class Multiplication {
     const std::vector<Task> tasks = Cut(std::move(whole), cost, workers);
     std::atomic<size_t> next{0};
     threads_.Run(workers, [&](int64_t) {
-      Workspace space;
-      std::optional<Scratch<float>> sums;
-      int64_t room = 0;
-      const auto run = [&](const Task& task, bool dequantises) {
-        Walk walk(p_, kernels_, movers_, task, dequantises);
-        if (walk.SumsNeeded() > room) sums.emplace(room = walk.SumsNeeded());
-        return walk.Run(space, sums->data());
-      };
-      for (size_t i; (i = next++) < tasks.size();) {
-        const bool dequantises = tasks[i].rows >= kernels_.many_rows;
-        // A sum of unscaled weights can overflow though the product does not.
-        if (!run(tasks[i], dequantises) && kernels_.dequantise && !dequantises) run(tasks[i], true);
-      }
+      Worker worker(p_, kernels_, movers_);
+      for (size_t i; (i = next++) < tasks.size();) worker.Run(tasks[i]);
     });
   }
 

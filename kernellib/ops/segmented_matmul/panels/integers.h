@@ -75,7 +75,7 @@ struct IntegerFamily {
     constexpr int kVectors = kVectorBytes == 64 || kRows <= 2 ? 2 : 1;
     constexpr int64_t kWidth = kVectors * kLanes<float>;
     const Pass pass = given;
-    const int64_t runs = pass.depth / pass.run;
+    const int64_t runs = pass.depth >> __builtin_ctzll(pass.run);
     Upcoming next = upcoming.Paced(pass.lines_to_fetch, kPanelColumns / kWidth * runs);
     for (int64_t column = 0; column < kPanelColumns; column += kWidth) {
       const uint32_t* words = pass.words + column;

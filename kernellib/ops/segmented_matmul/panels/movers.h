@@ -2,26 +2,17 @@
 // past an array's end is staged as zeros, and is never read. Included once for each instruction
 // set.
 
-// The vector at `offset` in a line of `length` bytes.
-KL_INLINE Words LoadWithin(const char* line, int64_t offset, int64_t length) {
-  if (__builtin_expect(offset + kVectorBytes <= length, 1)) return LoadBytes<Words>(line + offset);
-  Words padded{};
-  if (offset >= length) return padded;
-#if KL_X86_BITS == 512
-  return (Words)_mm512_maskz_loadu_epi8(FirstBits(length - offset), line + offset);
-#else
-  __builtin_memcpy(&padded, line + offset, length - offset);
-  return padded;
-#endif
-}
+#include "kernellib/ops/segmented_matmul/panels/words.h"
 
 // From [n, k]. A column's words are already whole, so it is a transpose.
-inline void StageColumnsFirst(const Product& p, const Tile& tile, uint32_t* to, Upcoming& upcoming, int64_t lines_to_fetch) {
+inline void StageColumnsFirst(const Product& p, const Tile& tile, uint32_t* to, Upcoming& upcoming,
+                              int64_t lines_to_fetch) {
   constexpr int kSide = kLanes<uint32_t>;
   const int64_t bits = BitsOf(p.format), length = p.k * bits / 8;
   const int64_t begin = tile.first_depth * bits / 8, end = begin + tile.depth * bits / 8;
   const char* matrix = static_cast<const char*>(p.rhs) + tile.group * p.n * length;
-  Upcoming next = upcoming.Paced(lines_to_fetch, kPanelColumns / kSide * CeilDiv(end - begin, kVectorBytes));
+  Upcoming next =
+      upcoming.Paced(lines_to_fetch, kPanelColumns / kSide * CeilDiv(end - begin, kVectorBytes));
   for (int64_t column = tile.column; column < tile.column + kPanelColumns; column += kSide) {
     const int64_t lines = p.n - column;
     uint32_t* own = to + column - tile.column;
@@ -75,7 +66,8 @@ KL_INLINE void StoreZipped(const Words (&bytes)[4], uint32_t* to, int64_t column
 
 // From [k, n], kWideTileColumns at a time, into panels that follow each other.
 template <int kBits>
-void StageDepthFirst(const Product& given, const Tile& tile, uint32_t* to, Upcoming& upcoming, int64_t lines_to_fetch) {
+void StageDepthFirst(const Product& given, const Tile& tile, uint32_t* to, Upcoming& upcoming,
+                     int64_t lines_to_fetch) {
   constexpr int kWord = 32 / kBits, kColumns = kVectorBytes * 8 / kBits;
   const Product p = given;
   const int64_t length = p.n * kBits / 8, panel_words = tile.depth / kWord * kPanelColumns;
@@ -166,6 +158,22 @@ void StageFactorsBackward(const Product& p, const Factors& factors, const Tile& 
   }
 }
 
+template <class T>
+void WidenFactors(const Factors& factors, const Task& task, int64_t block, float* to) {
+  const int64_t stride = factors.block_stride, columns = task.end - task.begin;
+  const T* from = static_cast<const T*>(factors.data) + task.group * factors.group_stride +
+                  block * stride + task.begin;
+  for (int64_t column = 0; column < columns; column += kLanes<float>) {
+    FetchFromMemory(from + column, stride * sizeof(T));
+    Store(to + column, LoadFirst(from + column, columns - column));
+  }
+}
+
+template <class Body>
+auto WithFactorType(const Factors& factors, Body body) {
+  return factors.type == Real::kPowerOfTwo ? body(Float8E8M0{}) : WithReal(factors.type, body);
+}
+
 template <class Out>
 bool StorePanel(const Product& p, const float* sums, int64_t first_row, int64_t rows,
                 int64_t column) {
@@ -183,15 +191,16 @@ bool StorePanel(const Product& p, const float* sums, int64_t first_row, int64_t 
 }
 
 inline Movers MoversFor(const Product& p) {
-  const auto stager = [&](const Factors& factors) {
-    const auto of = [&](auto x) {
-      return p.is_backward ? StageFactorsBackward<decltype(x)> : StageFactors<decltype(x)>;
-    };
-    return factors.type == Real::kPowerOfTwo ? of(Float8E8M0{}) : WithReal(factors.type, of);
+  const auto stager = [&](auto x) {
+    return p.is_backward ? StageFactorsBackward<decltype(x)> : StageFactors<decltype(x)>;
   };
+  const auto widener = [](auto x) { return WidenFactors<decltype(x)>; };
   return {p.arrangement == Arrangement::kColumnsFirst ? StageColumnsFirst
           : BitsOf(p.format) == 4                     ? StageDepthFirst<4>
                                                       : StageDepthFirst<8>,
-          stager(p.scales), stager(p.offsets),
+          WithFactorType(p.scales, stager),
+          WithFactorType(p.offsets, stager),
+          WithFactorType(p.scales, widener),
+          WithFactorType(p.offsets, widener),
           WithReal(p.out_type, [](auto x) { return StorePanel<decltype(x)>; })};
 }

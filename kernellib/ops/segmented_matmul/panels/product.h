@@ -5,8 +5,8 @@
 // column: no sum crosses lanes, and a scale applies with no shuffle. Prepared weights are stored in
 // that way. Others are staged, which rearranges one cache-sized tile at a time.
 //
-// A run is a stretch of depth within one block of scales. A kernel sums a run's products in
-// registers, and then adds them, times the scale, to the sums in memory.
+// A run is a stretch of depth, a power of two, within one block of scales. A kernel sums a run's
+// products in registers, and then adds them, times the scale, to the sums in memory.
 #pragma once
 
 #include "kernellib/ops/segmented_matmul/native_upcoming.h"
@@ -93,6 +93,20 @@ struct Strip {
   bool is_extreme = false;  // Whether a product with one of its steps could leave float32's range.
 };
 
+// Some columns, for some rows of one group.
+struct Task {
+  const Strip* strips;
+  int64_t strip_count, group, rows;
+  int64_t begin, end;  // Of its columns.
+};
+
+// For [k, n] weights: the most columns of a task, and the most rows for which they are streamed.
+constexpr int64_t kMostWideColumns = 2048, kMostStreamedRows = 8;
+
+inline int64_t StreamedFloats(const Task& task) {
+  return task.rows * RoundUp(task.end - task.begin, kWideTileColumns);
+}
+
 // Part of one group's weights, from `column` and `first_depth` on.
 struct Tile {
   int64_t group, column, first_depth, depth;
@@ -110,6 +124,7 @@ struct Pass {
   int64_t lines_to_fetch;
 };
 
+struct Movers;
 using Kernel = void (*)(const Pass&, Upcoming&);
 
 // By a strip's number of rows. Null where there is no kernel of that height.
@@ -127,12 +142,17 @@ struct Kernels {
   int64_t many_rows = INT64_MAX;
   void (*dequantise)(const Pass&, uint32_t*) = nullptr;
   KernelsByRows on_dequantised;
+  // Leaves a task's sums as [panel][row][column]. It needs room for twice StreamedFloats.
+  void (*stream)(const Product&, const Movers&, const Task&, float* sums) = nullptr;
 };
 
 struct Movers {
   void (*stage_words)(const Product&, const Tile&, uint32_t*, Upcoming&, int64_t lines_to_fetch);
   void (*stage_scales)(const Product&, const Factors&, const Tile&, float*);
   void (*stage_offsets)(const Product&, const Factors&, const Tile&, float*);
+  // One block's, for all of a task's columns.
+  void (*widen_scales)(const Factors&, const Task&, int64_t block, float*);
+  void (*widen_offsets)(const Factors&, const Task&, int64_t block, float*);
   // Returns whether all the results are finite.
   bool (*store)(const Product&, const float* sums, int64_t first_row, int64_t rows, int64_t column);
 };

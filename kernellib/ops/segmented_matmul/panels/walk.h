@@ -12,12 +12,6 @@ namespace kernellib {
 
 constexpr int64_t kMostSlabBytes = 160 << 10, kMostUnitBytes = 64 << 10;
 
-struct Task {
-  const Strip* strips;
-  int64_t strip_count, group, rows;
-  int64_t begin, end;  // Of its columns.
-};
-
 struct Workspace {
   alignas(64) uint32_t staged[kTileBytes / 4], dequantised[kLongestRun * kPanelColumns];
   alignas(64) float scales[kLongestRun * kPanelColumns], offsets[kLongestRun * kPanelColumns];
@@ -95,7 +89,9 @@ class Walk {
     }
   }
 
-  int64_t LinesOfAPass(const Tile& tile) const { return CeilDiv(pace_ * (tile.depth / kChunk), 1 << 8); }
+  int64_t LinesOfAPass(const Tile& tile) const {
+    return CeilDiv(pace_ * (tile.depth / kChunk), 1 << 8);
+  }
 
   const uint32_t* WordsOf(const Tile& tile, Workspace& space) {
     if (p_.arrangement == Arrangement::kPanels)
@@ -120,7 +116,7 @@ class Walk {
       pass.words = space.dequantised;
     }
     const KernelsByRows& usual = dequantises_ ? kernels_.on_dequantised : kernels_.on_words;
-    const int64_t first_run = tile.first_depth / p_.run;
+    const int64_t first_run = tile.first_depth >> __builtin_ctzll(p_.run);
     for (const Strip* strip = task_.strips; strip < task_.strips + task_.strip_count; ++strip) {
       pass.rows = strip->rows;
       pass.values = strip->values + tile.first_depth * strip->rows * kernels_.value_bytes;

@@ -4,6 +4,19 @@ using Floats = Vec<float>;
 using Ints = Vec<int32_t>;
 using Bytes = Vec<uint8_t>;
 
+// The vector at `offset` in a line of `length` bytes.
+KL_INLINE Words LoadWithin(const char* line, int64_t offset, int64_t length) {
+  if (__builtin_expect(offset + kVectorBytes <= length, 1)) return LoadBytes<Words>(line + offset);
+  Words padded{};
+  if (offset >= length) return padded;
+#if KL_X86_BITS == 512
+  return (Words)_mm512_maskz_loadu_epi8(FirstBits(length - offset), line + offset);
+#else
+  __builtin_memcpy(&padded, line + offset, length - offset);
+  return padded;
+#endif
+}
+
 // Byte i of the result is the byte of its own 16 that `places[i]` names, or 0 if that is 128.
 KL_INLINE Words PickBytes(Words from, Words places) {
 #if KL_X86_BITS == 512
