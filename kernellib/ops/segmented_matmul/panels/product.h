@@ -101,7 +101,7 @@ struct Task {
 };
 
 // For [k, n] weights: the most columns of a task, and the most rows for which they are streamed.
-constexpr int64_t kMostWideColumns = 2048, kMostStreamedRows = 8;
+constexpr int64_t kMostWideColumns = 2048, kMostStreamedRows = 16;
 
 inline int64_t StreamedFloats(const Task& task) {
   return task.rows * RoundUp(task.end - task.begin, kWideTileColumns);

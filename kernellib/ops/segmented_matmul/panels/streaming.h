@@ -4,7 +4,7 @@
 // A word is then neighbouring columns at one depth, so each of its fields has a vector of sums
 // whose columns lie a word apart. They are put in order at the end of each run.
 
-constexpr int kLinesAtOnce = kVectorBytes == 64 ? 8 : 4;  // They share a load and a store of a sum.
+constexpr int kLinesAtOnce = 4;  // They share a load and a store of a sum.
 constexpr int64_t kLinesAhead = 16;
 
 template <Format kFormat>
