@@ -47,7 +47,9 @@ def cell(title: str, taken: Mapping[str, np.ndarray]) -> str:
     medians = {name: np.median(rates) for name, rates in taken.items()}
     fastest = max(medians.keys() - {OURS, IN_BFLOAT16}, key=medians.__getitem__)
     ratios = "; in bfloat16, ".join(
-        "{1:.2f}x ({0:.2f} to {2:.2f})".format(*np.percentile(taken[x] / taken[fastest], (0, 50, 100)))
+        "{1:.2f}x ({0:.2f} to {2:.2f})".format(
+            *np.percentile(taken[x] / taken[fastest], (0, 50, 100))
+        )
         for x in (OURS, IN_BFLOAT16)
         if x in taken
     )

@@ -114,7 +114,9 @@ class Model:
     Quantised weights always meet activations that are rounded to int8.
     """
 
-    def __init__(self, name: str = MODEL, weights: str = "stored", in_bfloat16: bool = False) -> None:
+    def __init__(
+        self, name: str = MODEL, weights: str = "stored", in_bfloat16: bool = False
+    ) -> None:
         if weights not in WEIGHTS:
             raise ValueError(f"weights must be one of {WEIGHTS}, got {weights!r}")
         self.folder = Path(snapshot_download(name, allow_patterns=list(FILES)))
@@ -187,7 +189,9 @@ class Model:
             own = jnp.where(rows < ends[-1], slots + first_page * PAGE_SIZE, -1)
             pools = kl.paged_write_slots(pools[0], pools[1], keys, values, own)
             table = cache.table + first_page
-            mixed = kl.paged_attention(queries, *pools, table, lengths, query_lengths=counts)
+            mixed = kl.paged_attention(
+                queries, pools[0], pools[1], table, lengths, query_lengths=counts
+            )
             return mixed.reshape(len(qkv), -1), pools
 
         def layer(carry: Any, own: Any) -> tuple[Any, None]:

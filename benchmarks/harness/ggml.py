@@ -49,7 +49,7 @@ def _call(name: str, *args: Any, returns: Any = c_void_p) -> Any:
 
 def blocks(weights: np.ndarray, *factors: np.ndarray) -> np.ndarray:
     """The bytes of one of FORMATS, from weights `[..., n, k]` and factors `[..., k / 32, n]`."""
-    values = np.ascontiguousarray(weights).view(np.uint8).reshape(-1, BLOCK)
+    values: Any = np.ascontiguousarray(weights).view(np.uint8).reshape(-1, BLOCK)
     if weights.dtype != np.int8:
         nibbles = values & 15 ^ (8 if weights.dtype.name == "int4" else 0)
         values = nibbles[:, :16] | nibbles[:, 16:] << 4

@@ -158,7 +158,7 @@ class GroupedWorkload(RaggedWorkload):
     def prepared(self, *specs: Any) -> Callable[..., Any] | None:
         """Returns a call that lays out the weights that it is first given, and then keeps them."""
         product = jax.jit(functools.partial(kl.grouped_matmul, quantize_lhs=self.quantize_lhs))
-        kept = []
+        kept: list[Any] = []
 
         def call(lhs: Any, rhs: Any, sizes: Any, *factors: Any) -> Any:
             if not kept:

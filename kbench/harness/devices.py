@@ -39,6 +39,9 @@ def labelled_platform() -> str | None:
 
 def _started_platform() -> str:
     """JAX calls both makers' cards a gpu."""
+    global _started_by
+    if not jax_internals.backends_are_initialized():
+        _started_by = os.getpid()
     client = jax.devices()[0].client
     return "rocm" if "rocm" in client.platform_version.lower() else client.platform
 

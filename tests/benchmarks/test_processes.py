@@ -3,6 +3,8 @@
 import multiprocessing
 import os
 import signal
+import subprocess
+import sys
 import time
 
 import jax
@@ -124,3 +126,17 @@ def test_a_started_back_end_is_never_forked():
     jax.devices()
     with pytest.raises(MeasurementError, match="cannot survive a fork"):
         processes.Workers(print, ())
+
+
+def test_a_fork_may_start_jax_by_asking_for_its_platform():
+    """As a case does under asv's forkserver, where no plugin has named the device."""
+    program = """
+import os
+from kbench.harness import devices
+os.environ.pop("KBENCH_DEVICE", None)
+if not os.fork():
+    print(devices.platform(), len(devices.start()), flush=True)
+    os._exit(0)
+os.wait()
+"""
+    assert subprocess.check_output([sys.executable, "-c", program]).split() == [b"cpu", b"1"]

@@ -18,7 +18,7 @@ from kernellib.backends.sharding import Arrays, Dims, Split, shard_start, stack_
 from kernellib.ops.segmented_matmul.rules import GroupedMatmul
 
 # The weights that `quantize_lhs` takes: each is an integer, or half of one.
-ROUNDABLE = np.dtype(np.int8), np.dtype(np.uint8), *widening.FOUR_BITS
+ROUNDABLE: tuple[np.dtype, ...] = np.dtype(np.int8), np.dtype(np.uint8), *widening.FOUR_BITS
 POWERS_OF_TWO = np.dtype(jnp.float8_e8m0fnu)
 ROUNDED_TOGETHER = 32
 ROUNDING_HAS_NO_GRADIENT = "with quantize_lhs, grouped_matmul is for inference, and has no gradient"
