@@ -38,6 +38,7 @@ def _read(folder: Path) -> OpFolder:
         name: value
         for name, value in _exports().items()
         if getattr(value, "__module__", "").startswith(f"{package}.")
+        and not isinstance(value, type)
     }
     return OpFolder(package, tuple(implementations), functions)
 

@@ -5,7 +5,7 @@ A panel is `COLUMNS` columns. In it, each 32 bits hold consecutive depths of one
     values            [groups, panels, words of k, COLUMNS, depths of a word]
     scales, offsets   [groups, panels, blocks of k, COLUMNS]
 
-Both `n` and `k` are padded with zeros to a multiple of 32.
+Both `n` and `k` are padded to a multiple of 32.
 """
 
 import dataclasses
@@ -59,9 +59,9 @@ def suits_panels(rhs: checks.Operand) -> bool:
     return platform == "cpu" and rhs.dtype in _DTYPES and rhs.size > 0
 
 
-def _padded(x: jax.Array, *axes: int) -> jax.Array:
+def _padded(x: jax.Array, *axes: int, filler: int = 0) -> jax.Array:
     widths = [(0, -size % COLUMNS if axis in axes else 0) for axis, size in enumerate(x.shape)]
-    return jnp.pad(x, widths)
+    return jnp.pad(x, widths, constant_values=np.array(filler, x.dtype)) if np.any(widths) else x
 
 
 @functools.partial(jax.jit, static_argnums=2)
@@ -70,11 +70,12 @@ def into_panels(rhs: jax.Array, factors: Arrays, transposed: bool) -> tuple[jax.
 
     def of_values(matrix: jax.Array) -> jax.Array:
         whole = _padded(matrix if transposed else matrix.T, 0, 1)
-        return whole.reshape(len(whole) // COLUMNS, COLUMNS, -1, word).swapaxes(1, 2)
+        # With explicit mesh axes, a reshape may split only one axis.
+        words = whole.reshape(len(whole), -1, word)
+        return words.reshape(-1, COLUMNS, *words.shape[1:]).swapaxes(1, 2)
 
     def of_factors(x: jax.Array) -> jax.Array:
-        # The last column is repeated, since float8_e8m0fnu has no zero.
-        whole = x[:, :, np.minimum(np.arange(x.shape[2] + -x.shape[2] % COLUMNS), x.shape[2] - 1)]
+        whole = _padded(x, 2, filler=1)  # float8_e8m0fnu has no zero.
         return whole.reshape(*x.shape[:2], -1, COLUMNS).swapaxes(1, 2)
 
     return jax.vmap(of_values)(rhs), [of_factors(x) for x in factors]

@@ -57,8 +57,8 @@ def test_nested_vmap_of_the_first_and_the_last_argument(case):
 
 @pytest.mark.parametrize("name", DIFFERENTIABLE)
 def test_gradients_match_finite_differences_to_second_order(name, cpu_implementation):
-    if (name, cpu_implementation) == ("held_experts", "native"):
-        pytest.skip("it has no float64 for quantised weights; test_experts.py has its gradient")
+    if name in ("held_experts", "offsets", "prepared_weights") and cpu_implementation == "native":
+        pytest.skip("it has no float64 for quantised weights; the op's tests have its gradient")
     with jax.enable_x64():
         case = CASES[name]
         linear, floats = of_floats(case.function(cpu_implementation), case.cast(np.float64))
