@@ -33,7 +33,7 @@ MATRICES = {
     "gate_up": ("mlp.gate_proj", "mlp.up_proj"),
     "down": ("mlp.down_proj",),
 }
-NORMS = "input_layernorm", "post_attention_layernorm"
+NORMS = {"qkv": "input_layernorm", "gate_up": "post_attention_layernorm"}  # Of their inputs.
 
 
 class Stack(NamedTuple):
@@ -81,22 +81,23 @@ def candidates(blocks: jax.Array, form: str) -> tuple[jax.Array, ...]:
 
 
 @functools.partial(jax.jit, static_argnums=1)
-def quantise(matrices: jax.Array, form: str) -> Stack:
-    """Each block takes the candidate that gives it the least squared error."""
+def quantise(matrices: jax.Array, form: str, gains: jax.Array) -> Stack:
+    """Each block takes the candidate with the least squared error, for inputs of size `gains`."""
 
     def nearest(x: jax.Array) -> jax.Array:
         if form == "mxfp4":
             return x.clip(-6, 6).astype(jnp.float4_e2m1fn)
         return jnp.round(x).clip(jnp.iinfo(form).min, jnp.iinfo(form).max).astype(form)
 
-    def of_one(matrix: jax.Array) -> Stack:
+    def of_one(own: tuple[jax.Array, jax.Array]) -> Stack:
+        matrix, sizes = own[0], own[1].reshape(1, -1, BLOCK)
         blocks = matrix.astype(jnp.float32).reshape(len(matrix), -1, BLOCK)
 
         def values_and_error(factors: Sequence[jax.Array]) -> tuple[jax.Array, jax.Array]:
             scales, *offsets = (x.astype(jnp.float32) for x in factors)
             centred = blocks - sum(offsets)
             values = nearest(centred / jnp.where(scales == 0, 1, scales))
-            errors = jnp.square(centred - values.astype(jnp.float32) * scales)
+            errors = jnp.square((centred - values.astype(jnp.float32) * scales) * sizes)
             return values, errors.sum(-1, keepdims=True)
 
         tried = candidates(blocks, form)
@@ -105,7 +106,7 @@ def quantise(matrices: jax.Array, form: str) -> Stack:
         values = values_and_error(factors)[0].reshape(matrix.shape)
         return Stack(values, *(x[..., 0].T for x in factors))
 
-    return jax.lax.map(of_one, matrices)
+    return jax.lax.map(of_one, (matrices, gains))
 
 
 class Model:
@@ -137,19 +138,24 @@ class Model:
                 [np.concatenate([stored.pop(f"{x}.{n}.weight") for n in names]) for x in layers]
             )
 
-        def stack(matrices: Any, dtype: str) -> Stack:
-            return (
-                Stack(jnp.asarray(matrices)) if weights == "stored" else quantise(matrices, dtype)
+        gains = {name: jnp.asarray(stacked(norm), jnp.float32) for name, norm in NORMS.items()}
+
+        def stack(matrices: Any, form: str, gains: Any = None) -> Stack:
+            if weights == "stored":
+                return Stack(jnp.asarray(matrices))
+            return quantise(
+                matrices, form, jnp.ones(matrices.shape[::2]) if gains is None else gains
             )
 
         # It also gives the logits, which four bits would harm most.
         embedding = stack(stored.pop("model.embed_tokens.weight")[None], "int8")
         self.weights: dict[str, Any] = {
-            name: stack(stacked(*parts), weights).prepared() for name, parts in MATRICES.items()
+            name: stack(stacked(*parts), weights, gains.get(name)).prepared()
+            for name, parts in MATRICES.items()
         } | {
             "embedding": embedding,
             "logits": embedding.prepared(),
-            "gains": [jnp.asarray(stacked(name), jnp.float32) for name in NORMS],
+            "gains": gains,
             "last_gain": stored.pop("model.norm.weight").astype(jnp.float32),
         }
         self.is_quantised = weights != "stored"
@@ -198,10 +204,12 @@ class Model:
             (x, pools), (number, gains) = carry, own
             # The layers are groups, and one gets all the rows. A slice would copy its matrices.
             sizes = jnp.where(jnp.arange(self.layers) == number, ends[-1], 0)
-            qkv = self.times(self._norm(x, gains[0]), w["qkv"], sizes)
+            qkv = self.times(self._norm(x, gains["qkv"]), w["qkv"], sizes)
             mixed, pools = attend(qkv, pools, number * (pools[0].shape[1] // self.layers))
             x += self.times(mixed, w["out"], sizes)
-            gate, up = jnp.split(self.times(self._norm(x, gains[1]), w["gate_up"], sizes), 2, 1)
+            gate, up = jnp.split(
+                self.times(self._norm(x, gains["gate_up"]), w["gate_up"], sizes), 2, 1
+            )
             return (x + self.times(jax.nn.silu(gate) * up, w["down"], sizes), pools), None
 
         start, of_layers = w["embedding"].rows(tokens), (jnp.arange(self.layers), w["gains"])

@@ -14,7 +14,7 @@ COMMON = "stored", "int8", "int4"
 ENGINES: dict[str, tuple[Any, tuple[str, ...]]] = {
     "llama.cpp": (ggml.LlamaCpp, (*COMMON, "uint4", "mxfp4")),
     "llama.cpp, flash attention": (ggml.LlamaCppWithFlashAttention, (*COMMON, "uint4", "mxfp4")),
-    "ik_llama.cpp": (ggml.IkLlamaCpp, (*COMMON, "uint4", "mxfp4")),
+    "ik_llama.cpp": (ggml.IkLlamaCpp, (*COMMON, "mxfp4")),  # With Q4_1 it gives nonsense.
     "ONNX Runtime GenAI": (onnx_runtime.OnnxRuntime, COMMON),
     "OpenVINO GenAI": (open_vino.OpenVino, COMMON),
 }
