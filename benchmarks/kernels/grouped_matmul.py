@@ -17,7 +17,7 @@ from kbench.harness.peers import DENSE, READ, Peers, Target, Yardsticks
 from kbench.harness.workload import BASELINE, nbytes, normal, require_within_limits
 
 from ..harness import ggml, kl
-from ..harness.workload import OURS
+from ..harness.workload import OURS, PREPARED
 from .ragged import RaggedWorkload, sgemm, spans_of, wide
 
 # Timed calls of one token step through this many routings, or its experts would stay in the cache.
@@ -28,9 +28,9 @@ MOST_QUICK_PRODUCTS = 16
 ROUNDING_NOISE = 0.055
 
 BFLOAT16, LLAMA_CPP = f"{OURS}, bfloat16", "llama.cpp"
-# By tokens. Those above 2 are speed-ups that the kernel has reached before, as is bfloat16's 1.54.
+# By tokens. `_exact` leaves lhs unrounded, as the default does.
 OVER_LLAMA_CPP: dict[str, dict[int, float]] = {
-    "": {1: 1.54, 32: 2.32, 400: 3.25},
+    "": {1: 1.54, 32: 2.32, 400: 3.28},
     "_int8": {1: 1.2, 32: 2, 400: 3},
     "_int4": {1: 1.4, 32: 2.57, 400: 4.19},
     "_int8_exact": {1: 1, 32: 1.2, 400: 1.66},
@@ -64,7 +64,10 @@ class GroupedWorkload(RaggedWorkload):
         "mixtral_512": (Target(DENSE, 0.8),),
         **dict.fromkeys(("qwen3_1_int8", "qwen3_1_nk_int8"), (Target(BFLOAT16, 1.6),)),
         **{
-            f"olmoe_{tokens}{weights}": (Target(LLAMA_CPP, least),)
+            f"olmoe_{tokens}{weights}": (
+                Target(LLAMA_CPP, least),
+                Target(LLAMA_CPP, least, PREPARED),
+            )
             for weights, own in OVER_LLAMA_CPP.items()
             for tokens, least in own.items()
         },

@@ -28,7 +28,7 @@ class RopeWorkload(Workload):
         "bhsd_f32": (Target(JAX, 4), Target(DOUBLE, 1 / 1.3)),
         "bhds_f32": (Target(JAX, 4), Target(DOUBLE, 0.9)),
         "in_place_f32": (Target(NEGATION, 1 / 1.3),),
-        "heads24_1900": (Target(COMPILED, 1.2),),
+        "heads24_1900": (Target(COMPILED, 1.3),),
     }
 
     shape: Shape

@@ -115,7 +115,12 @@ template <class T, class Out>
 void Multiply(const Threads& threads, int64_t workers, const std::vector<Block>& blocks,
               const Layouts& layouts, const T* lhs, const Weights& rhs, Out* out) {
   if constexpr (kVectorBytes == 64 && std::is_same_v<T, BFloat16>) {
-    if (CurrentIsa() == Isa::kAvx512Bf16 && rhs.stored == Stored::kAsLhs) {
+    // Pairing neighbouring rows of rhs breaks its streams, which matters where memory is the limit.
+    const auto waits = [&](const Block& block) {
+      return block.k == 0 || (block.m <= 3 && block.StreamsLongRuns(layouts));
+    };
+    const bool all_wait = std::all_of(blocks.begin(), blocks.end(), waits);
+    if (CurrentIsa() == Isa::kAvx512Bf16 && rhs.stored == Stored::kAsLhs && !all_wait) {
       return MultiplyBlocks<Paired>(threads, workers, blocks, layouts, lhs, rhs, out);
     }
   }

@@ -3,7 +3,7 @@
 // [row][column]. Included once for each instruction set.
 //
 // Where the columns of rhs are contiguous, StreamColumns takes dot products with kDottedColumns of
-// them at a time. Where its rows are, StreamRows adds multiples of kRowGroup of them to the sums at
+// them at a time. Where its rows are, StreamRows adds multiples of a group of them to the sums at
 // a time, so that they share one load and one store of each sum.
 
 template <class Lane>
@@ -26,10 +26,6 @@ KL_INLINE auto AlternateSums(typename VectorOf<W, kBytes>::type vector) {
   }
 }
 
-// Whether the lines that are read together lie far apart, so that each is one long stream. That
-// pays on a Zen 3. The 64-byte paths were tuned with neighbours.
-constexpr bool kLinesLieApart = kVectorBytes < 64;
-
 constexpr int kDottedRows = kVectorBytes == 64 ? 6 : 3, kDottedColumns = 4;
 
 // Contiguous columns: a dot product for each output, with the lanes along the depth.
@@ -38,13 +34,16 @@ __attribute__((noinline)) void DotColumns(const Stream<Lane>& stream, const Read
                                           int64_t first_row, int64_t group) {
   using W = Wide<Lane>;
   constexpr int64_t kStep = kLanes<Lane> * Reader::kDepth, kLine = 64 / sizeof *rhs.data;
+  // Columns that lie far apart are each one long stream, which gets more from memory. With 64-byte
+  // vectors and several passes, it is better to fetch the next neighbours while these are reused.
+  const bool lie_apart = kVectorBytes < 64 || stream.m <= kDottedRows;
   int64_t columns[kDottedColumns];
   for (int i = 0; i < kDottedColumns; ++i) {
     const int64_t column =
-        kLinesLieApart ? group + i * CeilDiv(stream.n, kDottedColumns) : group * kDottedColumns + i;
+        lie_apart ? group + i * CeilDiv(stream.n, kDottedColumns) : group * kDottedColumns + i;
     columns[i] = std::min(column, stream.n - 1);
   }
-  const int64_t ahead = kLinesLieApart ? 512 : kDottedColumns * rhs.stride * sizeof *rhs.data;
+  const int64_t ahead = lie_apart ? 512 : kDottedColumns * rhs.stride * sizeof *rhs.data;
   const Lane* rows = stream.rows + first_row * stream.row_stride;
   Vec<W> sums[kRows][kDottedColumns] = {};
   const auto add = [&](int64_t k, int64_t depth) __attribute__((always_inline)) {
@@ -65,7 +64,7 @@ __attribute__((noinline)) void DotColumns(const Stream<Lane>& stream, const Read
 #pragma GCC unroll 4
     for (int64_t column : columns) {
       const auto* line = rhs.data + column * rhs.stride + k;
-      kLinesLieApart ? PrefetchAhead(line, ahead) : FetchFromMemory(line, ahead);
+      lie_apart ? PrefetchAhead(line, ahead) : FetchFromMemory(line, ahead);
     }
     for (const int64_t stop = std::min(k + kLine, whole); k < stop; k += kStep) add(k, kStep);
   }
@@ -100,8 +99,6 @@ void StreamColumns(const Stream<Lane>& stream, const Reader rhs) {
     }
   }
 }
-
-constexpr int64_t kRowGroup = kVectorBytes == 64 ? 8 : 4;
 
 // In lanes of depth: the rows of rhs that are added together, and the bytes to those to fetch.
 struct RowGroup {
@@ -147,14 +144,12 @@ KL_INLINE void AddRows(const Stream<Lane>& stream, int64_t m, const Reader& rhs,
   }
 }
 
-template <class Reader, class Lane>
+template <int kRowGroup, class Reader, class Lane>
 void StreamRows(const Stream<Lane> stream, const Reader rhs) {
   constexpr int64_t kDepth = Reader::kDepth, kColumns = 2 * kLanes<Lane>;
   constexpr int64_t kLine = 64 / sizeof *rhs.data, kWidth = std::max(kColumns, kLine);
   const int64_t groups = stream.k / (kRowGroup * kDepth), row_bytes = rhs.stride * 64 / kLine;
-  const int64_t rows_ahead =
-      kLinesLieApart ? CeilDiv(32 * kLine, stream.n) + 1 : kRowGroup * kDepth;
-  RowGroup group{0, kLinesLieApart ? groups : 1, rows_ahead * row_bytes};
+  RowGroup group{0, groups, (CeilDiv(32 * kLine, stream.n) + 1) * row_bytes};
   const auto loaded = [&](int64_t row, int i) __attribute__((always_inline)) {
     return Splat(stream.rows[row * stream.row_stride + group[i]]);
   };
@@ -168,7 +163,7 @@ void StreamRows(const Stream<Lane> stream, const Reader rhs) {
     }
   };
   std::memset(stream.sums, 0, stream.m * stream.sums_stride * sizeof *stream.sums);
-  for (int64_t done = 0; done < groups; ++done, group.first += kLinesLieApart ? 1 : kRowGroup) {
+  for (int64_t done = 0; done < groups; ++done, ++group.first) {
     if (stream.m == 1) {  // Its lanes stay in registers.
       Vec<Lane> held[kRowGroup];
 #pragma GCC unroll 8
@@ -192,6 +187,10 @@ void StreamRows(const Stream<Lane> stream, const Reader rhs) {
 
 template <class Reader>
 void StreamWeights(const Stream<typename Reader::Lane>& stream, const Weights& rhs) {
-  rhs.layout.lines_are_contiguous ? StreamColumns(stream, Reader::Of(rhs))
-                                  : StreamRows(stream, Reader::Of(rhs));
+  if (rhs.layout.lines_are_contiguous) return StreamColumns(stream, Reader::Of(rhs));
+  // Four streams get the most from memory. More rows of lhs gain from sharing their sums' loads.
+  if constexpr (kVectorBytes == 64) {
+    if (stream.m > 4) return StreamRows<8>(stream, Reader::Of(rhs));
+  }
+  StreamRows<4 / Reader::kDepth>(stream, Reader::Of(rhs));
 }
