@@ -24,7 +24,8 @@ from kbench.harness.workload import BASELINE, require_within_limits
 
 from ..harness import kl
 from ..harness.workload import OURS
-from .grouped_matmul import BFLOAT16, GroupedGradientWorkload, GroupedWorkload
+from .grouped_gradient import GroupedGradientWorkload
+from .grouped_matmul import BFLOAT16, GroupedWorkload
 from .ragged import RaggedWorkload, sgemm, wide
 
 # On a CPU, ragged_dot_general multiplies all of k for every segment. Past this, that takes seconds.
