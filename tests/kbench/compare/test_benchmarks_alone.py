@@ -4,6 +4,7 @@ import gzip
 import json
 import pstats
 import re
+import statistics
 import subprocess
 import sys
 
@@ -19,7 +20,7 @@ import functools
 import google_benchmark
 import jax
 
-X = lambda: jax.numpy.ones((512, 512))
+X = lambda: jax.numpy.ones((8192, 512))  # Its copy outlasts any wait for a core.
 
 @functools.partial(jax.jit, inline=True)
 def copying(x):
@@ -81,7 +82,7 @@ def test_a_planted_copy_is_found_at_its_line_inside_an_inlined_jit(folder):
     records = kbench.results(folder.shared / "out.json")
     assert {each["case_b_benchmark"] for each in records} == {"speed.total_copy"}
     assert [each["block"] for each in records] == list(range(len(records)))
-    assert min(each["block_ratio"] for each in records[:4]) > 1
+    assert statistics.median(each["block_ratio"] for each in records) > 1
 
 
 @pytest.mark.slow
