@@ -132,7 +132,8 @@ class BuildKernels(build_ext):
     def build_extensions(self) -> None:
         cache = Path(os.environ.get("KERNELLIB_BUILD_CACHE") or self.build_temp)
         cache.mkdir(parents=True, exist_ok=True)
-        with ThreadPoolExecutor(os.cpu_count()) as pool:
+        cores = len(os.sched_getaffinity(0)) if sys.platform == "linux" else os.cpu_count()
+        with ThreadPoolExecutor(cores) as pool:
             compiling = {
                 source: pool.submit(compile_cached, Path(source), cache)
                 for library in self.extensions

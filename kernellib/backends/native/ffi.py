@@ -5,6 +5,7 @@ import ctypes
 import functools
 import importlib.util
 import os
+import platform
 import re
 import threading
 import warnings
@@ -17,8 +18,13 @@ import jaxlib
 import numpy as np
 
 from kernellib.backends.errors import UnsupportedError
+from kernellib.backends.native import quota
 
-INSTRUCTION_SETS = ("portable", "avx2", "avx512", "avx512_bf16")
+INSTRUCTION_SETS: tuple[str, ...] = (
+    ("portable", "neon_dot")
+    if platform.machine() in ("aarch64", "arm64")
+    else ("portable", "avx2", "avx512", "avx512_bf16")
+)
 _RUNTIME = f"{__package__}._kernellib_runtime"
 _ROOT = Path(__file__).parents[2]
 _loading = threading.RLock()
@@ -53,6 +59,8 @@ def _open_runtime() -> ctypes.CDLL:
             f"they were built for jaxlib {built_for}, and this is {jaxlib.__version__}; "
             "reinstall kernellib"
         )
+    if cores := quota.cores():
+        runtime.kernellib_limit_threads(cores)
     if wanted := os.environ.get("KERNELLIB_ISA"):
         _choose(runtime, wanted)
     return runtime

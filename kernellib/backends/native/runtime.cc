@@ -1,5 +1,5 @@
 // Implements runtime.h, and exports the C functions through which Python finds the handlers, sets
-// the instruction set and reads the count of scratch bytes.
+// the instruction set and the most threads, and reads the count of scratch bytes.
 //
 // A parallel call is a Job of numbered tasks. The calling thread and some threads of XLA's pool
 // each take the next number when they are free, so the call ends even if the pool has no thread to
@@ -14,6 +14,7 @@
 #include <thread>
 
 #if defined(__linux__)
+#include <sys/auxv.h>
 #include <sys/mman.h>
 #include <unistd.h>
 #endif
@@ -42,6 +43,10 @@ Isa BestIsa() {
                           __builtin_cpu_supports("avx512dq") && __builtin_cpu_supports("avx512vl");
   if (!has_avx512) return Isa::kAvx2;
   return __builtin_cpu_supports("avx512bf16") ? Isa::kAvx512Bf16 : Isa::kAvx512;
+#elif defined(__aarch64__) && defined(__ARM_FEATURE_DOTPROD)
+  return Isa::kNeonDot;
+#elif defined(__aarch64__) && defined(__linux__)
+  return getauxval(AT_HWCAP) & HWCAP_ASIMDDP ? Isa::kNeonDot : Isa::kPortable;
 #else
   return Isa::kPortable;
 #endif
@@ -56,7 +61,7 @@ Isa DefaultIsa() {
 }
 
 std::atomic<Isa> current_isa{DefaultIsa()};
-std::atomic<int64_t> scratch_bytes{0};
+std::atomic<int64_t> scratch_bytes{0}, most_threads{std::numeric_limits<int64_t>::max()};
 
 std::string& HandlerNames() {
   static std::string names;
@@ -68,6 +73,8 @@ class Job {
  public:
   Job(int64_t tasks, const std::function<void(int64_t)>* task)
       : tasks_(tasks), task_(task), unfinished_(tasks) {}
+
+  bool has_tasks_to_take() const { return next_ < tasks_; }
 
   void Work() {
     for (int64_t index; (index = next_++) < tasks_;) {
@@ -112,35 +119,59 @@ class Helpers {
     return helpers;
   }
 
-  void Post(std::shared_ptr<Job> job, int64_t wanted, const Threads::Schedule& schedule) {
+  // The job has work for `wanted` helpers. All jobs together get at most `most`.
+  void Post(std::shared_ptr<Job> job, int64_t wanted, int64_t most,
+            const Threads::Schedule& schedule) {
     int64_t lacking;
     {
       std::lock_guard<std::mutex> lock(mutex_);
-      latest_.swap(job), ++posted_;
-      lacking = std::max<int64_t>(wanted - present_, 0);
+      const auto is_taken = [](const Posted& other) { return !other.job->has_tasks_to_take(); };
+      jobs_.erase(std::remove_if(jobs_.begin(), jobs_.end(), is_taken), jobs_.end());
+      jobs_.push_back({std::move(job), wanted, 0}), ++posted_;
+      int64_t wanted_by_all = 0;
+      for (const Posted& posted : jobs_) wanted_by_all += posted.wanted;
+      lacking = std::max<int64_t>(std::min(wanted_by_all, most) - present_, 0);
       present_ += lacking;
     }
     while (lacking--) schedule([this] { Help(); });
   }
 
  private:
+  struct Posted {
+    std::shared_ptr<Job> job;
+    int64_t wanted, helpers;
+  };
+
+  // Calls from several threads of a program run at once, and divide the helpers.
+  std::shared_ptr<Job> JoinTheLeastHelped() {
+    Posted* least = nullptr;
+    for (Posted& posted : jobs_) {
+      if (posted.job->has_tasks_to_take() && (!least || posted.helpers < least->helpers))
+        least = &posted;
+    }
+    if (!least) return nullptr;
+    ++least->helpers;
+    return least->job;
+  }
+
   void Help() {
     for (uint64_t seen = 0;;) {
+      std::unique_lock<std::mutex> lock(mutex_, std::defer_lock);
+      while (!lock.try_lock()) std::this_thread::yield();  // To block would be to fall asleep.
+      const std::shared_ptr<Job> job = JoinTheLeastHelped();
+      if (!job && posted_ == seen) return void(--present_);
+      const bool has_company = job && jobs_.size() > 1;
+      seen = has_company ? 0 : posted_.load();  // Then the others are looked at without a wait.
+      lock.unlock();
+      if (job) job->Work();
       const auto deadline = std::chrono::steady_clock::now() + kSpinTime;
       while (posted_ == seen && std::chrono::steady_clock::now() < deadline)
         std::this_thread::yield();
-      std::unique_lock<std::mutex> lock(mutex_, std::defer_lock);
-      while (!lock.try_lock()) std::this_thread::yield();  // To block would be to fall asleep.
-      if (posted_ == seen) return void(--present_);
-      const std::shared_ptr<Job> job = latest_;
-      seen = posted_;
-      lock.unlock();
-      job->Work();
     }
   }
 
   std::mutex mutex_;
-  std::shared_ptr<Job> latest_;
+  std::vector<Posted> jobs_;
   std::atomic<uint64_t> posted_{0};
   int64_t present_ = 0;  // Scheduled, working or waiting.
 };
@@ -161,6 +192,9 @@ KL_SHARED bool AnnounceHandler(const char* name) {
   return true;
 }
 
+Threads::Threads(int64_t count, Schedule schedule)
+    : count_(std::clamp<int64_t>(count, 1, most_threads)), schedule_(std::move(schedule)) {}
+
 int64_t Threads::TasksFor(int64_t bytes) const {
   if (count_ == 1 || bytes < kSmallestParallelBytes) return 1;
   return std::min(bytes / kSmallestTaskBytes, count_ * kTasksPerThread);
@@ -172,7 +206,7 @@ void Threads::Run(int64_t tasks, const std::function<void(int64_t)>& task) const
     return;
   }
   auto job = std::make_shared<Job>(tasks, &task);
-  Helpers::Get().Post(job, std::min(tasks, count_) - 1, schedule_);
+  Helpers::Get().Post(job, std::min(tasks, count_) - 1, count_ - 1, schedule_);
   job->Work();
   job->Wait();
 }
@@ -199,6 +233,7 @@ void Zero(const Threads& threads, void* data, int64_t bytes) {
 KL_EXPORT const char* kernellib_jaxlib_version() { return KL_JAXLIB_VERSION; }
 KL_EXPORT const char* kernellib_handler_names() { return HandlerNames().c_str(); }
 KL_EXPORT int64_t kernellib_scratch_bytes() { return scratch_bytes; }
+KL_EXPORT void kernellib_limit_threads(int count) { most_threads = count; }
 KL_EXPORT int kernellib_best_isa() { return static_cast<int>(BestIsa()); }
 KL_EXPORT int kernellib_current_isa() { return static_cast<int>(CurrentIsa()); }
 KL_EXPORT int kernellib_exchange_isa(int isa) {

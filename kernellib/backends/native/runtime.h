@@ -20,6 +20,8 @@
 
 #if defined(__x86_64__)
 #include <immintrin.h>
+#elif defined(__aarch64__)
+#include <arm_neon.h>
 #endif
 
 #define KL_INLINE inline __attribute__((always_inline))
@@ -28,7 +30,8 @@
 
 namespace kernellib {
 
-enum class Isa { kPortable, kAvx2, kAvx512, kAvx512Bf16 };
+// Each has all that the ones before it have. Arm's only step is NEON's dot product of bytes.
+enum class Isa { kPortable, kAvx2, kAvx512, kAvx512Bf16, kNeonDot = kAvx2 };
 KL_SHARED Isa CurrentIsa();
 // Whether the 64-byte path is taken, and has VNNI's dot products of bytes.
 KL_SHARED bool UsesVnni();
@@ -73,8 +76,8 @@ class Threads {
  public:
   using Schedule = std::function<void(std::function<void()>)>;
 
-  Threads(int64_t count, Schedule schedule)
-      : count_(std::max<int64_t>(count, 1)), schedule_(std::move(schedule)) {}
+  // It uses fewer than `count` where a CPU quota would not keep them all running.
+  KL_SHARED Threads(int64_t count, Schedule schedule);
 
   int64_t count() const { return count_; }
 

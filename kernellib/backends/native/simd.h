@@ -225,6 +225,8 @@ KL_INLINE Vec<float> Load(const Float16* from) {
   return (Vec<float>)_mm512_cvtph_ps((__m256i)halves);
 #elif KL_X86_BITS == 256
   return (Vec<float>)_mm256_cvtph_ps((__m128i)halves);
+#elif defined(__aarch64__)
+  return (Vec<float>)vcvt_f32_f16((float16x4_t)halves);
 #else
   // XLA's threads flush float32 subnormals, so none may arise on the way.
   const Words bits = Widen(halves), size = bits & 0x7fff;
@@ -242,6 +244,8 @@ KL_INLINE void Store(Float16* to, Vec<float> values) {
   StoreBytes(to, _mm512_cvtps_ph((__m512)values, _MM_FROUND_TO_NEAREST_INT));
 #elif KL_X86_BITS == 256
   StoreBytes(to, _mm256_cvtps_ph((__m256)values, _MM_FROUND_TO_NEAREST_INT));
+#elif defined(__aarch64__)
+  StoreBytes(to, vcvt_f16_f32((float32x4_t)values));
 #else
   const Words bits = (Words)values, size = bits & 0x7fffffff;
   // At 0.5 a float32's last place is float16's smallest step, so the adder does the rounding.

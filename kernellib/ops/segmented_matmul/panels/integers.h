@@ -39,6 +39,8 @@ KL_INLINE Ints AddChunk(Ints dots, const Words (&quads)[kQuads], const char* chu
     }
     if (BitsOf(kFormat) == 8 || i == kQuads - 1)
       dots += (Ints)_mm256_madd_epi16((__m256i)pairs, _mm256_set1_epi16(1));
+#elif defined(KL_NEON_DOT)
+    asm(KL_NEON_DOT "sdot %0.4s, %1.16b, %2.16b" : "+w"(dots) : "w"(quads[i]), "w"(values));
 #else
     using Halves = Vec<uint16_t>;
     const Halves a = (Halves)quads[i], b = (Halves)values;

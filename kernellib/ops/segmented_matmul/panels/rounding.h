@@ -7,15 +7,21 @@
 constexpr float kLeastUsual = 0x1p-110f, kMostUsual = 0x1p110f;
 constexpr float kLeastNormal = std::numeric_limits<float>::min();  // Less counts as zeros.
 
-// The dot product instructions take unsigned weights, so this is added to each. AVX2's would
-// saturate for 8 bits, so there the weights are made signed, and their signs move to lhs.
+// x86's dot product instructions take unsigned weights, so this is added to each. AVX2's would
+// saturate for 8 bits, so there the weights are made signed, and their signs move to lhs. NEON's
+// takes signed ones.
+#if KL_X86_BITS == 256 || defined(KL_NEON_DOT)
+constexpr bool kTakesSignedBytes = true;
+#else
+constexpr bool kTakesSignedBytes = false;
+#endif
 template <Format kFormat>
 constexpr int32_t kAdded =
     kFormat == Format::kInt4     ? 8
     : kFormat == Format::kFloat4 ? 12
     : kFormat == Format::kUint4
         ? 0
-        : (kFormat == Format::kInt8 ? 128 : 0) - (KL_X86_BITS == 256 ? 128 : 0);
+        : (kFormat == Format::kInt8 ? 128 : 0) - (kTakesSignedBytes ? 128 : 0);
 
 // float4's values are integers only when doubled.
 template <Format kFormat>
@@ -34,6 +40,8 @@ KL_INLINE Ints Nearest(Floats x) {
   return (Ints)_mm512_cvtps_epi32((__m512)x);
 #elif KL_X86_BITS == 256
   return (Ints)_mm256_cvtps_epi32((__m256)x);
+#elif defined(__aarch64__)
+  return (Ints)vcvtnq_s32_f32((float32x4_t)x);
 #else
   // At this size a float32's last place is 1, so the adder does the rounding.
   return (Ints)((x == x ? x : Floats{}) + 0x1.8p23f) - 0x4b400000;
