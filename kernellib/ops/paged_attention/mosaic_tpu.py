@@ -21,6 +21,8 @@ from kernellib.ops.paged_attention import sequences, xla
 from kernellib.ops.paged_kv.pool import Pool
 
 TOKENS_OF_A_STEP = 512
+# The page table and the lengths go into scalar memory, which holds 1 MiB and a few other words.
+_MOST_SCALARS = (2**20 - 2**14) // 4
 # The kernel divides a logit by the cap, and so loses one that is below cap * 2**-126.
 _LARGEST_SOFT_CAP = 2.0**100
 
@@ -29,6 +31,8 @@ def paged_attention(*operands: jax.Array, options: KernelOptions, **fields: Any)
     queries, keys, values, table, lengths, logit_factors, result_factors, _ = operands
     pool = Pool.of(keys.shape, fields["layout"])
     room = table.shape[1] * pool.page_size
+    step = min(max(TOKENS_OF_A_STEP // pool.page_size, 1), table.shape[1])
+    scalars = len(table) * (table.shape[1] + -table.shape[1] % max(step, 1) + 1)
     refusals = {
         "one query for each sequence": queries.shape[3] != 1,
         "the layout heads_first": fields["layout"] != "heads_first",
@@ -36,6 +40,7 @@ def paged_attention(*operands: jax.Array, options: KernelOptions, **fields: Any)
         "keys and values of one head_dim": keys.shape != values.shape,
         "a head_dim that is a multiple of 128": pool.head_dim % tpu.LANES,
         "a page_size that is a multiple of 16": pool.page_size % (2 * tpu.SUBLANES),
+        "a page table that fits in 1 MiB of scalar memory": scalars > _MOST_SCALARS,
         "no window": fields["window"] < room,
         "no sinks": fields["has_sinks"],
         "a soft_cap of at most 2**100": fields["soft_cap"] > _LARGEST_SOFT_CAP,
@@ -43,7 +48,6 @@ def paged_attention(*operands: jax.Array, options: KernelOptions, **fields: Any)
     if needs := [need for need, is_unmet in refusals.items() if is_unmet]:
         raise UnsupportedError(f"JAX's kernel needs {', '.join(needs)}")
 
-    step = min(max(TOKENS_OF_A_STEP // pool.page_size, 1), table.shape[1])
     is_invalid = sequences.is_invalid(pool, table, lengths, 1, fields["window"])
     lengths = jnp.where(is_invalid, 0, lengths)
     is_used = np.arange(0, room, pool.page_size, dtype=np.int32)[None] < lengths[:, None]

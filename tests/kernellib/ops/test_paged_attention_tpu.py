@@ -7,6 +7,7 @@ import numpy as np
 import pytest
 
 import kernellib as kl
+from tests.kernellib.awkward_calls import refusal
 from tests.kernellib.case import ints
 from tests.kernellib.reference import normal, wide
 from tests.kernellib.reference import paged_attention as reference
@@ -88,6 +89,16 @@ def test_a_second_pass_keeps_the_nan():
 def test_what_the_kernel_lacks_is_refused(shape, options, need):
     with pytest.raises(kl.UnsupportedError, match=need):
         check(arguments(**shape), **options)
+
+
+@pytest.mark.parametrize(("batch", "is_served"), [(120, True), (128, False)])
+def test_a_page_table_must_fit_in_scalar_memory(batch, is_served):
+    queries, *pools, _, _ = arguments()
+    shapes = ((batch, *queries.shape[1:]), queries.dtype), ((batch, 2048), "i4"), ((batch,), "i4")
+    queries, table, lengths = (jax.ShapeDtypeStruct(*each) for each in shapes)
+    attend = functools.partial(kl.paged_attention, implementation="mosaic_tpu")
+    reason = refusal(attend, queries, *pools, table, lengths, platform="tpu")
+    assert reason == "" if is_served else "fits in 1 MiB of scalar memory" in reason
 
 
 def test_it_lowers_for_a_tpu():
