@@ -160,6 +160,16 @@ CALLS = [
     matmul("segmented", kl.segmented_matmul, (70, 400), (400, 5), [3, 0, 9, 308, 64], "bfloat16"),
     segmented_gradients("segmented-gradients", 70, 130, [3, 0, 9, 130]),
     matmul("grouped", kl.grouped_matmul, (300, 70), (4, 70, 5), [3, 0, 260, 2], "bfloat16"),
+    matmul(
+        "grouped-two-warpgroups",
+        kl.grouped_matmul,
+        (150, 330),
+        (3, 330, 200),
+        [3, 0, 140],
+        "bfloat16",
+        out=jnp.bfloat16,
+        tiles={"n": 256, "warpgroups": 2, "stages": 4, "band": 4},
+    ),
     experts("grouped-held-transposed", [5, 9, 140, 3], group_offset=1, transpose_rhs=True),
     matmul(
         "grouped-deep",

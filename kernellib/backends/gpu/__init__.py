@@ -4,7 +4,7 @@ Mosaic GPU's names change with each JAX release. Take `plgpu` from here, and tou
 before `require` has passed.
 """
 
-from kernellib.backends.gpu.grid import Tiled, launch, repeat, window
+from kernellib.backends.gpu.grid import WARPGROUP, Tiled, launch, repeat, window
 from kernellib.backends.gpu.target import (
     BUSY_BLOCKS,
     HOPPER,
@@ -32,6 +32,7 @@ __all__ = [
     "HOPPER",
     "OLDEST_JAX",
     "THREADS",
+    "WARPGROUP",
     "Threads",
     "Tiled",
     "floor_power_of_two",

@@ -9,8 +9,11 @@ import jax.numpy as jnp
 import numpy as np
 from jax import lax
 
+from kernellib.backends.errors import UnsupportedError
 from kernellib.backends.gpu.target import IS_OLDEST, plgpu
 from kernellib.backends.options import KernelOptions
+
+WARPGROUP = "warpgroup"  # The axis of a block that has several.
 
 
 class Tiled(NamedTuple):
@@ -47,6 +50,7 @@ def launch(
     grid: tuple[int | Tiled, ...],
     options: KernelOptions,
     out_type: Any = (),
+    warpgroups: int = 1,
     **compiler_params: Any,
 ) -> Callable[..., Any]:
     """A kernel that calls `body(starts, *refs)` for every tile of `grid`, last axis fastest.
@@ -55,6 +59,11 @@ def launch(
     takes both, and no two blocks write the same place. In the interpreter, a race or an access out
     of bounds raises an exception.
     """
+    # Each warpgroup takes a thread of XLA's pool, which has at least one for each device.
+    if options.interpret and warpgroups > 1 and jax.local_device_count("cpu") <= warpgroups:
+        raise UnsupportedError(
+            f"interpreting {warpgroups} warpgroups needs JAX_NUM_CPU_DEVICES={warpgroups + 1}"
+        )
     axes = [axis if isinstance(axis, Tiled) else Tiled(axis, 1) for axis in grid]
     blocks = [extent // size for extent, size in axes]
 
@@ -80,6 +89,7 @@ def launch(
         grid=(math.prod(blocks),),
         grid_names=("block",),
         kernel_name=name,
+        **({"num_threads": warpgroups, "thread_name": WARPGROUP} if warpgroups > 1 else {}),
         interpret=checked if options.interpret else None,
         compiler_params=plgpu.CompilerParams(
             lowering_semantics=plgpu.LoweringSemantics.Warpgroup, **compiler_params

@@ -1,11 +1,9 @@
-"""Segmented and grouped matmul on Hopper: TMA feeds a ring of buffers, and wgmma drains it.
+"""Segmented and grouped matmul on Hopper.
 
-A block computes one output tile with one warpgroup. Its ring is small enough for two blocks to
-share a core, so that one's stores overlap the other's products.
+By default a block computes one output tile with one warpgroup. Its ring of buffers is small enough
+for two blocks to share a core, so that one's stores overlap the other's products.
 """
 
-import dataclasses
-import functools
 from collections.abc import Callable
 from typing import Any
 
@@ -20,39 +18,16 @@ from kernellib.backends import gpu
 from kernellib.backends.errors import UnsupportedError
 from kernellib.backends.gpu import plgpu
 from kernellib.backends.options import KernelOptions
-
-# wgmma reads swizzled atoms of 8 rows by 128 bytes, and TMA moves only whole atoms.
-_ATOM_ROWS, _ATOM_COLUMNS = 8, 64
-
-
-@dataclasses.dataclass(frozen=True)
-class _Tiles:
-    m: int
-    n: int
-    k: int
-    stages: int
-
-
-@dataclasses.dataclass(frozen=True)
-class _Side:
-    """An operand, and the row and column of its tile at each step, as the product sees them."""
-
-    ref: Any
-    place: Callable[[jax.Array], tuple[Any, Any]]
-    transposed: bool = False
-
-    def spec(self, shape: tuple[int, int]) -> Any:
-        order = -1 if self.transposed else 1
-        return plgpu.BlockSpec(
-            shape[::order],
-            lambda step: self.place(step)[::order],
-            transforms=_swizzled(self.ref.dtype),
-            # A buffer is refilled one step late, when the product that reads it has been awaited.
-            delay_release=1,
-        )
-
-    def view(self, tile: Any) -> Any:
-        return tile.transpose((1, 0)) if self.transposed else tile
+from kernellib.ops.segmented_matmul.mosaic_gpu_tiles import (
+    ATOM_COLUMNS,
+    ATOM_ROWS,
+    Side,
+    Tiles,
+    shared_tile_product,
+    store_rows,
+    store_tile,
+    tile_product,
+)
 
 
 def segmented_matmul(
@@ -67,7 +42,7 @@ def segmented_matmul(
 ) -> jax.Array:
     del precision  # Products of 16-bit floats are exact, and their sums are float32.
     m, n, segments = lhs.shape[transposed], rhs.shape[1], bounds.size - 1
-    lhs, rhs = _pad(lhs, _ATOM_ROWS), _pad(rhs, _ATOM_ROWS if transposed else _ATOM_COLUMNS)
+    lhs, rhs = _pad(lhs, ATOM_ROWS), _pad(rhs, ATOM_ROWS if transposed else ATOM_COLUMNS)
     out = jax.ShapeDtypeStruct((segments, lhs.shape[transposed], rhs.shape[1]), out_dtype)
     tiles = _tiles(lhs, out, options)
 
@@ -92,15 +67,15 @@ def segmented_matmul(
                     tile[...] = lax.select(inside, tile[...], jnp.zeros(tile.shape, tile.dtype))
                 plgpu.commit_smem()
 
-        product = _product(
-            _Side(lhs_ref, lambda step: (i, first + step), transposed),
-            _Side(rhs_ref, lambda step: (first + step, j)),
+        product = tile_product(
+            Side(lhs_ref, lambda step: (i, first + step), transposed),
+            Side(rhs_ref, lambda step: (first + step, j)),
             steps,
             tiles,
             clear_outside,
         )
         rows, columns = pl.ds(i * tiles.m, tiles.m), pl.ds(j * tiles.n, tiles.n)
-        _store_tile(product.astype(out.dtype), out_ref.at[segment, rows, columns])
+        store_tile(product.astype(out.dtype), out_ref.at[segment, rows, columns])
 
     grid = (segments, pl.cdiv(m, tiles.m), pl.cdiv(n, tiles.n))
     run = gpu.launch(kernel, name="segmented_matmul", grid=grid, out_type=out, options=options)
@@ -119,16 +94,16 @@ def grouped_matmul(
 ) -> jax.Array:
     del precision
     m, groups, n = len(lhs), len(rhs), rhs.shape[2 - transposed]
-    lhs, rhs = _pad(lhs, _ATOM_ROWS), _pad(rhs, _ATOM_COLUMNS)
+    lhs, rhs = _pad(lhs, ATOM_ROWS), _pad(rhs, ATOM_COLUMNS)
     out = jax.ShapeDtypeStruct((len(lhs), rhs.shape[2 - transposed]), out_dtype)
-    tiles = _tiles(lhs, out, options)
+    tiles = _tiles(lhs, out, options, may_share=True)
     # The rows before the first group count as one more.
     bounds = jnp.pad(bounds, (1, 0))
 
     def kernel(block: list[jax.Array], *refs: Any) -> None:
         bounds_ref, lhs_ref, rhs_ref, out_ref = refs
-        visit, j = block
-        group, start, end = locate(visit, bounds_ref, m, tiles.m)
+        band, j, within = block
+        group, start, end = locate(band * tiles.band + within, bounds_ref, m, tiles.m)
 
         @pl.when(start < end)
         def multiply() -> None:
@@ -139,21 +114,27 @@ def grouped_matmul(
             steps = lax.select(
                 group == matrix + 1, np.int32(pl.cdiv(lhs.shape[1], tiles.k)), np.int32(0)
             )
-            product = _product(
-                _Side(lhs_ref.at[pl.ds(top, tiles.m)], lambda step: (0, step)),
-                _Side(rhs_ref.at[matrix], lambda step: (step, j), transposed),
-                steps,
-                tiles,
-            ).astype(out.dtype)
-            columns = pl.ds(j * tiles.n, tiles.n)
+            sides = (
+                Side(lhs_ref.at[pl.ds(top, tiles.m)], lambda step: (0, step)),
+                Side(rhs_ref.at[matrix], lambda step: (step, j), transposed),
+            )
+            rows, left = (top, start, end), j * tiles.n
+            if tiles.warpgroups > 1:
+                return shared_tile_product(*sides, steps, tiles, out_ref, rows, left)
+            product, columns = tile_product(*sides, steps, tiles), pl.ds(left, tiles.n)
+            product = product.astype(out.dtype)
             lax.cond(
                 end - start == tiles.m,
-                lambda: _store_tile(product, out_ref.at[pl.ds(top, tiles.m), columns]),
-                lambda: _store_rows(product, out_ref, top, start, end, columns),
+                lambda: store_tile(product, out_ref.at[pl.ds(top, tiles.m), columns]),
+                lambda: store_rows(product, out_ref, rows, columns),
             )
 
-    grid = (m // tiles.m + groups + 2, pl.cdiv(n, tiles.n))
-    run = gpu.launch(kernel, name="grouped_matmul", grid=grid, out_type=out, options=options)
+    # The visits of a band run side by side, and so read their weights from the L2 cache.
+    grid = (pl.cdiv(m // tiles.m + groups + 2, tiles.band), pl.cdiv(n, tiles.n), tiles.band)
+    threads = 1 if tiles.warpgroups == 1 else tiles.warpgroups + 1
+    run = gpu.launch(
+        kernel, name="grouped_matmul", grid=grid, out_type=out, options=options, warpgroups=threads
+    )
     return run(bounds, lhs, rhs)[:m, :n].astype(out_dtype)
 
 
@@ -171,7 +152,7 @@ def grouped_columns(
     del precision
     cut, order = int(transposed), -1 if transposed else 1
     (k, length), n = lhs.shape[::order], rhs.shape[2 - cut]
-    lhs, rhs = _pad(lhs, _ATOM_COLUMNS if transposed else _ATOM_ROWS), _pad(rhs, _ATOM_COLUMNS)
+    lhs, rhs = _pad(lhs, ATOM_COLUMNS if transposed else ATOM_ROWS), _pad(rhs, ATOM_COLUMNS)
     out = jax.ShapeDtypeStruct((lhs.shape[1 - cut], rhs.shape[2 - cut])[::order], out_dtype)
     # What is gathered stays in registers, beside the sums.
     tiles = _tiles(lhs, out, options, most_rows=256 // out.dtype.itemsize)
@@ -184,9 +165,9 @@ def grouped_columns(
         def gather(group: jax.Array, tile: jax.Array) -> jax.Array:
             start, end = bounds_ref[group] - origin, bounds_ref[group + 1] - origin
             left, right = (lhs_ref, rhs_ref.at[group])[::order]
-            product = _product(
-                _Side(left, lambda step: (i, step), not transposed),
-                _Side(right, lambda step: (step, j), transposed),
+            product = tile_product(
+                Side(left, lambda step: (i, step), not transposed),
+                Side(right, lambda step: (step, j), transposed),
                 lax.select(end > start, np.int32(pl.cdiv(k, tiles.k)), np.int32(0)),
                 tiles,
             )
@@ -199,7 +180,7 @@ def grouped_columns(
         )
         zeros = plgpu.layout_cast(jnp.zeros(shape, out.dtype), plgpu.Layout.WGMMA)
         rows, columns = pl.ds(i * tiles.m, tiles.m), pl.ds(j * tiles.n, tiles.n)
-        _store_tile(lax.fori_loop(first, last + 1, gather, zeros), out_ref.at[rows, columns])
+        store_tile(lax.fori_loop(first, last + 1, gather, zeros), out_ref.at[rows, columns])
 
     rows, columns = (length, n)[::order]
     grid = (pl.cdiv(rows, tiles.m), pl.cdiv(columns, tiles.n))
@@ -212,24 +193,34 @@ def scaled_matmul(*operands: jax.Array, **keywords: Any) -> jax.Array:
 
 
 def _tiles(
-    lhs: jax.Array, out: jax.ShapeDtypeStruct, options: KernelOptions, most_rows: int = 128
-) -> _Tiles:
+    lhs: jax.Array,
+    out: jax.ShapeDtypeStruct,
+    options: KernelOptions,
+    most_rows: int = 128,
+    may_share: bool = False,
+) -> Tiles:
+    """Unless warpgroups `may_share` a block, each one's columns make a block of their own."""
     gpu.require(options, lhs, generations=(gpu.HOPPER,))
     gpu.require_dtype("lhs", lhs.dtype, ("bfloat16", "float16"))
     gpu.require_dtype("the result", out.dtype, ("float32", "bfloat16", "float16"))
     m, n = out.shape[-2:]
-    sizes = gpu.tile_sizes(options, m=most_rows if m > 64 else 64, n=min(n, 128), k=64, stages=3)
+    usual = {"m": most_rows if m > 64 else 64, "n": min(n, 128), "k": 64, "stages": 3}
+    sizes = gpu.tile_sizes(options, **usual, warpgroups=1, band=1)
     for name in "mnk":
         if sizes[name] % 64:
             raise ValueError(f"tiles[{name!r}] is {sizes[name]}, but it must be a multiple of 64")
     if sizes["stages"] < 2:
         raise ValueError(f"tiles['stages'] is {sizes['stages']}, but it must be at least 2")
-    return _Tiles(**sizes)
+    if sizes["warpgroups"] > 2 or sizes["n"] % (64 * sizes["warpgroups"]):
+        raise ValueError("tiles['warpgroups'] must be 1, or 2 with an n that is a multiple of 128")
+    if not may_share:
+        sizes |= {"n": sizes["n"] // sizes["warpgroups"], "warpgroups": 1}
+    return Tiles(**sizes)
 
 
 def _pad(array: jax.Array, rows: int) -> jax.Array:
     """To whole atoms, and to a multiple of `rows`."""
-    extra = [(0, -array.shape[-2] % rows), (0, -array.shape[-1] % _ATOM_COLUMNS)]
+    extra = [(0, -array.shape[-2] % rows), (0, -array.shape[-1] % ATOM_COLUMNS)]
     return jnp.pad(array, [(0, 0)] * (array.ndim - 2) + extra) if np.any(extra) else array
 
 
@@ -263,73 +254,4 @@ def _last_that(holds: Callable[..., jax.Array], most: int) -> jax.Array:
 
 def _atom_of(row: jax.Array) -> jax.Array:
     # Written as a product, so that the compiler can see that it is aligned.
-    return lax.div(row, np.int32(_ATOM_ROWS)) * _ATOM_ROWS
-
-
-def _swizzled(dtype: DTypeLike) -> tuple[Any, ...]:
-    atom = (_ATOM_ROWS, 128 // np.dtype(dtype).itemsize)
-    return plgpu.TilingTransform(atom), plgpu.SwizzleTransform(128)
-
-
-def _product(
-    lhs: _Side,
-    rhs: _Side,
-    steps: jax.Array,
-    tiles: _Tiles,
-    amend: Callable[[jax.Array, Any, Any], None] | None = None,
-) -> jax.Array:
-    """The sum over `steps` of products of tiles."""
-    specs = [lhs.spec((tiles.m, tiles.k)), rhs.spec((tiles.k, tiles.n))]
-
-    def accumulate(total: Any) -> jax.Array:
-        def multiply(step: tuple[jax.Array], lhs_tile: Any, rhs_tile: Any) -> None:
-            if amend:
-                amend(step[0], lhs_tile, rhs_tile)
-            plgpu.wgmma(total, lhs.view(lhs_tile), rhs.view(rhs_tile))
-            plgpu.wgmma_wait(1)
-
-        pipeline = plgpu.emit_pipeline(
-            multiply, grid=(steps,), in_specs=specs, max_concurrent_steps=tiles.stages
-        )
-        pipeline(lhs.ref, rhs.ref)
-        return total[...]
-
-    return pl.run_scoped(accumulate, plgpu.ACC((tiles.m, tiles.n), np.float32))
-
-
-def _store_tile(tile: jax.Array, target: Any) -> None:
-    """TMA drops whatever part of `target` lies outside its array."""
-
-    @functools.partial(
-        pl.run_scoped, staged=plgpu.SMEM(tile.shape, tile.dtype, transforms=_swizzled(tile.dtype))
-    )
-    def send(staged: Any) -> None:
-        staged[...] = tile
-        plgpu.commit_smem()
-        plgpu.copy_smem_to_gmem(staged, target)
-        plgpu.wait_smem_to_gmem(0)
-
-
-def _store_rows(
-    tile: jax.Array, out_ref: Any, top: jax.Array, start: jax.Array, end: jax.Array, columns: Any
-) -> None:
-    """Stores rows `start:end` of the output from a tile that begins at row `top`.
-
-    A copy's size is fixed when it is compiled, so there is one for each bit of the row count.
-    The compiler gives the buffer swizzled tiles of one row, as it does in JAX's own ragged kernel.
-    """
-
-    @functools.partial(pl.run_scoped, staged=plgpu.SMEM(tile.shape, tile.dtype))
-    def send(staged: Any) -> None:
-        staged[...] = tile
-        plgpu.commit_smem()
-        count = end - start
-        for bit in range((tile.shape[0] - 1).bit_length()):
-            size = 1 << bit
-            row = start + (count & (size - 1))
-            source, target = (
-                staged.at[pl.ds(row - top, size)],
-                out_ref.at[pl.ds(row, size), columns],
-            )
-            pl.when(count & size != 0)(functools.partial(plgpu.copy_smem_to_gmem, source, target))
-        plgpu.wait_smem_to_gmem(0)
+    return lax.div(row, np.int32(ATOM_ROWS)) * ATOM_ROWS
