@@ -5,8 +5,6 @@ name: Benchmarks
 on:
   push:
     branches: ["main"]
-  schedule:
-    - cron: "17 3 * * *"
   workflow_dispatch:
     inputs:
       device:
@@ -48,14 +46,21 @@ jobs:
     outputs:
       artifact: ${{ steps.upload.outputs.artifact-id }}
     steps:
-      - uses: actions/checkout@v4
+      - uses: actions/checkout@v5
         with:
           submodules: recursive
           ref: "main"
-          fetch-depth: 0
+          fetch-depth: 2147483647 # All of this branch. With 0, the site's would come too.
           clean: false # Keeps the environments and the results of the last run.
           persist-credentials: false
-      - uses: actions/setup-python@v5
+      - name: Fetch the other branches
+        run: git fetch --quiet --force --tags --no-recurse-submodules origin '+refs/heads/*:refs/remotes/origin/*' '^refs/heads/gh-pages'
+        env:
+          TOKEN: ${{ github.token }}
+          GIT_CONFIG_COUNT: "1"
+          GIT_CONFIG_KEY_0: "credential.${{ github.server_url }}.helper"
+          GIT_CONFIG_VALUE_0: '!f() { echo username=x-access-token; echo "password=$TOKEN"; }; f'
+      - uses: actions/setup-python@v6
         if: runner.environment == 'github-hosted'
         with:
           python-version: "3.12"
@@ -69,7 +74,7 @@ jobs:
         timeout-minutes: 310 # A step that times out only fails, where a job would be cancelled.
       - id: upload
         if: always() && steps.restore.outputs.results
-        uses: actions/upload-artifact@v4
+        uses: actions/upload-artifact@v6
         with:
           name: results
           path: ${{ steps.restore.outputs.results }}
@@ -84,19 +89,26 @@ jobs:
       contents: write
       pages: write
     steps:
-      - uses: actions/checkout@v4
+      - uses: actions/checkout@v5
         with:
           submodules: recursive
           ref: "main"
-          fetch-depth: 0
-      - uses: actions/setup-python@v5
+          fetch-depth: 2147483647 # All of this branch. With 0, the site's would come too.
+      - name: Fetch the other branches
+        run: git fetch --quiet --force --tags --no-recurse-submodules origin '+refs/heads/*:refs/remotes/origin/*' '^refs/heads/gh-pages'
+        env:
+          TOKEN: ${{ github.token }}
+          GIT_CONFIG_COUNT: "1"
+          GIT_CONFIG_KEY_0: "credential.${{ github.server_url }}.helper"
+          GIT_CONFIG_VALUE_0: '!f() { echo username=x-access-token; echo "password=$TOKEN"; }; f'
+      - uses: actions/setup-python@v6
         with:
           python-version: "3.12"
       - name: Install
         timeout-minutes: 30
         run: |
           make install
-      - uses: actions/download-artifact@v4
+      - uses: actions/download-artifact@v7
         with:
           name: results
           path: ${{ runner.temp }}/results
@@ -114,18 +126,18 @@ jobs:
       contents: read
       pull-requests: write
     steps:
-      - uses: actions/checkout@v4
+      - uses: actions/checkout@v5
         with:
           submodules: recursive
           persist-credentials: false
-      - uses: actions/setup-python@v5
+      - uses: actions/setup-python@v6
         with:
           python-version: "3.12"
       - name: Install
         timeout-minutes: 30
         run: |
           make install
-      - uses: actions/download-artifact@v4
+      - uses: actions/download-artifact@v7
         continue-on-error: true # A run that crashed has none, and the comment says so.
         with:
           name: verdict-${{ github.event.workflow_run.run_attempt }}

@@ -24,13 +24,20 @@ jobs:
     runs-on: ubuntu-latest
     timeout-minutes: 55
     steps:
-      - uses: actions/checkout@v4
+      - uses: actions/checkout@v5
         with:
           submodules: recursive
           ref: ${{ github.event.pull_request.head.sha }}
-          fetch-depth: 0
+          fetch-depth: 2147483647 # All of this branch. With 0, the site's would come too.
           persist-credentials: false
-      - uses: actions/setup-python@v5
+      - name: Fetch the other branches
+        run: git fetch --quiet --force --tags --no-recurse-submodules origin '+refs/heads/*:refs/remotes/origin/*' '^refs/heads/gh-pages' '^refs/heads/asv-results'
+        env:
+          TOKEN: ${{ github.token }}
+          GIT_CONFIG_COUNT: "1"
+          GIT_CONFIG_KEY_0: "credential.${{ github.server_url }}.helper"
+          GIT_CONFIG_VALUE_0: '!f() { echo username=x-access-token; echo "password=$TOKEN"; }; f'
+      - uses: actions/setup-python@v6
         with:
           python-version: "3.12"
       - name: Install
@@ -41,7 +48,7 @@ jobs:
         run: |
           .venv/bin/kbench ci judge "$RUNNER_TEMP/verdict" --bench='^(kernels|sparse|overhead|sharded_kernels)\.(?!.*(baseline|ragged_dot))' --budget=1500
       - if: ${{ !cancelled() }}
-        uses: actions/upload-artifact@v4
+        uses: actions/upload-artifact@v6
         with:
           name: verdict-${{ github.run_attempt }}
           path: ${{ runner.temp }}/verdict

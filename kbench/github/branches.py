@@ -17,6 +17,8 @@ MOST_REFUSALS = 3
 class Branch:
     repo: Path
     name: str
+    # Only the last commit's files are fetched, when they are checked out.
+    is_lazy: bool = False
 
     @property
     def _copy(self) -> str:
@@ -29,7 +31,8 @@ class Branch:
     def fetch(self) -> str:
         if not git.run(self.repo, "ls-remote", "origin", ref := f"refs/heads/{self.name}"):
             return ""
-        git.run(self.repo, "fetch", "--quiet", "--no-tags", "origin", f"+{ref}:{self._copy}")
+        flags = "--quiet", "--no-tags", "--filter=blob:none" if self.is_lazy else "--no-filter"
+        git.run(self.repo, "fetch", *flags, "origin", f"+{ref}:{self._copy}")
         return self.as_fetched()
 
     def dates(self, tip: str) -> dict[str, int]:

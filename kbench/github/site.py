@@ -71,5 +71,5 @@ def publish(job: Job, folder: str) -> None:
         if not tip or folder == ".":  # Other pages on the branch may need Jekyll.
             (site / ".nojekyll").touch()
 
-    Branch(Path.cwd(), SITE).update(build, "Publish the benchmarks", int(time.time()))
+    Branch(Path.cwd(), SITE, is_lazy=True).update(build, "Publish the benchmarks", int(time.time()))
     _serve(job)

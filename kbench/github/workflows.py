@@ -1,4 +1,4 @@
-"""`kbench init --github`: two workflows, whose steps are `kbench ci`."""
+"""`kbench init --github`: workflows whose steps are `kbench ci`."""
 
 import argparse
 import contextlib
@@ -18,9 +18,10 @@ from ..commands.entry import CONFIG
 from ..errors import KbenchError
 from ..project import config_file
 from ..system import git, safeguards
+from .history import RESULTS
 from .site import SITE, folder_name
 
-WORKFLOWS = "kbench-history.yml", "kbench-pull-request.yml"
+WORKFLOWS = "kbench-history.yml", "kbench-nightly.yml", "kbench-pull-request.yml"
 FLAGS = "branch", "source", "install", "no_hosted", "site_folder", "paths", "bench", "budget"
 PYTHON = "3.12"
 # For installing and building, and for a comparison whose budget depends on the suite.
@@ -78,13 +79,14 @@ def _installed_source() -> str:
     )
 
 
-def _install_command(source: str) -> str:
+def _installing(source: str) -> dict[str, str]:
     if not (address := re.fullmatch(r"(?:git\+)?https://([^/\s]+)/\S+", source)):
         raise KbenchError("--source must start with git+https://, or with https:// for an archive")
     if "@" in address[1]:
         raise KbenchError("--source holds credentials, which the workflows would publish")
     requirement = shlex.quote(f"kernellib[bench] @ {source}")
-    return f"python3 -m venv --clear .venv && .venv/bin/pip install --quiet {requirement}"
+    command = f"python3 -m venv --clear .venv && .venv/bin/pip install --quiet {requirement}"
+    return {"install_command": command, "source_host": address[1]}
 
 
 def _default_branch() -> str:
@@ -114,7 +116,9 @@ def choices(args: argparse.Namespace) -> dict[str, Any] | None:
         "command": f"kbench init {command}",
         "branch": branch,
         "branch_filter": re.sub(r"[+!]", r"\\\g<0>", branch),
-        "install_command": args.install or _install_command(args.source or _installed_source()),
+        "install_command": args.install,
+        "source_host": "",
+        **({} if args.install else _installing(args.source or _installed_source())),
         "hosted": not args.no_hosted,
         "paths": args.paths,
         "publish_flags": f" --folder {args.site_folder}" if args.site_folder else "",
@@ -123,8 +127,8 @@ def choices(args: argparse.Namespace) -> dict[str, Any] | None:
     }
 
 
-def _pythons(top: Path) -> list[str]:
-    """Returns the Pythons that asv will look for, and last the one that runs kbench."""
+def _of_the_suite(top: Path) -> dict[str, Any]:
+    """Returns what the workflows must install for asv. The last Python runs kbench."""
     settings = config_file.settings(Path(CONFIG))
     if not any(name.lstrip(".") == "kbench.plugin" for name in settings.get("plugins", ())):
         raise KbenchError(f'add "plugins": [".kbench.plugin"] to {CONFIG} first')
@@ -136,7 +140,10 @@ def _pythons(top: Path) -> list[str]:
         for python in map(str, settings.get("pythons", ()))
         if re.fullmatch(r"3\.\d+", python)
     ]
-    return [*(python for python in named if python != PYTHON), PYTHON]
+    pythons = [*(python for python in named if python != PYTHON), PYTHON]
+    keys = "environment_type", "build_command", "install_command", "uninstall_command"
+    uses = json.dumps([settings.get(key) for key in keys])
+    return {"pythons": "\n".join(pythons), "needs_uv": bool(re.search(r"\buv\b", uses))}
 
 
 def write(chosen: dict[str, Any]) -> None:
@@ -148,14 +155,14 @@ def write(chosen: dict[str, Any]) -> None:
         keep_trailing_newline=True,
     )  # fmt: skip
     templates.filters["quoted"] = lambda text: json.dumps(text, ensure_ascii=False)
-    pythons = "\n".join(_pythons(chosen["top"]))
+    chosen = chosen | _of_the_suite(chosen["top"]) | {"SITE": SITE, "RESULTS": RESULTS}
     folder = Path(os.path.relpath(chosen["top"] / ".github/workflows"))
     try:
         folder.mkdir(parents=True, exist_ok=True)
     except (FileExistsError, NotADirectoryError):
         raise KbenchError(f"{folder} is not a folder, so the workflows cannot go there") from None
     for name in WORKFLOWS:
-        text = templates.get_template(name).render(chosen, pythons=pythons)
+        text = templates.get_template(name).render(chosen)
         path = folder / name
         if not os.path.lexists(path):
             safeguards.write_text(path, text)

@@ -38,8 +38,10 @@ def run(repo: Path, *args: str, **variables: str) -> str:
     output, errors = (stream.decode(errors="replace") for stream in (done.stdout, done.stderr))
     if done.returncode:
         lines = errors.strip().splitlines() or [f"exit status {done.returncode}"]
-        cause = next((line for line in lines if line.startswith("fatal: ")), lines[-1])
-        raise KbenchError(f"git {args[0]} failed: {cause.removeprefix('fatal: ')}")
+        # After a refused push, git's own last line does not say why.
+        tellers = "remote: error: ", "fatal: ", " ! "
+        causes = (x.removeprefix(start) for start in tellers for x in lines if x.startswith(start))
+        raise KbenchError(f"git {args[0]} failed: {next(causes, lines[-1]).strip()}")
     return output.strip()
 
 

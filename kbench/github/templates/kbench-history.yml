@@ -6,8 +6,6 @@ name: Benchmarks
 on:
   push:
     branches: [<<branch_filter | quoted>>]
-  schedule:
-    - cron: "17 3 * * *"
   workflow_dispatch:
     inputs:
       device:
@@ -59,9 +57,10 @@ concurrency: kbench-${{ inputs.device }}-${{ github.event.workflow_run.head_repo
     steps:
 <<steps.checkout()>>
           ref: <<branch | quoted>>
-          fetch-depth: 0
+<<steps.whole_history()>>
           clean: false # Keeps the environments and the results of the last run.
           persist-credentials: false
+<<steps.fetch([SITE])>>
 <<steps.install("runner.environment == 'github-hosted'")>>
       - id: restore
         run: .venv/bin/kbench ci restore
@@ -69,7 +68,7 @@ concurrency: kbench-${{ inputs.device }}-${{ github.event.workflow_run.head_repo
         timeout-minutes: 310 # A step that times out only fails, where a job would be cancelled.
       - id: upload
         if: always() && steps.restore.outputs.results
-        uses: actions/upload-artifact@v4
+        uses: actions/upload-artifact@v6
         with:
           name: results
           path: ${{ steps.restore.outputs.results }}
@@ -86,9 +85,10 @@ concurrency: kbench-${{ inputs.device }}-${{ github.event.workflow_run.head_repo
     steps:
 <<steps.checkout()>>
           ref: <<branch | quoted>>
-          fetch-depth: 0
+<<steps.whole_history()>>
+<<steps.fetch([SITE])>>
 <<steps.install()>>
-      - uses: actions/download-artifact@v4
+      - uses: actions/download-artifact@v7
         with:
           name: results
           path: ${{ runner.temp }}/results
@@ -109,7 +109,7 @@ concurrency: kbench-${{ inputs.device }}-${{ github.event.workflow_run.head_repo
 <<steps.checkout()>>
           persist-credentials: false
 <<steps.install()>>
-      - uses: actions/download-artifact@v4
+      - uses: actions/download-artifact@v7
         continue-on-error: true # A run that crashed has none, and the comment says so.
         with:
           name: verdict-${{ github.event.workflow_run.run_attempt }}

@@ -28,14 +28,15 @@ concurrency:
     steps:
 <<steps.checkout()>>
           ref: ${{ github.event.pull_request.head.sha }}
-          fetch-depth: 0
+<<steps.whole_history()>>
           persist-credentials: false
+<<steps.fetch([SITE, RESULTS])>>
 <<steps.install()>>
       - name: Compare
         run: |
           .venv/bin/kbench ci judge "$RUNNER_TEMP/verdict"<<compare_flags>>
       - if: ${{ !cancelled() }}
-        uses: actions/upload-artifact@v4
+        uses: actions/upload-artifact@v6
         with:
           name: verdict-${{ github.run_attempt }}
           path: ${{ runner.temp }}/verdict

@@ -19,7 +19,9 @@ import yaml
 from tests.kbench.ci.api import REPOSITORY, token
 from tests.kbench.scratch import ROOT, git
 
-HISTORY, PULL_REQUEST = "kbench-history.yml", "kbench-pull-request.yml"
+HISTORY, NIGHTLY, PULL_REQUEST = (f"kbench-{x}.yml" for x in ("history", "nightly", "pull-request"))
+# It serves only a git that has been given the job's token.
+WITH_A_TOKEN = 'echo "$TOKEN" | grep -q contents: && git-upload-pack'
 FORK = {"id": 2, "owner": {"login": "stranger"}}
 # `python3 -m venv` gives a pip that installs this checkout, and `gh` notes what it is asked.
 TOOLS = {
@@ -76,6 +78,7 @@ class Run:
     jobs: dict = dataclasses.field(default_factory=dict)
     artifacts: dict = dataclasses.field(default_factory=dict)
     runners: dict = dataclasses.field(default_factory=dict)
+    workspaces: dict = dataclasses.field(default_factory=dict)
     log: str = ""
 
     @property
@@ -91,6 +94,7 @@ class Actions:
         self.environ, self.served, self._clock = {}, None, itertools.count(10)
         self.has_timed_out = lambda: False
         git(self.root, "init", "--quiet", "--bare", f"--initial-branch={branch}", self.origin)
+        git(self.origin, "config", "uploadpack.allowFilter", "true")
         git(toy.path, "remote", "add", "origin", self.origin)
         self.tools.mkdir()
         for name, script in TOOLS.items():
@@ -133,9 +137,15 @@ class Actions:
         """The runs that `gh workflow run` has asked for, not yet attempted."""
         lines = (self.tools / "dispatched").read_text().splitlines()
         (self.tools / "dispatched").unlink()
-        form = rf"workflow run (\S+) --repo {REPOSITORY} --ref (\S+) --raw-field (\w+)=(.*)"
+        form = rf"workflow run (\S+) --repo {REPOSITORY} --ref (\S+)(?: --raw-field device=(.*))?"
         asked = (re.fullmatch(form, line).groups() for line in lines)
-        return [self.start(x, "workflow_dispatch", {}, {k: v}, ref) for x, ref, k, v in asked]
+        return [self.start(x, "workflow_dispatch", {}, {"device": d}, ref) for x, ref, d in asked]
+
+    def night(self):
+        """The run that the schedule sets off, not yet attempted."""
+        self.attempt(self.start(NIGHTLY, "schedule"))
+        (run,) = self.dispatched()
+        return run
 
     def pull_request(self, number, branch):
         """Proposes the toy's HEAD from a fork, and judges it."""
@@ -161,11 +171,12 @@ class Actions:
         is_own, temporary = "self-hosted" in labels, Path(tempfile.mkdtemp(dir=self.root))
         workspace = self.root / "-".join(labels) if is_own else Path(f"{temporary}-work")
         workspace.mkdir(exist_ok=True)
+        run.workspaces[name] = workspace
         runner = {"temp": str(temporary), "workspace": workspace}
         runner["environment"] = "self-hosted" if is_own else "github-hosted"
         granted = token(job.get("permissions", run.workflow["permissions"]))
         contexts = contexts | {"runner": runner, "steps": {}}
-        contexts["github"] = run.github | {"token": granted}
+        contexts["github"] = run.github | {"token": granted, "server_url": "https://forge.invalid"}
         has_failed = False
         for step in job["steps"]:
             if not is_due(step, contexts, has_failed):
@@ -224,13 +235,11 @@ class Actions:
             git(path, "init", "--quiet")
             git(path, "remote", "add", "origin", self.origin)
         git(path, "config", "remote.origin.uploadpack", "git-upload-pack")
-        if given.get("fetch-depth") == 0:
-            git(path, "fetch", "--quiet", "origin")
-        git(path, "fetch", "--quiet", *["--depth=1"] * ("fetch-depth" not in given), "origin", ref)
+        git(path, "fetch", "--quiet", f"--depth={given.get('fetch-depth', 1)}", "origin", ref)
         place = ("-B", ref, f"origin/{ref}") if ref == self.branch else ("--detach", "FETCH_HEAD")
         git(path, "checkout", "--quiet", "--force", *place)
         if not (has_credentials := given.get("persist-credentials", True)):
-            git(path, "config", "remote.origin.uploadpack", "false")
+            git(path, "config", "remote.origin.uploadpack", WITH_A_TOKEN)
         if not (has_credentials and "contents:write" in contexts["github"]["token"]):
             git(path, "config", "remote.origin.receivepack", "false")
         return True, {}

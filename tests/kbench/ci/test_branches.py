@@ -131,6 +131,29 @@ def test_a_site_built_before_anothers_results_came_does_not_replace_theirs(origi
     assert files(origin, "gh-pages") == {".nojekyll": "", "index.html": "['cpu', 'gpu'] at Later"}
 
 
+def test_a_refused_push_gives_the_servers_reason(origin):
+    reason = "File results.csv is 230.00 MB; this exceeds the limit"
+    (hook := origin / "hooks/pre-receive").write_text(f"#!/bin/sh\necho 'error: {reason}'; false")
+    hook.chmod(0o755)
+    with pytest.raises(KbenchError, match=reason):
+        history.store(handed_on(origin, "cpu", 10**9, {"cpu/a.json": ""}))
+
+
+def test_the_sites_earlier_files_are_not_fetched(origin, monkeypatch):
+    git(origin, "config", "uploadpack.allowFilter", "true")
+    other = origin.with_name("second")
+    for text in ("first", "second"):
+        (other / "page").write_text(text)
+        git(other, "add", "page")
+        git(other, "commit", "--quiet", "--message=Site")
+    git(other, "push", "--quiet", "origin", "HEAD:gh-pages")
+    monkeypatch.setattr(site.asv_publish, "write", lambda project: None)
+    site.publish(job(), ".")
+    assert files(origin, "gh-pages")["page"] == "second"
+    missing = git(".", "rev-list", "--objects", "--missing=print", "origin/gh-pages")
+    assert f"?{git(other, 'rev-parse', 'HEAD~1:page')}" in missing
+
+
 def test_other_pages_on_the_branch_are_not_overwritten(origin, monkeypatch):
     def write(project):
         with staged(project.html_dir) as folder:

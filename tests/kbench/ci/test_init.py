@@ -1,7 +1,9 @@
 """What `kbench init --github` writes, and what it refuses."""
 
 import json
+import os
 import shlex
+import subprocess
 import types
 from importlib import metadata
 from pathlib import Path
@@ -11,7 +13,7 @@ import yaml
 from packaging.requirements import Requirement
 
 from kbench import cli
-from tests.kbench.ci.actions import HISTORY, PULL_REQUEST
+from tests.kbench.ci.actions import HISTORY, NIGHTLY, PULL_REQUEST
 from tests.kbench.scratch import git
 
 FOLDER, INSTALL = Path(".github/workflows"), "--install=make install"
@@ -51,6 +53,36 @@ def test_a_new_project_installs_the_commit_that_pip_did(monkeypatch):
     assert history[True]["push"]["branches"] == [r"c\+\+"]
     assert step(history["jobs"]["measure"], "checkout")["with"]["ref"] == "c++"
     assert Path("benchmarks/example.py").exists()
+
+
+def test_the_schedule_has_a_file_to_itself():
+    history, _ = written(INSTALL)
+    assert list(yaml.safe_load((FOLDER / NIGHTLY).read_text())[True]) == ["schedule"]
+    assert "schedule" not in history[True]
+
+
+@pytest.mark.parametrize(("host", "is_given"), [("forge.invalid", True), ("other.invalid", False)])
+def test_a_private_sources_token_goes_to_its_host_alone(host, is_given):
+    history, _ = written("--source=git+https://forge.invalid/kernellib@1234567")
+    variables = step(history["jobs"]["measure"], "Install")["env"]
+    assert variables["TOKEN"] == "${{ secrets.KBENCH_SOURCE_TOKEN }}"
+    alone = {"GIT_CONFIG_GLOBAL": os.devnull, "GIT_TERMINAL_PROMPT": "0", "GIT_ASKPASS": "false"}
+    asked = subprocess.run(
+        ["git", "credential", "fill"],
+        input=f"url=https://{host}/kernellib",
+        env=os.environ | alone | variables | {"TOKEN": "s3cret"},
+        capture_output=True,
+        text=True,
+    )
+    assert ("password=s3cret" in asked.stdout) == is_given
+
+
+@pytest.mark.parametrize("kind", ["uv", "virtualenv"])
+def test_uv_is_installed_for_a_suite_that_uses_it(kind):
+    Path("asv.conf.json").write_text(json.dumps(CONFIG | {"environment_type": kind}))
+    for workflow, job in zip(written(INSTALL), ("measure", "compare"), strict=True):
+        names = [x.get("name") for x in workflow["jobs"][job]["steps"]]
+        assert ("Install uv" in names) == (kind == "uv")
 
 
 def test_an_existing_suite_gets_only_the_workflows_that_it_lacks(capsys):

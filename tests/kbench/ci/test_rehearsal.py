@@ -5,7 +5,7 @@ import re
 
 import pytest
 
-from tests.kbench.ci.actions import HISTORY, Actions
+from tests.kbench.ci.actions import Actions
 from tests.kbench.scratch import git
 
 pytestmark = pytest.mark.slow
@@ -102,9 +102,10 @@ def test_a_project_in_a_subfolder_gets_a_site_from_a_hosted_runner(toy, api):
     assert git(actions.origin, "diff", "--name-only", "--diff-filter=DM", "old", "gh-pages") == ""
 
     toy.calls()
-    nightly = actions.attempt(actions.start(HISTORY, "schedule"), "measure")
+    nightly = actions.attempt(actions.night(), "measure")
     assert nightly.results == {"measure": "success"}, nightly.log
     assert toy.calls() == []  # A new runner knows from the branch that nothing is missing.
+    assert git(nightly.workspaces["measure"], "branch", "--all", "--list", "*gh-pages") == ""
 
 
 def test_a_devices_run_may_be_superseded_time_out_or_be_repeated(toy, api):
@@ -128,7 +129,7 @@ def test_a_devices_run_may_be_superseded_time_out_or_be_repeated(toy, api):
     actions.environ, actions.has_timed_out = {}, lambda: False
 
     # The night's run is of the same commit, and completes it.
-    actions.attempt(actions.start(HISTORY, "schedule"))
+    actions.attempt(actions.night())
     nightly = actions.attempt(actions.dispatched()[0])
     assert nightly.results == {"measure": "success", "publish": "success"}, nightly.log
     table = git(actions.origin, "show", f"{actions.served}:results.csv")
