@@ -20,7 +20,6 @@ from ..project.project import Project
 from ..stats.design import are_different
 from .doubts import is_cleared
 from .store import reading
-from .store.reading import StoredFile
 
 NOT_RUN = Result(math.nan)
 
@@ -37,14 +36,14 @@ def results_of(
     by_key = {}
     for asvs in iter_results_for_machine_and_hash(project.asv.results_dir, machine, commit):
         try:
-            file = StoredFile.of(asvs, project)
+            by_benchmark = reading.every_result(asvs, project)
         except MALFORMED as error:
             log.warning(reading.problem(Path(asvs._filename), error, project.settings))
             continue
         if env_names is not None and asvs.env_name not in env_names:
             continue
         place = f"{asvs.params['machine']}/{asvs.env_name}"
-        for benchmark, results in file.results.items():
+        for benchmark, results in by_benchmark.items():
             for params, result in results.items():
                 by_key[Key(case_name(benchmark, params), place, benchmark)] = result
     if not by_key:

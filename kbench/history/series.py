@@ -33,12 +33,15 @@ class Commit:
     date: datetime.datetime = dataclasses.field(compare=False)
     subject: str = dataclasses.field(compare=False)
 
+    def __hash__(self) -> int:
+        return self.position
+
     @property
     def short(self) -> str:
         return self.hash[:8]
 
 
-@dataclasses.dataclass(frozen=True)
+@dataclasses.dataclass(slots=True)
 class Point:
     commit: Commit
     result: Result
@@ -313,7 +316,7 @@ def commits_of(repo: Path, branch: str) -> dict[str, Commit]:
 def with_strays(commits: Mapping[str, Commit], stored: Stored) -> dict[str, Commit]:
     """Returns the commits, and after them by date all others that have results."""
     every = dict(commits)
-    for file in sorted(stored.files, key=lambda file: file.asvs.date):
+    for file in sorted(stored.files, key=lambda file: file.milliseconds):
         every.setdefault(file.commit, Commit(len(every), file.commit, file.date, ""))
     return every
 
@@ -351,22 +354,23 @@ def _add_file(
         environment.commits.append(commit)
     if file.is_unfinished:
         environment.unfinished.add(commit)
-    for name, params, result in stored.cases(file):
-        if (name, params) not in environment.series:
-            benchmark = stored.benchmarks[name]
-            series = Series(benchmark, params, environment, threshold(benchmark, params))
-            environment.series[name, params] = series
-        series = environment.series[name, params]
-        count = counts.get((name, result.version or "", params[0])) if params else None
-        point = Point(commit, result, count, rate_unit(name))
-        if result.is_unbuilt:
-            series.gaps.append(point)
-            environment.unbuilt[commit] = result.cause.removeprefix(NO_BUILD).lstrip(": ")
-        else:
-            series.points.append(point)
-        for other, again in result.bridges():
-            if other in commits:
-                series.bridges[commits[other], origin(again.record)] = Point(commits[other], again)
+    for name, outcomes in file.outcomes.items():
+        unit = rate_unit(name)
+        for params, result in outcomes:
+            if not (series := environment.series.get((name, params))):
+                benchmark = stored.benchmarks[name]
+                series = Series(benchmark, params, environment, threshold(benchmark, params))
+                environment.series[name, params] = series
+            count = counts.get((name, result.version or "", params[0])) if params else None
+            if result.is_unbuilt:
+                series.gaps.append(Point(commit, result, count, unit))
+                environment.unbuilt[commit] = result.cause.removeprefix(NO_BUILD).lstrip(": ")
+            else:
+                series.points.append(Point(commit, result, count, unit))
+            for other, again in result.bridges():
+                if other in commits:
+                    bridge = Point(commits[other], again)
+                    series.bridges[bridge.commit, origin(again.record)] = bridge
 
 
 def collect(
@@ -378,11 +382,11 @@ def collect(
         name = f"{case_name(benchmark['name'], params)}@{branch}"
         return levels.threshold(project.thresholds, name, benchmark["unit"])
 
-    keys = sorted({key for file in stored.files for key in file.asvs.params})
+    keys = sorted({key for file in stored.files for key in file.labels})
     by_labels: dict[tuple[str | None, ...], Environment] = {}
     on_the_branch = [file for file in stored.files if file.commit in commits]
     for file in sorted(on_the_branch, key=lambda file: commits[file.commit]):
-        labels = {key: file.asvs.params.get(key) for key in keys}
+        labels = {key: file.labels.get(key) for key in keys}
         environment = by_labels.setdefault(tuple(labels.values()), Environment(labels))
         _add_file(environment, file, stored, commits, counts, threshold)
 

@@ -26,7 +26,7 @@ SHARED_FOR = {
 }
 
 
-@dataclasses.dataclass(frozen=True)
+@dataclasses.dataclass(frozen=True, slots=True)
 class Fingerprint:
     """Digests of what a case used of the suite. An empty one stands for nothing of its kind."""
 
@@ -64,7 +64,7 @@ class Bridge:
     error: float = 0.0
 
 
-@dataclasses.dataclass(frozen=True)
+@dataclasses.dataclass(frozen=True, slots=True)
 class Record:
     """How a result was measured. Errors are standard errors of logarithms."""
 

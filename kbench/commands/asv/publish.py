@@ -1,7 +1,10 @@
 """`asv publish`, and `kbench report`: asv's site, with the report beside it."""
 
+import contextlib
 import dataclasses
+import gc
 import shlex
+from collections.abc import Iterator
 from pathlib import Path
 
 from ...errors import KbenchError
@@ -50,14 +53,25 @@ def _read_facts(project: Project, stored: Stored) -> tuple[Facts, list[str]]:
     return facts, [f"{name} has no rates: it has changed since it ran" for name in sorted(changed)]
 
 
+@contextlib.contextmanager
+def _without_collecting() -> Iterator[None]:
+    """Python's collector would walk a long history's millions of objects again and again."""
+    gc.disable()
+    try:
+        yield
+    finally:
+        gc.enable()
+
+
 def write(project: Project, range_spec: str | None = None, pull: bool = False) -> Published:
     project.first_branch()  # It is refused here, before the site's folder is made.
     address = project.asv.show_commit_url
     if address in (None, "", "#"):  # "#" is asv's default.
         address = git.commit_address(project.checkout) or page.COMMIT_VIEW
-    with staged(project.html_dir) as folder:
+    with staged(project.html_dir) as folder, _without_collecting():
         staging = project.configured(html_dir=str(folder), show_commit_url=address)
         stored = index.build(staging, range_spec, pull)
+        gc.collect()  # The series of asv's pages refer to each other.
         facts, without_rates = _read_facts(project, stored)
         verdict, left_out = regressions.judge(project, stored, facts.counts)
         for line in (*left_out, *without_rates):

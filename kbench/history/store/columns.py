@@ -8,7 +8,7 @@ Beside asv's own statistics there are three more, which asv keeps as they are: `
 import dataclasses
 import itertools
 import math
-from typing import Annotated, Any
+from typing import Annotated, Any, TypeVar
 
 import msgspec
 from asv import util
@@ -30,6 +30,7 @@ OMITTED_IF_EMPTY = ("quick", "suite", "edition", "bridges", "shared_for")
 Date = Annotated[float, msgspec.Meta(ge=0, le=LATEST_DATE)]
 Axes = list[list[str]]  # For each parameter, the repr of each of its values.
 Params = tuple[str, ...]
+Form = TypeVar("Form")
 
 
 class StoredCause(msgspec.Struct):
@@ -56,6 +57,11 @@ class Statistics(msgspec.Struct):
     step_causes: list[StoredCause] | None = None
 
 
+class Times(msgspec.Struct):
+    started_at: Date | None
+    duration: float | None
+
+
 class Row(msgspec.Struct):
     """One benchmark in one file. Each list has an entry for each combination of the parameters."""
 
@@ -64,8 +70,7 @@ class Row(msgspec.Struct):
     samples: list[list[bool | int | float] | None] | None
     stats: list[Statistics | None] | None
     version: str | None
-    started_at: Date | None
-    duration: float | None
+    has_run: bool
 
     def __post_init__(self) -> None:
         count = math.prod(map(len, self.params))
@@ -79,7 +84,7 @@ class Row(msgspec.Struct):
         spread = Spread(stats.q_25, stats.q_75, stats.ci_99_a, stats.ci_99_b, stats.repeat)
         causes = stats.step_causes
         # Before causes were stored, only a duration told that a benchmark had run.
-        never_ran = stats.cause.startswith(NO_BUILD) or self.duration is None
+        never_ran = stats.cause.startswith(NO_BUILD) or not self.has_run
         return Result(
             value,
             samples,
@@ -104,21 +109,34 @@ class Row(msgspec.Struct):
 NO_SPREAD = Spread()
 
 
-def read(results: Results, name: str) -> dict[Params, Result]:
-    """Returns one benchmark's results. It raises ValueError if they have the wrong form."""
-    row = {
+def as_stored(results: Results, name: str) -> dict[str, Any]:
+    """Returns one benchmark's row, unchecked. Commits that share its results have equal ones."""
+    return {
         "params": results._benchmark_params[name],
         "result": results._results[name],
         "samples": results._samples[name],
         "stats": results._stats[name],
         "version": results.benchmark_version[name],
-        "started_at": results.started_at[name],
-        "duration": results.duration.get(name),
+        "has_run": results.duration.get(name) is not None,
     }
+
+
+def _checked(name: str, values: dict[str, Any], form: type[Form]) -> Form:
     try:
-        return msgspec.convert(row, Row).results()
+        return msgspec.convert(values, form)
     except msgspec.ValidationError as error:
         raise ValueError(f"{name} is malformed: {error}") from None
+
+
+def check_times(results: Results, name: str) -> None:
+    times = {"started_at": results.started_at[name], "duration": results.duration.get(name)}
+    _checked(name, times, Times)
+
+
+def read(results: Results, name: str) -> dict[Params, Result]:
+    """Returns one benchmark's results. It raises ValueError if they have the wrong form."""
+    check_times(results, name)
+    return _checked(name, as_stored(results, name), Row).results()
 
 
 def stored_record(record: Record) -> dict[str, Any]:

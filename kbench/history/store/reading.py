@@ -3,9 +3,12 @@
 import contextlib
 import dataclasses
 import datetime
+import hashlib
 import itertools
+import marshal
+import pickle
 import re
-from collections.abc import Collection, Iterator, Mapping
+from collections.abc import Collection, Mapping, Sequence
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -52,38 +55,36 @@ class ListedBenchmark(msgspec.Struct):
     param_names: list[Any]
 
 
+def _cleaned(asvs: Results, project: Project) -> dict[str, str]:
+    """Returns the variables whose values the file holds and should not, and takes them out."""
+    withheld = withholding.withhold(asvs, project)
+    msgspec.convert({"commit_hash": asvs.commit_hash, "date": asvs.date}, Header)
+    return withheld
+
+
+def every_result(asvs: Results, project: Project) -> dict[str, dict[Params, Result]]:
+    """Returns a file's, by benchmark. It raises one of MALFORMED if it cannot be trusted."""
+    _cleaned(asvs, project)
+    return {name: columns.read(asvs, name) for name in asvs.get_all_result_keys()}
+
+
+# What one benchmark has measured, failed or lost in one file, of the cases that the suite has.
+Outcomes = Sequence[tuple[Params, Result]]
+
+
 @dataclasses.dataclass(frozen=True)
 class StoredFile:
     """One commit's results on one machine in one environment."""
 
-    asvs: Results  # asv's object for the file, which has its commit and its labels.
-    results: Mapping[str, Mapping[Params, Result]]  # By benchmark.
-    withheld: Mapping[str, str]  # The variables whose values it holds and should not.
-
-    @classmethod
-    def of(cls, asvs: Results, project: Project) -> "StoredFile":
-        """It raises one of MALFORMED for a file that cannot be trusted."""
-        withheld = withholding.withhold(asvs, project)
-        msgspec.convert({"commit_hash": asvs.commit_hash, "date": asvs.date}, Header)
-        results = {name: columns.read(asvs, name) for name in asvs.get_all_result_keys()}
-        return cls(asvs, results, withheld)
-
-    @classmethod
-    def at(cls, path: Path, project: Project) -> "StoredFile":
-        return cls.of(Results.load(str(path)), project)
-
-    @property
-    def commit(self) -> str:
-        return str(self.asvs.commit_hash)
+    commit: str
+    milliseconds: float  # The commit's date.
+    labels: Mapping[str, str]
+    is_unfinished: bool
+    outcomes: Mapping[str, Outcomes]  # By benchmark.
 
     @property
     def date(self) -> datetime.datetime:
-        """Of its commit."""
-        return datetime.datetime.fromtimestamp(self.asvs.date / 1000, datetime.UTC)
-
-    @property
-    def is_unfinished(self) -> bool:
-        return UNFINISHED in self.asvs.duration
+        return datetime.datetime.fromtimestamp(self.milliseconds / 1000, datetime.UTC)
 
 
 @dataclasses.dataclass
@@ -99,22 +100,48 @@ class Stored:
     # By a glob for each file, the variables whose values it holds and should not.
     withheld: dict[str, list[str]] = dataclasses.field(default_factory=dict)
 
-    def cases(self, file: StoredFile) -> Iterator[tuple[str, Params, Result]]:
-        """Yields what a file has measured, failed or lost, of the cases that the suite has."""
-        for name in sorted(file.asvs.get_result_keys(self.benchmarks)):
-            known = set(itertools.product(*self.benchmarks[name]["params"]))
-            for params, result in file.results[name].items():
-                if params in known and (result.status or result.number is not None):
-                    yield name, params, result
+
+class _Reader:
+    """Reads one file at a time. A long history carries most results over, and each is kept once."""
+
+    def __init__(self, benchmarks: Mapping[str, Benchmark]) -> None:
+        self._benchmarks = benchmarks
+        self._rows: dict[tuple[str, bytes], Outcomes] = {}
+        self._results: dict[bytes, Result] = {}
+
+    def _once(self, result: Result) -> Result:
+        return self._results.setdefault(_digest(pickle.dumps(result)), result)
+
+    def _outcomes_of(self, name: str, results: Mapping[Params, Result]) -> Outcomes:
+        benchmark = self._benchmarks.get(name)
+        if benchmark is None:
+            return ()
+        known, outcomes = set(itertools.product(*benchmark["params"])), []
+        for params, result in results.items():
+            if result.number is None and not result.status:
+                # Only a `track_` benchmark can have given anything else.
+                is_sound = result.is_skipped or benchmark.get("type") == "track"
+                _require(is_sound, f"a result of {name} is not a finite number")
+            elif params in known:
+                outcomes.append((params, self._once(result)))
+        return outcomes
+
+    def _row(self, asvs: Results, name: str) -> Outcomes:
+        columns.check_times(asvs, name)
+        key = name, _digest(marshal.dumps(columns.as_stored(asvs, name), 2))
+        if key not in self._rows:
+            self._rows[key] = self._outcomes_of(name, columns.read(asvs, name))
+        return self._rows[key]
+
+    def file(self, asvs: Results) -> StoredFile:
+        rows = {name: self._row(asvs, name) for name in asvs.get_all_result_keys()}
+        current = {name: rows[name] for name in sorted(asvs.get_result_keys(self._benchmarks))}
+        is_unfinished = UNFINISHED in asvs.duration
+        return StoredFile(asvs.commit_hash, asvs.date, _filters(asvs), is_unfinished, current)
 
 
-def _require_numbers(file: StoredFile, benchmarks: Mapping[str, Benchmark]) -> None:
-    """Only a `track_` benchmark can have given anything else."""
-    for name in file.results.keys() & benchmarks.keys():
-        for result in file.results[name].values():
-            is_sound = result.number is not None or result.value is None or result.is_skipped
-            if not (is_sound or benchmarks[name].get("type") == "track"):
-                raise ValueError(f"a result of {name} is not a finite number")
+def _digest(content: bytes) -> bytes:
+    return hashlib.sha256(content).digest()
 
 
 def _require(condition: object, complaint: str) -> None:
@@ -122,20 +149,19 @@ def _require(condition: object, complaint: str) -> None:
         raise ValueError(complaint)
 
 
-def _name_filters(results: Results) -> None:
-    labels = {}
+def _filters(results: Results) -> dict[str, str]:
+    labels, filters = {}, {}
     for key, value in results.env_vars.items():
         digested = f"digest of {key.removeprefix(DIGEST)}" if key.startswith(DIGEST) else ""
         labels[FILTER_NAMES.get(key) or digested or f"env-{key}"] = value
     labels |= {"jax" if is_jax(key) else key: value for key, value in results.params.items()}
-    results.env_vars.clear()
-    results.params.clear()
     for key, value in labels.items():
         text = "" if value is None else str(value)
         too_long = len(f"{key}-{text}".encode()) > LONGEST_FOLDER_NAME
         _require(not too_long, f"its label {key} is too long for the name of a folder")
         # The site puts a filter's name, unlike its values, into the page as HTML.
-        results.params[re.sub(r"[<>&]", "_", key)] = text
+        filters[re.sub(r"[<>&]", "_", key)] = text
+    return filters
 
 
 def problem(path: Path, error: Exception, settings: Settings) -> str:
@@ -181,21 +207,19 @@ def _cause(error: Exception, settings: Settings) -> str:
 def load(project: Project, commits: Collection[str] | None = None) -> Stored:
     """Returns the sound results, of `commits` or of all."""
     stored = Stored(_read_benchmarks(project))
+    reader = _Reader(stored.benchmarks)
     for path in sorted(project.results_dir.rglob("*.json")):
         try:
             if path.name == "machine.json":
                 _require(isinstance(util.load_json(str(path))["machine"], str), "it has no name")
                 stored.machine_files.append(str(path))
             elif path.name != "benchmarks.json":
-                file = StoredFile.at(path, project)
-                _require_numbers(file, stored.benchmarks)
-                _name_filters(file.asvs)
+                withheld = _cleaned(asvs := Results.load(str(path)), project)
+                file = reader.file(asvs)
                 if commits is None or file.commit in commits:
                     stored.files.append(file)
-                if file.withheld:
-                    stored.withheld[withholding.file_pattern(path, file.withheld)] = [
-                        *file.withheld
-                    ]
+                if withheld:
+                    stored.withheld[withholding.file_pattern(path, withheld)] = [*withheld]
         except MALFORMED as error:
             stored.problems.append(problem(path, error, project.settings))
             if path.name != "machine.json":

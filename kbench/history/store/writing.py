@@ -22,7 +22,7 @@ from ...system import safeguards
 from ...system.labels import without_secret_values
 from . import columns, reading
 from .columns import Axes, Params
-from .reading import UNFINISHED, StoredFile
+from .reading import UNFINISHED, every_result
 
 STATISTICS = (
     *("ci_99_a", "ci_99_b", "q_25", "q_75", "number", "repeat"),
@@ -96,7 +96,7 @@ class ResultFile:
         others = path.parent.glob(f"{self.results.commit_hash[:8]}-*.json")
         for candidate in [path] if path.exists() else sorted(others):
             try:
-                stored = StoredFile.at(candidate, self._project).asvs
+                every_result(stored := Results.load(str(candidate)), self._project)
             except MALFORMED as error:
                 if candidate == path:
                     self._damaged, self.problem = (

@@ -84,9 +84,15 @@ def _facts(point: Point, series: Series, numbers: dict[str, int]) -> list[Any]:
 def _runs(series: Series, places: Places) -> Iterator[list[Any]]:
     points = {point.commit: point for point in [*series.gaps, *series.points]}
     numbers: dict[str, int] = {}
+    known: dict[tuple[int, object], list[Any]] = {}  # Most results are carried over.
 
     def facts_at(commit: Commit) -> list[Any] | None:
-        return _facts(points[commit], series, numbers) if commit in points else None
+        if not (point := points.get(commit)):
+            return None
+        key = id(point.result), series.level_numbers.get(commit.hash)
+        if key not in known:
+            known[key] = _facts(point, series, numbers)
+        return known[key]
 
     for facts, run in itertools.groupby(series.environment.commits, facts_at):
         if facts:

@@ -19,7 +19,7 @@ from ...project.project import Project
 from .. import causes, entries
 from . import data, lines, spreadsheet, tables, translation, trends, words
 
-PAGE, CSV = "report.html", "results.csv"
+PAGE = "report.html"
 # Where the repository has no forge, a commit's link opens its comparison with the one before.
 COMMIT_VIEW = f"{PAGE}#view=compare&b="
 MOST_DOUBTS = 20  # The commits that are listed as not judged, and the cases of each.
@@ -82,7 +82,7 @@ def write(
     common = {"project": project.name, "verdict": verdict, "report": PAGE}
     text = templates.get_template(PAGE).render(
         **common,
-        csv=CSV,
+        csv_files=spreadsheet.write(folder, verdict.environments),
         notes=notes,
         kernels=kernels,
         breaks=list(map(_breaks, verdict.environments)),
@@ -93,6 +93,5 @@ def write(
         digests=[_digest(script), _digest(plotly)],
     )
     (folder / PAGE).write_text(text, "utf-8", errors="replace")
-    spreadsheet.write(folder / CSV, verdict.environments)
     front = templates.get_template("front.html")
     return front.render(common, alone=False), front.render(common, alone=True)

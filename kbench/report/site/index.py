@@ -41,9 +41,9 @@ def _shown(stored: Stored) -> list[Benchmark]:
     """Returns the benchmarks, cut to the parameter values that have something to plot."""
     seen: dict[str, set[tuple[str, ...]]] = {}
     for file in stored.files:
-        for name, params, result in stored.cases(file):
-            if result.number is not None:
-                seen.setdefault(name, set()).add(params)
+        for name, outcomes in file.outcomes.items():
+            if plotted := {params for params, result in outcomes if result.number is not None}:
+                seen.setdefault(name, set()).update(plotted)
     shown = []
     for name in sorted(seen):
         benchmark, axes = stored.benchmarks[name], []
@@ -107,23 +107,23 @@ def _write_data(project: Project, stored: Stored) -> None:
     repo, folder = get_repo(project.asv), project.html_dir
     benchmarks = Benchmarks(project.asv, _shown(stored))
     tags = repo.get_tags()
-    dates = {file.commit: file.asvs.date for file in stored.files}
+    dates = {file.commit: file.milliseconds for file in stored.files}
     dates |= {commit: repo.get_date_from_name(commit) for commit in tags.values()}
     revisions = repo.get_revisions(set(dates))
     views, graphs = list(_views(project, stored, revisions, set(tags.values()))), GraphSet()
     filters = _filters(views) | {"branch": list(map(repo.get_branch_name, project.branches))}
+    publishers = sorted(util.iter_subclasses(OutputPublisher), key=lambda cls: cls.order)
+    of_plugins = [cls for cls in publishers if cls not in (SummaryGrid, SummaryList, Regressions)]
     for view in views:
-        pages.write_graphs(folder, view, benchmarks.values(), graphs)
+        pages.write_graphs(folder, view, benchmarks.values(), graphs if of_plugins else None)
         pages.write_list(folder, view, benchmarks.values())
     for name, benchmark in benchmarks.items():
         lines = [line for view in views for line in view.series_of(benchmark) if line]
         thumbnails.write(folder, name, lines)
     pages.write_regressions(project, views, benchmarks.values(), filters)
-    publishers = sorted(util.iter_subclasses(OutputPublisher), key=lambda cls: cls.order)
     with log.set_level(logging.WARNING):
-        for publisher in publishers:
-            if publisher not in (SummaryGrid, SummaryList, Regressions):  # Written above.
-                publisher.publish(project.asv, repo, benchmarks, graphs, revisions)
+        for publisher in of_plugins:
+            publisher.publish(project.asv, repo, benchmarks, graphs, revisions)
     machines = {
         details["machine"]: details for details in map(util.load_json, stored.machine_files)
     }

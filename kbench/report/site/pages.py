@@ -59,9 +59,12 @@ class View:
 
 
 def write_graphs(
-    folder: Path, view: View, benchmarks: Collection[Benchmark], graphs: GraphSet
+    folder: Path, view: View, benchmarks: Collection[Benchmark], graphs: GraphSet | None
 ) -> None:
-    """Writes each benchmark's graph, even if empty, since the site asks for them all."""
+    """Writes each benchmark's graph, even if empty, since the site asks for them all.
+
+    They are also kept in `graphs`, if that is given.
+    """
     for benchmark in benchmarks:
         name, lines = benchmark["name"], view.series_of(benchmark)
         if not any(lines):
@@ -72,7 +75,8 @@ def write_graphs(
             {point.commit.position: point.result.number for point in of_a_line}
             for of_a_line in points
         ]
-        graph = graphs.get_graph(name, view.folder_labels)
+        labels = view.folder_labels
+        graph = Graph(name, labels) if graphs is None else graphs.get_graph(name, labels)
         for revision in set().union(*values):
             row = [line.get(revision) for line in values]
             graph.add_data_point(revision, row if benchmark["params"] else row[0])
