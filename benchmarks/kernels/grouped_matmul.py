@@ -53,6 +53,18 @@ BY_TOKENS = {
 
 class GroupedWorkload(RaggedWorkload):
     op = "grouped_matmul"
+    headline = "mixtral_4096"
+    # The largest come first, in case time runs out. tokamax's fastest configurations for an H100
+    # have tiles of 128 x 256 x 64 on two warpgroups, with three or four stages.
+    tile_choices: ClassVar = {
+        **RaggedWorkload.tile_choices,
+        "mosaic_gpu": [
+            {"m": (128,), "n": (256,), "warpgroups": (2,), "stages": (4, 3), "band": (8, 1)},
+            {"m": (128, 64), "n": (128, 64), "k": (64, 128), "stages": (3,), "band": (8,)},
+            {"m": (64,), "n": (256,), "stages": (4, 2), "band": (8,)},
+            {"m": (128, 64), "n": (128, 64), "stages": (4, 2)},
+        ],
+    }
     further_swept = 100
     targets: ClassVar = {
         **{

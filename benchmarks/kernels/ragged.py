@@ -3,7 +3,7 @@
 import functools
 import itertools
 import math
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any, ClassVar
 
 import jax
@@ -49,7 +49,7 @@ def sgemm(left: np.ndarray, right: np.ndarray, out: np.ndarray) -> None:
 
 
 class RaggedWorkload(Workload):
-    tile_choices: ClassVar = {
+    tile_choices: ClassVar[Mapping[str, Any]] = {
         "mosaic_gpu": {"m": (64, 128), "n": (64, 128), "k": (64, 128), "stages": (2, 3)},
         "mosaic_tpu": {"m": (128, 512), "k": (512, 1024), "n": (512, 1024)},
     }

@@ -19,6 +19,7 @@ from ..measure.workers import SuiteWorkers
 from ..model.endings import Refusal
 from ..project.settings import DATA_CACHE
 from ..system import safeguards
+from ..system.labels import HAS_NEIGHBOURS
 from .messages import AtTheWorker
 from .parcels import Parcel
 from .seats import Seat
@@ -45,7 +46,8 @@ class _Agent:
         os.sched_setaffinity(0, seat.cores)
         self._seat, self._folder = seat, Path(tempfile.gettempdir())
         os.environ.setdefault(DATA_CACHE, str(self._folder / "data"))
-        self._messages = AtTheWorker(self._folder, dict(os.environ), seat.variables)
+        company = {HAS_NEIGHBOURS: "1"} if seat.share_of_host < 1 else {}
+        self._messages = AtTheWorker(self._folder, dict(os.environ), seat.variables | company)
         self._stage: tuple[int, SuiteWorkers] | None = None
 
     def _workers(self, assignment: Assignment) -> SuiteWorkers:
@@ -66,6 +68,7 @@ class _Agent:
         conditions = dataclasses.replace(
             assignment.conditions,
             share_of_host=self._seat.share_of_host,
+            share_of_cgroup=self._seat.share_of_cgroup,
             whole_processes=assignment.conditions.whole_processes or self._seat.offer.is_exclusive,
         )
         items = self._messages.dumps(list(assignment.task.run(Host(workers, conditions))))

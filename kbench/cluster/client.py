@@ -97,7 +97,7 @@ class Stage(Runner):
         self._dispatcher, self._pool = dispatcher, dispatcher.pool
         self._suite, self.conditions, self._files = suite, conditions, files
         self._number = next(dispatcher.stages)
-        self._sent: dict[Parcel, Any] = {}
+        self._packed: dict[Parcel, bytes] = {}
         self._passed_over: set[str] = set()
 
     @property
@@ -143,23 +143,20 @@ class Stage(Runner):
             message, arms = self._dispatcher.messages.dumps(order)
             yield _Job(task, message, list(dict.fromkeys(self._parcels(task, arms, shared))))
 
-    def _submit(self, member: Member, function: Any, *args: Any, **options: Any) -> Any:
-        key = f"kbench-{function.__name__}-{uuid.uuid4().hex}"
-        with self._pool.asking():
-            return self._pool.client.submit(
-                function, *args, key=key, workers=[member.address], **options
-            )
-
     def _send(self, job: _Job, member: Member) -> None:
-        """Starts a job. Each parcel leaves the client once, and Dask copies it between workers."""
+        """Starts a job, with the parcels that its worker lacks.
+
+        They go with the task. Dask would copy them between workers, and wait for ever on two that
+        cannot reach each other.
+        """
         new = [parcel for parcel in job.parcels if parcel not in member.has]
-        for parcel in (parcel for parcel in new if parcel not in self._sent):
-            self._sent[parcel] = self._submit(
-                member, bytes, parcel.pack(), allow_other_workers=True
-            )
+        self._packed |= {parcel: parcel.pack() for parcel in new if parcel not in self._packed}
         member.has.update(new)
-        packed = [self._sent[parcel] for parcel in new]
-        job.future = self._submit(member, leases.run, member.name, new, packed, job.message)
+        arguments = member.name, new, [self._packed[parcel] for parcel in new], job.message
+        with self._pool.asking():
+            job.future = self._pool.client.submit(
+                leases.run, *arguments, key=f"kbench-{uuid.uuid4().hex}", workers=[member.address]
+            )
         job.future.add_done_callback(lambda _: self._pool.news.set())
 
     def _reply(self, job: _Job, member: Member) -> agent.Report | Ending | None:

@@ -47,8 +47,9 @@ def is_safe(address: str) -> bool:
 @contextlib.contextmanager
 def to_scheduler(address: str, security: Any = None) -> Iterator[Any]:
     """A Dask client. Its certificates come from Dask's configuration."""
-    logging.getLogger("distributed").setLevel(logging.CRITICAL)  # We say what matters in a line.
-    warnings.filterwarnings("ignore", "Sending large graph")  # A parcel must outlive a worker.
+    for library in ("distributed", "tornado.application"):  # We say what matters in a line.
+        logging.getLogger(library).setLevel(logging.CRITICAL)
+    warnings.filterwarnings("ignore", "Sending large graph")  # A task carries its parcels.
     try:
         if not _parts(address).port:
             raise KbenchError(f"{address} has no port; write it as tls://127.0.0.1:8786")

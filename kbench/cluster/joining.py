@@ -2,7 +2,6 @@
 
 import contextlib
 import math
-import os
 import sys
 from collections.abc import Iterator
 from pathlib import Path
@@ -13,7 +12,7 @@ from ..measure.testbed import Testbed
 from ..project.log import say
 from ..project.project import PoolHardware, Project
 from ..project.settings import SCHEDULER, WAIT, WORKERS, Settings
-from ..system import hardware
+from ..system import cores, hardware
 from ..units import counted
 from .replay import TaskLog
 
@@ -41,7 +40,7 @@ def _local_workers(settings: Settings) -> int:
         raise KbenchError("workers need Linux, which can give each its own cores")
     count: int = _number(settings, WORKERS, int, 1)
     devices = hardware.detect(settings.variables).count
-    limits = {"core": len(os.sched_getaffinity(0)), "device": devices or count}
+    limits = {"core": math.ceil(cores.usable()), "device": devices or count}
     for noun, most in limits.items():
         if count > most:
             raise KbenchError(f"{count} workers need a {noun} each, and this machine has {most}")

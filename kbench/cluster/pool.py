@@ -7,7 +7,7 @@ import platform
 import threading
 import time
 import uuid
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
 from ..errors import KbenchError
@@ -24,6 +24,9 @@ POLL_SECONDS = 1.0
 # Workers that start together join within this time of each other.
 SETTLING_SECONDS = 2.0
 ANSWER_SECONDS = 30
+# A worker past Dask's limit of memory begins no task, and only a short pause ends by itself.
+LONGEST_PAUSE_SECONDS = 10
+PAUSED = "Dask has paused it for its use of memory; start it with --memory-limit 0"
 
 
 @dataclasses.dataclass(eq=False)
@@ -50,6 +53,8 @@ class WorkerPool:
         self._unfit: dict[str, str] = {}
         self._reasons: dict[str, str] = {}  # The last that was given for each worker.
         self._has_lost_one = False
+        self._paused_since: dict[str, float] = {}
+        self._demand: Any = None
         self.kind: Kind = self._first_kind(0 if is_complete else SETTLING_SECONDS)
         self.refresh()
 
@@ -92,16 +97,37 @@ class WorkerPool:
         other = seats.differences(theirs, ours, theirs)
         return other and f"it has the setting {other}"
 
-    def _look(self) -> None:
-        """Forgets the workers that have gone, and asks new ones what they have."""
+    def _statuses(self) -> dict[str, str]:
+        """Returns Dask's word for the state of each worker."""
         with self.asking():
             if self.client.status != "running":  # A question would wait for it to reconnect.
                 raise ConnectionError
-            present = set(self.client.nthreads(callback_timeout=ANSWER_SECONDS))
+            about = self.client.sync(
+                self.client.scheduler.identity, n_workers=-1, callback_timeout=ANSWER_SECONDS
+            )
+            # An adaptive cluster starts a worker only for a task that waits.
+            if about["workers"]:
+                self._demand = None
+            elif self._demand is None:
+                self._demand = self.client.submit(int, pure=False)
+        return {address: worker["status"] for address, worker in about["workers"].items()}
+
+    def _exclude_paused(self, statuses: Mapping[str, str]) -> None:
+        now, paused = time.monotonic(), (x for x in self.offers if statuses[x] == "paused")
+        self._paused_since = {address: self._paused_since.get(address, now) for address in paused}
+        for address, since in self._paused_since.items():
+            if now > since + LONGEST_PAUSE_SECONDS:
+                self.exclude(address, PAUSED)
+
+    def _look(self) -> None:
+        """Forgets the workers that have gone, and asks new ones what they have."""
+        statuses = self._statuses()
+        present = set(statuses)
         self._has_lost_one |= bool(self.offers.keys() - present)
         for known in (self.members, self.offers, self._unfit, self._reasons):
             for address in known.keys() - present:
                 del known[address]
+        self._exclude_paused(statuses)
         new = sorted(present - self.offers.keys() - self._unfit.keys())
         if not new:
             return

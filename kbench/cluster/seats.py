@@ -1,8 +1,7 @@
 """What each worker has, which workers make one pool, and how they divide a host."""
 
-import collections
 import dataclasses
-import os
+import math
 import platform
 from collections.abc import Collection, Iterable, Mapping, Sequence
 from pathlib import Path
@@ -10,7 +9,8 @@ from typing import NamedTuple
 
 from asv.machine import Machine
 
-from ..system import cuda_driver, hardware
+from ..system import cgroups, cuda_driver, hardware
+from ..system.cores import allowed, as_a_share, within
 from ..system.digests import kbench_digest
 from ..system.labels import BUILD_SETTINGS, NO_TUNING, LabelRules, tuning_variable
 from ..units import counted
@@ -48,6 +48,7 @@ class Offer:
     packages: Mapping[str, str]  # The versions of JAX and of what it depends on.
     settings: Mapping[str, str]
     kbench: str
+    quota: cgroups.Quota = cgroups.NO_QUOTA
 
 
 @dataclasses.dataclass(frozen=True)
@@ -57,18 +58,17 @@ class Kind:
     cpu: str
     arch: str
     cores_of_the_host: int
-    cores: int
+    cores: float  # Less than one under a small quota.
     device: hardware.Device
     python: str
 
     @property
     def share(self) -> str:
         """Empty for a whole host."""
-        is_whole = self.cores >= self.cores_of_the_host
-        return "" if is_whole else f"{self.cores} of {self.cores_of_the_host} cores"
+        return as_a_share(self.cores, self.cores_of_the_host)
 
     def __str__(self) -> str:
-        cores = f"{self.share or counted(self.cores, 'core')} of {self.cpu} ({self.arch})"
+        cores = f"{self.share or counted(int(self.cores), 'core')} of {self.cpu} ({self.arch})"
         return ", ".join(filter(None, [self.device.model, cores, f"Python {self.python}"]))
 
 
@@ -83,6 +83,10 @@ class Seat:
     @property
     def share_of_host(self) -> float:
         return min(1, len(self.cores) / int(self.offer.machine["num_cpu"]))
+
+    @property
+    def share_of_cgroup(self) -> float:
+        return min(1, len(self.cores) / min(len(self.offer.cores), self.offer.quota.cores))
 
     @property
     def variables(self) -> dict[str, str]:
@@ -104,17 +108,6 @@ def own_settings(environ: Mapping[str, str], rules: LabelRules) -> dict[str, str
     return {name: value for name, value in recorded.items() if name not in of_the_client}
 
 
-def allowed_cores() -> list[int]:
-    def siblings(core: int) -> str:
-        path = Path(f"/sys/devices/system/cpu/cpu{core}/topology/thread_siblings_list")
-        return path.read_text() if path.exists() else str(core)
-
-    by_core = collections.defaultdict(list)
-    for core in sorted(os.sched_getaffinity(0)):
-        by_core[siblings(core)].append(core)
-    return [core for threads in by_core.values() for core in threads]
-
-
 def _cards(device: hardware.Device, environ: Mapping[str, str]) -> list[Card]:
     if device.platform == "cpu":
         return []
@@ -132,7 +125,7 @@ def offer(environ: Mapping[str, str], rules: LabelRules) -> Offer:
     return Offer(
         this_host(),
         Machine.get_defaults(),
-        allowed_cores(),
+        allowed(),
         device,
         _cards(device, environ),
         device.platform == "gpu" and cuda_driver.ask(environ).is_exclusive,
@@ -140,10 +133,11 @@ def offer(environ: Mapping[str, str], rules: LabelRules) -> Offer:
         parcels.jax_versions(),
         own_settings(environ, rules),
         kbench_digest(),
+        cgroups.cpu_quota(),
     )
 
 
-def _kind(offer: Offer, cores: int, cards: Sequence[Card]) -> Kind:
+def _kind(offer: Offer, cores: float, cards: Sequence[Card]) -> Kind:
     device, machine = offer.device, offer.machine
     if len(cards) < len(offer.cards) or device.count:
         device = dataclasses.replace(device, model=hardware.counted([card.model for card in cards]))
@@ -157,13 +151,15 @@ def _identities(cards: Iterable[Card]) -> list[str]:
 
 
 def commonest_kind(offers: Sequence[Offer]) -> Kind:
-    """Workers that have the same cores, or the same cards, get equal parts of them."""
+    """Workers that have the same cores, quota or cards get equal parts of them."""
     kinds = []
     for one in offers:
         on_its_host = [other for other in offers if other.host == one.host]
         on_cores = sum(other.cores == one.cores for other in on_its_host)
         on_cards = sum(_identities(other.cards) == _identities(one.cards) for other in on_its_host)
-        cores = max(1, len(one.cores) // on_cores)
+        on_quota = sum(other.quota == one.quota for other in on_its_host)
+        its_quota = max(one.quota.cores / on_quota, min(1, one.quota.cores))
+        cores = within(max(1, len(one.cores) // on_cores), its_quota)
         kinds.append(_kind(one, cores, one.cards[: max(1, len(one.cards) // on_cards)]))
     return max(kinds, key=lambda kind: (kinds.count(kind), kind.cores, str(kind)))
 
@@ -174,13 +170,16 @@ def seat(offer: Offer, kind: Kind, occupied: Collection[Seat]) -> Seat | str:
     used_cores = {core for other in beside for core in other.cores}
     used_cards = {identity for other in beside for identity in _identities(other.cards)}
     count = kind.device.count or len(offer.cards)
-    cores = [core for core in offer.cores if core not in used_cores][: kind.cores]
+    cores = [core for core in offer.cores if core not in used_cores][: math.ceil(kind.cores)]
+    on_quota = 1 + sum(other.offer.quota == offer.quota for other in beside)
+    has_cores = len(cores) >= kind.cores and on_quota * kind.cores <= offer.quota.cores
     cards = [card for card in offer.cards if card.identity not in used_cards][:count]
-    at_best = _kind(offer, min(len(offer.cores), kind.cores), cards or offer.cards[:count])
+    most = within(min(len(offer.cores), math.ceil(kind.cores)), offer.quota.cores)
+    at_best = _kind(offer, most, cards or offer.cards[:count])
     if at_best != kind:
         return f"it has {at_best}, and the pool has {kind}"
-    if len(cores) < kind.cores or len(cards) < count:
-        return f"other workers use its {'cores' if len(cores) < kind.cores else 'devices'}"
+    if not has_cores or len(cards) < count:
+        return f"other workers use its {'devices' if has_cores else 'cores'}"
     return Seat(offer, cores, cards)
 
 

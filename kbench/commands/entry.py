@@ -90,6 +90,8 @@ def testbed_of(project: Project, notify: locks.Notify) -> Iterator[Testbed]:
             with features.load("cluster.joining").joined(project) as testbed:
                 yield testbed
         else:
+            if share := project.share_of_host:
+                notify(f"This run has {share}, so its results are a series of their own")
             yield Testbed(project)
 
 

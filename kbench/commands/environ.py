@@ -10,7 +10,7 @@ import tempfile
 from collections.abc import Iterator, Mapping
 
 from ..project.settings import SCHEDULER, Settings
-from ..system import locks, sweeper
+from ..system import cores, locks, sweeper
 
 # What `git rev-parse --local-env-vars` lists, less those that only carry configuration.
 OF_A_GIT_HOOK = (
@@ -46,7 +46,7 @@ def machine_to_ourselves(settings: Settings, notify: locks.Notify) -> Iterator[S
         swept = {"TMPDIR": folder, sweeper.MARK: folder}
         tempfile.tempdir = folder
         try:
-            with _exported(swept):
+            with _exported(swept), cores.within_the_quota():
                 yield settings.with_variables(swept)
         finally:
             tempfile.tempdir = usual

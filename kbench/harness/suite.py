@@ -71,7 +71,3 @@ def workloads(types: dict[str, type[Workload]], path: Path, use: str | None) -> 
             raise ManifestError(f"{file.name}: {manifest.unknown('op', op, types)}")
     every = [entry for op in sections for entry in manifest.entries(types[op], path)]
     return [workload for workload in every if use in (None, workload.use)]
-
-
-def kernel_workloads(package: str) -> list[Workload]:
-    return workloads(workload_types(package), manifest.path_in(package), "kernel")

@@ -26,12 +26,13 @@ DType = Literal[
     "float32", "bfloat16", "float16", "float8_e4m3fn", "float8_e5m2", "int8", "int32"
 ]  # fmt: skip
 FloatDType = Literal["float32", "bfloat16", "float16"]
+TileGrid = Mapping[str, Sequence[int]]
 
 BASELINE, DEFAULT = "baseline", "default"
 # Members that cannot change a measurement, and so are left out of the code's fingerprint.
 UNMEASURED = frozenset(
     {"implementations", "project", "with_scratch", "choices", "jax_peers"}
-    | {"tile_choices", "tunings", "store_tuning"}
+    | {"headline", "tile_choices", "tunings", "store_tuning"}
     | {"reference", "tolerance", "comparable", "flops", "bytes_moved", "validate", "is_large"}
     | {"numpy_peers", "torch_peers", "targets", "yardsticks", "grown", "swept", "argument_names"}
     | {"further_swept", "swept_rivals"}
@@ -50,8 +51,10 @@ class Workload(abc.ABC):
     project: ClassVar[str] = "ours"
     # The implementations that `kernel` accepts, each with its platform, or None for any.
     implementations: ClassVar[Mapping[str, str | None]] = {}
-    # For `kbench tune`, by implementation: the sizes to try for each tile.
-    tile_choices: ClassVar[Mapping[str, Mapping[str, Sequence[int]]]] = {}
+    # The label of the workload that `kbench check` times and tunes first.
+    headline: ClassVar[str] = ""
+    # For `kbench tune`, by implementation: the sizes to try for each tile, or several such grids.
+    tile_choices: ClassVar[Mapping[str, TileGrid | Sequence[TileGrid]]] = {}
     # The implementations whose memory outside XLA `scratch_bytes` counts.
     with_scratch: ClassVar[tuple[str, ...]] = ()
     # The first `donated` arguments are donated, and the first outputs take their places.
@@ -65,7 +68,7 @@ class Workload(abc.ABC):
 
     label: str
     large: bool = False
-    use: Literal["kernel", "overhead", "sharded"] = "kernel"
+    use: Literal["kernel", "overhead", "sharded", "odd"] = "kernel"
 
     def __init_subclass__(cls) -> None:
         dataclasses.dataclass(frozen=True, kw_only=True)(cls)
@@ -141,11 +144,11 @@ class Workload(abc.ABC):
             return []
         options: list[dict[str, Any]] = [{"implementation": name} for name in implementations]
         for name in self.tile_choices.keys() & set(implementations):
-            tiles = self.tile_choices[name]
-            for sizes in itertools.product(*tiles.values()):
-                options.append(
-                    {"implementation": name, "tiles": dict(zip(tiles, sizes, strict=True))}
-                )
+            grids = self.tile_choices[name]
+            for grid in [grids] if isinstance(grids, Mapping) else grids:
+                for sizes in itertools.product(*grid.values()):
+                    tiles = dict(zip(grid, sizes, strict=True))
+                    options.append({"implementation": name, "tiles": tiles})
         return options
 
     def store_tuning(self, options: Mapping[str, Any] | None, folder: Path) -> None:

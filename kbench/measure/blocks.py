@@ -17,10 +17,10 @@ from ..model.endings import Ending
 from ..stats.block_model import SMALLEST_READING
 from ..stats.call_cost import mean_costs
 from ..stats.rounds import interleave
-from ..system import clocks
+from ..system import cgroups, clocks
 from ..worker.protocol import Opened, Requests, Sampled, SuiteRequests, Turn
 from .children import Answer, Child, Pending
-from .host import Host
+from .host import Conditions, Host
 from .turns import Job, Turns
 
 MOST_ALIVE, MOST_ON_A_DEVICE = 12, 4
@@ -55,15 +55,20 @@ def _slots(jobs: Sequence[Job]) -> dict[Job, Slot]:
     }
 
 
-def _free_bytes() -> float:
+def _free_on_the_host() -> float:
     with contextlib.suppress(OSError):
         return 1024 * int(Path("/proc/meminfo").read_text().split("MemAvailable:")[1].split()[0])
     return os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE") / 2
 
 
-def processes_that_fit(peak_bytes: float | None, share_of_host: float) -> int:
+def _free_bytes(conditions: Conditions) -> float:
+    of_the_host = conditions.share_of_host * _free_on_the_host()
+    return min(of_the_host, conditions.share_of_cgroup * cgroups.free_bytes())
+
+
+def processes_that_fit(peak_bytes: float | None, conditions: Conditions) -> int:
     """Returns how many workers may be alive at once. Two can always be compared."""
-    room = SHARE_OF_FREE_MEMORY * share_of_host * _free_bytes()
+    room = SHARE_OF_FREE_MEMORY * _free_bytes(conditions)
     fitting = room // (peak_bytes or ASSUMED_PEAK_BYTES)
     return int(max(2, min(MOST_ALIVE, fitting)))
 
@@ -138,7 +143,7 @@ class Block:
     def _room(self) -> int:
         if self._conditions.whole_processes:
             return 1
-        fitting = processes_that_fit(self.peak_bytes, self._conditions.share_of_host)
+        fitting = processes_that_fit(self.peak_bytes, self._conditions)
         return min(fitting, MOST_ON_A_DEVICE) if self._conditions.is_slow_to_start else fitting
 
     def shared_its_process(self, job: Job) -> bool:

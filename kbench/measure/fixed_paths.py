@@ -10,7 +10,7 @@ from typing import NamedTuple
 
 from ..model.arms import Arm
 from ..model.cases import Case
-from ..system.labels import SHARE
+from ..system.labels import HAS_NEIGHBOURS
 from .children import Process
 
 
@@ -74,7 +74,7 @@ class FixedPaths:
     def objection(self, arm: Arm, cases: Sequence[Case]) -> str | None:
         """Returns why a worker for the cases cannot start now, or None if it can."""
         contested, rivals = self._paths(cases), "the other workers of this host"
-        if not arm.variables.get(SHARE):
+        if not arm.variables.get(HAS_NEIGHBOURS):
             contested &= self._paths(self._cases_of_other_commits(arm))
             rivals = "other commits"
         if not contested:

@@ -38,7 +38,9 @@ class Conditions:
     # An accelerator takes seconds to start, so there one process serves many families.
     is_slow_to_start: bool = False
     timed_cases: int = 1  # In the whole run. The more there are, the shorter their first blocks.
+    # Of the free memory of the host, and of the control group, that is this run's to fill.
     share_of_host: float = 1.0
+    share_of_cgroup: float = 1.0
 
 
 @dataclasses.dataclass(frozen=True)

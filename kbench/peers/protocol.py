@@ -11,6 +11,7 @@ from ..worker.protocol import Requests
 
 KernelOptions = Mapping[str, Any]  # `implementation`, and whatever else `Workload.kernel` takes.
 Samples = Mapping[str, list[float]]  # Of one block: each contender's seconds, by round.
+HOST_CLOCK = "KBENCH_HOST_CLOCK"  # With it set, a worker does without the profiler.
 OURS = "ours"  # The project, among the samples of a swept shape.
 
 
@@ -20,6 +21,7 @@ class Wanted:
 
     suite: Path
     patterns: Sequence[str] | None
+    with_odd_shapes: bool = False
 
 
 @dataclasses.dataclass(frozen=True)
@@ -31,6 +33,11 @@ class WorkloadFacts:
     project: str
     platform: str
     implementations: Sequence[str]
+    device_kernels: Sequence[str] = ()  # Those of them that are written for this platform.
+    # This is an accelerator, and the suite has kernels for one, whichever workloads were chosen.
+    wants_a_device_kernel: bool = False
+    is_odd: bool = False
+    is_headline: bool = False
 
 
 @dataclasses.dataclass(frozen=True)
@@ -61,8 +68,11 @@ class WorkloadRequests(Requests, Protocol):
     def admit(self, name: str, options: KernelOptions) -> None:
         """Lets a kernel be timed under that name, if it compiles and gives the right result."""
 
-    def admit_peers(self) -> None:
-        """Does the same for the other libraries."""
+    def admit_peers(self) -> list[str]:
+        """Does the same for the other libraries, and returns their names."""
+
+    def try_profiler(self) -> None:
+        """Times a small program by the device's clock."""
 
     def times(self, seconds: float) -> dict[str, float]:
         """Samples all that were admitted for that long, and returns their medians."""

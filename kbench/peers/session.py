@@ -19,7 +19,7 @@ from ..model.arms import Arm
 from ..model.cases import Case
 from ..model.endings import Ending
 from ..project.settings import Settings
-from ..system import hardware, safeguards
+from ..system import cuda_toolkit, hardware, safeguards
 from .protocol import Wanted, WorkloadRequests
 from .worker.workloads import WorkloadWorker, preload
 
@@ -54,6 +54,8 @@ class Session(Workers):
             **hardware.insist(settings.variables),
             "PYTHONPATH": paths,
         }
+        if hardware.chosen_platform(self.variables) == "gpu":
+            self.variables |= cuda_toolkit.variables(self.variables, sys.path)
         self._child: Child | None = None
         self._block = 0
         self._to_repeat: list[tuple[Callable[..., Any], tuple[Any, ...]]] = []
@@ -114,13 +116,15 @@ class Session(Workers):
 
 
 @contextlib.contextmanager
-def opened(args: argparse.Namespace, settings: Settings) -> Iterator[Session]:
+def opened(
+    args: argparse.Namespace, settings: Settings, with_odd_shapes: bool = False
+) -> Iterator[Session]:
     """Yields a session that has the machine to itself."""
     with (
         environ.machine_to_ourselves(settings, safeguards.say) as settings,
         contextlib.closing(Pool(preload)) as pool,
     ):
-        wanted = Wanted((args.suite or suite.nearest()).resolve(), args.bench)
+        wanted = Wanted((args.suite or suite.nearest()).resolve(), args.bench, with_odd_shapes)
         session = Session(pool, wanted, settings)
         try:
             yield session

@@ -19,17 +19,17 @@ from asv.repo import get_repo
 from ..errors import KbenchError
 from ..model.arms import Arm
 from ..model.results import NO_BUILD
-from ..system import dependencies, safeguards
+from ..system import cuda_toolkit, dependencies, prefixes, safeguards
 from ..system.digests import content_digest, digest
 from ..system.prefixes import CHECKOUT, Prefix, dependency_files, files_in, recorded_files
 from ..system.processes import KBENCH
 from . import recipes, requirements
 from .build_steps import build_cause
-from .environment import worker_variables
+from .environment import platform_of, worker_variables
 from .project import Project
 
 # Of the stored builds. Those of another layout are made again.
-LAYOUT = 3
+LAYOUT = 4
 KEPT_COMMITS, KEPT_RECIPES = 64, 4
 # What asv, conda and kbench keep in an environment for themselves.
 NOT_INSTALLED = (
@@ -39,7 +39,8 @@ NOT_INSTALLED = (
 )
 DESCRIBE = """
 import json, os, sys, sysconfig
-print(json.dumps([sys.executable, sysconfig.get_path("platlib"), dict(os.environ)]))
+places = sysconfig.get_path("purelib"), sysconfig.get_path("platlib")
+print(json.dumps([sys.executable, *places, dict(os.environ)]))
 """
 
 
@@ -62,12 +63,16 @@ class Builder:
         described = env.run(
             ["-c", DESCRIBE], env={**project.settings.variables, **env.env_vars}, dots=False
         )
-        self._python, self._packages, values = json.loads(described.splitlines()[-1])
+        self._python, self._packages, native, values = json.loads(described.splitlines()[-1])
+        if env.can_install_project():
+            prefixes.join_library_folders(Path(self._packages), Path(native))
         of_a_build = "ASV_BUILD_", "ASV_COMMIT"
         inherited = {
             name: value for name, value in values.items() if not name.startswith(of_a_build)
         }
         self._variables = worker_variables(env, inherited)
+        if platform_of(env) == "gpu" and not project.pool:  # A cluster's hosts have their own.
+            self._variables |= cuda_toolkit.variables(inherited, [self._packages, native])
         self._variables["PYTHONPATH"] = project.settings.get("ASV_PYTHONPATH")
         # The running kbench and the working tree's suite take the place of the commit's.
         self._replaced = {"asv", KBENCH.name, project.suite_dir.resolve().name}
@@ -184,7 +189,7 @@ class Builder:
         if not source.exists():
             self.env.checkout_project(get_repo(self.project.asv), commit)
         shutil.rmtree(target, ignore_errors=True)
-        shutil.copytree(source, target, symlinks=True, copy_function=os.link)
+        shutil.copytree(source, target, symlinks=True, copy_function=prefixes.link_or_copy)
 
     def _keep_build(self, packages: PurePath, replaced: Sequence[metadata.Distribution]) -> Path:
         """Copies every file that no shared dependency owns, whichever command installed it."""
@@ -200,6 +205,8 @@ class Builder:
         shared = dependency_files(self._root, packages, of_the_build)
         linked = set().union(*(recorded_files(self._root, package) for package in replaced))
         passed_over = {*NOT_INSTALLED, *(str(packages / name) for name in self._replaced)}
+        if (self._root / "lib64").is_symlink():  # Through it, each module would have two paths.
+            passed_over.add("lib64")
         build_files = set(files_in(self._root, passed_over | shared))
         with tempfile.TemporaryDirectory(dir=self._folder) as scratch:
             partial = Path(scratch, "build")
@@ -208,8 +215,10 @@ class Builder:
                     continue
                 (partial / name).parent.mkdir(parents=True, exist_ok=True)
                 # pip replaces a dependency's files. An install command may rewrite the project's.
-                copy = os.link if name in linked else shutil.copy2
-                copy(self._root / name, partial / name, follow_symlinks=False)
+                if name in linked:
+                    prefixes.link_or_copy(self._root / name, partial / name)
+                else:
+                    shutil.copy2(self._root / name, partial / name, follow_symlinks=False)
             target = self._folder / content_digest(partial)
             return target if target.exists() else partial.rename(target)
 

@@ -96,8 +96,8 @@ def _labels(
         del labels["KBENCH_DEVICE"]
     if device.jax_extra and any(map(is_jax, packages)):
         labels["KBENCH_JAX_EXTRA"] = device.jax_extra
-    if project.pool and project.pool.share:
-        labels[SHARE] = project.pool.share
+    if share := project.share_of_host:
+        labels[SHARE] = share
     return labels
 
 

@@ -18,7 +18,7 @@ from asv.repo import get_repo
 from asv.results import Results
 
 from ..errors import KbenchError
-from ..system import cuda_driver, git, hardware, labels, privacy
+from ..system import cores, cuda_driver, git, hardware, labels, privacy
 from ..system.hardware import Device
 from ..system.labels import LabelRules
 from . import requirements
@@ -193,6 +193,13 @@ class Project:
         if chosen not in ("", "cpu", self.pool.device.platform):
             raise KbenchError(f"{chosen} was asked for, and the pool has {self.pool.description}")
         return Device("cpu") if chosen == "cpu" else self.pool.device
+
+    @property
+    def share_of_host(self) -> str:
+        """The label of the part of a host that measures, which is empty for a whole one."""
+        if self.pool:
+            return self.pool.share
+        return "" if self.settings.get(labels.SHARE) == "off" else cores.share()
 
     def admits_one_process(self, platform: str) -> bool:
         """On a device with no room for a second process, a sound commit's cases would fail."""

@@ -12,7 +12,7 @@ from collections.abc import Iterable, Iterator
 from importlib import metadata
 from pathlib import Path, PurePath
 
-from .prefixes import files_in, normalized, recorded_files
+from .prefixes import files_in, link_or_copy, normalized, recorded_files
 
 FOLDER = "first-dependencies"
 
@@ -32,7 +32,7 @@ def _link(names: Iterable[str], source: Path, target: Path) -> None:
     for name in (name for name in names if os.path.lexists(source / name)):
         (target / name).parent.mkdir(parents=True, exist_ok=True)
         (target / name).unlink(missing_ok=True)
-        os.link(source / name, target / name, follow_symlinks=False)
+        link_or_copy(source / name, target / name)
 
 
 class Dependencies:

@@ -24,8 +24,10 @@ CACHE_FOLDER, CACHE_LABEL = "JAX_COMPILATION_CACHE_DIR", "KBENCH_COMPILATION_CAC
 TUNING_LABEL, ALL_SETTINGS = "KBENCH_TUNING", "KBENCH_SETTINGS"
 # Begins the label of a variable whose value is not published, and the value of a matrix's secret.
 DIGEST, MASK = "KBENCH_DIGEST_", "digest-"
-# The label of a worker that has a part of its host, and so of its memory bandwidth and caches.
+# The label of a run that has a part of its host, and so of its memory bandwidth and caches.
 SHARE = "KBENCH_SHARE"
+# Is set for a cluster's worker that other workers may share a host with.
+HAS_NEIGHBOURS = "KBENCH_HAS_NEIGHBOURS"
 NO_TUNING = "off"
 # These change what is built, so they get an environment of their own.
 BUILD_SETTINGS = ("CXX", "CXXFLAGS")

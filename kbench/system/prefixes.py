@@ -24,6 +24,28 @@ from pathlib import Path, PurePath
 CHECKOUT = "project"
 
 
+def link_or_copy(source: Path | str, target: Path | str) -> None:
+    """Some file systems, such as BeeGFS before 7.4, refuse a hard link across folders."""
+    try:
+        os.link(source, target, follow_symlinks=False)
+    except OSError:
+        shutil.copy2(source, target, follow_symlinks=False)
+
+
+def join_library_folders(pure: Path, native: Path) -> None:
+    """Gives an environment one site-packages, as `venv` does by linking lib64 to lib.
+
+    On Fedora, RHEL and SUSE, virtualenv keeps packages that have compiled code apart, under lib64.
+    """
+    if pure.resolve() == native.resolve():
+        return
+    lib, lib64 = pure.parents[1], native.parents[1]
+    if lib64.exists():
+        shutil.copytree(lib64, lib, symlinks=True, copy_function=os.replace, dirs_exist_ok=True)
+        shutil.rmtree(lib64)
+    lib64.symlink_to(lib.name)
+
+
 def normalized(name: str) -> str:
     return re.sub(r"[-_.]+", "-", name).lower()
 
@@ -94,7 +116,7 @@ class Prefix:
         self.site_packages.mkdir(parents=True)
         (self.path / "bin").mkdir()
         for name in files_in(build) if build else ():
-            self._take(Path(build or "", name), self.path / name, os.link)
+            self._take(Path(build or "", name), self.path / name, link_or_copy)
         self._lend_dependencies()
         self._add_interpreter()
 

@@ -9,6 +9,7 @@ import shutil
 import signal
 import sys
 import tempfile
+import time
 from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Any
@@ -27,6 +28,28 @@ def prepare_process() -> None:
     for number in (signal.SIGTERM, signal.SIGHUP):
         if signal.getsignal(number) == signal.SIG_DFL:
             signal.signal(number, lambda number, _: sys.exit(128 + number))
+
+
+class _OutOfTime(BaseException):
+    """It unwinds the work as an interrupt does."""
+
+
+@contextlib.contextmanager
+def cut_off_at(end: float) -> Iterator[None]:
+    """Leaves the block when the monotonic clock reads `end`, whatever it is waiting for."""
+
+    def stop(*_: object) -> None:
+        raise _OutOfTime
+
+    usual = signal.signal(signal.SIGALRM, stop)
+    with contextlib.suppress(_OutOfTime):
+        try:
+            seconds = min(max(end - time.monotonic(), 1e-6), 1e9)  # 0 would set no alarm.
+            signal.setitimer(signal.ITIMER_REAL, seconds)
+            yield
+        finally:
+            signal.setitimer(signal.ITIMER_REAL, 0)
+            signal.signal(signal.SIGALRM, usual)
 
 
 def say(message: str) -> None:

@@ -2,11 +2,19 @@ import random
 
 import pytest
 
+from kbench.system import cores
+
 
 @pytest.fixture(autouse=True)
 def seeded_engine():
     """It draws the order of its workers, and so which of them gets which simulated noise."""
     random.seed(0)
+
+
+@pytest.fixture
+def two_cores():
+    if cores.usable() < 2:
+        pytest.skip("it needs two cores")
 
 
 @pytest.fixture

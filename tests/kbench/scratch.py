@@ -105,6 +105,7 @@ class Scratch:
         if (home / ".pip/pip.conf").exists():
             inherited.setdefault("PIP_CONFIG_FILE", str(home / ".pip/pip.conf"))
         ours = {"HOME": self.shared, "KBENCH_LOCK": self.shared / "lock", "KBENCH_DEVICE": "cpu"}
+        ours["KBENCH_SHARE"] = "off"  # The tests may run in a container.
         return inherited | {name: str(value) for name, value in (ours | variables).items()}
 
     def start(self, module, *args, **variables):

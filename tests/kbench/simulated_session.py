@@ -42,6 +42,7 @@ class SimulatedSession(Workers):
             "roofs": (Roofs(gbps=20, float32_tflops=0.1, narrow_tflops=0.2), 1 << 20),
             "block": WorkloadBlock(samples, list(samples), "fast", self.targets),
             "times": {"fast": 0.5, "untuned": 1.0},
+            "admit_peers": [],
             "tunings": [{"implementation": "fast"}],
         }.get(request.__name__)
 

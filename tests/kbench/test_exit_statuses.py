@@ -110,7 +110,7 @@ def simulated(command, prints, **behaviour):
     def scenario(request):
         patch, folder, output = map(request.getfixturevalue, ("monkeypatch", "tmp_path", "capsys"))
         asking = contextlib.nullcontext(SimulatedSession(**behaviour))
-        patch.setattr(session, "opened", lambda *_: asking)
+        patch.setattr(session, "opened", lambda *_, **__: asking)
         patch.setenv("TOY_TUNING", str(folder))
         status = cli.main(command.split()[1:])
         assert prints in output.readouterr().out

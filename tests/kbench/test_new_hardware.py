@@ -11,6 +11,7 @@ import pytest
 from kbench.model.cases import Case
 from kbench.model.changes import Change
 from kbench.peers.commands import check, tune
+from kbench.peers.ledger import Ledger
 from kbench.peers.protocol import WorkloadFacts, WorkloadRequests
 from kbench.system.hardware import Device
 from kbench.system.labels import LabelRules
@@ -115,13 +116,23 @@ def test_asking_pytest_for_an_accelerator_fails_without_one():
     assert (done.returncode, "needs a GPU or a TPU" in done.stdout) == (1, True)
 
 
-def test_every_op_comes_before_any_second_workload():
+def test_odd_shapes_come_first_then_headlines_and_the_devices_kernels_before_others():
     sizes = {"a.huge": 10**10, "a.telling": 3 * 10**8, "a.middle": 10**6, "a.tiny": 1, "b.only": 9}
+    sizes |= {"c.odd": 50, "c.tiny": 2, "c.telling": 3 * 10**8, "c.named": 10**10}
     facts = {
-        name: WorkloadFacts(name[0], 0, size, "float32", "toy", "gpu", [])
+        name: WorkloadFacts(
+            *(name[0], 0, size, "float32", "toy", "gpu", []),
+            device_kernels=["mosaic"] * (name[0] != "a"),
+            is_odd=name == "c.odd",
+            is_headline=name == "c.named",
+        )
         for name, size in sizes.items()
     }
-    assert check.by_importance(facts) == ["a.tiny", "b.only", "a.telling", "a.middle", "a.huge"]
+    assert check.itinerary(facts) == (
+        ["c.odd", "a.tiny"],
+        ["c.named", "b.only", "a.telling"],
+        ["c.tiny", "a.middle", "c.telling", "a.huge"],
+    )
 
 
 @pytest.mark.slow
@@ -148,10 +159,9 @@ def test_only_a_sure_verdict_changes_an_older_entry(
 
     (tmp_path / "table.json").touch()
     change = Change(case=Case("a"), verdict=verdict, ratio=0.5, low=0.4, high=0.6)
-    monkeypatch.setattr(tune, "_screen", lambda *_: (best, screened))
-    monkeypatch.setattr(tune, "_confirm", lambda *_: change)
-    facts = WorkloadFacts("op", 1, 1, "float32", "toy", "cpu", ["a"])
-    is_settled, _ = tune._tune(SimpleNamespace(need=need), "a", facts, 0.05, tmp_path)
+    monkeypatch.setattr(tune.Tuner, "_screen", lambda *_: (best, screened))
+    monkeypatch.setattr(tune.Tuner, "_confirm", lambda *_: change)
+    is_settled, _ = tune.Tuner(SimpleNamespace(need=need), tmp_path, print)._settle("a", "cpu", 1)
     assert (written, is_settled) == (stored, bool(stored))
 
 
@@ -166,18 +176,22 @@ def test_only_a_sure_verdict_changes_an_older_entry(
         (["right declined", "right declined"], 3, "declined every workload: mosaic_gpu."),
     ],
 )
-def test_the_check_passes_only_what_it_has_checked(outcomes, status, words):
+def test_the_check_passes_only_what_it_has_checked(outcomes, status, words, capsys):
     kernels = "xla", "mosaic_gpu"
-    facts = dict.fromkeys("ab", WorkloadFacts("one", 1, 1, "float32", "lib", "gpu", kernels))
-    results = [
-        {
-            "workload": name,
-            "kernels": {k: (x, "") for k, x in zip(kernels, row.split(), strict=True)},
-        }
-        for name, row in zip("ab", outcomes, strict=False)
-    ]
-    assert check._status(facts, results) == status
-    assert words in check._summary(facts, results, 40, 1)
+    facts = WorkloadFacts("one", 1, 1, "float32", "lib", "gpu", kernels, kernels[1:], True)
+    ledger = Ledger(facts=dict.fromkeys("ab", facts))
+    for name, row in zip("ab", outcomes, strict=False):
+        statuses = {k: (x, "") for k, x in zip(kernels, row.split(), strict=True)}
+        ledger.entries[name] = {"workload": name, "kernels": statuses}
+    ledger.conclude(40, 1)
+    assert (ledger.status, words in capsys.readouterr().out) == (status, True)
+
+
+def test_an_accelerator_on_which_only_xla_ran_is_not_judged(capsys):
+    facts = WorkloadFacts("one", 1, 1, "float32", "lib", "rocm", ["xla"], [], True)
+    ledger = Ledger(facts={"a": facts}, entries={"a": {"kernels": {"xla": ("right", "")}}})
+    ledger.conclude(40, 1)
+    assert (ledger.status, "written for this device" in capsys.readouterr().out) == (3, True)
 
 
 def test_results_record_the_tables_in_use(tmp_path):

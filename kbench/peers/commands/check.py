@@ -1,36 +1,34 @@
-"""`kbench check`: is every kernel right on this device, and how fast is it? It needs only JAX."""
+"""`kbench check`: the whole of a first visit to a device, most telling first. It needs only JAX."""
 
 import argparse
+import dataclasses
 import itertools
-import json
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
+from pathlib import Path
 from time import monotonic
 from typing import Any
 
 from ...commands.arguments import positive, writable_file
-from ...errors import cause_in
+from ...errors import KbenchError, cause_in
 from ...model.endings import Ending
-from ...model.verdicts import Status
 from ...project.settings import Settings
-from ...report.table import Column, Table, as_code
-from ...system import safeguards
-from ...units import counted, number, quantity
-from .. import session
-from ..protocol import WorkloadFacts, WorkloadRequests
+from ...system import hardware, safeguards
+from ...units import one_line
+from .. import findings, session
+from ..ledger import DECLINED, FAILED, RIGHT, Entry, Ledger
+from ..protocol import HOST_CLOCK, WorkloadFacts, WorkloadRequests
 from ..session import Session
 from ..tables import about
+from . import tune
 
-FORMAT_VERSION = 1
 SECONDS, SECONDS_OF_A_STEP, SECONDS_OF_TIMING = 450, 90, 0.3
 # Past the caches, where a kernel's speed shows.
 TELLING_BYTES = 256_000_000
-FIGURES = [Column(title, is_numeric=True) for title in ("time", "TFLOP/s", "GB/s")]
-TABLE = Table([*map(Column, ("workload", "kernel", "result")), *FIGURES, Column("beside")])
-RIGHT, DECLINED, FAILED = "right", "declined", "FAILED"
-UNCHECKED = {
-    "not_reached": "Time ran out before",
-    "declined_workloads": "Every kernel declined",
-    "declining_kernels": "These kernels declined every workload",
+REPORT = "report"  # In the folder of tuning tables, all of whose own JSON files are tables.
+PROFILER_REMEDIES = {
+    "gpu": "install nvidia-cuda-cupti, stop any other profiler, and see that this user may profile",
+    "rocm": "install ROCm's rocprofiler-sdk",
+    "tpu": "install the libtpu that this JAX asks for, with `pip install 'jax[tpu]'`",
 }
 
 
@@ -42,6 +40,12 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     )
     session.add_arguments(parser)
     add = parser.add_argument
+    add(
+        "--tune",
+        metavar="FOLDER",
+        type=Path,
+        help=f"tune each op's headline workload into FOLDER, and keep the rest in FOLDER/{REPORT}",
+    )
     add("--json", metavar="FILE", type=writable_file, help="keep the results here, as they come")
     add("--budget", metavar="SECONDS", type=positive, default=SECONDS, help=f"default: {SECONDS}")
     add(
@@ -53,156 +57,172 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     )
 
 
-def by_importance(facts: Mapping[str, WorkloadFacts]) -> list[str]:
-    """Returns every op's smallest workload, then its smallest large one, and then the rest."""
+def itinerary(facts: Mapping[str, WorkloadFacts]) -> tuple[list[str], list[str], list[str]]:
+    """Returns the small odd shapes, each op's headline workload, and the rest.
+
+    In each, the ops that have a kernel for this device come first. An op with no odd shape begins
+    with its smallest workload, and one that names no headline has its smallest large one.
+    """
     by_op: dict[str, list[str]] = {}
     for name in sorted(facts, key=lambda name: facts[name].bytes_moved + facts[name].flops / 100):
         by_op.setdefault(facts[name].op, []).append(name)
-    for names in by_op.values():
-        telling = [name for name in names[1:] if facts[name].bytes_moved >= TELLING_BYTES]
-        names[1:] = dict.fromkeys([*telling[:1], *names[1:]])
-    return [name for turn in itertools.zip_longest(*by_op.values()) for name in turn if name]
+
+    def rank(names: list[str]) -> tuple[bool, bool]:
+        return not facts[names[0]].device_kernels, not any(facts[x].is_headline for x in names)
+
+    small, headlines, rests = list[str](), list[str](), []
+    for names in sorted(by_op.values(), key=rank):
+        odd = [name for name in names if facts[name].is_odd]
+        others = [name for name in names if name not in odd]
+        named = [name for name in others if facts[name].is_headline]
+        large = [name for name in others if facts[name].bytes_moved >= TELLING_BYTES]
+        headlines += (named or large or others[::-1])[:1]
+        small += odd or [name for name in others if name not in headlines][:1]
+        rests.append([name for name in others if name not in (*small, *headlines)])
+    return small, headlines, [x for turn in itertools.zip_longest(*rests) for x in turn if x]
 
 
-def _check(
-    asking: Session, name: str, facts: WorkloadFacts, timeout: float, end: float
-) -> dict[str, Any] | None:
-    """Returns the workload's entry in the JSON, or None if time ran out."""
-    is_out_of_time = False
+@dataclasses.dataclass
+class _Visit:
+    asking: Session
+    ledger: Ledger
+    timeout: float
+    platform: str
 
-    def ask(request: Callable[..., Any], *args: Any) -> tuple[str, Any]:
-        nonlocal is_out_of_time
-        if is_out_of_time:
-            return FAILED, ""
-        answer = asking.ask(max(0, min(timeout, end - monotonic())), request, *args)
+    def _ask(self, request: Callable[..., Any], *args: Any) -> tuple[str, Any]:
+        answer = self.asking.ask(self.timeout, request, *args)
         if not isinstance(answer, Ending):
             return RIGHT, answer
-        is_out_of_time = monotonic() >= end
         return FAILED if answer.is_a_failure else DECLINED, answer.cause
 
-    def admit(implementation: str) -> tuple[str, Any]:
-        return ask(WorkloadRequests.admit, implementation, {"implementation": implementation})
+    def _admit(self, implementation: str) -> tuple[str, Any]:
+        return self._ask(WorkloadRequests.admit, implementation, {"implementation": implementation})
 
-    seconds, troubles = {}, {}
-    status, cause = ask(WorkloadRequests.load, name)
-    if status != RIGHT:
-        kernels = {"inputs": (status, cause)}
-    else:
-        kernels = {
-            implementation: admit(implementation) for implementation in facts.implementations
-        }
-        beside = {"baseline": admit("baseline"), "peers": ask(WorkloadRequests.admit_peers)}
-        troubles = {step: cause for step, (status, cause) in beside.items() if status == FAILED}
-        status, answer = ask(WorkloadRequests.times, SECONDS_OF_TIMING)
-        if status == RIGHT:
-            seconds = answer
+    @property
+    def _clock(self) -> str:
+        return "host" if self.platform == "cpu" or HOST_CLOCK in self.asking.variables else "device"
+
+    def _give_the_profiler_up(self, cause: str) -> None:
+        self.asking.variables[HOST_CLOCK] = "1"
+        self.asking.renew()
+        text = (
+            f"FAILED ({one_line(cause_in(cause), 200)}). From here on, times are by the host's "
+            f"clock, and include dispatch. To mend it, {PROFILER_REMEDIES[self.platform]}."
+        )
+        self.ledger.note("findings", "Profiler", text)
+
+    def try_the_profiler(self) -> None:
+        if self._clock == "device":
+            status, cause = self._ask(WorkloadRequests.try_profiler)
+            if status == RIGHT:
+                self.ledger.note("findings", "Profiler", "works, so times are the device's own")
+            else:
+                self._give_the_profiler_up(cause)
+
+    def _times(self) -> tuple[str, Any]:
+        """What fails by the device's clock and not by the host's is the profiler's fault."""
+        status, answer = self._ask(WorkloadRequests.times, SECONDS_OF_TIMING)
+        if status == RIGHT or self._clock == "host":
+            return status, answer
+        self.asking.variables[HOST_CLOCK] = "1"
+        self.asking.renew()
+        again = self._ask(WorkloadRequests.times, SECONDS_OF_TIMING)
+        if again[0] == RIGHT:
+            self._give_the_profiler_up(answer)
         else:
-            kernels["timing"] = status, answer
-    if is_out_of_time:
-        return None
-    work = {"workload": name, "flops": facts.flops, "bytes": facts.bytes_moved}
-    return work | {"seconds": seconds, "kernels": kernels, "troubles": troubles}
+            del self.asking.variables[HOST_CLOCK]
+            self.asking.renew()
+        return again
 
+    def _entry(self, name: str) -> Entry:
+        facts, kernels, troubles = self.ledger.facts[name], dict[str, Any](), dict[str, str]()
+        entry = {"workload": name, "flops": facts.flops, "bytes": facts.bytes_moved, "seconds": {}}
+        entry |= {"kernels": kernels, "troubles": troubles}
+        if (loaded := self._ask(WorkloadRequests.load, name))[0] != RIGHT:
+            return entry | {"kernels": {"inputs": loaded}}
+        kernels.update((kernel, self._admit(kernel)) for kernel in facts.implementations)
+        if facts.is_odd:
+            return entry
+        status, cause = self._admit("baseline")
+        if status == FAILED:
+            troubles["baseline"] = cause
+        status, answer = self._times()
+        if status == RIGHT:
+            return entry | {"seconds": answer, "clock": self._clock}
+        kernels["timing"] = status, answer
+        return entry
 
-def _rows(result: dict[str, Any]) -> list[str]:
-    seconds, rows = result["seconds"], []
-    peers = sorted((name for name in seconds if name not in result["kernels"]), key=seconds.get)
-    beside = [f"{name} {quantity(seconds[name], 'seconds')}" for name in peers]
-    for peer, trouble in result["troubles"].items():
-        beside.append(as_code(f"{peer} failed: {cause_in(trouble)[:200]}"))
-    for kernel, (status, cause) in result["kernels"].items():
-        figures, note = ["", "", ""], as_code(cause_in(cause)[:200]) if cause else ""
-        if time := seconds.get(kernel):
-            rates = result["flops"] / time / 1e12, result["bytes"] / time / 1e9
-            figures, note = [quantity(time, "seconds"), *map(number, rates)], "; ".join(beside)
-            beside = []
-        rows.append(TABLE.markdown_row([result["workload"], kernel, status, *figures, note]))
-    return rows
-
-
-def _failures(results: list[dict[str, Any]]) -> list[tuple[str, str]]:
-    return [
-        (f"{result['workload']}, {kernel}", cause)
-        for result in results
-        for kernel, (status, cause) in result["kernels"].items()
-        if status == FAILED
-    ]
-
-
-def _unchecked(
-    facts: Mapping[str, WorkloadFacts], results: list[dict[str, Any]]
-) -> dict[str, list[str]]:
-    """Returns the workloads and the implementations of which nothing was shown, by the reason."""
-    by_workload = {result["workload"]: set[str]() for result in results}
-    by_implementation: dict[str, set[str]] = {}
-    for result in results:
-        for kernel, (status, _) in result["kernels"].items():
-            by_workload[result["workload"]].add(status)
-            if kernel in facts[result["workload"]].implementations:
-                by_implementation.setdefault(kernel, set()).add(status)
-    return {
-        "not_reached": sorted(facts.keys() - by_workload.keys()),
-        "declined_workloads": [name for name, seen in by_workload.items() if seen <= {DECLINED}],
-        "declining_kernels": [
-            name for name, seen in by_implementation.items() if seen == {DECLINED}
-        ],
-    }
-
-
-def _status(facts: Mapping[str, WorkloadFacts], results: list[dict[str, Any]]) -> Status:
-    is_judged = bool(results) and not any(_unchecked(facts, results).values())
-    return Status.of(bool(_failures(results)), is_judged)
-
-
-def _summary(
-    facts: Mapping[str, WorkloadFacts],
-    results: list[dict[str, Any]],
-    suite_size: int,
-    seconds: float,
-) -> str:
-    failures = counted(len(_failures(results)), "failure")
-    sentences = [f"{failures} in {counted(len(results), 'workload')}, in {seconds:.0f} s."]
-    for reason, names in _unchecked(facts, results).items():
+    def check(self, title: str, names: Sequence[str]) -> None:
         if names:
-            sentences.append(f"{UNCHECKED[reason]}: {', '.join(names)}.")
-    status = _status(facts, results)
-    if status is Status.CLEAR:
-        checked = f"{len(results)} of the suite's {counted(suite_size, 'workload')}"
-        sentences.append(f"Clear: every kernel that ran was right, in {checked}.")
-    elif status is Status.NOT_JUDGED:
-        sentences.append("Not judged.")
-    return " ".join(sentences)
+            self.ledger.say(f"## {title}")
+        for name in names:
+            self.ledger.add(self._entry(name))
+
+    def tune(self, names: Sequence[str], folder: Path, end: float) -> None:
+        self.ledger.say("## Tuning")
+        right = self.ledger.right_kernels
+        with_a_choice = {
+            name: facts
+            for name, facts in ((name, self.ledger.facts[name]) for name in names)
+            if len(right(name)) > 1 or set(right(name)) & set(facts.device_kernels)
+        }
+        tuner = tune.Tuner(self.asking, folder, self.ledger.say, self.timeout)
+        for name, _, outcome in tuner.settle_each(with_a_choice, end):
+            self.ledger.note("tuning", name, outcome)
+
+    def _beside_its_peers(self, name: str) -> Entry | None:
+        if self._ask(WorkloadRequests.load, name)[0] != RIGHT:
+            return None
+        entry, (status, answer) = self.ledger.entries[name], self._ask(WorkloadRequests.admit_peers)
+        if status == RIGHT and answer:
+            for kernel in (*self.ledger.right_kernels(name), "baseline"):
+                self._admit(kernel)
+            status, answer = self._times()
+            if status == RIGHT:
+                return entry | {"seconds": answer, "clock": self._clock}
+        troubles = entry["troubles"] | {"peers": answer}
+        return entry | {"troubles": troubles} if status == FAILED else None
+
+    def add_peers(self, names: Sequence[str]) -> None:
+        timed = (name for name in names if self.ledger.entries[name]["seconds"])
+        for number, entry in enumerate(filter(None, map(self._beside_its_peers, timed))):
+            if not number:
+                self.ledger.say("## Beside other libraries")
+            self.ledger.add(entry)
 
 
-def _run(asking: Session, args: argparse.Namespace, started: float) -> Status:
-    facts, results = asking.need(WorkloadRequests.facts), list[dict[str, Any]]()
-    suite_size = asking.need(WorkloadRequests.suite_size)
-    report = {
-        "version": FORMAT_VERSION,
-        **asking.need(WorkloadRequests.setting),
-        "results": results,
-    }
-
-    def save() -> None:
-        if args.json:
-            verdict = {"verdict": _status(facts, results).word, **_unchecked(facts, results)}
-            safeguards.write_text(args.json, json.dumps(report | verdict, indent=1))
-
-    print(about(report), "", *TABLE.markdown(), sep="\n")
-    save()  # Or an earlier run's file would stand, if time ran out at once.
-    for name in by_importance(facts):
-        result = _check(asking, name, facts[name], args.timeout, started + args.budget)
-        if result is None:
-            break
-        results.append(result)
-        print(*_rows(result), sep="\n", flush=True)
-        save()
-    for title, cause in _failures(results):
-        print(f"\n{title}:\n", *(f"    {line}" for line in cause.splitlines()[-30:]), sep="\n")
-    print("", _summary(facts, results, suite_size, monotonic() - started), sep="\n")
-    return _status(facts, results)
+def _ledger(args: argparse.Namespace) -> Ledger:
+    files = [args.json] if args.json else []
+    if not args.tune:
+        return Ledger(files)
+    try:
+        (folder := args.tune / REPORT).mkdir(parents=True, exist_ok=True)
+    except OSError as error:
+        raise KbenchError(f"cannot make the folder {folder}: {error.strerror}") from None
+    return Ledger([*files, folder / "check.json"], folder / "check.md")
 
 
 def main(args: argparse.Namespace, settings: Settings) -> int:
-    with session.opened(args, settings) as asking:
-        return _run(asking, args, monotonic())
+    ledger = _ledger(args)
+    with session.opened(args, settings, with_odd_shapes=True) as asking:
+        started = monotonic()
+        if hardware.chosen_platform(asking.variables) == "gpu":
+            for name, text in findings.of_nvidia(asking.variables).items():
+                ledger.note("findings", name, text)
+        ledger.facts = asking.need(WorkloadRequests.facts)
+        first = next(iter(ledger.facts.values()))
+        suite_size = asking.need(WorkloadRequests.suite_size)
+        ledger.about |= asking.need(WorkloadRequests.setting)
+        ledger.say(about(ledger.about))
+        visit, end = _Visit(asking, ledger, args.timeout, first.platform), started + args.budget
+        small, headlines, rest = itinerary(ledger.facts)
+        with safeguards.cut_off_at(end):
+            visit.try_the_profiler()
+            visit.check("Small shapes", small)
+            visit.check("Headline workloads", headlines)
+            if args.tune:
+                visit.tune(headlines, args.tune.absolute(), end)
+            visit.check("The other workloads", rest)
+            visit.add_peers([*headlines, *small, *rest])
+        ledger.conclude(suite_size, monotonic() - started)
+    return ledger.status

@@ -4,15 +4,17 @@ import dataclasses
 import functools
 import importlib
 import importlib.util
+import os
 from collections.abc import Callable, Iterator
 from typing import Any
 
 import jax
 import numpy as np
 
-from ...harness import Sampler, Workload, data, device_time
+from ...harness import Sampler, Workload, data, device_time, to_completion
 from ...harness.peers import JAX
 from ...harness.workload import BASELINE
+from ..protocol import HOST_CLOCK
 
 
 def pytorch() -> Any:
@@ -24,6 +26,8 @@ def pytorch() -> Any:
 
 
 def timed(call: Any, *args: Any, check: Callable[[Any], None] | None = None) -> Sampler:
+    if os.environ.get(HOST_CLOCK):
+        return to_completion(call, *args, check=check)
     return device_time.by_the_devices_clock(functools.partial(call, *args) if args else call, check)
 
 

@@ -4,10 +4,18 @@ import re
 from collections.abc import Sequence
 
 from ...errors import KbenchError
-from ...harness import Workload, devices, library, suite
+from ...harness import Workload, devices, library, manifest, suite
 
 
-def workloads(package: str, patterns: Sequence[str] | None) -> list[Workload]:
+def every_workload(package: str, with_odd_shapes: bool) -> list[Workload]:
+    types, path = suite.workload_types(package), manifest.path_in(package)
+    uses = ("kernel", "odd") if with_odd_shapes else ("kernel",)
+    return [workload for workload in suite.workloads(types, path, None) if workload.use in uses]
+
+
+def workloads(
+    package: str, patterns: Sequence[str] | None, with_odd_shapes: bool = False
+) -> list[Workload]:
     """Returns those that match by their own name, or by that of a case in `kbench list`."""
     classes = suite.kernel_benchmarks(package)
     try:
@@ -22,7 +30,7 @@ def workloads(package: str, patterns: Sequence[str] | None) -> list[Workload]:
             is_listed and workload.parameter in regex.pattern
         )
 
-    every = suite.kernel_workloads(package)
+    every = every_workload(package, with_odd_shapes)
     library.import_libraries()  # Later, one that adds to jit's cache key would void every program.
     if not (
         matching := [

@@ -9,6 +9,9 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
+import jax
+import jax.numpy as jnp
+
 from ...harness import Sampler, Skip, Workload, devices, limits, suite
 from ...harness.library import skipping_unsupported
 from ...model.cases import CaseKey
@@ -27,7 +30,7 @@ from ..protocol import (
     WorkloadRequests,
 )
 from . import growth, interleaving, machine, selection, setting, sweep, yardsticks
-from .contenders import Contenders
+from .contenders import Contenders, timed
 
 ROUNDS_OF_A_BLOCK = 2  # At least.
 
@@ -41,7 +44,8 @@ class WorkloadWorker(Worker, WorkloadRequests):
         self._admitted: dict[str, Sampler] = {}
         devices.start()  # Choosing the workloads would start JAX without its settings.
         self._package = suite.bind(wanted.suite)
-        chosen = selection.workloads(self._package, wanted.patterns)
+        chosen = selection.workloads(self._package, wanted.patterns, wanted.with_odd_shapes)
+        self._every = selection.every_workload(self._package, wanted.with_odd_shapes)
         self._workloads = {workload.name: workload for workload in chosen}
 
     def setting(self) -> dict[str, Any]:
@@ -50,6 +54,7 @@ class WorkloadWorker(Worker, WorkloadRequests):
 
     def facts(self) -> dict[str, WorkloadFacts]:
         platform = devices.platform()
+        served = {needed for each in self._every for needed in each.implementations.values()}
         return {
             name: WorkloadFacts(
                 op=workload.op,
@@ -59,12 +64,16 @@ class WorkloadWorker(Worker, WorkloadRequests):
                 project=workload.project,
                 platform=platform,
                 implementations=workload.runnable(platform),
+                device_kernels=[x for x, on in workload.implementations.items() if on == platform],
+                wants_a_device_kernel=platform != "cpu" and bool(served - {None, "cpu"}),
+                is_odd=workload.use == "odd",
+                is_headline=workload.label == workload.headline,
             )
             for name, workload in self._workloads.items()
         }
 
     def suite_size(self) -> int:
-        return len(suite.kernel_workloads(self._package))
+        return len(self._every)
 
     def load(self, name: str) -> None:
         self._admitted.clear()
@@ -81,8 +90,12 @@ class WorkloadWorker(Worker, WorkloadRequests):
             raise Refusal("skipped", str(skip)) from None
         self._admitted[name] = sampler
 
-    def admit_peers(self) -> None:
-        self._admitted |= dict(self._contenders.of_other_libraries())
+    def admit_peers(self) -> list[str]:
+        self._admitted |= (peers := dict(self._contenders.of_other_libraries()))
+        return list(peers)
+
+    def try_profiler(self) -> None:
+        timed(jax.jit(jnp.negative), jnp.ones(1024)).sample()
 
     def times(self, seconds: float) -> dict[str, float]:
         samples = interleaving.sample(self._admitted, seconds)

@@ -67,7 +67,7 @@ def test_a_file_that_an_import_writes(cached):
 
 
 def test_workers_that_share_a_host_refuse_it(cached):
-    for causes in cached.together(*arms(cached, KBENCH_SHARE="1 of 2 cores")).values():
+    for causes in cached.together(*arms(cached, KBENCH_HAS_NEIGHBOURS="1")).values():
         assert all("it keeps data at a fixed path" in cause for cause in causes)
 
 

@@ -1,14 +1,7 @@
 import contextlib
 import json
-import os
 
 import pytest
-
-
-@pytest.fixture
-def two_cores():
-    if len(os.sched_getaffinity(0)) < 2:
-        pytest.skip("two workers need two cores")
 
 
 @pytest.fixture

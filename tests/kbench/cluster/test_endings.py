@@ -134,6 +134,13 @@ def test_a_worker_whose_machine_is_unfit_hands_its_task_on(toy, cluster, tmp_pat
     assert toy.stored(commit)[0] == pytest.approx(1, rel=0.02)
 
 
+def test_a_paused_worker_is_not_waited_for(toy, cluster):
+    toy.step()
+    cluster.add_workers({"DASK_DISTRIBUTED__WORKER__MEMORY__PAUSE": "1e-9"})
+    output = toy.run("kbench", "run", "HEAD", "--scheduler", cluster.address, expect=2)
+    assert output.splitlines()[-1].endswith("start it with --memory-limit 0")
+
+
 def test_a_scheduler_that_cannot_be_reached(toy, certificate):
     toy.step()
     address = f"tls://127.0.0.1:{free_port()}"

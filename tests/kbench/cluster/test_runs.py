@@ -5,6 +5,7 @@ import json
 import os
 import re
 import shutil
+import signal
 import socket
 import ssl
 import subprocess
@@ -15,9 +16,10 @@ import urllib.request
 import psutil
 import pytest
 
+from kbench.system import cores
 from tests.kbench.cluster.processes import Cluster, measuring_in, wait_until
 from tests.kbench.scratch import ROOT, cases
-from tests.kbench.toy import WORK
+from tests.kbench.toy import SIZE, WORK
 
 pytestmark = pytest.mark.slow
 
@@ -57,7 +59,7 @@ def test_a_part_of_a_host_is_a_series_of_its_own(toy, two_cores):
     for workers in ("", "1", "2"):
         toy.run("asv", "run", "HEAD", "-b", "track_", KBENCH_WORKERS=workers)
     shares = sorted(x.env_vars.get("KBENCH_SHARE", "") for x in toy.results(commit))
-    is_whole = len(os.sched_getaffinity(0)) == os.cpu_count()
+    is_whole = not cores.share()
     assert (len(shares), shares[0] == "") == (2 if is_whole else 3, True)
 
 
@@ -177,28 +179,59 @@ def test_the_documented_tls(toy, tmp_path, documented):
         assert "Nothing failed" in toy.run(*command, **variables)
 
 
-def test_the_documented_slurm_recipe(toy, tmp_path, documented):
-    """`sbatch` is a stand-in that starts the job here, after a wait in the queue."""
+def test_the_documented_slurm_recipe_outlives_a_job(toy, tmp_path, documented):
+    """`sbatch` is a stand-in that starts the job here. The first job's walltime ends in a task."""
     commit, (blocks, variables) = toy.step(), documented
     (tools := tmp_path / "tools").mkdir()
-    job = 'setsid sh -c "sleep 6; exec bash $0.job" >"$0.log" 2>&1 &'
+    job = 'setsid sh -c "sleep 2; exec bash $0.job" >"$0.log" 2>&1 &'
+    first = '[ -e "$0.job" ] || export HANG=a'
     for name, text in {
-        "sbatch": f'cp "$1" "$0.job"\n{job}\necho $!',
-        "scancel": "kill -9 -$1",
+        "sbatch": f'{first}\ncp "$1" "$0.job"\n{job}\necho $! | tee -a "$0.jobs"',
+        "scancel": "kill -9 -$1; true",
     }.items():
         (tools / name).write_text(f"#!/bin/sh\n{text}\n")
         (tools / name).chmod(0o755)
     (tools / "recipe.py").write_text(blocks[3])
     on_loopback = {"DASK_JOBQUEUE__SLURM__INTERFACE": "lo", "JOBS": 1, "PYTHONPATH": ROOT}
-    shell = toy.environ(**variables, **on_loopback)
+    on_loopback["DASK_DISTRIBUTED__DEPLOY__LOST_WORKER_TIMEOUT"] = "1s"
+    shell = toy.environ(**variables, **on_loopback, GPU=1)
     shell["PATH"] = f"{tools}:{shell['PATH']}"
     command = [sys.executable, tools / "recipe.py", "run", "HEAD"]
-    done = subprocess.run(
-        command, cwd=toy.path, env=shell, capture_output=True, text=True, timeout=300
-    )
-    assert done.returncode == 0, done.stdout + done.stderr
-    assert "tls://127.0.0.1" in (tools / "sbatch.job").read_text()
+    streams = {"stdout": subprocess.PIPE, "stderr": subprocess.STDOUT, "text": True}
+    with subprocess.Popen(command, cwd=toy.path, env=shell, **streams) as run:
+        try:
+            wait_until(lambda: any(kind == "a" for kind, *_ in toy.calls()))
+            os.killpg(int((tools / "sbatch.jobs").read_text()), signal.SIGKILL)
+            output, _ = run.communicate(timeout=300)
+        finally:
+            run.send_signal(signal.SIGINT)
+    assert (run.returncode, "it runs again" in output) == (0, True), output
+    script = (tools / "sbatch.job").read_text()
+    assert "tls://127.0.0.1" in script
+    assert ("#SBATCH --gpus=1" in script, "--exclusive" in script) == (True, False)
+    assert re.findall(r"--memory-limit (\S+)", script)[-1] == "0"
     assert toy.stored(commit)[0] == pytest.approx(1, rel=0.02)
+
+
+ADAPTIVE = """
+import subprocess, sys
+from distributed import LocalCluster, Security
+
+if __name__ == "__main__":
+    places = {"host": "127.0.0.1", "dashboard_address": "127.0.0.1:0", "security": Security()}
+    with LocalCluster(n_workers=0, threads_per_worker=1, **places) as cluster:
+        cluster.adapt(minimum=0, maximum=1, wait_count=30)
+        command = ["kbench", "run", "HEAD", "-btrack_", "--scheduler", cluster.scheduler_address]
+        sys.exit(subprocess.run(command).returncode)
+"""
+
+
+def test_an_adaptive_cluster_starts_a_worker(toy, tmp_path, certificate):
+    commit = toy.step()
+    (tmp_path / "adaptive.py").write_text(ADAPTIVE)
+    command = [sys.executable, tmp_path / "adaptive.py"]
+    subprocess.run(command, cwd=toy.path, env=toy.environ(), check=True, timeout=300)
+    assert cases(toy.results(commit)[0], SIZE) == {(): 8}
 
 
 def test_a_local_cluster_shuts_others_out(toy, two_cores):

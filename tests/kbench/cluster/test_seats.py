@@ -13,6 +13,7 @@ from kbench.errors import KbenchError
 from kbench.measure.runner import LocalRunner
 from kbench.model.cases import Case
 from kbench.project import machines
+from kbench.system.cgroups import Quota
 from kbench.system.hardware import Device
 from tests.kbench import cuda
 from tests.kbench.stand_in import host_of, project_of
@@ -46,6 +47,25 @@ def test_whole_hosts_have_no_label_and_slurms_parts_keep_their_cores():
         "4 of 16 cores",
         [[0, 1, 2, 3], [8, 9, 10, 11]],
     )
+
+
+def pod(cores, group):
+    return dataclasses.replace(offer(), quota=Quota(cores, group))
+
+
+def test_workers_divide_the_quota_that_they_share():
+    kind, found = seated(*[pod(4.5, 1)] * 2, *[pod(4.5, 2)] * 2)
+    assert kind.share == "2 of 16 cores"
+    assert [x.cores for x in found] == [[0, 1], [2, 3], [4, 5], [6, 7]]
+    assert found[0].share_of_cgroup == pytest.approx(2 / 4.5)
+    assert seats.seat(pod(4.5, 1), kind, found) == "other workers use its cores"
+
+
+def test_a_fraction_of_a_core_is_a_kind_of_its_own():
+    kind, found = seated(pod(0.5, 1), pod(0.5, 2), offer("b"))
+    assert (kind.share, [x.cores for x in found[:2]]) == ("0.5 of 16 cores", [[0], [1]])
+    assert "it has 1 of 16 cores" in found[2]
+    assert "it has 0.5 of 16 cores" in seated(offer("b"), offer("c"), pod(0.5, 1))[1][2]
 
 
 @pytest.mark.parametrize(

@@ -59,7 +59,7 @@ class Worker(StandInWorker):
 def test_overlapping_windows_bound_the_memory_and_keep_the_ratios(
     monkeypatch, free_gigabytes, most_alive
 ):
-    monkeypatch.setattr(blocks, "_free_bytes", lambda: free_gigabytes << 30)
+    monkeypatch.setattr(blocks, "_free_bytes", lambda _: free_gigabytes << 30)
     machine, costs = Machine(), range(1, 31)
     jobs = [(CASE, Arm(str(cost), "python", {})) for cost in costs]
     taken = blocks.Block(host_of(machine.start), jobs, 0)
@@ -78,7 +78,7 @@ def test_a_case_that_only_some_arms_run_does_not_set_them_apart_in_another(
             self.cost *= 1.1
             return super().open(case)
 
-    monkeypatch.setattr(blocks, "_free_bytes", lambda: free_gigabytes << 30)
+    monkeypatch.setattr(blocks, "_free_bytes", lambda _: free_gigabytes << 30)
     arms = [Arm("1", "python", {}) for _ in range(3)]
     shared, early, everywhere = (dataclasses.replace(CASE, index=n) for n in range(3))
     jobs = [(shared, arms[0]), *((early, x) for x in arms[:2]), *((everywhere, x) for x in arms)]

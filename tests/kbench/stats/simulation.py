@@ -91,7 +91,7 @@ def compared(load, before, after):
         patch.setattr(rounds, "perf_counter", lambda: machine.now)
         patch.setattr(experiment, "monotonic", lambda: machine.now)
         patch.setattr(blocks.clocks.Load, "share", lambda *_: LOADS[load])
-        patch.setattr(blocks, "_free_bytes", lambda: 1 << 40)
+        patch.setattr(blocks, "_free_bytes", lambda _: 1 << 40)
         found = measured([Plan(CASE, arms)], host_of(machine.start), deduplicate=False)
     a, b = (found[CASE][arm] for arm in arms)
     ratio, is_sure = b.value / a.value, are_different(a.value, a.record, b.value, b.record)
