@@ -61,7 +61,6 @@ class GroupedWorkload(RaggedWorkload):
         "mosaic_gpu": [
             {"m": (128,), "n": (256,), "warpgroups": (2,), "stages": (4, 3), "band": (8, 1)},
             {"m": (128, 64), "n": (128, 64), "k": (64, 128), "stages": (3,), "band": (8,)},
-            {"m": (64,), "n": (256,), "stages": (4, 2), "band": (8,)},
             {"m": (128, 64), "n": (128, 64), "stages": (4, 2)},
         ],
     }

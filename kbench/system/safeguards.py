@@ -17,6 +17,7 @@ from typing import Any
 from ..errors import KbenchError, MachineTrouble
 
 LEAST_FREE_BYTES = 500 << 20
+LONGEST_ALARM = 1e8  # In seconds, which is macOS's limit.
 FULL_DISK = (errno.ENOSPC, errno.EDQUOT)
 
 
@@ -34,19 +35,19 @@ class _OutOfTime(BaseException):
     """It unwinds the work as an interrupt does."""
 
 
-@contextlib.contextmanager
-def cut_off_at(end: float) -> Iterator[None]:
-    """Leaves the block when the monotonic clock reads `end`, whatever it is waiting for."""
+def until(end: float, work: Callable[[], None]) -> None:
+    """Does the work, or cuts it off when the monotonic clock reads `end`, whatever it waits for."""
 
     def stop(*_: object) -> None:
         raise _OutOfTime
 
+    if (seconds := end - time.monotonic()) <= 0:
+        return
     usual = signal.signal(signal.SIGALRM, stop)
     with contextlib.suppress(_OutOfTime):
         try:
-            seconds = min(max(end - time.monotonic(), 1e-6), 1e9)  # 0 would set no alarm.
-            signal.setitimer(signal.ITIMER_REAL, seconds)
-            yield
+            signal.setitimer(signal.ITIMER_REAL, min(seconds, LONGEST_ALARM))
+            work()
         finally:
             signal.setitimer(signal.ITIMER_REAL, 0)
             signal.signal(signal.SIGALRM, usual)

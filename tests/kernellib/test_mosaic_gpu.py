@@ -11,6 +11,7 @@ from jax.experimental import pallas as pl
 from jax.sharding import AbstractDevice, AbstractMesh
 
 import kernellib as kl
+from benchmarks import workloads
 from kernellib.backends import gpu
 from kernellib.backends.errors import UnsupportedError
 from kernellib.backends.gpu import plgpu
@@ -37,6 +38,23 @@ def test_interpreted_kernel_agrees_with_xla(name):
     with kl.interpret():
         got = call.run("mosaic_gpu")
     call.check(got, call.run("xla"))
+
+
+ODD = {x.name: x for x in workloads.load("odd") if "mosaic_gpu" in x.implementations}
+TILES = [x["tiles"] for x in ODD["grouped_matmul.odd"].tunings(["mosaic_gpu"]) if "tiles" in x]
+
+
+@new_jax
+@pytest.mark.slow
+@pytest.mark.both_jax
+@pytest.mark.parametrize(
+    ("name", "tiles"), [*((x, None) for x in ODD), *(("grouped_matmul.odd", x) for x in TILES)]
+)
+def test_what_a_first_visit_tries_is_right_in_the_interpreter(name, tiles):
+    workload, inputs = ODD[name], ODD[name].inputs()
+    with kl.interpret():
+        result = workload.jitted("mosaic_gpu", tiles=tiles)(*jax.device_put(inputs))
+    workload.check(result, workload.expected(inputs), "mosaic_gpu")
 
 
 @new_jax

@@ -111,7 +111,7 @@ class _Visit:
         )
         self.ledger.note("findings", "Profiler", text)
 
-    def try_the_profiler(self) -> None:
+    def _try_the_profiler(self) -> None:
         if self._clock == "device":
             status, cause = self._ask(WorkloadRequests.try_profiler)
             if status == RIGHT:
@@ -152,13 +152,13 @@ class _Visit:
         kernels["timing"] = status, answer
         return entry
 
-    def check(self, title: str, names: Sequence[str]) -> None:
+    def _check(self, title: str, names: Sequence[str]) -> None:
         if names:
             self.ledger.say(f"## {title}")
         for name in names:
             self.ledger.add(self._entry(name))
 
-    def tune(self, names: Sequence[str], folder: Path, end: float) -> None:
+    def _tune(self, names: Sequence[str], folder: Path, end: float) -> None:
         self.ledger.say("## Tuning")
         right = self.ledger.right_kernels
         with_a_choice = {
@@ -183,12 +183,22 @@ class _Visit:
         troubles = entry["troubles"] | {"peers": answer}
         return entry | {"troubles": troubles} if status == FAILED else None
 
-    def add_peers(self, names: Sequence[str]) -> None:
+    def _add_peers(self, names: Sequence[str]) -> None:
         timed = (name for name in names if self.ledger.entries[name]["seconds"])
         for number, entry in enumerate(filter(None, map(self._beside_its_peers, timed))):
             if not number:
                 self.ledger.say("## Beside other libraries")
             self.ledger.add(entry)
+
+    def make(self, tables: Path | None, end: float) -> None:
+        small, headlines, rest = itinerary(self.ledger.facts)
+        self._try_the_profiler()
+        self._check("Small shapes", small)
+        self._check("Headline workloads", headlines)
+        if tables:
+            self._tune(headlines, tables.absolute(), end)
+        self._check("The other workloads", rest)
+        self._add_peers([*headlines, *small, *rest])
 
 
 def _ledger(args: argparse.Namespace) -> Ledger:
@@ -215,14 +225,6 @@ def main(args: argparse.Namespace, settings: Settings) -> int:
         ledger.about |= asking.need(WorkloadRequests.setting)
         ledger.say(about(ledger.about))
         visit, end = _Visit(asking, ledger, args.timeout, first.platform), started + args.budget
-        small, headlines, rest = itinerary(ledger.facts)
-        with safeguards.cut_off_at(end):
-            visit.try_the_profiler()
-            visit.check("Small shapes", small)
-            visit.check("Headline workloads", headlines)
-            if args.tune:
-                visit.tune(headlines, args.tune.absolute(), end)
-            visit.check("The other workloads", rest)
-            visit.add_peers([*headlines, *small, *rest])
+        safeguards.until(end, lambda: visit.make(args.tune, end))
         ledger.conclude(suite_size, monotonic() - started)
     return ledger.status

@@ -157,11 +157,14 @@ def main(args: argparse.Namespace, settings: Settings) -> int:
         if not folder:
             raise KbenchError(f"{tuning_variable(project)} turns tuning off; unset it")
         tuner, unsettled = Tuner(asking, folder, print, threshold=args.threshold), list(facts)
-        with safeguards.cut_off_at(end):
+
+        def settle() -> None:
             for name, is_settled, outcome in tuner.settle_each(facts, end):
                 print(f"{name}: {outcome}", flush=True)
                 if is_settled:
                     unsettled.remove(name)
+
+        safeguards.until(end, settle)
     print(f"The tables are in {folder}")
     if unsettled:
         print(f"Not judged in {counted(len(unsettled), 'workload')}: {', '.join(unsettled)}.")
