@@ -7,6 +7,14 @@
 
 namespace kernellib {
 
-Movers MoversFor(const Product& p) { return KL_DISPATCH(MoversFor(p)); }
+Movers MoversFor(const Product& p) {
+  Movers movers = KL_DISPATCH(MoversFor(p));
+#if defined(__x86_64__)
+  // A transpose of sixteen lines at once waits longer for memory than one of eight.
+  if (CurrentIsa() > Isa::kAvx2 && p.arrangement == Arrangement::kColumnsFirst)
+    movers.stage_words = avx2::StageColumnsFirst;
+#endif
+  return movers;
+}
 
 }  // namespace kernellib

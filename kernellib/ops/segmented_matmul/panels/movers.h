@@ -21,10 +21,8 @@ inline void StageColumnsFirst(const Product& p, const Tile& tile, uint32_t* to, 
       Words square[kSide];
       if (lines >= kSide && at + kVectorBytes <= length) {
 #pragma GCC unroll 16
-        for (int i = 0; i < kSide; ++i) {
+        for (int i = 0; i < kSide; ++i)
           square[i] = LoadBytes<Words>(matrix + (column + i) * length + at);
-          if (kVectorBytes == 64) PrefetchAhead(matrix + (column + i) * length + at, 128);
-        }
       } else {
 #pragma GCC unroll 16
         for (int i = 0; i < kSide; ++i)

@@ -75,8 +75,7 @@ class Walk {
   void MultiplyUnit(int64_t slab, int64_t begin, int64_t end, Workspace& space, float* all_sums) {
     const int64_t slab_end = std::min(slab + slab_depth_, depth_),
                   floats = task_.rows * kPanelColumns;
-    // Staging fetches as much as a pass does.
-    const int64_t each = task_.strip_count + (p_.arrangement != Arrangement::kPanels);
+    const int64_t each = task_.strip_count + PassesOfStaging();
     const int64_t passes = CeilDiv(end - begin, kPanelColumns) * each;
     // For each kChunk of a pass, with 8 bits after the point.
     pace_ = CeilDiv(upcoming_.Lines() << 8, passes * (slab_end - slab) / kChunk);
@@ -87,6 +86,12 @@ class Walk {
         MultiplyTile({task_.group, column, k, std::min(tile_depth_, slab_end - k)}, space, sums);
       }
     }
+  }
+
+  // Staging takes about as long as this many passes, and so fetches as much.
+  int64_t PassesOfStaging() const {
+    if (p_.arrangement == Arrangement::kPanels) return 0;
+    return p_.is_rounded && !is_wide_ && task_.rows == 1 ? 3 : 1;
   }
 
   int64_t LinesOfAPass(const Tile& tile) const {
@@ -100,7 +105,8 @@ class Walk {
     const int64_t staged_before = is_wide_ ? tile.column % kWideTileColumns : 0;
     if (staged_before == 0) {
       const int64_t panels = is_wide_ ? kWideTileColumns / kPanelColumns : 1;
-      movers_.stage_words(p_, tile, space.staged, upcoming_, panels * LinesOfAPass(tile));
+      const int64_t lines = panels * PassesOfStaging() * LinesOfAPass(tile);
+      movers_.stage_words(p_, tile, space.staged, upcoming_, lines);
     }
     return space.staged + staged_before * tile.depth * bits_ / 32;
   }
