@@ -119,7 +119,7 @@ def test_workers_that_cannot_reach_each_other_both_work_until_the_client_is_cut_
         add_worker(worker, toy, HANG="a")
     wait_until(lambda: all("Registered to" in worker.log for worker in workers))
     run, hanging = start_run(client, toy), set()
-    wait_until(lambda: hanging.update(x for x in toy.calls() if x[0] == "a") or len(hanging) == 2)
+    wait_until(lambda: hanging.update(x for x in toy.calls() if x[0] == "a") or len(hanging) > 1)
     head.do("ip link set link1 down")
     assert run.wait(300) == 2, client.log
     assert client.log.splitlines()[-1].startswith("kbench: lost the scheduler")

@@ -1,6 +1,7 @@
 """The limits of a container, from made-up trees and from a real control group."""
 
 import contextlib
+import functools
 import math
 import os
 import re
@@ -84,17 +85,18 @@ def enter_a_container(two_cores):
             try:
                 (own,) = re.findall(rf"[:,]{controller}(?:,\w+)?:/(.*)", listing)
                 group = Path(tempfile.mkdtemp(dir=Path("/sys/fs/cgroup", controller, own)))
+                stack.callback(wait_until, functools.partial(is_removed, group))
+                (group / name).write_text(str(limit))
             except (OSError, ValueError):
                 pytest.skip("it needs to make control groups of version 1")
-            stack.callback(remove_once_empty, group)
-            (group / name).write_text(str(limit))
             code += f"pathlib.Path('{group}/cgroup.procs').write_text(str(os.getpid()))\n"
         yield code
 
 
-def remove_once_empty(group):
-    wait_until(lambda: not (group / "cgroup.procs").read_text())
-    group.rmdir()
+def is_removed(group):
+    with contextlib.suppress(OSError):  # Its last process may still be ending.
+        group.rmdir()
+    return not group.exists()
 
 
 @pytest.mark.slow
