@@ -199,7 +199,8 @@ class Life:
         except KbenchError:
             assert not self._has_results()
             return
-        spreadsheet.write(path := self.world.path / "env/values.csv", verdict.environments)
+        (name,) = spreadsheet.write(self.world.path / "env", verdict.environments)
+        path = self.world.path / "env" / name
         self._check_values(path)
         for step in filter(self._had_a_control, verdict.steps):
             before, after = (
