@@ -167,4 +167,5 @@ def shared_tile_product(
         )(lhs.ref, rhs.ref)
 
     staging = plgpu.SMEM((tiles.warpgroups, tiles.m, ATOM_COLUMNS), out_ref.dtype)
-    pl.run_scoped(run, staging, collective_axes=gpu.WARPGROUP)
+    with jax.enable_x64(False):  # JAX's pipeline mixes Python's numbers with its int32 steps.
+        pl.run_scoped(run, staging, collective_axes=gpu.WARPGROUP)
