@@ -8,7 +8,7 @@ from pathlib import Path
 from asv.config import Config
 
 from ..errors import KbenchError
-from ..history import series
+from ..history import collecting
 from ..history.store import reading
 from ..project import config_file
 from ..project.project import Project
@@ -22,11 +22,13 @@ def _stored(config: Config, home: Path, has_commits: bool) -> list[FlatRecord]:
     with contextlib.chdir(home):
         project = Project.read(config, environ.read())
         stored = reading.load(project)
-        known = series.commits_of(project.checkout, project.first_branch()) if has_commits else {}
+        known = (
+            collecting.commits_of(project.checkout, project.first_branch()) if has_commits else {}
+        )
     for problem in stored.problems:
         warnings.warn(problem, stacklevel=4)
-    commits = series.with_strays(known, stored)
-    return list(records.of_results(series.collect(project, stored, "", commits, {})))
+    commits = collecting.with_strays(known, stored)
+    return list(records.of_results(collecting.collect(project, stored, "", commits, {})))
 
 
 def at(given: str | os.PathLike[str]) -> list[FlatRecord]:

@@ -13,10 +13,11 @@ from ..stats.design import HISTORY
 from ..stats.estimates import of_stored
 from . import doubts, outages, steps
 from .acceptance import Acceptance
+from .collecting import collect, commits_of
 from .doubts import Doubt
 from .entries import Entry, Part, by_commit
 from .outages import Outage
-from .series import Commit, Environment, Series, collect, commits_of, is_limit
+from .series import Commit, Environment, Series, is_limit
 from .steps import Step
 from .store.reading import Stored
 

@@ -20,7 +20,7 @@ from asv.plugins.summarylist import SummaryList
 from asv.publishing import OutputPublisher
 from asv.repo import get_repo
 
-from ...history import loading, series
+from ...history import collecting, loading, series
 from ...history.acceptance import Acceptance
 from ...history.store.reading import Stored
 from ...model.cases import Benchmark, is_baseline, plain
@@ -77,7 +77,7 @@ def _views(
         commits = {hash_: commit for hash_, commit in measured.items() if hash_ in shown}
         acceptance = Acceptance(project, Path(repo._path), branch)
         parents = dict(itertools.pairwise(hashes))
-        for environment in series.collect(project, stored, branch, commits, {}):
+        for environment in collecting.collect(project, stored, branch, commits, {}):
             if environment.series:
                 yield View(environment, branch, acceptance, parents)
 

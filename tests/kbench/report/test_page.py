@@ -11,7 +11,7 @@ import pytest
 from kbench import units
 from kbench.commands.asv.publish import write
 from kbench.errors import KbenchError
-from kbench.history import counts, kernels, series
+from kbench.history import collecting, counts, kernels
 from kbench.history.store import reading
 from kbench.model import roofline
 from tests.kbench.report.store import BASELINE, MARKUP, NATIVE, RATIO, ROOT, TIME, Store, discover
@@ -59,8 +59,8 @@ def kernel_of(store):
 
 
 def environments(store):
-    commits = series.commits_of(store.project.checkout, store.project.first_branch())
-    return series.collect(
+    commits = collecting.commits_of(store.project.checkout, store.project.first_branch())
+    return collecting.collect(
         store.project, reading.load(store.project), "main", commits, todays_facts().counts
     )
 
