@@ -4,16 +4,15 @@ asv would time one cold call for each sample. A sampler warms up, spans many cal
 sample, and refuses a sample in which XLA compiled.
 """
 
-import contextlib
-import gc
 import itertools
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from time import perf_counter
 from typing import Any, Protocol, runtime_checkable
 
 import jax
 
 from ..model.sampling import SAMPLE_SECONDS, CallSampler, MeasuredBy, calls_to_fill_a_sample
+from ..system import garbage
 from . import jax_internals
 from .errors import MeasurementError
 
@@ -45,17 +44,6 @@ class _CompileCounter:
 compiles = _CompileCounter()
 
 
-@contextlib.contextmanager
-def _without_gc() -> Iterator[None]:
-    enabled = gc.isenabled()
-    gc.disable()
-    try:
-        yield
-    finally:
-        if enabled:
-            gc.enable()
-
-
 class SteadyState(CallSampler):
     """Samples `run(calls)`, which makes that many calls and returns the seconds that count."""
 
@@ -71,7 +59,7 @@ class SteadyState(CallSampler):
         self.may_grow = True
 
     def sample(self) -> float:
-        with _without_gc():
+        with garbage.uncollected():
             if not self.calls:
                 return self._calibrate()
             before, calls = compiles.count, self.calls
@@ -194,7 +182,7 @@ class Compilation(CallSampler):
         self.result = None
         jax.clear_caches()
         before = compiles.count
-        with _without_gc():
+        with garbage.uncollected():
             start = perf_counter()
             self.result = self._build()
             seconds = perf_counter() - start

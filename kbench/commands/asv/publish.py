@@ -1,10 +1,8 @@
 """`asv publish`, and `kbench report`: asv's site, with the report beside it."""
 
-import contextlib
 import dataclasses
 import gc
 import shlex
-from collections.abc import Iterator
 from pathlib import Path
 
 from ...errors import KbenchError
@@ -16,7 +14,7 @@ from ...project.project import Project
 from ...report.page import page
 from ...report.site import front_page, index
 from ...report.site.folder import staged
-from ...system import git
+from ...system import garbage, git
 
 
 @dataclasses.dataclass(frozen=True)
@@ -53,22 +51,13 @@ def _read_facts(project: Project, stored: Stored) -> tuple[Facts, list[str]]:
     return facts, [f"{name} has no rates: it has changed since it ran" for name in sorted(changed)]
 
 
-@contextlib.contextmanager
-def _without_collecting() -> Iterator[None]:
-    """Python's collector would walk a long history's millions of objects again and again."""
-    gc.disable()
-    try:
-        yield
-    finally:
-        gc.enable()
-
-
 def write(project: Project, range_spec: str | None = None, pull: bool = False) -> Published:
     project.first_branch()  # It is refused here, before the site's folder is made.
     address = project.asv.show_commit_url
     if address in (None, "", "#"):  # "#" is asv's default.
         address = git.commit_address(project.checkout) or page.COMMIT_VIEW
-    with staged(project.html_dir) as folder, _without_collecting():
+    # Python's collector would walk a long history's millions of objects again and again.
+    with staged(project.html_dir) as folder, garbage.uncollected():
         staging = project.configured(html_dir=str(folder), show_commit_url=address)
         stored = index.build(staging, range_spec, pull)
         gc.collect()  # The series of asv's pages refer to each other.
