@@ -55,10 +55,11 @@ def within_the_quota() -> Iterator[None]:
     On more of them, XLA's threads would spend the quota early in each period, and the kernel would
     then stop them all in the middle of a sample.
     """
-    count, cores = math.ceil(usable()), allowed() if sys.platform == "linux" else []
-    if count >= len(cores):
+    count = math.ceil(usable())
+    if sys.platform != "linux" or count >= len(os.sched_getaffinity(0)):
         yield
         return
+    cores = allowed()
     # The scheduler has found this core free, and would give another container another one.
     first = min(cores.index(_current()) // count * count, len(cores) - count)
     os.sched_setaffinity(0, cores[first : first + count])

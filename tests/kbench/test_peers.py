@@ -133,9 +133,10 @@ def test_roofline_takes_the_binding_limit():
 
 
 def test_a_listed_case_names_its_workload():
-    (rows,) = selection.workloads("benchmarks", ["argmax.rows_f32"])
+    every = selection.every_workload("benchmarks", with_odd_shapes=False)
+    (rows,) = selection.workloads("benchmarks", every, ["argmax.rows_f32"])
     name = f"kernels.argreduce.Argmax.time_to_completion({rows.parameter!r}, 'native')"
-    assert selection.workloads("benchmarks", [name]) == [rows]
+    assert selection.workloads("benchmarks", every, [name]) == [rows]
 
 
 @pytest.mark.parametrize("op", ["rope", "segmented_matmul", "paged_write", "matvec"])
@@ -232,7 +233,8 @@ def test_what_is_compiled_for_the_limits_survives_the_first_kernel():
 import jax
 from kbench.harness.timing import compiles
 from kbench.peers.worker import selection
-(workload,) = selection.workloads("benchmarks", ["argmax.rows_f32"])
+every = selection.every_workload("benchmarks", with_odd_shapes=False)
+(workload,) = selection.workloads("benchmarks", every, ["argmax.rows_f32"])
 (limit := jax.jit(lambda x: -x))(1.0)
 jax.eval_shape(workload.kernel, *workload.arguments())
 before = compiles.count

@@ -102,9 +102,11 @@ class _Visit:
     def _clock(self) -> str:
         return "host" if self.platform == "cpu" or HOST_CLOCK in self.asking.variables else "device"
 
-    def _give_the_profiler_up(self, cause: str) -> None:
+    def _take_the_hosts_clock(self) -> None:
         self.asking.variables[HOST_CLOCK] = "1"
         self.asking.renew()
+
+    def _blame_the_profiler(self, cause: str) -> None:
         text = (
             f"FAILED ({one_line(cause_in(cause), 200)}). From here on, times are by the host's "
             f"clock, and include dispatch. To mend it, {PROFILER_REMEDIES[self.platform]}."
@@ -117,18 +119,18 @@ class _Visit:
             if status == RIGHT:
                 self.ledger.note("findings", "Profiler", "works, so times are the device's own")
             else:
-                self._give_the_profiler_up(cause)
+                self._take_the_hosts_clock()
+                self._blame_the_profiler(cause)
 
     def _times(self) -> tuple[str, Any]:
         """What fails by the device's clock and not by the host's is the profiler's fault."""
         status, answer = self._ask(WorkloadRequests.times, SECONDS_OF_TIMING)
         if status == RIGHT or self._clock == "host":
             return status, answer
-        self.asking.variables[HOST_CLOCK] = "1"
-        self.asking.renew()
+        self._take_the_hosts_clock()
         again = self._ask(WorkloadRequests.times, SECONDS_OF_TIMING)
         if again[0] == RIGHT:
-            self._give_the_profiler_up(answer)
+            self._blame_the_profiler(answer)
         else:
             del self.asking.variables[HOST_CLOCK]
             self.asking.renew()

@@ -14,7 +14,7 @@ def every_workload(package: str, with_odd_shapes: bool) -> list[Workload]:
 
 
 def workloads(
-    package: str, patterns: Sequence[str] | None, with_odd_shapes: bool = False
+    package: str, every: Sequence[Workload], patterns: Sequence[str] | None
 ) -> list[Workload]:
     """Returns those that match by their own name, or by that of a case in `kbench list`."""
     classes = suite.kernel_benchmarks(package)
@@ -30,7 +30,6 @@ def workloads(
             is_listed and workload.parameter in regex.pattern
         )
 
-    every = every_workload(package, with_odd_shapes)
     library.import_libraries()  # Later, one that adds to jit's cache key would void every program.
     if not (
         matching := [

@@ -44,8 +44,8 @@ class WorkloadWorker(Worker, WorkloadRequests):
         self._admitted: dict[str, Sampler] = {}
         devices.start()  # Choosing the workloads would start JAX without its settings.
         self._package = suite.bind(wanted.suite)
-        chosen = selection.workloads(self._package, wanted.patterns, wanted.with_odd_shapes)
         self._every = selection.every_workload(self._package, wanted.with_odd_shapes)
+        chosen = selection.workloads(self._package, self._every, wanted.patterns)
         self._workloads = {workload.name: workload for workload in chosen}
 
     def setting(self) -> dict[str, Any]:
