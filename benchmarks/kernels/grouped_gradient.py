@@ -18,6 +18,7 @@ class GroupedGradientWorkload(GroupedWorkload):
     """The cotangent is a fourth argument. The forward product is not timed."""
 
     op = "grouped_matmul_gradient"
+    headline = ""  # The product itself comes first.
     further_swept = 0
     targets: ClassVar = {"qwen3_512": (Target("PyTorch", 1.2),)}
 

@@ -12,6 +12,7 @@ import time
 
 import pytest
 
+from benchmarks import workloads
 from kbench.peers import findings
 from kbench.system import cuda_toolkit
 from kernellib.backends import gpu
@@ -117,6 +118,11 @@ def test_a_visit_that_is_cut_off_keeps_what_it_has_found(visit, tmp_path):
         "host",
         True,
     )
+
+
+def test_mixtrals_product_is_the_only_named_headline():
+    named = [x.name for x in workloads.load() if x.label == x.headline]
+    assert named == ["grouped_matmul.mixtral_4096"]
 
 
 def test_what_is_missing_has_its_remedy(tmp_path, monkeypatch):
