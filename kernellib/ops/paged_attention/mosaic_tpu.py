@@ -21,7 +21,7 @@ from kernellib.ops.paged_attention import sequences, xla
 from kernellib.ops.paged_kv.pool import Pool
 
 TOKENS_OF_A_STEP = 512
-# The page table and the lengths go into scalar memory, which holds 1 MiB and a few other words.
+# The page table and the lengths go into 1 MiB of scalar memory, beside a few other words.
 _MOST_SCALARS = (2**20 - 2**14) // 4
 # The kernel divides a logit by the cap, and so loses one that is below cap * 2**-126.
 _LARGEST_SOFT_CAP = 2.0**100
