@@ -29,6 +29,8 @@ FIRST_BLOCKS, LATER_BLOCKS_LONGER = 2, 2
 FAIR_ERROR, NOISY_BLOCKS_LONGER = 0.025, 3
 
 Job = tuple[Case, Arm]
+# Gives a job its turn, and returns None if the job has ended.
+Take = Callable[[Job, Turn], Sampled | None]
 
 
 def _is_precise(rows: Sequence[Mapping[Job, Sample]]) -> bool:
@@ -43,12 +45,11 @@ class Size(NamedTuple):
     warm_up: int
 
 
-def sizes(opened: Mapping[Job, Opened]) -> dict[Job, Size]:
-    """Returns the size of each job's turns, for the jobs of one case.
+def _sizes(seconds: Mapping[Job, float]) -> dict[Job, Size]:
+    """Returns the size of each job's turns, from the seconds of its call.
 
     All span as many calls, so that the start of a sample weighs the same in each.
     """
-    seconds = {job: answer.seconds or SAMPLE_SECONDS for job, answer in opened.items()}
     shortest = max(min(seconds.values()), 1e-9)
     calls = math.ceil(SAMPLE_SECONDS / shortest)
     warm_up = math.ceil(WARM_UP_SECONDS / shortest) if shortest < WARMED_SECONDS else 0
@@ -57,6 +58,23 @@ def sizes(opened: Mapping[Job, Opened]) -> dict[Job, Size]:
         is_comparable = of_a_call < 10 * shortest or of_a_call * calls < LONGEST_BATCH_SECONDS
         by_job[job] = Size(calls, warm_up) if is_comparable else Size(1, min(warm_up, 1))
     return by_job
+
+
+def _checked_sizes(opened: Mapping[Job, Opened], take: Take) -> dict[Job, Size]:
+    """Returns the sizes for the jobs of one case, once each short call has been timed alone.
+
+    The workers warm up all at once, and one that waited for a core seems far slower than it is.
+    Its turns would then be single calls on cold caches, and it would read slow in the whole block.
+    """
+    seconds = {job: answer.seconds or SAMPLE_SECONDS for job, answer in opened.items()}
+    in_doubt = [job for job, x in opened.items() if x.seconds and not x.counts_its_samples]
+    while in_doubt and min(seconds.values()) < SAMPLE_SECONDS:
+        before, sizes = dict(seconds), _sizes(seconds)
+        for job in in_doubt:
+            if sampled := take(job, Turn(*sizes[job], round_number=0)):
+                seconds[job] = min(seconds[job], sampled.seconds)
+        in_doubt = [job for job in in_doubt if seconds[job] < before[job] / 2]
+    return _sizes(seconds)
 
 
 @dataclasses.dataclass(frozen=True)
@@ -89,17 +107,13 @@ class Allowance:
 
 
 class Turns:
-    """The turns of one case's jobs. `take(job, turn)` returns None for a job that has ended."""
+    """The turns of one case's jobs."""
 
     def __init__(
-        self,
-        opened: Mapping[Job, Opened],
-        block: int,
-        conditions: Conditions,
-        take: Callable[[Job, Turn], Sampled | None],
+        self, opened: Mapping[Job, Opened], block: int, conditions: Conditions, take: Take
     ) -> None:
         first = next(iter(opened.values()))
-        self._sizes, self._take, self._quick = sizes(opened), take, conditions.quick
+        self._sizes, self._take, self._quick = _checked_sizes(opened, take), take, conditions.quick
         self._allowance = allowance = Allowance.of(first, len(opened), block, conditions)
         self._round_number = random.randrange(1024)
         self.latest: dict[Job, Sampled] = {}

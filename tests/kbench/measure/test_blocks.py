@@ -120,6 +120,24 @@ def test_a_blocks_turns_last_by_its_number_its_scatter_and_the_size_of_the_run(
     assert (taken.errors[job] > FAIR_ERROR) == (scatter == 2)
 
 
+@pytest.mark.parametrize("delays", [(1, 1, 300), (300, 20, 1), (1, 1, 1)])
+def test_a_worker_that_waited_for_a_core_as_it_warmed_up_does_not_read_slow(delays):
+    class Cached(Worker):
+        """Its first call of a turn finds the caches cold."""
+
+        def open(self, case):
+            return Opened(self.cost * 1e-4, repeat=4)
+
+        def take_sample(self, case, turn):
+            cold = 5e-4 / (turn.warm_up + turn.calls) ** 2
+            return Sampled(1e-4 + cold, turn.calls)
+
+    jobs = [(CASE, Arm(str(delay), "python", {})) for delay in delays]
+    taken = blocks.Block(host_of(lambda arm, *_: Cached(Machine(), float(arm.title))), jobs, 0)
+    taken.take([], None)
+    assert [taken.values[job] for job in jobs] == pytest.approx([1e-4] * 3, rel=0.01)
+
+
 @pytest.mark.skipif(not hasattr(os, "sched_getaffinity"), reason="only Linux places threads")
 def test_no_thread_stays_bound_after_its_placing():
     allowed, release = os.sched_getaffinity(0), threading.Event()
