@@ -2,6 +2,7 @@
 
 import abc
 import dataclasses
+import random
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import Generic, NamedTuple, TypeVar
 
@@ -74,9 +75,12 @@ class Runner(abc.ABC):
                 yield task, item
 
     def in_order(self, tasks: Sequence[Task[Item]]) -> Sequence[Task[Item]]:
-        """Spreads each class's tasks over the run, so that the first foretell the time left."""
+        """Spreads each class's tasks over the run, so that the first foretell the time left.
+
+        They are shuffled, alike in every run, because a suite tends to list its cheap cases first.
+        """
         by_class: dict[str, list[Task[Item]]] = {}
-        for task in tasks:
+        for task in random.Random(0).sample(tasks, len(tasks)):
             by_class.setdefault(task.cases[0].owner, []).append(task)
         places = {
             task: number / len(of_a_class)

@@ -2,6 +2,7 @@
 
 import dataclasses
 import functools
+import math
 from collections.abc import Generator, Iterable, Iterator, Mapping, Sequence
 
 from ..model.arms import Arm
@@ -44,16 +45,16 @@ class Survey:
             skips={case: self.skips[case] for case in cases if case in self.skips},
         )
 
-    def _arms_to_measure(self, plan: Plan) -> int:
+    def _arms_to_measure(self, plan: Plan) -> float:
         case, by_arm = plan.case, self.keys.get(plan.case, {})
         if plan.operands or case in self.skips:
             return 0
         if not self.deduplicate or case.reads_its_commit:
             return len(plan.arms)
+        count = len({by_arm.get(arm) or installed(arm) for arm in plan.arms})
         if case.harness and not (case.is_compiled or _needs_the_build(plan)):
-            count = 1
-        else:
-            count = len({by_arm.get(arm) or installed(arm) for arm in plan.arms})
+            # Without a control, only running it will show whether it needs one arm or every build.
+            return 0 if plan.control else math.sqrt(count)
         return 0 if count == 1 and plan.control else count
 
     def work(self, plan: Plan) -> float:

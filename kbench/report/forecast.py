@@ -5,7 +5,6 @@ pace of its own: the seconds that its cases took, over those that were guessed f
 """
 
 import collections
-import statistics
 from collections.abc import Iterable, Mapping
 
 from ..model.cases import Case
@@ -31,8 +30,9 @@ class Forecast:
             self._waiting.pop(case, None)
 
     def _usual_pace(self) -> float:
-        paces = [self._seconds[owner] / work for owner, work in self._work_done.items() if work]
-        return statistics.median(paces or [1.0])
+        """That of all the work, since a few noisy classes take much of the time."""
+        work = sum(self._work_done.values())
+        return sum(self._seconds.values()) / work if work else 1.0
 
     def share_done(self) -> float:
         prior_seconds, left = PRIOR_WORK * self._usual_pace(), 0.0
