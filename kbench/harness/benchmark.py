@@ -119,6 +119,8 @@ class Benchmark:
             return
         cls.setup = _as_asv_setup(inspect.unwrap(cls.setup))  # type: ignore[method-assign]
         functions = inspect.getmembers(cls, inspect.isfunction)
+        if teardown := dict(functions).get("teardown"):
+            cls.teardown = _as_asv_teardown(inspect.unwrap(teardown))  # type: ignore[attr-defined]
         if not (methods := {name: function for name, function in functions if SERIES.match(name)}):
             return
         confirmed = versioning.confirmed(cls, benchmark_name(cls), cls.unversioned.__contains__)
@@ -162,6 +164,18 @@ def _as_asv_setup(setup: Callable[..., None]) -> Any:
     @functools.wraps(setup)
     def wrapper(self: Benchmark, *params: Any) -> None:
         self.prepare(*params)
+
+    return wrapper
+
+
+def _as_asv_teardown(teardown: Callable[..., None]) -> Any:
+    """Without the plugin, asv tears a case down between samples, so `setup` has to run again."""
+
+    @functools.wraps(teardown)
+    def wrapper(self: Benchmark, *params: Any) -> None:
+        self._prepared_for = None
+        self._samplers.clear()
+        teardown(self, *params)
 
     return wrapper
 
