@@ -7,6 +7,8 @@
 
 #include "kernellib/backends/native/runtime.h"
 
+#include <pthread.h>
+
 #include <chrono>
 #include <condition_variable>
 #include <mutex>
@@ -14,6 +16,7 @@
 #include <thread>
 
 #if defined(__linux__)
+#include <sched.h>
 #include <sys/auxv.h>
 #include <sys/mman.h>
 #include <unistd.h>
@@ -110,6 +113,63 @@ class Job {
   std::condition_variable finished_;
 };
 
+#if defined(__linux__)
+int CurrentCore() { return sched_getcpu(); }
+
+// Has Linux move a thread off a core, and leaves it free to run wherever it could before.
+void MoveOff(pthread_t thread, int core) {
+  cpu_set_t allowed;
+  if (pthread_getaffinity_np(thread, sizeof allowed, &allowed) != 0) return;
+  cpu_set_t others = allowed;
+  CPU_CLR(core, &others);
+  if (pthread_setaffinity_np(thread, sizeof others, &others) == 0)
+    pthread_setaffinity_np(thread, sizeof allowed, &allowed);
+}
+#else
+int CurrentCore() { return -1; }
+void MoveOff(pthread_t, int) {}
+#endif
+
+// Where a thread that has helped was last seen. A helper that wakes while every core is busy waits
+// behind its caller, and Linux leaves it there for call after call, while another core falls idle.
+class Seat {
+ public:
+  static void NoteThisThread() {
+    thread_local Seat own;
+    own.core_.store(CurrentCore(), std::memory_order_relaxed);
+  }
+
+  static void ClearThisCore() {
+    const int core = CurrentCore();
+    if (core < 0) return;
+    std::lock_guard<std::mutex> lock(all_.mutex);
+    for (Seat* seat : all_.seats) {
+      if (seat->core_ != core || pthread_equal(seat->thread_, pthread_self())) continue;
+      seat->core_ = -1;
+      MoveOff(seat->thread_, core);
+    }
+  }
+
+ private:
+  Seat() {
+    std::lock_guard<std::mutex> lock(all_.mutex);
+    all_.seats.push_back(this);
+  }
+  ~Seat() {
+    std::lock_guard<std::mutex> lock(all_.mutex);
+    all_.seats.erase(std::find(all_.seats.begin(), all_.seats.end(), this));
+  }
+
+  struct All {
+    std::mutex mutex;
+    std::vector<Seat*> seats;
+  };
+  static inline All& all_ = *new All;  // A thread may end after the process has begun to exit.
+
+  const pthread_t thread_ = pthread_self();
+  std::atomic<int> core_{-1};
+};
+
 // A model makes many short calls in a row, and waking a thread for each would take as long as the
 // call. So a helper stays for kSpinTime after its job, and joins any that is posted by then.
 class Helpers {
@@ -134,6 +194,7 @@ class Helpers {
       present_ += lacking;
     }
     while (lacking--) schedule([this] { Help(); });
+    Seat::ClearThisCore();
   }
 
  private:
@@ -156,6 +217,7 @@ class Helpers {
 
   void Help() {
     for (uint64_t seen = 0;;) {
+      Seat::NoteThisThread();
       std::unique_lock<std::mutex> lock(mutex_, std::defer_lock);
       while (!lock.try_lock()) std::this_thread::yield();  // To block would be to fall asleep.
       const std::shared_ptr<Job> job = JoinTheLeastHelped();
@@ -165,8 +227,10 @@ class Helpers {
       lock.unlock();
       if (job) job->Work();
       const auto deadline = std::chrono::steady_clock::now() + kSpinTime;
-      while (posted_ == seen && std::chrono::steady_clock::now() < deadline)
+      while (posted_ == seen && std::chrono::steady_clock::now() < deadline) {
+        Seat::NoteThisThread();
         std::this_thread::yield();
+      }
     }
   }
 
