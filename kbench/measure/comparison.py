@@ -205,6 +205,8 @@ class Comparison:
                 if seconds_left < 0:
                     break
                 yield Progress(f"Block {event.number + 1}: {event.waiting} unsure", seconds_left)
+                if event.number == 0:  # Finding keys starts interpreters too, and so all at once.
+                    _ = measured[0].experiment
                 host.workers.prepare(self.arms, event.number)
                 deadline = monotonic() + seconds_left  # Starting interpreters is not measuring.
             elif isinstance(event, BlockTaken):
