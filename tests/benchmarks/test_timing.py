@@ -176,20 +176,21 @@ def test_a_body_that_returns_no_sampler_is_what_is_timed():
     assert 0.005 <= Constant().timed_sampler("time_body").sample() < 1
 
 
+class Holding(Benchmark):
+    def device_count(self):
+        return 0
+
+    def setup(self):
+        self.held = [2.0]
+
+    def teardown(self):
+        self.held.clear()
+
+    def time_held(self):
+        return timing.measured_by(self.held.pop)
+
+
 def test_plain_asv_may_tear_a_case_down_between_its_samples():
-    class Holding(Benchmark):
-        def device_count(self):
-            return 0
-
-        def setup(self):
-            self.held = [2.0]
-
-        def teardown(self):
-            self.held.clear()
-
-        def time_held(self):
-            return timing.measured_by(self.held.pop)
-
     case = Holding()
     for _ in range(3):
         case.setup(), case.time_held(), case.teardown()
