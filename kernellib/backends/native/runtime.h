@@ -102,22 +102,21 @@ KL_SHARED void Zero(const Threads& threads, void* data, int64_t bytes);
 // XLA's figures of memory cannot see scratch, so its bytes are added up here.
 KL_SHARED void CountScratch(int64_t bytes);
 
-// Uninitialised memory, aligned to a cache line.
+// Uninitialised memory, aligned to a cache line. malloc's own alignment would cost a microsecond.
 template <class T>
 class Scratch {
  public:
-  explicit Scratch(int64_t count)
-      : data_(static_cast<T*>(::operator new(count * sizeof(T), std::align_val_t{64}))) {
-    PrepareOutput(data_, count * sizeof(T));
+  explicit Scratch(int64_t count) : bytes_(new char[count * sizeof(T) + kLine - 1]) {
+    PrepareOutput(data(), count * sizeof(T));
     CountScratch(count * sizeof(T));
   }
-  Scratch(const Scratch&) = delete;
-  Scratch& operator=(const Scratch&) = delete;
-  ~Scratch() { ::operator delete(data_, std::align_val_t{64}); }
-  T* data() const { return data_; }
+  T* data() const {
+    return reinterpret_cast<T*>(bytes_.get() + -reinterpret_cast<uintptr_t>(bytes_.get()) % kLine);
+  }
 
  private:
-  T* data_;
+  static constexpr uintptr_t kLine = 64;
+  std::unique_ptr<char[]> bytes_;
 };
 
 }  // namespace kernellib
