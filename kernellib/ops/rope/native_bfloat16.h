@@ -57,7 +57,9 @@ KL_INLINE void RotateWords(const BFloat16* x, BFloat16* out, const float* cos, c
     StoreWords(out + 2 * i, a * c - b * s, b * c + a * s);
   }
   for (int64_t i = 0; !interleaved && i < pairs; i += 2 * kStep) {
-    Fetch(x + 2 * i, next_run), PrefetchAhead(out + 2 * i);
+#pragma GCC unroll 2
+    for (int64_t line = 2 * i; line < 2 * i + 4 * kStep; line += 64 / sizeof *x)
+      Fetch(x + line, next_run), Fetch(out + line, next_run);
     const EvenAndOdd a = LoadWords(x + i), b = LoadWords(x + pairs + i);
     const EvenAndOdd c{Load(cos + i), Load(cos + i + kStep)},
         s{Load(sin + i), Load(sin + i + kStep)};
