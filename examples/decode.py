@@ -24,6 +24,7 @@ import kernellib as kl
 MODEL, PAGE_SIZE, BLOCK = "HuggingFaceTB/SmolLM2-135M-Instruct", 16, 32
 # Prompts go in CHUNK tokens at a time, and the cache grows by doubling, so few shapes are compiled.
 CHUNK, LEAST_PAGES = 128, 128
+WIDEST: Any = {"xla_cpu_prefer_vector_width": 512}  # XLA stops at 256 bits, whatever the CPU has.
 FILES = "config.json", "tokenizer.json", "model.safetensors"
 WEIGHTS = "stored", "int8", "int4", "uint4", "mxfp4"
 # Matrices that take the same input are joined, so that one call multiplies them all.
@@ -110,9 +111,9 @@ def quantise(matrices: jax.Array, form: str, gains: jax.Array) -> Stack:
 
 
 class Model:
-    """Stored weights meet float32 activations, or with `in_bfloat16`, ones rounded to that.
+    """Stored weights meet float32 activations, and quantised ones meet them rounded to int8.
 
-    Quantised weights always meet activations that are rounded to int8.
+    With `in_bfloat16`, stored weights meet bfloat16, and the queries and the cache are that too.
     """
 
     def __init__(
@@ -160,6 +161,8 @@ class Model:
         }
         self.is_quantised = weights != "stored"
         self._activations = jnp.bfloat16 if in_bfloat16 and not self.is_quantised else jnp.float32
+        self._cached = jnp.bfloat16 if in_bfloat16 else jnp.float16
+        self._queries = jnp.bfloat16 if in_bfloat16 else jnp.float32
         self._spare_pools: dict[int, Any] = {}  # By their pages. Fresh ones cost page faults.
         if stored:
             raise ValueError(
@@ -195,6 +198,7 @@ class Model:
             own = jnp.where(rows < ends[-1], slots + first_page * PAGE_SIZE, -1)
             pools = kl.paged_write_slots(pools[0], pools[1], keys, values, own)
             table = cache.table + first_page
+            queries = queries.astype(self._queries)
             mixed = kl.paged_attention(
                 queries, pools[0], pools[1], table, lengths, query_lengths=counts
             )
@@ -216,7 +220,7 @@ class Model:
         (x, pools), _ = jax.lax.scan(layer, (start, cache.pools), of_layers)
         return self._norm(x, w["last_gain"]), Cache(pools, cache.table)
 
-    @functools.partial(jax.jit, static_argnums=(0, 8, 9), donate_argnums=2)
+    @functools.partial(jax.jit, static_argnums=(0, 8, 9), donate_argnums=2, compiler_options=WIDEST)
     def _step(
         self,
         w: Any,
@@ -250,7 +254,7 @@ class Model:
         pools = self._spare_pools.pop(shape[1], None)
         table = ((needed.cumsum() - needed)[:, None] + np.arange(pages)[None]) % pages
         return Cache(
-            pools or (jnp.zeros(shape, jnp.float16), jnp.zeros(shape, jnp.float16)),
+            pools or (jnp.zeros(shape, self._cached), jnp.zeros(shape, self._cached)),
             jnp.asarray(table.astype(np.int32)),
         )
 
@@ -332,7 +336,7 @@ if __name__ == "__main__":
     parser.add_argument("prompt")
     parser.add_argument("--tokens", type=int, default=32, help="the most to generate")
     parser.add_argument("--weights", choices=WEIGHTS, default="stored")
-    parser.add_argument("--in-bfloat16", action="store_true", help="round the activations to it")
+    parser.add_argument("--in-bfloat16", action="store_true", help="for activations and cache")
     parser.add_argument("--temperature", type=float, default=0, help="0 takes the likeliest token")
     parser.add_argument("--top-k", type=int, default=50, help="how many tokens to draw from")
     parser.add_argument("--seed", type=int, default=0)

@@ -21,8 +21,7 @@ struct Sequence {
 
 // The query heads of one KV head are its rows, ordered by query and then by head.
 struct Attention {
-  const float* queries;
-  const void *keys, *values;
+  const void *queries, *keys, *values;
   const int32_t* table;
   const Sequence* sequences;
   const float *logit_factors, *result_factors, *sinks;
@@ -31,6 +30,7 @@ struct Attention {
   // In tokens: from one KV head to the next, and from one slot to the next.
   int64_t head_stride, slot_stride;
   float soft_cap;
+  bool has_bfloat16_queries;  // Or else they are float32.
 
   int64_t Rows(int64_t sequence) const { return group * sequences[sequence].q_len; }
   int64_t LastSeen(int64_t sequence, int64_t row) const {
@@ -217,7 +217,7 @@ ffi::Error PagedAttention(ffi::ThreadPool pool, Input queries, Input keys, Input
     const std::vector<Sequence> sequences = query_lengths
                                                 ? RaggedSequences(queries, lengths, *query_lengths)
                                                 : BoxedSequences(queries, lengths);
-    const Attention a{Data<float>(queries),
+    const Attention a{queries.untyped_data(),
                       keys.untyped_data(),
                       values.untyped_data(),
                       table.typed_data(),
@@ -237,7 +237,8 @@ ffi::Error PagedAttention(ffi::ThreadPool pool, Input queries, Input keys, Input
                       window,
                       heads_first ? pages * page_size : 1,
                       heads_first ? 1 : shape[1],
-                      soft_cap};
+                      soft_cap,
+                      queries.element_type() == ffi::BF16};
     PrepareOutput(a.out, out->size_bytes());
     // Rows past the last sequence give zeros.
     const Sequence& last = sequences.back();

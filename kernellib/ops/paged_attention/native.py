@@ -21,10 +21,11 @@ def paged_attention(
 ) -> jax.Array:
     ffi.require_dtype(queries.dtype, _FLOATS)
     ffi.require_dtype(key_pages.dtype, (*_FLOATS, *checks.QUANTISED))
+    taken = queries.dtype if queries.dtype == jax.dtypes.bfloat16 else np.float32
     return ffi.call(
         "paged_attention",
         jax.ShapeDtypeStruct((*queries.shape[:-1], value_pages.shape[-1]), np.float32),
-        [queries.astype(np.float32), key_pages, value_pages, *others],
+        [queries.astype(taken), key_pages, value_pages, *others],
         heads_first=layout == "heads_first",
         window=np.int64(window),
         soft_cap=np.float32(soft_cap),

@@ -1,4 +1,12 @@
-// Walks a piece's tokens in blocks, through the page table. Included once for each instruction set.
+// Reads a piece's queries, and walks its tokens in blocks, through the page table. Included once
+// for each instruction set.
+
+// The features of the query at `place`, from `feature` on.
+KL_INLINE Floats LoadQuery(const Attention& a, int64_t place, int64_t feature) {
+  const int64_t at = place * a.key_dim + feature, left = a.key_dim - feature;
+  return a.has_bfloat16_queries ? LoadFirst(static_cast<const BFloat16*>(a.queries) + at, left)
+                                : LoadFirst(static_cast<const float*>(a.queries) + at, left);
+}
 
 // The next stored tokens of a piece. The last is repeated to fill a vector.
 template <class T>

@@ -183,10 +183,13 @@ struct Tile {
     const float factor = a.logit_factors[piece.head];
     for (int own = 0; own < kRows; ++own) {
       const int64_t row = piece.first_row + first + std::min(own, kUsed - 1);
-      const float* query = a.queries + a.Place(piece.sequence, piece.head, row) * a.key_dim;
+      const int64_t place = a.Place(piece.sequence, piece.head, row);
       last_seen[own] = a.LastSeen(piece.sequence, row);
-      for (int64_t d = 0; own < kUsed && d < a.key_dim; ++d)
-        queries[Place(own, d, a.key_dim)] = query[d] * factor;
+      for (int64_t d = 0; own < kUsed && d < a.key_dim; d += kLanes<float>) {
+        const Floats query = LoadQuery(a, place, d) * factor;
+        for (int64_t lane = 0; lane < std::min(kLanes<float>, a.key_dim - d); ++lane)
+          queries[Place(own, d + lane, a.key_dim)] = query[lane];
+      }
     }
   }
 

@@ -5,6 +5,7 @@
 // logit, the earlier sums shrink by exp(old - new). A block stays in cache while every row of the
 // piece uses it, so the query heads of a KV head share one read of it from memory.
 
+#include "kernellib/backends/native/pairs.h"
 #include "kernellib/ops/paged_attention/native_math.h"
 #include "kernellib/ops/paged_attention/native_blocks.h"
 #include "kernellib/ops/paged_attention/native_few_rows.h"
@@ -22,7 +23,11 @@ inline int64_t WorkingFloats(const Attention& a, int64_t rows) {
 template <class T>
 void SumPiece(const Attention& a, const Piece& piece, float* working, uintptr_t* lines,
               float* sums) {
-  if (piece.rows >= kManyRows) return SumManyRows<T>(a, piece, working, sums);
+  if constexpr (kVectorBytes == 64 && std::is_same_v<T, BFloat16>) {
+    if (piece.rows >= kManyRows && a.has_bfloat16_queries && CurrentIsa() == Isa::kAvx512Bf16)
+      return SumManyRows<T, Paired::Lane>(a, piece, working, sums);
+  }
+  if (piece.rows >= kManyRows) return SumManyRows<T, float>(a, piece, working, sums);
   constexpr decltype(&SumFewRows<T, 0>) kByRest[] = {SumFewRows<T, 0>, SumFewRows<T, 1>,
                                                      SumFewRows<T, 2>, SumFewRows<T, 3>};
   kByRest[piece.rows % kMostTileRows](a, piece, working, lines, sums);

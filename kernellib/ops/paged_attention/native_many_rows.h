@@ -1,21 +1,33 @@
 // The sums of a piece with many rows, as in prefill. A lane is a row, so nothing is summed across
-// lanes. Each block is first widened to float32, for all the rows. Included once for each
+// lanes. Each block is first laid out in lanes, for all the rows. Included once for each
 // instruction set.
+//
+// A Lane of the queries and keys is one float32, or two bfloat16 of neighbouring features, which
+// multiply exactly and twice as fast. The softmax's weights stay in float32.
+
+template <class Lane>
+constexpr bool kIsPaired = std::is_same_v<Lane, Paired::Lane>;
+template <class Lane>
+constexpr int64_t kInALane = kIsPaired<Lane> ? 2 : 1;
+
+// Both must be bfloat16 already.
+KL_INLINE Words PairOf(Floats even, Floats odd) { return (Words)even >> 16 | (Words)odd; }
 
 constexpr int64_t kBandRows = 2 * kLanes<float>;
 constexpr int kLinesAtOnce = kVectorBytes == 64 ? 8 : 4;  // Each has two vectors of sums.
 
 // Adds, to each line i, the sum over j of factors[i * line_stride + j * stride] times from[j].
 // `from` lies as [j][row].
+template <class Lane>
 KL_INLINE void AddLines(Floats (&sums)[kLinesAtOnce][2], const float* factors, int64_t line_stride,
                         int64_t stride, const float* from, int64_t count) {
 #pragma GCC unroll 2
   for (const float* end = from + count * kBandRows; from < end; from += kBandRows) {
-    const Floats left = Load(from), right = Load(from + kLanes<float>);
+    const auto left = LoadBytes<Vec<Lane>>(from), right = LoadBytes<Vec<Lane>>(from + kLanes<Lane>);
 #pragma GCC unroll 8
     for (int i = 0; i < kLinesAtOnce; ++i) {
-      const Floats factor = Splat(factors[i * line_stride]);
-      sums[i][0] += left * factor, sums[i][1] += right * factor;
+      const Vec<Lane> factor = Splat(LoadBytes<Lane>(factors + i * line_stride));
+      AddProducts(sums[i][0], left, factor), AddProducts(sums[i][1], right, factor);
     }
     factors += stride;
   }
@@ -33,14 +45,32 @@ struct WideBlock {
         Store(to, LoadFirst(from[token] + d, features - d));
     }
   }
+
+  template <class Lane, class T>
+  void Fill(const Attention& a, const Block<T>& block) const {
+    const int64_t tokens = RoundUp(block.count, kLinesAtOnce);
+    if constexpr (kIsPaired<Lane>) {
+      for (int64_t token = 0; token < tokens; ++token) {
+        for (int64_t d = 0; d < a.key_dim; d += kLanes<BFloat16>) {
+          StoreBytes(keys + token * key_stride + d / 2,
+                     Paired::Along(block.keys[token] + d, a.key_dim - d));
+        }
+      }
+    } else {
+      Widen(block.keys, tokens, a.key_dim, keys);
+    }
+    Widen(block.values, block.count, a.value_dim, values);
+  }
 };
 
 // kBandRows rows. `queries` and `weighted` lie as [feature][row].
+template <class Lane>
 struct Band {
   using Ints = Vec<int32_t>;
 
   float *queries, *weighted;
   Floats most[2], totals[2];
+  float logit_factor;  // What is left of it, when the queries have been scaled.
   alignas(64) int32_t last_seen[kBandRows];
 
   // Takes the piece's rows from `first` on. The last is repeated to fill the band.
@@ -48,22 +78,30 @@ struct Band {
              float* working) {
     queries = working, weighted = working + kBandRows * wide.key_stride;
     std::fill_n(weighted, kBandRows * wide.value_stride, 0.f);
+    float query_factor = a.logit_factors[piece.head];
+    if constexpr (kIsPaired<Lane>) {  // Only a power of two leaves them in bfloat16.
+      int exponent;
+      logit_factor = 2 * std::frexp(query_factor, &exponent);
+      query_factor = std::ldexp(0.5f, exponent);
+    }
     for (int half = 0; half < 2; ++half) {
       most[half] = Splat(std::numeric_limits<float>::lowest()), totals[half] = Floats{};
-      const float* from[kLanes<float>];
+      int64_t places[kLanes<float>];
       for (int lane = 0; lane < kLanes<float>; ++lane) {
         const int64_t own = half * kLanes<float> + lane;
         const int64_t row = piece.first_row + std::min(first + own, piece.rows - 1);
-        from[lane] = a.queries + a.Place(piece.sequence, piece.head, row) * a.key_dim;
+        places[lane] = a.Place(piece.sequence, piece.head, row);
         last_seen[own] = a.LastSeen(piece.sequence, row);
       }
       for (int64_t d = 0; d < a.key_dim; d += kLanes<float>) {
         Floats square[kLanes<float>];
         for (int i = 0; i < kLanes<float>; ++i)
-          square[i] = LoadFirst(from[i] + d, a.key_dim - d) * a.logit_factors[piece.head];
+          square[i] = LoadQuery(a, places[i], d) * query_factor;
         Transpose(square);
-        for (int i = 0; i < kLanes<float>; ++i)
-          Store(queries + (d + i) * kBandRows + half * kLanes<float>, square[i]);
+        for (int i = 0; i < kLanes<float>; i += kInALane<Lane>) {
+          float* to = queries + (d + i) / kInALane<Lane> * kBandRows + half * kLanes<float>;
+          Store(to, kIsPaired<Lane> ? (Floats)PairOf(square[i], square[i + 1]) : square[i]);
+        }
       }
     }
   }
@@ -100,10 +138,14 @@ struct Band {
     alignas(64) float logits[kBlockTokens * kBandRows];
     for (int64_t token = 0; token < count; token += kLinesAtOnce) {
       Floats sums[kLinesAtOnce][2] = {};
-      AddLines(sums, wide.keys + token * wide.key_stride, wide.key_stride, 1, queries, a.key_dim);
+      AddLines<Lane>(sums, wide.keys + token * wide.key_stride, wide.key_stride, 1, queries,
+                     CeilDiv(a.key_dim, kInALane<Lane>));
 #pragma GCC unroll 16
-      for (int i = 0; i < 2 * kLinesAtOnce; ++i)
-        Store(logits + token * kBandRows + i * kLanes<float>, sums[i / 2][i % 2]);
+      for (int i = 0; i < 2 * kLinesAtOnce; ++i) {
+        const Floats dots = sums[i / 2][i % 2];
+        Store(logits + token * kBandRows + i * kLanes<float>,
+              kIsPaired<Lane> ? dots * logit_factor : dots);
+      }
     }
     for (int64_t i = 0; a.soft_cap && i < count * kBandRows; i += kLanes<float>)
       Store(logits + i, SoftCap(Load(logits + i), a.soft_cap));
@@ -117,7 +159,7 @@ struct Band {
 #pragma GCC unroll 16
       for (int i = 0; i < 2 * kLinesAtOnce; ++i)
         sums[i / 2][i % 2] = Load(stored + i * kLanes<float>) * decays[i % 2];
-      AddLines(sums, wide.values + d, 1, wide.value_stride, logits, count);
+      AddLines<float>(sums, wide.values + d, 1, wide.value_stride, logits, count);
 #pragma GCC unroll 16
       for (int i = 0; i < 2 * kLinesAtOnce; ++i)
         Store(stored + i * kLanes<float>, sums[i / 2][i % 2]);
@@ -142,14 +184,14 @@ struct Band {
   }
 };
 
-template <class T>
+template <class T, class Lane>
 void SumManyRows(const Attention& a, const Piece& piece, float* working, float* sums) {
   const int64_t key_stride = RoundUp(a.key_dim, kLanes<float>);
   const int64_t value_stride = RoundUp(a.value_dim, kLanes<float>),
                 both = key_stride + value_stride;
   const WideBlock wide{working, working + kBlockTokens * key_stride, key_stride, value_stride};
   const int64_t count = CeilDiv(piece.rows, kBandRows);
-  Band bands[kMostRows / kBandRows];
+  Band<Lane> bands[kMostRows / kBandRows];
   for (int64_t i = 0; i < count; ++i)
     bands[i].Start(a, piece, i * kBandRows, wide, working + (kBlockTokens + i * kBandRows) * both);
 
@@ -157,8 +199,7 @@ void SumManyRows(const Attention& a, const Piece& piece, float* working, float* 
   int64_t position = piece.begin;
   for (block->Fill(a, piece, position); block->count; std::swap(block, next)) {
     next->Fill(a, piece, position);
-    WideBlock::Widen(block->keys, RoundUp(block->count, kLinesAtOnce), a.key_dim, wide.keys);
-    WideBlock::Widen(block->values, block->count, a.value_dim, wide.values);
+    wide.Fill<Lane>(a, *block);
     for (int64_t i = 0; i < count; ++i) {
       for (int64_t token = i; token < next->count; token += count) {
         for (int64_t d = 0; d < a.key_dim; d += 64 / sizeof(T))

@@ -42,6 +42,16 @@ def test_long_contexts_that_are_cut_into_parts(cpu_path, seed):
     check_drawn(cpu_path, seed, POOL_DTYPES[seed], 5000)
 
 
+@pytest.mark.parametrize(("head_dim", "scale"), [(3, 0.0), (41, -0.11), (64, 2e-38), (130, 0.09)])
+def test_a_bfloat16_prefill_loses_nothing_to_its_products(cpu_path, head_dim, scale):
+    size = 1e19 if scale == 2e-38 else 1  # Then a product overflows unless it is scaled first.
+    queries = (size * normal((1, 4, 23, head_dim))).astype(jnp.bfloat16)
+    keys = (size * normal((2, 9, 7, head_dim), seed=1)).astype(jnp.bfloat16)
+    args = queries, keys, normal((2, 9, 7, 20), jnp.bfloat16, 2), ints(range(9)), ints(61)
+    actual = kl.paged_attention(*args, scale=scale, implementation=cpu_path)
+    assert_close(actual, reference(*args, scale=scale), 2e-5)
+
+
 def test_it_reads_what_a_quantising_write_stored(cpu_implementation):
     new = [normal((2, 2, 9, 8), seed=seed) for seed in (1, 2)]
     queries, table = normal((2, 4, 9, 8)), ints([4, 0, 2], [1, 5, 3])
