@@ -21,7 +21,7 @@ def test_commits_are_measured_together_and_equal_builds_once(toy):
     first, same, slower = toy.step(), toy.step(), toy.step(a=1.2, size=16)
     output = toy.run("asv", "run", "ALL")
     assert "3 commits, 2 distinct builds" in output
-    ratio = re.search(rf"(\d\.\d+)x at {slower[:8]}", output)[1]
+    ratio = re.search(rf"{re.escape(A)} .* (\d\.\d+)x at {slower[:8]}", output)[1]
     assert float(ratio) == pytest.approx(1.2, rel=0.02)
     assert "left]" in output
     assert "n/a" not in output
