@@ -11,6 +11,8 @@ from .host import Conditions, Host
 
 # On an accelerator each task starts the device anew, so a worker gets few. Two even out its load.
 DEVICE_TASKS_OF_A_WORKER = 2
+# A short run gains more from the order of its suite than from a better forecast.
+MOST_TASKS_IN_ORDER = 20
 
 Item = TypeVar("Item")
 
@@ -77,10 +79,12 @@ class Runner(abc.ABC):
     def in_order(self, tasks: Sequence[Task[Item]]) -> Sequence[Task[Item]]:
         """Spreads each class's tasks over the run, so that the first foretell the time left.
 
-        They are shuffled, alike in every run, because a suite tends to list its cheap cases first.
+        Many are shuffled, alike in every run, because a suite tends to list its cheap cases first.
         """
+        if len(tasks) > MOST_TASKS_IN_ORDER:
+            tasks = random.Random(0).sample(tasks, len(tasks))
         by_class: dict[str, list[Task[Item]]] = {}
-        for task in random.Random(0).sample(tasks, len(tasks)):
+        for task in tasks:
             by_class.setdefault(task.cases[0].owner, []).append(task)
         places = {
             task: number / len(of_a_class)
