@@ -118,9 +118,9 @@ class Benchmark:
         if cls.__module__.startswith(f"{__package__}."):
             return
         cls.setup = _as_asv_setup(inspect.unwrap(cls.setup))  # type: ignore[method-assign]
+        if inspect.isfunction(teardown := inspect.getattr_static(cls, "teardown", None)):
+            cls.teardown = _as_asv_teardown(teardown)  # type: ignore[attr-defined]
         functions = inspect.getmembers(cls, inspect.isfunction)
-        if teardown := dict(functions).get("teardown"):
-            cls.teardown = _as_asv_teardown(inspect.unwrap(teardown))  # type: ignore[attr-defined]
         if not (methods := {name: function for name, function in functions if SERIES.match(name)}):
             return
         confirmed = versioning.confirmed(cls, benchmark_name(cls), cls.unversioned.__contains__)
